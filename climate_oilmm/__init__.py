@@ -1,0 +1,1 @@
+"""Spatial modes, gap filling and calibrated forecasts for climate fields."""
