@@ -1,0 +1,46 @@
+"""Writing that either finishes or leaves no trace."""
+
+import os
+import shutil
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+
+@contextmanager
+def atomic_path(path: str | os.PathLike[str]) -> Iterator[Path]:
+    """Give a temporary path to write to, and move it to `path` once the block has succeeded.
+
+    If the block fails or is interrupted, what it wrote is removed and whatever was at `path` is
+    untouched. The block may write a file or a folder, such as a Zarr store. A file never replaces
+    a folder; before writing a folder, the caller decides whether the old one may go.
+    """
+    # Through a link, it is the file behind it that is replaced.
+    target = Path(path).expanduser().resolve()
+    if not target.parent.is_dir():
+        raise FileNotFoundError(f"Cannot write {path}: there is no folder {target.parent}.")
+    # A rename is atomic only within one file system, so the draft lies beside the target.
+    with tempfile.TemporaryDirectory(prefix=".writing-", dir=target.parent) as scratch:
+        draft = Path(scratch, target.name)
+        yield draft
+        if draft.is_dir() and target.is_dir():
+            _swap_folders(draft, target)
+            return
+        if draft.is_file():
+            with draft.open("rb+") as file:
+                os.fsync(file.fileno())
+            if target.is_file():
+                shutil.copymode(target, draft)
+        os.replace(draft, target)
+
+
+def _swap_folders(draft: Path, target: Path) -> None:
+    # A folder with contents cannot be renamed over, so the old one steps aside first.
+    old = draft.with_name(f"{draft.name}.old")
+    try:
+        os.replace(target, old)
+        os.replace(draft, target)
+    finally:
+        if not target.exists():
+            os.replace(old, target)
