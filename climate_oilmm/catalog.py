@@ -1,0 +1,195 @@
+"""Named data sets: the bundled samples, public archives, and files in a folder of your own."""
+
+from __future__ import annotations
+
+import gzip
+import os
+import shutil
+import tempfile
+import tomllib
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import pandas as pd
+import xarray as xr
+
+from climate_oilmm.errors import InputError
+
+__all__ = ["entries", "open"]
+
+# A wheel carries the catalog inside the package; a checkout keeps it beside the package.
+_IN_WHEEL = Path(__file__).with_name("_data_catalog")
+_CATALOG = _IN_WHEEL if _IN_WHEEL.is_dir() else Path(__file__).parents[1] / "data_catalog"
+
+
+@dataclass(frozen=True)
+class _Entry:
+    """One table of catalog.toml."""
+
+    name: str
+    title: str
+    variables: list[str]
+    producer: str
+    terms: str
+    citation: str
+    files: list[str]
+    url: str | None = None
+    hashes: dict[str, str] = field(default_factory=dict)
+    cut: dict[str, list] = field(default_factory=dict)
+
+
+def entries() -> pd.DataFrame:
+    """List the catalog, without downloading anything.
+
+    Returns
+    -------
+    pandas.DataFrame
+        One row a data set, with the columns ``name``, ``title``, ``variable``, ``producer``,
+        ``terms``, ``citation``, ``cut`` and ``found``. The last says where `open` would take it
+        from: ``"CLIMATE_OILMM_DATA"``, ``"bundled"``, ``"cache"``, ``"download"`` or ``"missing"``.
+    """
+    return pd.DataFrame(
+        {
+            "name": entry.name,
+            "title": entry.title,
+            "variable": ", ".join(entry.variables),
+            "producer": entry.producer,
+            "terms": entry.terms,
+            "citation": entry.citation,
+            "cut": ", ".join(f"{dim} {low} to {high}" for dim, (low, high) in entry.cut.items()),
+            "found": _whereabouts(entry),
+        }
+        for entry in _read_catalog().values()
+    )
+
+
+def open(name: str) -> xr.Dataset:
+    """Load a data set of the catalog into memory, cut as its entry says.
+
+    Each file is looked for in the folder that ``CLIMATE_OILMM_DATA`` names, among the bundled
+    samples and in the cache, in that order. Only then is it downloaded.
+
+    Parameters
+    ----------
+    name
+        A name that `entries` lists, such as ``"colorado"``.
+
+    Returns
+    -------
+    xarray.Dataset
+        The entry's variables, with its title, producer, terms and citation in the attributes
+        ``title``, ``institution``, ``license`` and ``references``.
+
+    Raises
+    ------
+    InputError
+        If the name is unknown, or a file can be neither found nor downloaded, or cannot be read.
+    """
+    catalog = _read_catalog()
+    if name not in catalog:
+        raise InputError(f"The catalog has no entry {name!r}. Choose from: {', '.join(catalog)}.")
+    entry = catalog[name]
+    parts = [_read(entry, _fetch(entry, file)) for file in entry.files]
+    data = xr.combine_by_coords(parts, data_vars="minimal", combine_attrs="override")
+    assert isinstance(data, xr.Dataset)
+    return data.assign_attrs(
+        title=entry.title,
+        institution=entry.producer,
+        license=entry.terms,
+        references=entry.citation,
+    )
+
+
+def _read_catalog() -> dict[str, _Entry]:
+    tables = tomllib.loads((_CATALOG / "catalog.toml").read_text(encoding="utf-8"))
+    return {name: _Entry(name, **table) for name, table in tables.items()}
+
+
+def _folders() -> dict[str, Path]:
+    """The places to look in, in order."""
+    import pooch  # Slow to import.
+
+    own = os.environ.get("CLIMATE_OILMM_DATA")
+    cache = os.environ.get("CLIMATE_OILMM_CACHE") or pooch.os_cache("climate_oilmm")
+    folders = {"CLIMATE_OILMM_DATA": own, "bundled": _CATALOG / "samples", "cache": cache}
+    return {place: Path(folder).expanduser() for place, folder in folders.items() if folder}
+
+
+def _find(file: str) -> tuple[str, Path] | None:
+    for place, folder in _folders().items():
+        for path in (folder / file, folder / file.removesuffix(".gz")):
+            if path.is_file():
+                return place, path
+    return None
+
+
+def _whereabouts(entry: _Entry) -> str:
+    found = [hit[0] for file in entry.files if (hit := _find(file))]
+    if len(found) < len(entry.files):
+        return "download" if entry.url else "missing"
+    return ", ".join(dict.fromkeys(found))
+
+
+def _fetch(entry: _Entry, file: str) -> Path:
+    import pooch
+
+    if found := _find(file):
+        return found[1]
+    if entry.url is None:
+        raise InputError(f"{entry.name!r} is not bundled and has no public address. {_put(entry)}")
+    try:
+        path = pooch.retrieve(
+            entry.url + file,
+            known_hash=entry.hashes.get(file),
+            fname=file,
+            path=_folders()["cache"],
+            progressbar=True,
+        )
+    except OSError as error:  # The errors of requests are among these.
+        raise InputError(
+            f"Could not download {entry.url}{file} ({type(error).__name__}). "
+            f"Try again, or fetch it another way. {_put(entry)}"
+        ) from error
+    except ValueError as error:
+        raise InputError(
+            f"{entry.url}{file} does not match the catalog's hash, so it was discarded: it was "
+            f"damaged on the way, or the archive has changed it. Try again. {_put(entry)}"
+        ) from error
+    return Path(path)
+
+
+def _put(entry: _Entry) -> str:
+    """The remedy for missing files."""
+    missing = ", ".join(file for file in entry.files if not _find(file))
+    if folder := _folders().get("CLIMATE_OILMM_DATA"):
+        return f"Put {missing} in {folder}, the folder that CLIMATE_OILMM_DATA names."
+    return f"Put {missing} in a folder, and name it in the environment variable CLIMATE_OILMM_DATA."
+
+
+def _read(entry: _Entry, path: Path) -> xr.Dataset:
+    try:
+        with (
+            tempfile.TemporaryDirectory() as scratch,
+            xr.open_dataset(_unpacked(path, Path(scratch)), engine="netcdf4") as data,
+        ):
+            return _cut(entry, data).load()
+    except (OSError, EOFError, KeyError) as error:
+        raise InputError(
+            f"{path} is not a whole netCDF file of {', '.join(entry.variables)} ({error}). "
+            f"Delete or replace it, and open {entry.name!r} again."
+        ) from error
+
+
+def _unpacked(path: Path, scratch: Path) -> Path:
+    if path.suffix != ".gz":
+        return path
+    with gzip.open(path) as packed, (scratch / path.stem).open("wb") as unpacked:
+        shutil.copyfileobj(packed, unpacked)
+    return scratch / path.stem
+
+
+def _cut(entry: _Entry, data: xr.Dataset) -> xr.Dataset:
+    named_bounds = (coordinate.attrs.get("bounds") for coordinate in data.coords.values())
+    bounds = [name for name in named_bounds if name in data]
+    box = {dim: slice(*ends) for dim, ends in entry.cut.items()}
+    return data[entry.variables + bounds].sel(box)
