@@ -1,0 +1,1 @@
+"""Hindcasts, the usual baselines, and scores of one against the other."""
