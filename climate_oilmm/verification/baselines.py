@@ -53,16 +53,28 @@ def forecast_baselines(
         does not determine its climatology for that season.
     """
     past, leads = np.asarray(past, dtype=np.float64), np.asarray(leads)
+    # Without its land, a grid has no gaps and takes the short cuts for complete data.
+    used = np.isfinite(past).any(axis=0)
+    forecasts = np.full((len(BASELINES), 2, len(leads), len(used)), np.nan)
+    if used.any():
+        forecasts[..., used] = _forecast_all(
+            past.compress(used, axis=1), leads, periods, None if weights is None else weights[used]
+        )
+    return {name: Gaussian(*pair) for name, pair in zip(BASELINES, forecasts, strict=True)}
+
+
+def _forecast_all(
+    past: np.ndarray, leads: np.ndarray, periods: Sequence[float], weights: np.ndarray | None
+) -> tuple[Gaussian, ...]:
     level = Climate.fit(past, leads, periods, trend=False)
     trended = Climate.fit(past, leads, periods, trend=True)
-    forecasts = (
+    return (
         climatology(level),
         climatology(trended),
         damped_persistence(level),
         damped_persistence(trended),
         linear_inverse_model(trended, weights),
     )
-    return dict(zip(BASELINES, forecasts, strict=True))
 
 
 @dataclass(frozen=True)
@@ -71,7 +83,7 @@ class Climate:
 
     leads: np.ndarray
     anomalies: np.ndarray  # (n, p), zero where missing
-    seen: np.ndarray  # (n, p), one where observed and zero elsewhere
+    seen: np.ndarray  # (n, p), one where observed, else zero; (n, 1) if all places are alike
     variance: np.ndarray  # (p,), of the anomalies over all seasons
     mean: np.ndarray  # (k, p)
     mean_variance: np.ndarray  # (k, p), the error of `mean`
@@ -93,9 +105,11 @@ class Climate:
             design, ridge = np.column_stack([design, steps / n - 0.5]), np.append(ridge, 0.25)
 
         observed = np.isfinite(past)
+        if (observed == observed[:, :1]).all():
+            observed = observed[:, :1]
         seen = observed.astype(np.float64)
         # An observed value as the origin keeps a constant place's anomalies at exactly zero.
-        origin = np.nan_to_num(past[observed.argmax(axis=0), np.arange(past.shape[1])])
+        origin = past[observed.argmax(axis=0), np.arange(past.shape[1])]
         anomalies = np.where(observed, past - origin, 0.0)
         coefficients, inverse = _regress(design[:n], anomalies, seen, ridge)
         anomalies -= design[:n] @ coefficients
@@ -141,14 +155,14 @@ def damped_persistence(climate: Climate) -> Gaussian:
     """
     anomalies, seen, leads = climate.anomalies, climate.seen, climate.leads
     n, p = anomalies.shape
-    age = seen[::-1].argmax(axis=0)
+    age = np.broadcast_to(seen[::-1].argmax(axis=0), p)
     lags = leads[:, None] + age
     squares = anomalies**2
     usable = (age <= leads.max()) & (lags < n)
     slope = np.zeros(lags.shape)
     for lag in np.unique(lags[usable]):
         product = np.einsum("tp,tp->p", anomalies[lag:], anomalies[:-lag])
-        norm = np.einsum("tp,tp->p", seen[lag:], squares[:-lag]) + climate.variance
+        norm = _sum_seen(squares[:-lag], seen[lag:]) + climate.variance
         slope = np.where(usable & (lags == lag), _ratio(product, norm).clip(0, 0.999), slope)
     last = anomalies[n - 1 - age, np.arange(p)]
     return climate.plus(slope * last, climate.variance * (1 - slope**2), exposure=1 - slope)
@@ -164,20 +178,25 @@ def linear_inverse_model(climate: Climate, weights: np.ndarray | None = None) ->
     states, patterns = _leading_eofs(climate, weights)
     if not len(patterns):
         return climatology(climate)
-    present = seen.any(axis=1)
+    present = seen.sum(axis=1) > 0
     pairs = present[1:] & present[:-1]
     propagator = np.linalg.lstsq(states[:-1][pairs], states[1:][pairs])[0]
     propagator /= max(1.0, np.abs(np.linalg.eigvals(propagator)).max())
     last = np.flatnonzero(present)[-1]
 
+    energy = np.einsum("tp,tp->p", anomalies, anomalies)
     means, variances = [], []
     for lag in climate.leads + (len(states) - 1 - last):
         response = np.linalg.matrix_power(propagator, lag) @ patterns
-        errors = states[:-lag] @ response
-        errors -= anomalies[lag:]
-        errors *= seen[lag:]
+        before = states[:-lag]
+        if seen.shape[1] == 1:
+            explained = (before.T @ (seen[lag:] * before) @ response * response).sum(axis=0)
+        else:
+            explained = _sum_seen((before @ response) ** 2, seen[lag:])
+        shared = (before.T @ anomalies[lag:] * response).sum(axis=0)
+        observed = energy - (anomalies[:lag] ** 2).sum(axis=0)
         # One climatological value among the errors covers leads longer than the record.
-        total = np.einsum("tp,tp->p", errors, errors) + climate.variance
+        total = observed - 2 * shared + explained + climate.variance
         means.append(states[last] @ response)
         variances.append(total / (seen[lag:].sum(axis=0) + 1))
     return climate.plus(np.array(means), np.array(variances))
@@ -198,7 +217,8 @@ def _leading_eofs(climate: Climate, weights: np.ndarray | None) -> tuple[np.ndar
     states = states * np.sqrt(n)
     patterns = states.T @ anomalies / n
 
-    if kept.any() and seen.sum() < n * seen.any(axis=0).sum():
+    if kept.any() and not seen.all():
+        seen = np.broadcast_to(seen, anomalies.shape)
         # Zeros in the gaps shrink the EOFs. Alternating regressions on what was observed mend it.
         prior = np.ones(len(patterns))
         for _ in range(3):
@@ -229,7 +249,11 @@ def _regress(
     """
     k = design.shape[1]
     inverse = np.linalg.inv((seen.T @ _outer_rows(design)).reshape(-1, k, k) + np.diag(ridge))
-    return np.einsum("pij,jp->ip", inverse, design.T @ values), inverse
+    return (inverse @ (values.T @ design)[..., None])[..., 0].T, inverse
+
+
+def _sum_seen(values: np.ndarray, seen: np.ndarray) -> np.ndarray:
+    return seen[:, 0] @ values if seen.shape[1] == 1 else np.einsum("tp,tp->p", seen, values)
 
 
 def _outer_rows(design: np.ndarray) -> np.ndarray:
