@@ -1,0 +1,173 @@
+"""Make a dataset of results a valid CF file."""
+
+import json
+import re
+from collections.abc import Hashable, Mapping
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from climate_oilmm.field import axes
+from climate_oilmm.field.time_axis import TimeAxis
+from climate_oilmm.field.units import temperature_unit
+
+if TYPE_CHECKING:
+    from climate_oilmm.field.layout import Layout
+
+CONVENTIONS = "CF-1.11"
+_UNITS = {"(0 - 1)": "1", "~": "1", "m of water equivalent": "m"}
+_DEGREES = {"latitude": "degrees_north", "longitude": "degrees_east"}
+
+
+def finish(
+    layout: "Layout", ds: xr.Dataset, time: TimeAxis | None, history: str, settings: Mapping
+) -> xr.Dataset:
+    """Add bounds, grid mapping and global attributes, and mend what CF or netCDF would refuse."""
+    stacked = [dim for dim in ds.dims if isinstance(ds.indexes.get(dim), pd.MultiIndex)]
+    ds = ds.reset_index(stacked).copy()
+    on_places = set(layout.space_dims) <= set(ds.dims)
+    if on_places:
+        ds = _describe_places(layout, ds)
+    if time is not None and time.dim in ds.dims:
+        ds = _describe_time(time, ds)
+
+    bounds = {variable.attrs.get("bounds") for variable in ds.variables.values()}
+    for name, variable in ds.variables.items():
+        if name in bounds:
+            variable.attrs, variable.encoding["_FillValue"] = {}, None
+            variable.encoding["coordinates"] = None
+        else:
+            variable.attrs = _valid_attrs(name, variable, ds)
+            _choose_encoding(name, variable, ds)
+
+    attrs = {"title": f"Results of climate_oilmm for {', '.join(layout.names)}", **ds.attrs}
+    attrs |= {"Conventions": CONVENTIONS, "history": history}
+    attrs["oilmm_settings"] = json.dumps(dict(settings), default=_plain, ensure_ascii=False)
+    if on_places and time is not None and time.dim in ds.dims and _are_stations(layout):
+        attrs["featureType"] = "timeSeries"
+        ds = _identify_stations(layout, ds)
+    ds.attrs = _writable(attrs)
+    return ds
+
+
+def _describe_places(layout: "Layout", ds: xr.Dataset) -> xr.Dataset:
+    roles, source = layout.roles, layout.coords.variables
+    for name in [name for name in source if name in ds.variables]:
+        if cited := source[name].attrs.get("bounds"):
+            ds[cited] = source[cited].to_base_variable().copy()
+            ds.variables[name].attrs["bounds"] = cited
+    if layout.kind == "curvilinear" and "latitude" not in roles:
+        # CF requires true positions beside rotated or projected axes.
+        for role, values in (("latitude", layout.latitude), ("longitude", layout.longitude)):
+            assert values is not None
+            attrs = {"standard_name": role, "units": _DEGREES[role]}
+            ds.coords[role] = (layout.space_dims, values.reshape(layout.shape), attrs)
+
+    present = {role: ds.variables[name] for role, name in roles.items() if name in ds.variables}
+    for role, axis in (("latitude", "Y"), ("longitude", "X")):
+        if role in present:
+            attrs = present[role].attrs
+            attrs["standard_name"] = role
+            if not str(attrs.get("units", "")).startswith("rad"):
+                attrs["units"] = _DEGREES[role]
+            attrs.pop("axis", None)
+            if roles[role] in ds.dims:
+                attrs["axis"] = axis
+    if "elevation" in present:
+        present["elevation"].attrs.setdefault("units", "m")
+    if "grid_mapping" in present:
+        name = roles["grid_mapping"]
+        ds = ds.drop_vars(name).assign({name: ((), np.int32(0), present["grid_mapping"].attrs)})
+        ds.variables[name].encoding["coordinates"] = None
+        for variable in ds.data_vars.variables.values():
+            variable.encoding.pop("grid_mapping", None)
+        bounds = axes.bounds_names(ds)
+        for field, variable in ds.data_vars.variables.items():
+            if field not in (name, *bounds) and set(layout.space_dims) <= set(variable.dims):
+                variable.attrs["grid_mapping"] = name
+    return ds
+
+
+def _describe_time(time: TimeAxis, ds: xr.Dataset) -> xr.Dataset:
+    name, bounds = f"{time.dim}_bnds", time.bounds()
+    if time.notation.kind in ("datetime64", "cftime", "elapsed"):
+        ds.variables[time.dim].attrs |= {"standard_name": "time", "long_name": "time", "axis": "T"}
+    if bounds is not None:
+        pair = "bnds" if ds.sizes.get("bnds", 2) == 2 else "time_edge"
+        ds[name] = ((time.dim, pair), bounds)
+        ds.variables[time.dim].attrs["bounds"] = name
+        if bounds.dtype.kind in "MO":
+            ds.variables[name].encoding["dtype"] = "float64"
+    return ds
+
+
+def _are_stations(layout: "Layout") -> bool:
+    return layout.kind == "points" and len(layout.space_dims) == 1
+
+
+def _identify_stations(layout: "Layout", ds: xr.Dataset) -> xr.Dataset:
+    (dim,) = layout.space_dims
+    name = layout.roles.get("id", dim)
+    if name not in ds.variables:
+        name = f"{dim}_id"
+        numbers = np.arange(ds.sizes[dim], dtype=np.int32)
+        ds.coords[name] = (dim, numbers, {"long_name": f"position along {dim}"})
+    ds.variables[name].attrs["cf_role"] = "timeseries_id"
+    return ds
+
+
+def _valid_attrs(name: Hashable, variable: xr.Variable, ds: xr.Dataset) -> dict[str, Any]:
+    attrs = _writable(variable.attrs)
+    if attrs.get("standard_name") == "unknown":
+        del attrs["standard_name"]
+    if "standard_name" not in attrs and "grid_mapping_name" not in attrs:
+        attrs.setdefault("long_name", str(name))
+    if "units" in attrs:
+        units = str(attrs["units"])
+        attrs["units"] = temperature_unit(units) or _UNITS.get(units, units.strip("[]"))
+    # A method may name only a dimension or scalar coordinate that the result still has.
+    methods = re.sub(r"\(.*?\)", "", str(attrs.get("cell_methods", "")))
+    if not set(re.findall(r"(\S+):", methods)) <= {"area", *variable.dims, *ds.coords}:
+        del attrs["cell_methods"]
+    return attrs
+
+
+def _choose_encoding(name: Hashable, variable: xr.Variable, ds: xr.Dataset) -> None:
+    if name in ds.dims:
+        variable.encoding["_FillValue"] = None
+    if variable.dtype.kind in "MO" and axes.holds_dates(variable):
+        first = variable.to_numpy().flat[0]
+        calendar = getattr(first, "calendar", "proleptic_gregorian")
+        whole_hours = (ds[name].dt.minute == 0).all() and (ds[name].dt.second == 0).all()
+        year = first.year if hasattr(first, "year") else 1970
+        units = f"{'hours' if whole_hours else 'seconds'} since {year:04d}-01-01"
+        variable.encoding |= {"units": units, "calendar": calendar, "dtype": "float64"}
+        if calendar in ("standard", "proleptic_gregorian", "julian"):
+            variable.attrs.setdefault("units_metadata", "leap_seconds: none")
+    elif variable.dtype.kind in "OU" and name in ds.coords:
+        # Characters, unlike netCDF-4 strings, are labels to CF checkers and to CDO.
+        variable.encoding["dtype"] = "S1"
+
+
+def _writable(attrs: Mapping) -> dict[str, Any]:
+    """Give attributes the names that CF allows and the types that netCDF can hold."""
+    result = {}
+    for key, value in attrs.items():
+        if value is None or np.size(np.array(value, dtype=object)) == 0 or str(value) == "":
+            continue
+        numbers = isinstance(value, list | tuple) and all(type(v) in (int, float) for v in value)
+        if not (numbers or isinstance(value, str)):
+            plain = isinstance(value, int | float | np.generic | np.ndarray)
+            if not (plain and np.asarray(value).dtype.kind in "iuf" and np.ndim(value) <= 1):
+                value = value.decode(errors="replace") if isinstance(value, bytes) else str(value)
+        if name := re.sub(r"\W", "_", str(key), flags=re.ASCII).lstrip("_0123456789"):
+            result[name] = value
+    return result
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, xr.DataArray | xr.Dataset):
+        return f"supplied {type(value).__name__}"
+    return value.tolist() if isinstance(value, np.generic | np.ndarray) else str(value)

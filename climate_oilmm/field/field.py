@@ -1,0 +1,163 @@
+"""Labelled data as a (time, output) matrix."""
+
+import warnings
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import dask.array as da
+import numpy as np
+import xarray as xr
+
+from climate_oilmm.errors import DataWarning, InputError
+from climate_oilmm.field import axes, selection
+from climate_oilmm.field.alignment import match_places
+from climate_oilmm.field.bands import to_bands
+from climate_oilmm.field.layout import Layout, split_rows
+from climate_oilmm.field.time_axis import TimeAxis
+from climate_oilmm.field.units import conversion
+
+BAND_VALUES = 4_000_000
+LARGEST_LOAD_BYTES = 200_000_000
+
+
+@dataclass(frozen=True, eq=False)
+class Field:
+    """Values as a matrix, with the labels that lead back to the input.
+
+    Attributes
+    ----------
+    time
+        The times, sorted.
+    values
+        (n, p) floats. A read-only numpy array, or for dask-backed or large file-backed input a dask
+        array with time in one chunk and the columns in the layout's bands.
+    order
+        ``values[order]`` is in the input's order of time.
+    """
+
+    layout: Layout
+    time: TimeAxis
+    values: Any
+    order: np.ndarray
+
+    @property
+    def lazy(self) -> bool:
+        """Whether the values are a dask array."""
+        return isinstance(self.values, da.Array)
+
+    @classmethod
+    def from_xarray(
+        cls,
+        data: xr.Dataset | xr.DataArray,
+        variable: str | Sequence[str] | None = None,
+        *,
+        time_dim: str | None = None,
+    ) -> "Field":
+        """Read one variable, a list of them, or the only field that the data hold."""
+        ds = selection.as_dataset(data)
+        names = selection.choose_variables(ds, variable, time_dim)
+        time_dim = axes.find_time_dim(ds, names[0], time_dim)
+        as_dataset = isinstance(variable, list | tuple)
+        layout = Layout.of_variables(ds, names, time_dim, as_dataset=as_dataset)
+        time = TimeAxis.from_coordinate(*axes.time_coordinate(ds, time_dim))
+        lazy = _stays_lazy(ds, names)
+        blocks = [_matrix(ds, name, time_dim, layout.space_dims, lazy) for name in names]
+        return cls._sorted(layout, time, blocks)
+
+    @classmethod
+    def like(cls, data: xr.Dataset | xr.DataArray, layout: Layout, time: TimeAxis) -> "Field":
+        """Read other data onto a model's places, ruler and units. Absent places are NaN."""
+        ds = selection.as_dataset(data)
+        lone = isinstance(data, xr.DataArray) and len(layout.names) == 1
+        names = selection.choose_variables(ds, None if lone else layout.names, None)
+        ds, time_dim = _with_time_dim(ds, names, layout.time_dim)
+        match = match_places(layout, ds, names[0], skip=time_dim)
+        if not match.complete:
+            raise InputError(
+                f"{names[0]!r} has the dimensions {axes.listing(ds[names[0]].dims)}, but the "
+                f"model's places lie along {axes.listing(layout.space_dims)}. Keep these "
+                "dimensions: select with a list, as in data.isel(station=[0])."
+            )
+        selection.refuse_extra_dims(ds, names[0], [time_dim, *match.dims])
+        placed = time.place(*axes.time_coordinate(ds, time_dim))
+
+        lazy, blocks = _stays_lazy(ds, names), []
+        for name, attrs in zip(names, layout.attrs, strict=True):
+            scale, offset = conversion(name, ds.variables[name].attrs, attrs)
+            block = _matrix(ds, name, time_dim, match.dims, lazy)
+            n_offered = block.shape[1]
+            block = _take_columns(block, match.columns)
+            blocks.append(block if (scale, offset) == (1, 0) else block * scale + offset)
+        if unused := n_offered - np.count_nonzero(np.bincount(match.columns + 1)[1:]):
+            warnings.warn(
+                f"{unused} of the {n_offered} places in the data are not in the model, and are "
+                "left out. Fit again to include them.",
+                DataWarning,
+                stacklevel=2,
+            )
+        return cls._sorted(layout, placed, blocks)
+
+    @classmethod
+    def _sorted(cls, layout: Layout, time: TimeAxis, blocks: list[Any]) -> "Field":
+        values = blocks[0] if len(blocks) == 1 else np.concatenate(blocks, axis=1)
+        by_time = np.argsort(time.steps)
+        if (np.diff(by_time) < 0).any():
+            time, values = time[by_time], values[by_time]
+        if isinstance(values, da.Array):
+            values = values.rechunk((-1, layout.bands(BAND_VALUES // len(time))))
+        else:
+            # This may be a view of the user's array.
+            values = values.view()
+            values.flags.writeable = False
+        return cls(layout, time, values, np.argsort(by_time))
+
+
+def _stays_lazy(ds: xr.Dataset, names: Sequence[str]) -> bool:
+    variables = [ds.variables[name] for name in names]
+    # xarray has no public way to ask whether values are still on disk.
+    on_disk = sum(variable.nbytes for variable in variables if not variable._in_memory)
+    return on_disk > LARGEST_LOAD_BYTES or any(v.chunks is not None for v in variables)
+
+
+def _matrix(ds: xr.Dataset, name: str, time_dim: str, dims: Sequence[str], lazy: bool) -> Any:
+    """Give one variable as (time, place) floats."""
+    variable = selection.unpacked(ds.variables[name])
+    variable = variable.isel({dim: 0 for dim in variable.dims if dim not in (time_dim, *dims)})
+    n = variable.sizes[time_dim]
+    if lazy:
+        shape = tuple(variable.sizes[dim] for dim in dims)
+        rows = split_rows(shape, BAND_VALUES // n)
+        values = to_bands(xr.DataArray(variable), time_dim, dims, rows)
+    else:
+        order = variable.get_axis_num((time_dim, *dims))
+        values = variable.to_numpy().transpose(order).reshape(n, -1)
+    # Big-endian and half-precision floats are beyond LAPACK and numba.
+    is_single = values.dtype.kind == "f" and values.dtype.itemsize <= 4
+    dtype = np.dtype(np.float32 if is_single else np.float64)
+    return values if values.dtype == dtype else values.astype(dtype)
+
+
+def _take_columns(values: Any, columns: np.ndarray) -> Any:
+    if np.array_equal(columns, np.arange(values.shape[1])):
+        return values
+    absent = columns < 0
+    # An absent place borrows a neighbour's column, so that each band reads few other bands.
+    last_present = np.maximum.accumulate(np.where(absent, absent.argmin(), np.arange(len(absent))))
+    taken = values[:, columns[np.where(absent, last_present, np.arange(len(absent)))]]
+    return np.where(absent, values.dtype.type(np.nan), taken) if absent.any() else taken
+
+
+def _with_time_dim(ds: xr.Dataset, names: list[str], expected: str) -> tuple[xr.Dataset, str]:
+    """Find the time dimension, and restore it where one step was selected."""
+    dims = ds.variables[names[0]].dims
+    if expected in dims:
+        return ds, expected
+    if not axes.time_dims(ds, dims):
+        for name in (expected, *(name for name in ds.coords if axes.is_named(name, "T"))):
+            if name in ds.coords and not ds.variables[name].ndim:
+                bounds = axes.reference(ds.variables[name], "bounds")
+                along = [*names, bounds] if bounds in ds.data_vars else names
+                step = ds[along].expand_dims(name)
+                return ds.drop_vars([*along, name]).merge(step, compat="override"), str(name)
+    return ds, axes.find_time_dim(ds, names[0], None)
