@@ -1,0 +1,71 @@
+"""Words on figures. Names and units come from users' files, so none is read as mathtext."""
+
+from __future__ import annotations
+
+import re
+import textwrap
+
+import xarray as xr
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+_CELSIUS = re.compile(r"deg(rees?)?[ _]?c(elsius)?|celsius", re.IGNORECASE)
+
+
+def name_of(data: xr.DataArray) -> str:
+    standard_name = str(data.attrs.get("standard_name") or "").replace("_", " ")
+    name = str(data.attrs.get("long_name") or "") or standard_name
+    return name[:1].upper() + name[1:] if name else str(data.name or "")
+
+
+def units_of(data: xr.DataArray) -> str:
+    units = str(data.attrs.get("units") or "")
+    if _CELSIUS.fullmatch(units):
+        return "°C"
+    return "" if units == "1" else units
+
+
+def with_units(name: str, data: xr.DataArray) -> str:
+    units = units_of(data)
+    return f"{name} ({units})" if name and units else name or units
+
+
+def latitude_text(latitude: float) -> str:
+    return _degrees(latitude, "SN")
+
+
+def longitude_text(longitude: float) -> str:
+    return _degrees((longitude + 180) % 360 - 180, "WE")
+
+
+def position(latitude: float, longitude: float) -> str:
+    return f"{latitude_text(latitude)} {longitude_text(longitude)}"
+
+
+def _degrees(value: float, hemispheres: str) -> str:
+    size = round(abs(float(value)), 3)
+    return f"{size:g}°" + ("" if size in (0, 180) else hemispheres[int(value > 0)])
+
+
+def set_title(ax: Axes, title: str) -> None:
+    ax.set_title(title, loc="left", fontsize="medium", parse_math=False)
+
+
+def set_heading(figure: Figure, heading: str) -> None:
+    # Matplotlib's own wrapping measures text as mathtext, whatever parse_math says.
+    width = int(11 * figure.get_figwidth())
+    figure.suptitle(textwrap.fill(heading, width), fontsize="large", parse_math=False)
+
+
+def legend_above(ax: Axes) -> None:
+    """Put the legend level with the title, where it hides no data."""
+    ax.legend(
+        loc="lower right",
+        bbox_to_anchor=(1, 1),
+        borderaxespad=0,
+        ncols=4,
+        frameon=False,
+        fontsize="small",
+        columnspacing=1,
+        handlelength=1.4,
+    )

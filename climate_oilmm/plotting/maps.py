@@ -1,0 +1,194 @@
+"""One map of a grid or of stations, and figures of several."""
+
+from __future__ import annotations
+
+import textwrap
+from typing import Any
+
+import cartopy.crs as ccrs
+import matplotlib as mpl
+import numpy as np
+import xarray as xr
+from cartopy.mpl.geoaxes import GeoAxes
+from matplotlib.axes import Axes
+from matplotlib.collections import Collection, PolyCollection
+from matplotlib.colors import BoundaryNorm, Colormap, ListedColormap, Normalize
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+
+from climate_oilmm.errors import InputError
+from climate_oilmm.field import Layout
+from climate_oilmm.plotting.cells import Cells
+from climate_oilmm.plotting.labels import name_of, set_title, with_units
+from climate_oilmm.plotting.outlines import draw_outlines
+from climate_oilmm.plotting.panels import AxesLike, panels
+from climate_oilmm.plotting.region import Region
+
+NO_DATA = "0.85"  # Not white, which is zero on a diverging scale.
+# Viridis without its darkest part, on which coastlines would not show.
+_SEQUENTIAL = ListedColormap(mpl.colormaps["viridis"](np.linspace(0.18, 1, 256)))
+_MOST_STATIONS = 1500  # Markers have no outline beyond this: the outlines would hide the colours.
+
+
+def map_panels(
+    places: xr.DataArray | Layout,
+    count: int = 1,
+    *,
+    columns: int | None = None,
+    ax: AxesLike | None = None,
+) -> tuple[Figure, list[Axes]]:
+    """Make a figure of `count` map axes, sized and projected for `places`, unless given `ax`."""
+    region = Cells.of(_layout(places)).region
+    aspect = float(np.clip(region.aspect, 0.15, 2.2))
+    if columns is None:
+        most = 2 if aspect < 0.55 else 3 if aspect < 0.9 else 4
+        most = 1 if aspect < 0.45 and count <= 3 else most
+        columns = -(-count // -(-count // most))  # As few rows as `most` allows, evenly filled.
+    area = 16.0 if count == 1 else 9.0 if count <= 3 else 6.0  # square inches a map
+    width = np.sqrt(area / aspect)
+    size = (width + 1.45, width * aspect + 0.6)
+    return panels(count, columns=columns, size=size, ax=ax, projection=region.projection())
+
+
+def colour_scale(*fields: xr.DataArray, diverging: bool = False) -> BoundaryNorm:
+    """Round colour levels that cover these fields but for their farthest hundredth."""
+    values = np.concatenate([np.ravel(field) for field in fields]).astype(float)
+    values = values[np.isfinite(values)]
+    if values.size == 0:
+        values = np.zeros(1)
+    if diverging:
+        high = np.quantile(abs(values), 0.99, method="higher") or abs(values).max() or 1.0
+        half = np.asarray(MaxNLocator(9, steps=[1, 2, 5, 10]).tick_values(0, high))
+        levels = np.concatenate([-half[:0:-1], half])
+    else:
+        low = np.quantile(values, 0.005, method="lower")
+        high = np.quantile(values, 0.995, method="higher")
+        pad = 0.0 if high - low > 1e-6 * abs(high) else 0.01 * abs(high) or 1.0
+        locator = MaxNLocator(18, steps=[1, 2, 5, 10])
+        levels = np.asarray(locator.tick_values(low - pad, high + pad))
+    below, above = values.min() < levels[0], values.max() > levels[-1]
+    if diverging:  # One extra colour alone would move white off zero.
+        below = above = below or above
+    extend: Any = ["neither", "min", "max", "both"][int(below) + 2 * int(above)]
+    return BoundaryNorm(levels, ncolors=256, extend=extend)
+
+
+def draw_map(
+    field: xr.DataArray,
+    *,
+    ax: Axes | None = None,
+    diverging: bool = False,
+    cmap: str | Colormap | None = None,
+    norm: Normalize | None = None,
+    title: str | None = None,
+    label: str | None = None,
+    colorbar: bool = True,
+    places: Layout | None = None,
+) -> Collection:
+    """Draw one value a place: cells for a grid and points for stations, under the coastlines.
+
+    Parameters
+    ----------
+    field
+        Has only space dimensions.
+    ax
+        Cartopy axes of any projection, or plain axes, whose coordinates are then degrees.
+    diverging
+        Whether to centre the colours on zero.
+    cmap, norm
+        Override the colours. `colour_scale` gives a `norm` that several maps can share.
+    title, label
+        Above the map, and on its colour bar. The label defaults to the field's name and units.
+    places
+        The field's layout, where it is known already.
+
+    Returns
+    -------
+    matplotlib.collections.Collection
+        The cells or points, which lead to their ``axes``, ``figure`` and ``colorbar``.
+    """
+    layout = _layout(field if places is None else places)
+    cells = Cells.of(layout)
+    if field.size != layout.n_places:
+        extra = [dim for dim in field.dims if dim not in layout.space_dims]
+        raise InputError(f"A map has one value a place. Select one entry of {extra} first.")
+    field = field.compute()
+    values = field.transpose(..., *layout.space_dims).values.astype(float).ravel()[cells.index]
+    _, (ax,) = map_panels(layout, ax=ax)
+
+    style = {
+        "cmap": mpl.colormaps.get_cmap(cmap or ("RdBu_r" if diverging else _SEQUENTIAL)),
+        "norm": norm or colour_scale(field, diverging=diverging),
+    }
+    drawn = (_draw_cells if cells.is_grid else _draw_points)(ax, cells, values, style)
+    draw_outlines(ax, cells.region)
+    cells.region.frame(ax)
+    if title is not None:
+        set_title(ax, title)
+    if colorbar:
+        label = with_units(name_of(field), field) if label is None else label
+        _add_colorbar(ax, drawn, label, cells.region)
+    return drawn
+
+
+def _layout(places: xr.DataArray | Layout) -> Layout:
+    return places if isinstance(places, Layout) else Layout.of_places(places)
+
+
+def _position(ax: Axes, longitude: np.ndarray, region: Region) -> tuple[np.ndarray, dict]:
+    """Longitudes to draw at, and the option that tells the axes what they mean."""
+    if not isinstance(ax, GeoAxes):
+        return longitude, {}
+    # On the seam itself, a corner could be taken for either edge of the map.
+    x = (longitude - region.middle).clip(-180 + 1e-4, 180 - 1e-4)
+    return x, {"transform": ccrs.PlateCarree(central_longitude=region.middle)}
+
+
+def _draw_cells(ax: Axes, cells: Cells, values: np.ndarray, style: dict) -> Collection:
+    ax.set_facecolor(NO_DATA)
+    style = style | {"rasterized": True, "antialiased": False, "linewidth": 0}
+    cut, parts = cells.across_seam()
+    if cut.any():  # As part of the mesh, these would be smeared across the map.
+        parts[..., 0], transform = _position(ax, parts[..., 0], cells.region)
+        if isinstance(ax, GeoAxes):  # Far quicker than leaving each polygon to cartopy.
+            parts = ax.projection.transform_points(
+                transform["transform"], parts[..., 0], parts[..., 1]
+            )[..., :2]
+        colours = np.ma.masked_invalid(np.tile(values[cut], 2))
+        ax.add_collection(PolyCollection(list(parts), array=colours, **style), autolim=False)
+    x, transform = _position(ax, cells.longitude, cells.region)
+    shown = np.ma.masked_where(cut | np.isnan(values), values)
+    return ax.pcolormesh(x, cells.latitude, shown, **style, **transform)
+
+
+def _draw_points(ax: Axes, cells: Cells, values: np.ndarray, style: dict) -> Collection:
+    x, transform = _position(ax, cells.longitude, cells.region)
+    known = np.isfinite(values)
+    width, height = ax.get_position(original=True).size * ax.figure.figure.get_size_inches()
+    area = min(width**2 * cells.region.aspect, height**2 / cells.region.aspect) * 72**2
+    size = float(np.clip(0.25 * area / len(values), 2, 50))
+    style = style | {"edgecolors": "0.15", "linewidths": 0.3 * (len(values) <= _MOST_STATIONS)}
+    if not known.all():
+        absent = x[~known], cells.latitude[~known]
+        ax.scatter(*absent, s=size / 4, c="0.6", marker="x", linewidths=0.5, **transform)
+    return ax.scatter(
+        x[known], cells.latitude[known], s=size, c=values[known], zorder=3, **style, **transform
+    )
+
+
+def _add_colorbar(ax: Axes, drawn: Collection, label: str, region: Region) -> None:
+    # An inset keeps the height of the map, whatever its shape.
+    thickness = 0.045 * np.sqrt(region.aspect)
+    inset = ax.inset_axes((1 + 0.7 * thickness, 0, thickness, 1))
+    bar = ax.figure.colorbar(drawn, cax=inset)
+    if isinstance(drawn.norm, BoundaryNorm):
+        levels = drawn.norm.boundaries
+        most = 6 if region.aspect < 0.5 else 8
+        stride = next((k for k in (1, 2, 4) if len(levels) <= most * k), 5)
+        round_level = np.round(levels / (levels[1] - levels[0])) % stride == 0
+        bar.set_ticks(list(levels[round_level]))
+    bar.minorticks_off()
+    bar.set_label(
+        textwrap.fill(label, 24 if region.aspect < 0.5 else 36), fontsize="small", parse_math=False
+    )
+    bar.ax.tick_params(labelsize="small", length=2.5)

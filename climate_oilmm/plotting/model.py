@@ -1,0 +1,217 @@
+"""``model.plot``: the basis, the latent series, the reconstruction and the chain of modes."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import xarray as xr
+from matplotlib.figure import Figure
+
+from climate_oilmm.errors import InputError
+from climate_oilmm.field import Field
+from climate_oilmm.plotting.labels import legend_above, set_heading, set_title, units_of, with_units
+from climate_oilmm.plotting.maps import colour_scale, draw_map, map_panels
+from climate_oilmm.plotting.panels import AxesLike, panels
+from climate_oilmm.plotting.selection import one_variable, pick_modes, pick_time, variable_name
+from climate_oilmm.plotting.series import PLUME_LEVELS, PREDICTED, draw_line, draw_plume, label_time
+
+if TYPE_CHECKING:
+    from climate_oilmm.model import Model
+
+
+class ModelPlots:
+    """Figures of a fitted model.
+
+    Every method returns the `matplotlib.figure.Figure`, and takes ``ax=``: one axes a panel, to
+    draw on in place of a new figure. ``variable=`` chooses among several; the default is the first.
+    """
+
+    def __init__(self, model: Model) -> None:
+        self._model = model
+
+    def basis(
+        self,
+        *,
+        modes: int | Iterable[int] | None = None,
+        variable: str | None = None,
+        ax: AxesLike | None = None,
+    ) -> Figure:
+        """Map each mode's pattern, per standard deviation of the mode, with its share of variance.
+
+        Parameters
+        ----------
+        modes
+            The modes to show, counting from 1. All by default.
+        """
+        layout = self._model._layout
+        basis = one_variable(self._model.basis, layout, variable)
+        chosen = pick_modes(basis["mode"], modes)
+        figure, axes = map_panels(layout, len(chosen), ax=ax)
+        for mode, panel in zip(chosen, axes, strict=True):
+            draw_map(
+                basis.sel(mode=mode),
+                ax=panel,
+                diverging=True,
+                title=self._mode_title(mode),
+                label=f"{units_of(basis)} per s.d.".strip(),
+                places=layout,
+            )
+        if ax is None:
+            set_heading(figure, f"{variable_name(layout, variable)}: basis")
+        return figure
+
+    def latents(
+        self,
+        *,
+        steps: int = 12,
+        history: int | None = None,
+        modes: int | Iterable[int] | None = None,
+        ax: AxesLike | None = None,
+    ) -> Figure:
+        """Draw each mode's series, continued by the median and intervals of its forecast.
+
+        Parameters
+        ----------
+        steps
+            The length of the forecast, or 0 for none.
+        history
+            How many of the last steps to show. All by default.
+        modes
+            The modes to show, counting from 1. All by default.
+        """
+        time = self._model._time
+        latents = self._model.latents.transpose("mode", time.dim)
+        chosen = pick_modes(latents["mode"], modes)
+        if history is not None and history < 1:
+            raise InputError(f"history={history} shows nothing. Pass a number of steps, or None.")
+        past = time.at(latents[time.dim])
+        shown = np.argsort(past.steps)[-(history or len(past)) :]
+        if steps:
+            draws = self._model._latent_draws(steps).transpose("member", ..., "mode")
+        figure, axes = panels(len(chosen), columns=1, size=(9, 1.1), ax=ax)
+        for mode, panel in zip(chosen, axes, strict=True):
+            panel.axhline(0, color="0.7", linewidth=0.6)
+            series = latents.sel(mode=mode).values[shown]
+            draw_line(panel, past[shown], series, color="0.15", linewidth=0.7, label="Fitted")
+            if steps:
+                quantiles = np.quantile(draws.sel(mode=mode).values, PLUME_LEVELS, axis=0)
+                draw_plume(panel, time.following(steps), quantiles)
+            label_time(panel, time)
+            set_title(panel, self._mode_title(mode))
+            panel.set_ylabel("s.d.")
+            panel.spines[["top", "right"]].set_visible(False)
+            if ax is None:
+                panel.label_outer()
+        if steps:
+            legend_above(axes[0])
+        return figure
+
+    def reconstruction(
+        self,
+        data: xr.Dataset | xr.DataArray,
+        *,
+        time: Any = None,
+        anomaly: bool = False,
+        variable: str | None = None,
+        ax: AxesLike | None = None,
+    ) -> Figure:
+        """Map one step as observed, as the modes reconstruct it, and the difference.
+
+        Parameters
+        ----------
+        data
+            Observations on the model's places.
+        time
+            A step of `data`, such as ``"1998-01"``. The last by default.
+        anomaly
+            Take the climatology off the first two maps, which it otherwise dominates.
+        """
+        model, layout = self._model, self._model._layout
+        field = Field.like(data, layout, model._time)
+        step = pick_time(field.time, time, default=-1)
+        snapshot = layout.wrap(np.asarray(field.values[[step]]), time=field.time[[step]])
+        latents = model.transform(snapshot)
+
+        def as_map(result: xr.DataArray | xr.Dataset) -> xr.DataArray:
+            return one_variable(result, layout, variable).squeeze(layout.time_dim).compute()
+
+        observed, modelled = as_map(snapshot), as_map(model.inverse_transform(latents))
+        name = variable_name(layout, variable)
+        label = with_units("Anomaly" if anomaly else "", observed)
+        difference_label = with_units("", observed)
+        if anomaly:
+            climatology = as_map(model.inverse_transform(xr.zeros_like(latents)))
+            observed, modelled = observed - climatology, modelled - climatology
+        shared = colour_scale(observed, modelled, diverging=anomaly)
+        figure, axes = map_panels(layout, 3, ax=ax)
+        for panel, title, values in zip(
+            axes, ("Observed", "Reconstructed"), (observed, modelled), strict=False
+        ):
+            draw_map(
+                values,
+                ax=panel,
+                diverging=anomaly,
+                norm=shared,
+                title=title,
+                label=label,
+                places=layout,
+            )
+        draw_map(
+            observed - modelled,
+            ax=axes[2],
+            diverging=True,
+            title="Observed minus reconstructed",
+            label=difference_label,
+            places=layout,
+        )
+        if ax is None:
+            set_heading(figure, f"{name}, {field.time.label(step)}")
+        return figure
+
+    def dependence(
+        self, *, modes: int | Iterable[int] | None = None, ax: AxesLike | None = None
+    ) -> Figure:
+        """Draw how each mode depends on each of its parents at the same step.
+
+        A panel has the parent's effect while the other parents are zero, with its 90 % interval,
+        over the scatter of the two series. The axes are in standard deviations.
+
+        Parameters
+        ----------
+        modes
+            The modes whose parents to show, counting from 1. All by default.
+        """
+        latents = self._model.latents
+        chosen = pick_modes(latents["mode"], modes)
+        pairs = [(mode, parent) for mode in chosen for parent in self._model._parents(mode)]
+        if not pairs:
+            raise InputError(
+                f"Modes {chosen} have no parents, so there is no dependence to draw. "
+                "Choose later modes, or fit two or more with latent=GPAR(markov=1) or above."
+            )
+        columns = 7 if len(pairs) > 15 else 5 if len(pairs) > 4 else 4
+        figure, axes = panels(len(pairs), columns=columns, size=(1.9, 1.8), ax=ax)
+        reach = 1.05 * float(abs(latents).max())
+        for (mode, parent), panel in zip(pairs, axes, strict=True):
+            effect = self._model._dependence(mode, parent)
+            x, mean, half_width = effect["value"], effect["mean"], 1.645 * effect["std"]
+            points = latents.sel(mode=parent), latents.sel(mode=mode)
+            panel.scatter(*points, s=3, color="0.5", alpha=0.5, linewidths=0, rasterized=True)
+            panel.fill_between(
+                x, mean - half_width, mean + half_width, color=PREDICTED, alpha=0.25, linewidth=0
+            )
+            panel.plot(x, mean, color=PREDICTED, linewidth=1.4)
+            panel.set(xlim=(-reach, reach), ylim=(-reach, reach))
+            panel.set_xlabel(f"Mode {parent}", fontsize="small", labelpad=1)
+            panel.set_ylabel(f"Mode {mode}", fontsize="small", labelpad=1)
+            panel.tick_params(labelsize="small", length=2.5)
+            panel.spines[["top", "right"]].set_visible(False)
+        if ax is None:
+            set_heading(figure, "Effect of each parent, with its 90 % interval (s.d.)")
+        return figure
+
+    def _mode_title(self, mode: int) -> str:
+        share = float(self._model.explained_variance_ratio.sel(mode=mode))
+        return f"Mode {mode}: {100 * share:.1f} % of variance"

@@ -1,0 +1,40 @@
+"""The axes of a figure: new ones in a grid, or the caller's own."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import matplotlib.pyplot as plt
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from climate_oilmm.errors import InputError
+
+AxesLike = Axes | Sequence[Axes] | np.ndarray
+
+
+def panels(
+    count: int,
+    *,
+    columns: int,
+    size: tuple[float, float],
+    ax: AxesLike | None = None,
+    **subplot_options: Any,
+) -> tuple[Figure, list[Axes]]:
+    """Give `count` axes, each `size` inches wide and high, unless the caller brought `ax`."""
+    if ax is not None:
+        axes = list(np.ravel(np.asarray(ax, dtype=object)))
+        if len(axes) != count:
+            raise InputError(
+                f"This figure has {count} panel(s), but ax= holds {len(axes)} axes. "
+                f"Pass {count}, or leave ax= out."
+            )
+        return axes[0].figure.figure, axes  # The second .figure leads out of a subfigure.
+    columns = min(columns, count)
+    rows = -(-count // columns)
+    figure = plt.figure(figsize=(columns * size[0], rows * size[1] + 0.4), layout="compressed")
+    return figure, [
+        figure.add_subplot(rows, columns, i + 1, **subplot_options) for i in range(count)
+    ]

@@ -1,0 +1,188 @@
+"""``prediction.plot``: maps of mean and spread, the plume, and the tercile outlook."""
+
+from __future__ import annotations
+
+import textwrap
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import xarray as xr
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from climate_oilmm.errors import InputError
+from climate_oilmm.field import Field, TimeAxis
+from climate_oilmm.plotting.labels import legend_above, name_of, set_heading, set_title, with_units
+from climate_oilmm.plotting.maps import draw_map, map_panels
+from climate_oilmm.plotting.panels import AxesLike, panels
+from climate_oilmm.plotting.selection import (
+    one_variable,
+    pick_place,
+    pick_time,
+    pick_variable,
+    variable_name,
+)
+from climate_oilmm.plotting.series import PLUME_LEVELS, draw_line, draw_plume, label_time
+from climate_oilmm.plotting.terciles import draw_terciles
+
+if TYPE_CHECKING:
+    from climate_oilmm.model import Prediction
+
+
+class PredictionPlots:
+    """Figures of a prediction.
+
+    Every method returns the `matplotlib.figure.Figure`, and takes ``ax=``: one axes a panel, to
+    draw on in place of a new figure. ``variable=`` chooses among several; the default is the first.
+    """
+
+    def __init__(self, prediction: Prediction) -> None:
+        self._prediction = prediction
+
+    def map(
+        self, *, time: Any = None, variable: str | None = None, ax: AxesLike | None = None
+    ) -> Figure:
+        """Map the mean and the standard deviation at one step, on two panels.
+
+        Parameters
+        ----------
+        time
+            One of the prediction's times, such as ``"2025-06"``. The first by default.
+        """
+        prediction, layout = self._prediction, self._prediction._layout
+        step = pick_time(prediction._time, time, default=0)
+        mean, std = (
+            self._at(step, result, variable) for result in (prediction.mean, prediction.std)
+        )
+        figure, (left, right) = map_panels(layout, 2, ax=ax)
+        is_anomaly = "anomal" in f"{mean.name} {name_of(mean)}".lower()
+        draw_map(
+            mean,
+            ax=left,
+            diverging=is_anomaly,
+            title="Mean",
+            label=with_units("", mean),
+            places=layout,
+        )
+        draw_map(
+            std,
+            ax=right,
+            cmap="BuPu",
+            title="Standard deviation",
+            label=with_units("", std),
+            places=layout,
+        )
+        if ax is None:
+            set_heading(figure, f"{name_of(mean)}, {prediction._time.label(step)}")
+        return figure
+
+    def terciles(
+        self, *, time: Any = None, variable: str | None = None, ax: Axes | None = None
+    ) -> Figure:
+        """Map the most likely tercile at one step, shaded by its probability.
+
+        Places where no tercile reaches 40 % are white.
+
+        Parameters
+        ----------
+        time
+            One of the prediction's times. The first by default.
+        """
+        prediction, layout = self._prediction, self._prediction._layout
+        step = pick_time(prediction._time, time, default=0)
+        probability = self._at(step, prediction.terciles(), variable)
+        figure, (panel,) = map_panels(layout, ax=ax)
+        when = prediction._time.label(step)
+        title = f"{variable_name(layout, variable)}\nMost likely tercile, {when}"
+        draw_terciles(panel, probability, layout, title)
+        return figure
+
+    def series(
+        self,
+        data: xr.Dataset | xr.DataArray | None = None,
+        *,
+        history: int | None = None,
+        variable: str | None = None,
+        ax: Axes | None = None,
+        **place: Any,
+    ) -> Figure:
+        """Draw the median with its 50 % and 90 % intervals, at one place or for the spatial mean.
+
+        Parameters
+        ----------
+        data
+            Observations of the same quantity on the same places, to draw beside it.
+        history
+            How many steps of `data` to show before the prediction starts. By default twice as
+            many as are predicted, from 24 to 120.
+        **place
+            ``latitude=`` and ``longitude=`` for the nearest place, or values of any coordinates
+            that single one out, such as ``station="050848"``. None for the spatial mean.
+        """
+        prediction, layout, time = (
+            self._prediction,
+            self._prediction._layout,
+            self._prediction._time,
+        )
+        weights, title = layout.weights("area"), "Spatial mean"
+        if place:
+            index, title = pick_place(layout, place)
+            weights = np.arange(layout.n_places) == index
+            mask = xr.DataArray(weights.reshape(layout.shape), dims=layout.space_dims)
+            single = prediction.spatial_mean(mask)
+        else:
+            single = prediction.spatial_mean() if layout.space_dims else prediction
+        plume = one_variable(single.quantile(PLUME_LEVELS), layout, variable)
+        figure, (panel,) = panels(1, columns=1, size=(8, 3.2), ax=ax)
+        if data is not None:
+            observed = self._observed(data, weights, history, variable)
+            draw_line(
+                panel, *observed, color="0.1", lw=0.9, marker="o", ms=2, label="Observed", zorder=3
+            )
+        draw_plume(panel, time, plume.transpose("quantile", time.dim).values)
+        label_time(panel, time)
+        set_title(panel, title)
+        mean = one_variable(single.mean, layout, variable)
+        panel.set_ylabel(textwrap.fill(with_units(name_of(mean), mean), 32), parse_math=False)
+        panel.spines[["top", "right"]].set_visible(False)
+        legend_above(panel)
+        return figure
+
+    def _at(
+        self, step: int, result: xr.DataArray | xr.Dataset, variable: str | None
+    ) -> xr.DataArray:
+        layout = self._prediction._layout
+        return one_variable(result, layout, variable).isel({layout.time_dim: step}).compute()
+
+    def _observed(
+        self,
+        data: xr.Dataset | xr.DataArray,
+        weights: np.ndarray,
+        history: int | None,
+        variable: str | None,
+    ) -> tuple[TimeAxis, np.ndarray]:
+        """The weighted mean of the observations around the prediction, over its places."""
+        layout, time = self._prediction._layout, self._prediction._time
+        field = Field.like(data, layout, time)
+        before = np.clip(2 * len(time), 24, 120) if history is None else history
+        steps = field.time.steps
+        shown = np.flatnonzero((steps >= time.steps.min() - before) & (steps <= time.steps.max()))
+        if shown.size == 0:
+            raise InputError(
+                f"The data run from {field.time.label(0)} to {field.time.label(-1)}, but the "
+                f"prediction starts at {time.label(0)}. Pass data that reach it, or a longer "
+                "history=."
+            )
+        usual = one_variable(self._prediction.mean, layout, variable).mean(layout.time_dim)
+        level = usual.transpose(..., *layout.space_dims).values.ravel()
+        places = np.flatnonzero((weights > 0) & np.isfinite(level))
+        columns = pick_variable(layout, variable) * layout.n_places + places
+        # Averaging departures keeps a mountain station's gap from warming the mean.
+        departures = np.ma.masked_invalid(
+            np.asarray(field.values[shown][:, columns]) - level[places]
+        )
+        share = weights[places].astype(float)
+        mean = np.ma.average(departures, axis=1, weights=share) + np.average(
+            level[places], weights=share
+        )
+        return field.time[shown], mean.filled(np.nan)

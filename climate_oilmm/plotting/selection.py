@@ -1,0 +1,141 @@
+"""Pick the variable, the modes, the time and the place that a figure shows."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from climate_oilmm.errors import InputError
+from climate_oilmm.field import Layout, TimeAxis
+from climate_oilmm.plotting.cells import Cells
+from climate_oilmm.plotting.labels import name_of, position
+
+
+def pick_variable(layout: Layout, variable: str | None) -> int:
+    """The position of a variable among the model's: the first, if none is named."""
+    if variable is None:
+        return 0
+    if variable not in layout.names:
+        raise InputError(f"There is no variable {variable!r}. Choose from {list(layout.names)}.")
+    return layout.names.index(variable)
+
+
+def one_variable(
+    result: xr.DataArray | xr.Dataset, layout: Layout, variable: str | None
+) -> xr.DataArray:
+    """Results of several variables hold them in the model's order, perhaps with a suffix."""
+    index = pick_variable(layout, variable)
+    if isinstance(result, xr.DataArray):
+        return result
+    return list(result.data_vars.values())[index]
+
+
+def variable_name(layout: Layout, variable: str | None) -> str:
+    index = pick_variable(layout, variable)
+    return name_of(xr.DataArray(name=layout.names[index], attrs=layout.attrs[index]))
+
+
+def pick_modes(available: xr.DataArray, modes: int | Iterable[int] | None) -> list[int]:
+    known = available.values.tolist()
+    chosen = known if modes is None else list(modes) if isinstance(modes, Iterable) else [modes]
+    if not chosen or not set(chosen) <= set(known):
+        raise InputError(f"modes={modes!r}, but the model has modes 1 to {len(known)}.")
+    return chosen
+
+
+def pick_time(axis: TimeAxis, time: Any, *, default: int) -> int:
+    """The position of one time on an axis."""
+    if time is None:
+        return default % len(axis)
+    wanted = axis.at(time).steps
+    if len(wanted) != 1:
+        raise InputError(f"A map shows one time, but time= holds {len(wanted)}. Pass one.")
+    matches = np.flatnonzero(np.isclose(axis.steps, wanted[0], rtol=0, atol=1e-6))
+    if matches.size == 0:
+        first, last = (axis.label(int(i)) for i in (axis.steps.argmin(), axis.steps.argmax()))
+        raise InputError(f"There is no step at time={time!r}. Choose one from {first} to {last}.")
+    return int(matches[0])
+
+
+def pick_place(layout: Layout, selectors: Mapping[str, Any]) -> tuple[int, str]:
+    """The flat position and the name of the place that coordinates such as ``station=`` select."""
+    degrees = {}
+    matching = np.ones(layout.n_places, dtype=bool)
+    for name, wanted in selectors.items():
+        if np.ndim(wanted) or isinstance(wanted, slice):
+            raise InputError(
+                f"{name}={wanted!r} is not one place. For a region, use "
+                "prediction.spatial_mean(mask).plot.series()."
+            )
+        if axis := _geographic_axis(layout, name):
+            degrees[axis] = float(wanted)
+        else:
+            matching &= _matches(_coordinate(layout, name), name, wanted)
+    if degrees:
+        return _nearest(layout, degrees, matching)
+    if matching.sum() != 1:
+        raise InputError(
+            f"{dict(selectors)} selects {matching.sum()} places, not one. Give a value for each "
+            f"of {list(layout.space_dims)}, or latitude= and longitude=."
+        )
+    return int(matching.argmax()), ", ".join(f"{k} {v}" for k, v in selectors.items())
+
+
+def _coordinate(layout: Layout, name: str) -> np.ndarray:
+    """A coordinate's value at each place. A dimension without one counts from 0."""
+    sizes = layout.sizes
+    on_places = {
+        k: v for k, v in layout.coords.variables.items() if v.dims and set(v.dims) <= set(sizes)
+    }
+    coordinates = {
+        dim: xr.Variable(dim, np.arange(size)) for dim, size in sizes.items()
+    } | on_places
+    if name not in coordinates:
+        raise InputError(f"The places have no coordinate {name!r}. They have {list(coordinates)}.")
+    return coordinates[name].set_dims(sizes).values.ravel()
+
+
+def _geographic_axis(layout: Layout, name: str) -> str | None:
+    """Whether a selector is a latitude or a longitude, under that name or the data's own."""
+    if layout.latitude is None or layout.longitude is None:
+        return None
+    axes = {"latitude": layout.latitude, "longitude": layout.longitude}
+    if name in axes:
+        return name
+    values = _coordinate(layout, name)
+    if values.dtype.kind not in "fi":
+        return None
+    return next((axis for axis in axes if np.array_equal(values, axes[axis], equal_nan=True)), None)
+
+
+def _matches(values: np.ndarray, name: str, wanted: Any) -> np.ndarray:
+    if values.dtype.kind == "f" and np.nanmin(values) <= float(wanted) <= np.nanmax(values):
+        wanted = values[np.nanargmin(abs(values - float(wanted)))]
+    matches = np.array([value == wanted for value in values.tolist()])
+    if not matches.any():
+        examples = list(dict.fromkeys(values.tolist()))[:5]
+        raise InputError(f"No place has {name}={wanted!r}. Use a value such as {examples}.")
+    return matches
+
+
+def _nearest(layout: Layout, degrees: dict[str, float], allowed: np.ndarray) -> tuple[int, str]:
+    if len(degrees) != 2:
+        raise InputError(f"Only a {next(iter(degrees))} was given. Give latitude and longitude.")
+    latitude, longitude = degrees["latitude"], degrees["longitude"]
+    box = Cells.of(layout).region
+    x = box.unwrap(np.array(longitude))
+    if not (box.south <= latitude <= box.north and box.west <= x <= box.east):
+        raise InputError(
+            f"{position(latitude, longitude)} is outside the data. Choose a place from "
+            f"{position(box.south, box.west)} to {position(box.north, box.east)}."
+        )
+    assert layout.latitude is not None
+    assert layout.longitude is not None
+    phi, to_phi = np.radians(layout.latitude), np.radians(latitude)
+    across = np.cos(np.radians(layout.longitude - longitude))
+    closeness = np.sin(phi) * np.sin(to_phi) + np.cos(phi) * np.cos(to_phi) * across
+    place = int(np.nanargmax(np.where(allowed, closeness, -1)))
+    return place, position(layout.latitude[place], layout.longitude[place])

@@ -1,0 +1,111 @@
+"""Lines and plumes against time, in any calendar."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import cftime
+import matplotlib.dates as mdates
+import numpy as np
+import xarray as xr
+from matplotlib.axes import Axes
+from matplotlib.ticker import MaxNLocator
+
+from climate_oilmm.field import TimeAxis
+
+PLUME_LEVELS = [0.05, 0.25, 0.5, 0.75, 0.95]
+PREDICTED = "#c2410c"
+
+_DAYS = "days since 2000-01-01"
+# For ticks in a model's calendar: the days from one to the next, their frequency and their format.
+_SPACINGS = [
+    *((hours / 24, f"{hours}h", "%m-%d %H:%M") for hours in (1, 6, 12)),
+    *((days, f"{days}D", "%Y-%m-%d") for days in (1, 2, 5, 10)),
+    *((30 * months, f"{months}MS", "%Y-%m") for months in (1, 3, 6)),
+]
+
+
+def draw_line(ax: Axes, time: TimeAxis, values: np.ndarray, **style: Any) -> None:
+    """Draw a series, broken where steps are absent."""
+    holes = _holes(time)
+    x = _positions(time)
+    ax.plot(np.insert(x, holes, x[holes]), np.insert(values.astype(float), holes, np.nan), **style)
+
+
+def draw_plume(ax: Axes, time: TimeAxis, quantiles: np.ndarray) -> None:
+    """Draw the median and central intervals, from the quantiles at `PLUME_LEVELS`."""
+    order = np.argsort(time.steps)
+    time, (lowest, low, median, high, highest) = time[order], quantiles[:, order]
+    x = _positions(time)
+    marker = "o" if len(x) <= 12 else ""
+    draw_line(ax, time, median, color=PREDICTED, lw=1.2, marker=marker, ms=2, label="Median")
+    for label, bottom, top, alpha in (("50 %", low, high, 0.35), ("90 %", lowest, highest, 0.18)):
+        style: dict[str, Any] = {"color": PREDICTED, "alpha": alpha, "label": f"{label} interval"}
+        if len(x) == 1 or len(_holes(time)):
+            ax.vlines(x, bottom, top, linewidth=4, **style)
+        else:
+            ax.fill_between(x, bottom, top, linewidth=0, **style)
+
+
+def label_time(ax: Axes, time: TimeAxis) -> None:
+    """Put ticks of the data's own kind of time on the x axis, once everything is drawn."""
+    ax.margins(x=0.015)
+    first = _times(time)[0]
+    if isinstance(first, cftime.datetime):
+        _calendar_ticks(ax, first.calendar)
+    elif isinstance(first, np.datetime64):
+        locator = mdates.AutoDateLocator(minticks=4, maxticks=9)
+        ax.xaxis.set_major_locator(locator)
+        ax.xaxis.set_major_formatter(mdates.ConciseDateFormatter(locator))
+    else:
+        ax.set_xlabel(time.dim + " (days)" * (time.stamps.dtype.kind == "m"), parse_math=False)
+        ax.ticklabel_format(axis="x", useOffset=False)
+        ax.xaxis.set_major_locator(MaxNLocator(8, steps=[1, 2, 5, 10]))
+
+
+def _times(time: TimeAxis) -> np.ndarray:
+    """Dates wherever the stamps stand for dates, as 19840101 does; otherwise plain numbers."""
+    if time.dates is not None:
+        return time.dates
+    return time.stamps / np.timedelta64(1, "D") if time.stamps.dtype.kind == "m" else time.stamps
+
+
+def _positions(time: TimeAxis) -> np.ndarray:
+    stamps = _times(time)
+    if isinstance(stamps[0], cftime.datetime):
+        return cftime.date2num(stamps, _DAYS, stamps[0].calendar).astype(float)
+    return stamps
+
+
+def _holes(time: TimeAxis) -> np.ndarray:
+    """The positions that follow absent steps."""
+    jumps = np.diff(time.steps)
+    if not time.regular or jumps.size == 0:
+        return np.array([], dtype=int)
+    return np.flatnonzero(jumps > 1.5 * np.median(jumps)) + 1
+
+
+def _calendar_ticks(ax: Axes, calendar: str) -> None:
+    low, high = ax.get_xlim()
+    start, end = cftime.num2date([low, high], _DAYS, calendar)
+    for days, frequency, pattern in _SPACINGS:
+        if high - low <= 6 * days:
+            dates = list(
+                xr.date_range(
+                    start,
+                    end,
+                    freq=frequency,
+                    calendar=calendar,
+                    use_cftime=True,
+                    normalize=days >= 1,
+                )
+            )
+            labels = [date.strftime(pattern) for date in dates]
+            break
+    else:
+        round_years = MaxNLocator(8, steps=[1, 2, 5, 10], integer=True)
+        years = [int(year) for year in round_years.tick_values(start.year, end.year) if year > 0]
+        dates = [cftime.datetime(year, 1, 1, calendar=calendar) for year in years]
+        labels = [str(year) for year in years]
+    ax.set_xticks(cftime.date2num(dates, _DAYS, calendar), labels)
+    ax.set_xlim(low, high)
