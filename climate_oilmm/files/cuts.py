@@ -1,0 +1,147 @@
+"""Cutting a dataset to a period, a latitude-longitude box, or one entry of a dimension."""
+
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from climate_oilmm.errors import InputError
+from climate_oilmm.field import Layout, TimeAxis, axes
+
+# Coordinates stored as float32 miss a box's edge by up to this many degrees.
+_SLACK = 1e-4
+
+
+def cut_period(data: xr.Dataset, time_dim: str, period: tuple[Any, Any]) -> xr.Dataset:
+    """Keep the steps from the period's start to its end, both included. None leaves an end open."""
+    time = TimeAxis.from_coordinate(*axes.time_coordinate(data, time_dim))
+    inside = time.within(period)
+    if not inside.any():
+        first, last = (time.label(int(i)) for i in (time.steps.argmin(), time.steps.argmax()))
+        start, end = ("" if limit is None else limit for limit in period)
+        raise InputError(
+            f"No step lies in the period {start}/{end}. The data run from {first} to {last}."
+        )
+    return data.isel({time_dim: _indexer(np.flatnonzero(inside))})
+
+
+def cut_box(
+    data: xr.Dataset,
+    *,
+    latitude: tuple[float, float] | None = None,
+    longitude: tuple[float, float] | None = None,
+) -> xr.Dataset:
+    """Keep the places in a box, which runs eastward from the first longitude to the second.
+
+    A curvilinear grid keeps the rows and columns that reach into the box, with NaN outside it.
+    """
+    layout = Layout.of_places(data)
+    inside = _inside(layout, latitude, longitude)
+    for dim in layout.space_dims:
+        kept = np.flatnonzero(inside.any([other for other in inside.dims if other != dim]))
+        if layout.kind == "curvilinear":
+            # Rows that were not neighbours must not become so.
+            kept = np.arange(kept[0], kept[-1] + 1)
+        data, inside = data.isel({dim: _indexer(kept)}), inside.isel({dim: kept})
+    if not inside.all():
+        fixed = {*layout.coords.variables, *axes.bounds_names(data)}
+        fields = [k for k in data if k not in fixed and set(inside.dims) <= set(data[k].dims)]
+        data = data.assign({name: _masked(data[name], inside) for name in fields})
+    if layout.kind == "regular" and longitude is not None:
+        return _without_seam(data, layout.roles["longitude"], longitude[0])
+    return data
+
+
+def select_entry(data: xr.Dataset, dim: str, label: str) -> xr.Dataset:
+    """Keep the entry of a dimension whose label reads as `label`."""
+    _require_dim(data, dim)
+    labels = data[dim].to_numpy()
+    try:
+        found = np.flatnonzero(labels == np.array(label).astype(labels.dtype.type))
+    except ValueError:
+        found = np.array([])
+    if len(found) != 1:
+        raise InputError(
+            f"{dim!r} has no single entry {label!r}. Choose from {axes.listing(labels[:20])}."
+        )
+    return data.isel({dim: found[0]})
+
+
+def merge_entries(data: xr.Dataset, dim: str) -> xr.Dataset:
+    """Merge a dimension whose entries fill one another's gaps, as ERA5's expver does."""
+    _require_dim(data, dim)
+    along = [name for name in data if dim in data[name].dims]
+    for name in along:
+        if (data[name].max(dim) > data[name].min(dim)).any():
+            raise InputError(
+                f"The entries of {dim!r} give different values of {name!r} for the same place and "
+                "time, so they cannot be merged. Select one of them."
+            )
+    merged = {name: data[name].max(dim, keep_attrs=True) for name in along}
+    return data.drop_dims(dim).assign(merged)
+
+
+def _require_dim(data: xr.Dataset, dim: str) -> None:
+    if dim not in data.dims:
+        raise InputError(f"There is no dimension {dim!r}. Choose from {axes.listing(data.dims)}.")
+
+
+def _inside(
+    layout: Layout, latitude: tuple[float, float] | None, longitude: tuple[float, float] | None
+) -> xr.Variable:
+    if layout.latitude is None or layout.longitude is None:
+        raise InputError("The data have no latitude and longitude to cut by. Add them first.")
+    south, north = sorted(latitude or (-90, 90))
+    west, east = longitude or (-180, 180)
+    if not (south >= -90 and north <= 90):
+        raise InputError(f"Latitudes lie from -90 to 90, not {south:g} to {north:g}.")
+    width = 360 if east - west >= 360 else (east - west) % 360
+    inside = (layout.latitude >= south - _SLACK) & (layout.latitude <= north + _SLACK)
+    inside &= _east_of(west, layout.longitude) <= width + _SLACK
+    if not inside.any():
+        raise InputError(
+            f"No place lies in latitudes {south:g} to {north:g} and longitudes {west:g} eastward "
+            f"to {east:g}. The data span latitudes {_span(layout.latitude)} and longitudes "
+            f"{_span(layout.longitude)}."
+        )
+    return xr.Variable(layout.space_dims, inside.reshape(layout.shape))
+
+
+def _east_of(west: float, longitude: np.ndarray) -> np.ndarray:
+    return (longitude - west + _SLACK) % 360 - _SLACK
+
+
+def _span(degrees: np.ndarray) -> str:
+    return f"{np.nanmin(degrees):g} to {np.nanmax(degrees):g}"
+
+
+def _indexer(kept: np.ndarray) -> np.ndarray | slice:
+    """A slice where one will do, since it reads faster and leaves dask's chunks alone."""
+    return slice(kept[0], kept[-1] + 1) if (np.diff(kept) == 1).all() else kept
+
+
+def _masked(field: xr.DataArray, inside: xr.Variable) -> xr.DataArray:
+    masked = field.where(xr.DataArray(inside)).assign_attrs(field.attrs)
+    links = ("coordinates", "grid_mapping", "cell_measures")
+    masked.encoding = {key: field.encoding[key] for key in links if key in field.encoding}
+    return masked
+
+
+def _without_seam(data: xr.Dataset, name: str, west: float) -> xr.Dataset:
+    """Join the two pieces of a box that crosses the edge of the grid, in ascending longitude."""
+    longitude = data.variables[name]
+    degrees = longitude.to_numpy().astype(float)
+    turns = np.round((west + _east_of(west, degrees) - degrees) / 360)
+    if np.ptp(turns) == 0:
+        return data
+    turns -= turns.max() if (degrees + 360 * (turns - turns.min())).max() > 360 else turns.min()
+    shift = xr.Variable(longitude.dims, 360 * turns)
+    for key in (name, axes.reference(longitude, "bounds")):
+        if key in data.variables:
+            old = data.variables[key]
+            stale = ("valid_range", "valid_min", "valid_max", "actual_range")
+            attrs = {k: value for k, value in old.attrs.items() if k not in stale}
+            data = data.assign_coords({key: (old.dims, (old + shift).to_numpy(), attrs)})
+    # A grid that has both 0 and 360 now has one meridian twice.
+    _, order = np.unique(data[name], return_index=True)
+    return data.isel({longitude.dims[0]: order})

@@ -1,0 +1,103 @@
+"""Writing results as netCDF, Zarr or CSV, and refusing a destination before the work starts."""
+
+import os
+import tempfile
+import warnings
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import dask
+import dask.system
+import xarray as xr
+
+from climate_oilmm.errors import InputError
+from climate_oilmm.files.atomic import atomic_path
+from climate_oilmm.files.opening import is_zarr
+from climate_oilmm.files.table_writer import write_stations
+
+RESULT_SUFFIXES = (".nc", ".zarr", ".csv")
+
+
+def check_destination(path: Path, inputs: Sequence[Path], suffixes: Sequence[str]) -> None:
+    """Raise unless a result can be written at `path` without harm to the inputs."""
+    _check_apart(path, inputs)
+    suffix = path.suffix.lower()
+    if suffix not in suffixes:
+        raise InputError(f"Cannot write {path}: its name must end in {' or '.join(suffixes)}.")
+    if path.exists() and not (is_zarr(path) if suffix == ".zarr" else path.is_file()):
+        raise InputError(f"Cannot write {path}: something else has that name. Choose another.")
+    if path.exists() and not os.access(path, os.W_OK):
+        raise InputError(f"Cannot write {path}: it is write-protected. Choose another name.")
+    _check_writable(path, path.resolve().parent)
+
+
+def check_folder(path: Path, inputs: Sequence[Path]) -> None:
+    """Raise unless `path` is a folder that can be written in, or can be made one."""
+    _check_apart(path, inputs)
+    full = path.resolve()
+    _check_writable(path, next(folder for folder in (full, *full.parents) if folder.exists()))
+
+
+def write_result(dataset: xr.Dataset, path: Path) -> None:
+    """Write in the format that the suffix names: all of it, or nothing."""
+    if path.suffix.lower() == ".csv":
+        write_stations(dataset, path)
+        return
+    # A pool that ends with the block: no task may still be writing when a draft is removed.
+    with (
+        atomic_path(path) as draft,
+        ThreadPoolExecutor(dask.config.get("num_workers", dask.system.CPU_COUNT)) as pool,
+        dask.config.set(pool=pool),
+    ):
+        if path.suffix.lower() == ".zarr":
+            _write_zarr(dataset, draft)
+        else:
+            _write_netcdf(dataset, draft, path)
+
+
+def _write_netcdf(dataset: xr.Dataset, draft: Path, path: Path) -> None:
+    try:
+        dataset.to_netcdf(draft, engine="netcdf4")
+    except RuntimeError as error:
+        if "NetCDF" not in str(error):
+            raise
+        raise OSError(f"Could not write {path} ({error}). Check that the disk has room.") from error
+
+
+def _write_zarr(dataset: xr.Dataset, draft: Path) -> None:
+    # Zarr needs even chunks, and neither the chunks nor the codecs of an input file apply.
+    even = {dim: max(sizes) for dim, sizes in dataset.unify_chunks().chunksizes.items()}
+    dataset = dataset.chunk(even) if even else dataset.copy()
+    for variable in dataset.variables.values():
+        kept = ("units", "calendar", "dtype", "_FillValue", "coordinates", "bounds", "grid_mapping")
+        variable.encoding = {
+            key: variable.encoding[key] for key in kept if key in variable.encoding
+        }
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", module="zarr")
+        # Format 2 is the one that has text types, and that netCDF and CDO can read.
+        dataset.to_zarr(draft, zarr_format=2, consolidated=True)
+
+
+def _check_apart(path: Path, inputs: Sequence[Path]) -> None:
+    for source in inputs:
+        source = source.resolve()
+        full = path.resolve()
+        same = path.exists() and source.exists() and path.samefile(source)
+        holds_input = path.suffix.lower() == ".zarr" and source.is_relative_to(full)
+        if same or holds_input or full.is_relative_to(source):
+            raise InputError(
+                f"Writing {path} would change the input {source}. Choose another name."
+            )
+
+
+def _check_writable(path: Path, folder: Path) -> None:
+    if not folder.is_dir():
+        raise InputError(f"Cannot write {path}: there is no folder {folder}. Make it first.")
+    try:
+        tempfile.TemporaryFile(dir=folder).close()
+    except OSError as error:
+        raise InputError(
+            f"Cannot write {path}: {error.strerror}. Choose another folder."
+        ) from error

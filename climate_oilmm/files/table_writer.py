@@ -1,0 +1,136 @@
+"""Station results as a long CSV table that is safe to open in a spreadsheet."""
+
+import os
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from climate_oilmm.errors import InputError
+from climate_oilmm.field import Layout, TimeAxis, axes, selection
+from climate_oilmm.files.atomic import atomic_path
+from climate_oilmm.files.cells import protect
+
+
+def write_stations(dataset: xr.Dataset | xr.DataArray, path: str | os.PathLike[str]) -> None:
+    """Write station data as a long CSV table, which `read_stations` reads back.
+
+    There is a row for each time and station, with the station's position and labels, and a column
+    for each variable, such as ``tmax [degC]``. A further dimension gives a column for each of its
+    entries. Text that a spreadsheet would run or alter, such as ``=1+1`` or ``007``, is written
+    after an apostrophe. The file appears whole or not at all.
+
+    Parameters
+    ----------
+    dataset
+        Values along time and stations, such as ``model.fill(data).to_dataset()``.
+    path
+        The file to write, in UTF-8.
+    """
+    data = selection.as_dataset(dataset)
+    layout = Layout.of_places(data)
+    require_stations(layout)
+    time_dim, station_dim = layout.time_dim, layout.space_dims[0]
+    names = [
+        str(name) for name in data if {time_dim, station_dim} <= set(data.variables[name].dims)
+    ]
+    if not names:
+        raise InputError(
+            f"No variable lies along both time and {station_dim!r}; the dimensions are "
+            f"{axes.listing(data.dims)}. To keep a single step, select it with a list."
+        )
+    n_times, n_stations = data.sizes[time_dim], data.sizes[station_dim]
+    columns = [(key, np.repeat(cells, n_stations)) for key, cells in _times(data, time_dim)]
+    columns += [(key, np.tile(cells, n_times)) for key, cells in _stations(data, layout)]
+    loaded = data[names].compute()
+    for name in names:
+        columns += _values(loaded[name], time_dim, station_dim)
+    table = pd.DataFrame({i: cells for i, (_, cells) in enumerate(columns)})
+    with atomic_path(path) as draft:
+        # Without the byte-order mark, Excel garbles accented names.
+        table.to_csv(
+            draft,
+            header=[protect(heading) for heading, _ in columns],
+            index=False,
+            encoding="utf-8-sig",
+            lineterminator="\r\n",
+        )
+
+
+def require_stations(layout: Layout) -> None:
+    """Raise unless the places are a list of points, as a table needs."""
+    if len(layout.space_dims) != 1:
+        raise InputError(
+            "CSV holds a list of stations, but these places lie along "
+            f"{axes.listing(layout.space_dims) or 'no dimension'}. Write netCDF or Zarr instead."
+        )
+
+
+def _times(data: xr.Dataset, dim: str) -> Iterator[tuple[str, np.ndarray]]:
+    time = TimeAxis.from_coordinate(*axes.time_coordinate(data, dim))
+    if time.dates is None:
+        yield "step", time.stamps
+        return
+    if time.bounded:
+        # A table has no bounds to say that a stamp of 1 February closes January.
+        text = [time.label(i) for i in range(len(time))]
+    else:
+        text = [str(date).replace("T", " ")[:19] for date in time.dates]
+        if all(stamp.endswith(" 00:00:00") for stamp in text):
+            text = [stamp[:10] for stamp in text]
+    yield "time", np.array(text, dtype=object)
+    if calendar := getattr(time.dates[0], "calendar", None):
+        yield "calendar", np.full(len(time), calendar, dtype=object)
+
+
+def _stations(data: xr.Dataset, layout: Layout) -> Iterator[tuple[str, np.ndarray]]:
+    (dim,) = layout.space_dims
+    identity = layout.roles.get("id", dim)
+    ids = _text(data[identity].to_numpy())
+    if len(set(ids)) < len(ids):
+        twice = pd.Index(ids)[pd.Index(ids).duplicated()][0]
+        raise InputError(f"{identity!r} has the station {twice!r} twice. Give each its own id.")
+    yield "station", ids
+    position = {"lat": layout.latitude, "lon": layout.longitude, "elevation [m]": layout.elevation}
+    for heading, values in position.items():
+        if values is not None:
+            # Positions stored as float32 would otherwise print with a tail of noise.
+            single = values.astype(np.float32)
+            yield heading, single if np.array_equal(single, values, equal_nan=True) else values
+    written = {identity, *map(layout.roles.get, ("latitude", "longitude", "elevation"))}
+    for name, variable in data.variables.items():
+        if variable.dims == (dim,) and name not in written:
+            taken = name in ("station", "time", "calendar")
+            cells = variable.to_numpy()
+            yield (
+                f"station_{name}" if taken else str(name),
+                (cells if cells.dtype.kind in "iuf" else _text(cells)),
+            )
+
+
+def _values(
+    field: xr.DataArray, time_dim: str, station_dim: str
+) -> Iterator[tuple[str, np.ndarray]]:
+    field = field.transpose(..., time_dim, station_dim)
+    units = f" [{field.attrs['units']}]" if field.attrs.get("units") else ""
+    for index in np.ndindex(field.shape[:-2]):
+        entries = [
+            str(field[dim].to_numpy()[i])
+            for dim, i in zip(field.dims, index, strict=False)
+            if field.sizes[dim] > 1
+        ]
+        cells = field.to_numpy()[index].ravel()
+        if cells.dtype.kind not in "iuf":
+            cells = cells.astype(np.int8) if cells.dtype.kind == "b" else _text(cells)
+        yield "_".join([str(field.name), *entries]) + units, cells
+
+
+def _text(labels: Any) -> np.ndarray:
+    def spell(label: Any) -> str:
+        if isinstance(label, bytes):
+            return label.decode(errors="backslashreplace")
+        return "" if pd.isna(label) is True else str(label)
+
+    return np.array([protect(spell(label)) for label in labels], dtype=object)
