@@ -1,0 +1,246 @@
+"""Regular and curvilinear grids, and where a point lies among their cells."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy.spatial import cKDTree
+
+from climate_oilmm.field.places import unit_vectors
+from climate_oilmm.regridding.sites import SAME_DEGREES
+
+ABSENT = -1  # the index of a cell beyond the edge
+HOLE = 1.5  # a gap of this many times the steps around it is not part of the grid
+
+
+@dataclass(frozen=True)
+class Corners:
+    """The four cells (q, 4) around each point, and its fractions (q, 2) of the way across them.
+
+    Fractions are along the grid's first and second dimension, and the cells are in the order
+    (0, 0), (0, 1), (1, 0), (1, 1). A point off the grid has only absent cells.
+    """
+
+    cells: np.ndarray
+    fractions: np.ndarray
+
+    def weights(self) -> np.ndarray:
+        first, second = self.fractions.T
+        return np.stack(
+            [
+                (1 - first) * (1 - second),
+                (1 - first) * second,
+                first * (1 - second),
+                first * second,
+            ],
+            axis=1,
+        )
+
+
+@dataclass(frozen=True)
+class Axis:
+    """Latitudes or longitudes of a regular grid, in any order and convention."""
+
+    degrees: np.ndarray
+    is_longitude: bool
+
+    @cached_property
+    def ascending(self) -> tuple[np.ndarray, np.ndarray]:
+        """The distinct centres in order, unbroken across any wrap, and their indices."""
+        if not self.is_longitude:
+            return np.unique(self.degrees, return_index=True)
+        centres, index = np.unique(self.degrees % 360, return_index=True)
+        distinct = np.diff(centres, append=centres[0] + 360) > 2 * SAME_DEGREES
+        centres, index = centres[distinct], index[distinct]
+        start = (np.diff(centres, append=centres[0] + 360).argmax() + 1) % len(centres)
+        return np.concatenate([centres[start:], centres[:start] + 360]), np.roll(index, -start)
+
+    @property
+    def periodic(self) -> bool:
+        centres, _ = self.ascending
+        if not self.is_longitude or len(centres) < 3:
+            return False
+        return bool(centres[0] + 360 - centres[-1] < HOLE * np.diff(centres).max())
+
+    @property
+    def step(self) -> float:
+        centres, _ = self.ascending
+        return float(np.median(np.diff(centres))) if len(centres) > 1 else 0.0
+
+    def padded(self) -> tuple[np.ndarray, np.ndarray]:
+        """Give ``ascending`` with one more centre at each end: wrapped around, or absent."""
+        centres, index = self.ascending
+        if self.periodic:
+            before, after, ends = centres[-1] - 360, centres[0] + 360, (index[-1], index[0])
+        else:
+            steps = np.diff(centres) if len(centres) > 1 else np.array([4 * SAME_DEGREES])
+            before, after, ends = centres[0] - steps[0], centres[-1] + steps[-1], (ABSENT, ABSENT)
+        return np.r_[before, centres, after], np.r_[ends[0], index, ends[1]]
+
+    def edges(self) -> np.ndarray:
+        """Give the ascending edges of the cells, halfway between centres."""
+        centres, _ = self.padded()
+        edges = (centres[1:] + centres[:-1]) / 2
+        return edges if self.is_longitude else edges.clip(-90, 90)
+
+    def unwrap(self, degrees: np.ndarray) -> np.ndarray:
+        """Express coordinates in the turn of the circle that ``ascending`` uses."""
+        if not self.is_longitude:
+            return degrees
+        centres, _ = self.ascending
+        west = (centres[0] + centres[-1]) / 2 - 180
+        return (degrees - west) % 360 + west
+
+
+@dataclass(frozen=True)
+class RegularGrid:
+    """A grid with latitude along one dimension and longitude along the other."""
+
+    latitude: Axis
+    longitude: Axis
+    latitude_first: bool
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        rows, columns = len(self.latitude.degrees), len(self.longitude.degrees)
+        return (rows, columns) if self.latitude_first else (columns, rows)
+
+    def cell(self, row: np.ndarray, column: np.ndarray) -> np.ndarray:
+        """Give the flat index of the cells at these latitude and longitude indices."""
+        first, second = (row, column) if self.latitude_first else (column, row)
+        return np.where(
+            (row == ABSENT) | (column == ABSENT), ABSENT, first * self.shape[1] + second
+        )
+
+    def corners(self, latitude: np.ndarray, longitude: np.ndarray) -> Corners:
+        centres, index = self.latitude.padded()
+        over_pole = np.zeros(len(centres), dtype=bool)
+        if self.longitude.periodic:
+            # Beyond the last row of a global grid lies the same row, half a turn away.
+            for end, last, pole in ((0, 1, -90), (-1, -2, 90)):
+                gap = abs(pole - centres[last])
+                if SAME_DEGREES < gap < 1.01 * abs(centres[end] - centres[last]):
+                    centres[end], index[end] = 2 * pole - centres[last], index[last]
+                    over_pole[end] = True
+        below, north, inside = _bracket(centres, latitude)
+        meridians, meridian_index = self.longitude.padded()
+        west, east, between = _bracket(meridians, self.longitude.unwrap(longitude))
+
+        cells = np.empty((len(latitude), 2, 2), dtype=np.int64)
+        for up in (0, 1):
+            start, far = west.copy(), over_pole[below + up]
+            start[far] = _bracket(meridians, self.longitude.unwrap(longitude[far] + 180))[0]
+            for right in (0, 1):
+                cells[:, up, right] = self.cell(index[below + up], meridian_index[start + right])
+        cells[~(inside & between)] = ABSENT
+        if self.latitude_first:
+            return Corners(cells.reshape(-1, 4), np.stack([north, east], axis=1))
+        return Corners(cells.transpose(0, 2, 1).reshape(-1, 4), np.stack([east, north], axis=1))
+
+
+def _bracket(centres: np.ndarray, x: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Give the centre below each x, the fraction of the way to the next, and whether it has one."""
+    below = np.clip(np.searchsorted(centres, x, side="right") - 1, 0, len(centres) - 2)
+    past, step = x - centres[below], np.diff(centres)[below]
+    inside = (past >= 0) & (past <= step)
+    return below, _snap(np.where(inside, past / step, 0), SAME_DEGREES / step), inside
+
+
+def _snap(fraction: np.ndarray, tolerance: np.ndarray) -> np.ndarray:
+    """Put on a centre, or on a cell's edge, what misses it only by rounded coordinates."""
+    nearest = np.round(2 * fraction) / 2
+    return np.where(np.abs(fraction - nearest) < tolerance, nearest, fraction)
+
+
+@dataclass(frozen=True)
+class CurvilinearGrid:
+    """A grid given by the unit vectors (rows, columns, 3) of its cells' centres."""
+
+    centres: np.ndarray
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.centres.shape[0], self.centres.shape[1]
+
+    @cached_property
+    def padded(self) -> tuple[np.ndarray, np.ndarray]:
+        """The centres and flat indices with one more ring of cells: wrapped around, or absent."""
+        centres, index = self.centres, np.arange(np.prod(self.shape)).reshape(self.shape)
+        for _ in range(2):
+            step = np.linalg.norm(centres[-1] - centres[-2], axis=-1)
+            beyond = 2 * centres[-1] - centres[-2]
+            wraps = np.linalg.norm(centres[0] - beyond, axis=-1) < step / 2
+            if len(centres) > 3 and wraps.mean() > 0.8:
+                ends, end_index = (centres[-1], centres[0]), (index[-1], index[0])
+            else:
+                absent = np.full_like(index[0], ABSENT)
+                ends, end_index = (2 * centres[0] - centres[1], beyond), (absent, absent)
+            centres = np.concatenate([ends[0][None], centres, ends[1][None]]).swapaxes(0, 1)
+            index = np.concatenate([end_index[0][None], index, end_index[1][None]]).T
+        return centres, index
+
+    @cached_property
+    def _quadrilaterals(self) -> tuple[np.ndarray, np.ndarray, cKDTree, np.ndarray]:
+        """The vertices (n, 4, 3) and cells (n, 4) of each, a tree of their middles, and radii."""
+        vertices, cells = (
+            np.stack([a[:-1, :-1], a[:-1, 1:], a[1:, :-1], a[1:, 1:]], axis=2).reshape(
+                -1, 4, *a.shape[2:]
+            )
+            for a in self.padded
+        )
+        located = np.isfinite(vertices).all(axis=(1, 2))
+        vertices, cells = vertices[located], cells[located]
+        middles = vertices.mean(axis=1)
+        middles /= np.linalg.norm(middles, axis=1, keepdims=True)
+        radii = np.linalg.norm(vertices - middles[:, None], axis=-1).max(axis=1)
+        return vertices, cells, cKDTree(middles), radii
+
+    def corners(self, latitude: np.ndarray, longitude: np.ndarray) -> Corners:
+        vertices, all_cells, tree, radii = self._quadrilaterals
+        points = unit_vectors(latitude, longitude)
+        cells, fractions = np.full((len(points), 4), ABSENT), np.zeros((len(points), 2))
+        pending = np.flatnonzero(np.isfinite(points).all(axis=1))
+        reach = 1.01 * radii.max(initial=0)
+        # The nearest middle is nearly always right; long, skewed cells need a wider search.
+        for ranks in ([1], range(2, 5), range(5, 41)):
+            distances, candidates = tree.query(points[pending], ranks, distance_upper_bound=reach)
+            unsolved = np.ones(len(pending), dtype=bool)
+            for distance, candidate in zip(distances.T, candidates.T, strict=True):
+                near = unsolved & (distance <= 1.01 * radii.take(candidate, mode="clip"))
+                rows, quad = np.flatnonzero(near), candidate[near]
+                found = _invert_bilinear(vertices[quad], points[pending[rows]])
+                found = _snap(found, np.radians(SAME_DEGREES) / radii[quad, None])
+                inside = ((found >= 0) & (found <= 1)).all(axis=1)
+                rows, quad = rows[inside], quad[inside]
+                cells[pending[rows]], fractions[pending[rows]] = all_cells[quad], found[inside]
+                # Where a grid folds or repeats columns, real cells may overlap the added ring.
+                unsolved[rows] = (all_cells[quad] == ABSENT).any(axis=1)
+            pending = pending[unsolved & np.isfinite(distances[:, -1])]
+        return Corners(cells, fractions)
+
+
+def _invert_bilinear(vertices: np.ndarray, points: np.ndarray) -> np.ndarray:
+    """Find the fractions at which a patch meets the ray through each point."""
+    flat = vertices - (vertices @ points[:, :, None]) * points[:, None]
+    origin, first, second = flat[:, 0], flat[:, 2] - flat[:, 0], flat[:, 1] - flat[:, 0]
+    twist = flat[:, 3] - flat[:, 2] - second
+
+    def area(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+        return np.einsum("qi,qi->q", np.cross(a, b), points)
+
+    # Crossing origin + u first + v second + u v twist = 0 with each slope removes one unknown.
+    o_f, o_s, o_t = area(origin, first), area(origin, second), area(origin, twist)
+    f_s, f_t, s_t = area(first, second), area(first, twist), area(second, twist)
+    u = _root_near_middle(f_t, o_t + f_s, o_s)
+    v = _root_near_middle(s_t, o_t - f_s, o_f)
+    return np.stack([u, v], axis=1)
+
+
+def _root_near_middle(a: np.ndarray, b: np.ndarray, c: np.ndarray) -> np.ndarray:
+    """Give the root of a x^2 + b x + c that is nearest to a half, or NaN."""
+    b, c = b + a, c + b / 2 + a / 4
+    with np.errstate(invalid="ignore", divide="ignore"):
+        return 0.5 - 2 * c / (b + np.copysign(np.sqrt(b * b - 4 * a * c), b))
+
+
+Grid = RegularGrid | CurvilinearGrid
