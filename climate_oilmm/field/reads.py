@@ -13,7 +13,6 @@ from typing import Any
 import dask
 import dask.array as da
 import numpy as np
-
 from dask.base import tokenize
 from dask.core import flatten
 from dask.utils import key_split
