@@ -1,0 +1,134 @@
+"""Seeded monthly temperature fields of any size, for the benchmarks.
+
+A field is a mean that falls toward the poles, an annual cycle, a warming trend, smooth patterns
+with a decaying spectrum and red noise in time, and a little white noise. Its values depend on the
+seed and the shape alone, not on the chunking of the file.
+"""
+
+from pathlib import Path
+from typing import Literal
+
+import netCDF4
+import numpy as np
+import pandas as pd
+import xarray as xr
+from scipy.signal import lfilter
+
+N_STEPS = 468
+PERU_SIZE = (54, 52)
+HALF_DEGREE = (360, 720)  # 259,200 cells
+QUARTER_DEGREE = (720, 1440)  # 1,036,800 cells
+
+N_PATTERNS = 40
+WHITE_NOISE = 0.1  # K
+MISSING_SHARE = 0.3
+BAND_VALUES = 2_000_000
+ATTRS = {"standard_name": "air_temperature", "long_name": "Synthetic temperature", "units": "K"}
+
+
+def temperature(
+    shape: tuple[int, int] = PERU_SIZE, *, n_steps: int = N_STEPS, gaps: bool = False, seed: int = 0
+) -> xr.DataArray:
+    """Make a (time, lat, lon) field in memory; `gaps` hides 30 % of it in moving patches."""
+    coords = _coordinates(shape, n_steps)
+    values = _rows(coords, range(shape[0]), gaps, seed)
+    return xr.DataArray(values, coords.coords, ("time", "lat", "lon"), name="t2m", attrs=ATTRS)
+
+
+def temperature_file(
+    folder: Path | str,
+    shape: tuple[int, int] = HALF_DEGREE,
+    *,
+    chunking: Literal["steps", "bands", "contiguous"] = "steps",
+    n_steps: int = N_STEPS,
+    gaps: bool = False,
+    seed: int = 0,
+) -> Path:
+    """Stream the field of `temperature` to netCDF, unless `folder` already holds it.
+
+    On disk a chunk is one step ("steps") or the whole record of a band of latitude ("bands");
+    "contiguous" has no chunks. Nothing is compressed.
+    """
+    n_lat, n_lon = shape
+    label = f"{n_steps}x{n_lat}x{n_lon}_{chunking}{'_gaps' if gaps else ''}_seed{seed}"
+    path = Path(folder) / f"t2m_{label}.nc"
+    if path.exists():
+        return path
+
+    band = int(np.clip(BAND_VALUES // (n_steps * n_lon), 1, n_lat))
+    chunks = {"steps": (1, *shape), "bands": (n_steps, band, n_lon), "contiguous": None}[chunking]
+    coords = _coordinates(shape, n_steps)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_suffix(".partial")  # An interrupted run must not pass for a cached file.
+    coords.to_netcdf(partial)
+    with netCDF4.Dataset(partial, "a") as file:
+        file.set_fill_off()
+        variable = file.createVariable("t2m", "f4", ("time", "lat", "lon"), chunksizes=chunks)
+        variable.setncatts(ATTRS)
+        # With a cache, HDF5 reads and rewrites a whole chunk to change a few of its rows.
+        variable.set_var_chunk_cache(size=1)
+        for start in range(0, n_lat, 4 * band):
+            stop = min(start + 4 * band, n_lat)
+            variable[:, start:stop] = _rows(coords, range(start, stop), gaps, seed)
+    return partial.replace(path)
+
+
+def _coordinates(shape: tuple[int, int], n_steps: int) -> xr.Dataset:
+    lat = (np.arange(shape[0]) + 0.5) * 180 / shape[0] - 90
+    lon = (np.arange(shape[1]) + 0.5) * 360 / shape[1]
+    return xr.Dataset(
+        coords={
+            "time": pd.date_range("1979-01", periods=n_steps, freq="MS"),
+            "lat": ("lat", lat, {"standard_name": "latitude", "units": "degrees_north"}),
+            "lon": ("lon", lon, {"standard_name": "longitude", "units": "degrees_east"}),
+        }
+    )
+
+
+def _rows(coords: xr.Dataset, rows: range, gaps: bool, seed: int) -> np.ndarray:
+    """The whole record of some rows of latitude."""
+    rng = np.random.default_rng(seed)
+    lat, lon = np.deg2rad(coords.lat.values), np.deg2rad(coords.lon.values)
+    steps = np.arange(coords.sizes["time"])[:, None]
+    amplitudes = _red_noise(rng, len(steps))
+
+    # Later patterns are finer, as well as weaker and shorter-lived.
+    largest_wavenumber = 2 + np.arange(N_PATTERNS)[:, None] // 4
+    zonal = rng.integers(1, largest_wavenumber + 1)
+    meridional = rng.uniform(1, 2 * largest_wavenumber)
+    phases = rng.uniform(0, 2 * np.pi, (3, N_PATTERNS, 1))
+    season = np.cos(2 * np.pi * steps / 12)
+
+    values = np.empty((len(steps), len(rows), len(lon)), np.float32)
+    for position, row in enumerate(rows):
+        y = lat[row]
+        patterns = 2 * np.cos(meridional * y + phases[0])
+        patterns = patterns * np.cos(zonal * lon + phases[1] + 2 * np.sin(y + phases[2]))
+        mean = 250 + 50 * np.cos(y) + 3 * np.cos(y) * np.sin(2 * lon)
+        cycle = -np.sin(y) * (10 + 4 * np.cos(lon)) * season
+        trend = 0.15 * (1 + np.sin(y) ** 2) * steps / 120
+        noise = np.random.default_rng([seed, 1, row]).standard_normal(cycle.shape, np.float32)
+        values[:, position] = mean + cycle + trend + amplitudes @ patterns + WHITE_NOISE * noise
+    if gaps:
+        values[_patches(rng, steps, lat[rows], lon)] = np.nan
+    return values
+
+
+def _red_noise(rng: np.random.Generator, n_steps: int) -> np.ndarray:
+    """Amplitudes (step, pattern) of stationary first-order autoregressions."""
+    persistence = np.linspace(0.92, 0.3, N_PATTERNS)
+    spread = 0.8 * np.arange(1, N_PATTERNS + 1) ** -0.75
+    shocks = rng.standard_normal((n_steps, N_PATTERNS))
+    shocks[1:] *= np.sqrt(1 - persistence**2)
+    series = [lfilter([1], [1, -a], shock) for a, shock in zip(persistence, shocks.T, strict=True)]
+    return spread * np.transpose(series)
+
+
+def _patches(
+    rng: np.random.Generator, steps: np.ndarray, lat: np.ndarray, lon: np.ndarray
+) -> np.ndarray:
+    """Cloud-like patches that wander, so that each step has a mask of its own."""
+    drift = rng.normal(0.7, 0.5, (2, len(steps), 1, 1)).cumsum(axis=1)
+    cover = np.sin(7 * lat[:, None] + drift[0]) * np.sin(5 * lon + drift[1])
+    angles = np.sin(np.linspace(0, 2 * np.pi, 500, endpoint=False))
+    return cover > np.quantile(np.outer(angles, angles), 1 - MISSING_SHARE)
