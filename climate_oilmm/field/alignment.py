@@ -14,8 +14,8 @@ from climate_oilmm.field.places import degrees, fix_positions, positions, unit_v
 if TYPE_CHECKING:
     from climate_oilmm.field.layout import Layout
 
-# About 100 m: more than float32 loses in a longitude, and less than any grid's spacing is likely.
-_SAME_PLACE_DEGREES = 1e-3
+# About 10 m, which is three times what float32 loses in a longitude.
+_SAME_PLACE_DEGREES = 1e-4
 
 
 @dataclass(frozen=True)
@@ -47,12 +47,13 @@ def match_places(layout: "Layout", ds: xr.Dataset, name: str, skip: str | None =
     located = layout.kind != "unlocated" and layout.space_dims and _is_located(ds, roles)
     own_dims = axes.find_space_dims(ds, dims, roles) if located else []
 
-    if not located or set(own_dims) == set(pairs.values()):
+    same_dims = set(own_dims) == set(pairs.values()) and len(pairs) == len(layout.space_dims)
+    if not located or same_dims:
         indexers = {dim: _match_dim(layout, dim, ds, pairs[dim], roles) for dim in pairs}
-        named = all(indexer is not None for indexer in indexers.values())
-        by_position = located and (not named or _has_only_counters(layout))
-        if not by_position:
-            return _checked(layout, name, _combine(layout, ds, pairs, indexers))
+        if not located or all(indexer is not None for indexer in indexers.values()):
+            match = _combine(layout, ds, pairs, indexers)
+            if not located or _labels_suffice(layout, roles) or _agrees(layout, ds, roles, match):
+                return _checked(layout, name, match)
     return _checked(layout, name, _match_positions(layout, ds, own_dims, roles))
 
 
@@ -62,6 +63,12 @@ def flatten_map(layout: "Layout", data: xr.DataArray, fill: float) -> np.ndarray
     single = [dim for dim in layout.dims if dim not in (*layout.space_dims, layout.time_dim)]
     ds = ds.squeeze([dim for dim in single if ds.sizes.get(dim) == 1], drop=True)
     match = match_places(layout, ds, "the map")
+    strangers = [dim for dim in ds.dims if dim not in match.dims and axes.is_named_as_space(dim)]
+    if strangers and not match.complete:
+        raise InputError(
+            f"The map lies along {axes.listing(strangers)}, but the places lie along "
+            f"{axes.listing(layout.space_dims)}. Rename its dimensions, or give it positions."
+        )
     values = ds.variables["the map"].transpose(..., *match.dims).to_numpy().astype(np.float64)
     leading = values.shape[: values.ndim - len(match.dims)]
     return np.where(match.columns < 0, fill, values.reshape(*leading, -1)[..., match.columns])
@@ -73,15 +80,22 @@ def _is_located(ds: xr.Dataset, roles: dict[str, str]) -> bool:
     return {"X", "Y", "grid_mapping"} <= set(roles)
 
 
-def _has_only_counters(layout: "Layout") -> bool:
-    """Tell whether the labels merely count places, so that two files may number them apart."""
-    if layout.kind == "regular" or "id" in layout.roles:
-        return False
-    indexes = [layout.coords.indexes.get(dim) for dim in layout.space_dims]
-    return all(
-        index is not None and any(index.equals(pd.RangeIndex(k, k + len(index))) for k in (0, 1))
-        for index in indexes
-    )
+def _labels_suffice(layout: "Layout", roles: dict[str, str]) -> bool:
+    """Tell whether labels identify places. Two files may count, or project, places differently."""
+    if layout.kind != "points":
+        return layout.kind == "regular"
+    if "id" in layout.roles and "id" in roles:
+        return True
+    index = layout.coords.indexes[layout.space_dims[0]]
+    return index.dtype.kind not in "iu" or index.max() > len(index)
+
+
+def _agrees(layout: "Layout", ds: xr.Dataset, roles: dict[str, str], match: Match) -> bool:
+    """Tell whether the places that were matched have the same positions."""
+    found = match.columns >= 0
+    offered = unit_vectors(*positions(ds, roles, {dim: ds.sizes[dim] for dim in match.dims}))
+    apart = abs(offered[match.columns[found]] - unit_vectors(*layout.positions)[found])
+    return bool(found.any() and not (apart > np.radians(_SAME_PLACE_DEGREES)).any())
 
 
 def _pair_dims(
@@ -120,6 +134,8 @@ def _match_dim(
         wanted, offered = layout.coords.indexes[dim], ds.indexes[other]
     else:
         return None
+    if wanted.nlevels > 1 and set(wanted.names) == set(offered.names):
+        offered = offered.reorder_levels(wanted.names)
     if wanted.equals(offered):
         return np.arange(len(wanted))
     if wanted.dtype.kind == "f" and offered.dtype.kind in "iuf":
@@ -170,11 +186,10 @@ def _match_positions(
 ) -> Match:
     from scipy.spatial import KDTree  # Slow to import, and seldom needed.
 
-    assert layout.latitude is not None and layout.longitude is not None
     if set(dims) == set(layout.space_dims):
         dims = list(layout.space_dims)
     offered = unit_vectors(*positions(ds, roles, {dim: ds.sizes[dim] for dim in dims}))
-    wanted = unit_vectors(layout.latitude, layout.longitude)
+    wanted = unit_vectors(*layout.positions)
     if offered.shape == wanted.shape and np.allclose(offered, wanted, 0, 1e-6, equal_nan=True):
         return Match(tuple(dims), np.arange(layout.n_places))
 

@@ -21,6 +21,7 @@ _NAMES = {
     "elevation": "(station_)?(elev(ation)?|alt(itude)?|height)(_m)?|orog(raphy)?|hgt|hsurf|dem",
     "area": "t?area|areacell[ao]|cell_area",
     "id": "(station|site)_?id|id",
+    "stations": "stations?|sites?|locations?|gauges?",
     "points": "stations?|sites?|locations?|points?|places?|cells?|ncol|ncells|outputs?",
     "not space": (
         "modes?|members?|member_id|leads?|lead_?time|expver|number|ens(emble)?|realization|run|init"
@@ -34,6 +35,11 @@ _ELEVATIONS = {"surface_altitude", "altitude", "height_above_mean_sea_level"}
 def is_named(name: Hashable, role: str) -> bool:
     """Tell whether a name is a customary one for a role."""
     return re.fullmatch(_NAMES[role], str(name), re.IGNORECASE) is not None
+
+
+def is_named_as_space(name: Hashable) -> bool:
+    """Tell whether a name is a customary one for a dimension of space."""
+    return any(is_named(name, role) for role in ("latitude", "longitude", "X", "Y", "points"))
 
 
 def is_marked(variable: xr.Variable, role: str) -> bool:
@@ -131,7 +137,7 @@ def find_roles(
         for name, variable in ds.variables.items()
         if set(variable.dims) <= dims and name not in bounds
     }
-    roles = {}
+    roles: dict[str, str] = {}
     for role in ("latitude", "longitude", "X", "Y", "grid_mapping", "elevation", "area", "id"):
         claims = {
             name: (variable.ndim > 0, name in cited.split(), claim)
@@ -140,8 +146,14 @@ def find_roles(
         }
         if claims:
             roles[role] = max(claims, key=claims.__getitem__)
-    located = any(ds.variables[roles[role]].ndim for role in ("latitude", "X") if role in roles)
-    if "elevation" in roles and located and not ds.variables[roles["elevation"]].size > 1:
+    measure = re.search(
+        r"area:\s*(\S+)", "" if field is None else reference(field, "cell_measures")
+    )
+    if measure and measure[1] in usable:
+        roles["area"] = measure[1]
+    # One altitude for many places is that of a level, not of the ground.
+    several = any(ds.variables[roles[role]].ndim for role in ("latitude", "X") if role in roles)
+    if several and "elevation" in roles and not ds.variables[roles["elevation"]].ndim:
         del roles["elevation"]
     return roles
 

@@ -65,7 +65,7 @@ class Calendar:
             month, day = months[beyond][0], int(seconds[beyond][0] // DAY) + 1
             raise InputError(
                 f"{month // 12:04d}-{month % 12 + 1:02d}-{day:02d} is not a date of the "
-                f"{self.name!r} calendar. Leave it out, or use data.convert_calendar({self.name!r})."
+                f"{self.name!r} calendar. Leave it out, or use convert_calendar({self.name!r})."
             )
         return start + np.where(beyond, length - DAY + seconds % DAY, seconds)
 
@@ -126,5 +126,8 @@ def parse_date(text: str) -> tuple[int, float, int]:
 
 @cache
 def _month_start(month: int, calendar: str) -> float:
+    if month < 12 and calendar in ("standard", "julian"):
+        # These calendars have no year 0, but the search for January of the year 1 looks into it.
+        return _month_start(month + 48, calendar) - 1461 * DAY
     date = cftime.datetime(month // 12, month % 12 + 1, 1, calendar=calendar)
     return float(cftime.date2num(date, _EPOCH, calendar))

@@ -10,6 +10,8 @@ import pandas as pd
 import xarray as xr
 
 from climate_oilmm.field import axes
+from climate_oilmm.field.notation import has_elapsed_units
+from climate_oilmm.field.rulers import EvenRuler
 from climate_oilmm.field.time_axis import TimeAxis
 from climate_oilmm.field.units import temperature_unit
 
@@ -18,6 +20,7 @@ if TYPE_CHECKING:
 
 CONVENTIONS = "CF-1.11"
 _UNITS = {"(0 - 1)": "1", "~": "1", "m of water equivalent": "m"}
+_REAL_CALENDARS = ("standard", "gregorian", "proleptic_gregorian", "julian")
 _DEGREES = {"latitude": "degrees_north", "longitude": "degrees_east"}
 
 
@@ -32,6 +35,13 @@ def finish(
         ds = _describe_places(layout, ds)
     if time is not None and time.dim in ds.dims:
         ds = _describe_time(time, ds)
+        if layout.kind != "regular":
+            # CF wants other dimensions ahead of time, unless time is the record dimension.
+            ds.encoding["unlimited_dims"] = {time.dim}
+
+    # xr.merge hands the attributes of its first variable on to the dataset.
+    own = {key for variable in ds.data_vars.values() for key in variable.attrs}
+    attrs = {key: value for key, value in ds.attrs.items() if key not in own}
 
     bounds = {variable.attrs.get("bounds") for variable in ds.variables.values()}
     for name, variable in ds.variables.items():
@@ -42,7 +52,7 @@ def finish(
             variable.attrs = _valid_attrs(name, variable, ds)
             _choose_encoding(name, variable, ds)
 
-    attrs = {"title": f"Results of climate_oilmm for {', '.join(layout.names)}", **ds.attrs}
+    attrs = {"title": f"Results of climate_oilmm for {', '.join(layout.names)}", **attrs}
     attrs |= {"Conventions": CONVENTIONS, "history": history}
     attrs["oilmm_settings"] = json.dumps(dict(settings), default=_plain, ensure_ascii=False)
     if on_places and time is not None and time.dim in ds.dims and _are_stations(layout):
@@ -60,8 +70,7 @@ def _describe_places(layout: "Layout", ds: xr.Dataset) -> xr.Dataset:
             ds.variables[name].attrs["bounds"] = cited
     if layout.kind == "curvilinear" and "latitude" not in roles:
         # CF requires true positions beside rotated or projected axes.
-        for role, values in (("latitude", layout.latitude), ("longitude", layout.longitude)):
-            assert values is not None
+        for role, values in zip(_DEGREES, layout.positions, strict=True):
             attrs = {"standard_name": role, "units": _DEGREES[role]}
             ds.coords[role] = (layout.space_dims, values.reshape(layout.shape), attrs)
 
@@ -92,8 +101,21 @@ def _describe_places(layout: "Layout", ds: xr.Dataset) -> xr.Dataset:
 
 def _describe_time(time: TimeAxis, ds: xr.Dataset) -> xr.Dataset:
     name, bounds = f"{time.dim}_bnds", time.bounds()
-    if time.notation.kind in ("datetime64", "cftime", "elapsed"):
-        ds.variables[time.dim].attrs |= {"standard_name": "time", "long_name": "time", "axis": "T"}
+    if time.notation.calendar:
+        attrs = ds.variables[time.dim].attrs
+        if not time.notation.is_cf:
+            # Other programs would not take years, yyyymmdd or "months since" for time.
+            keep_days = isinstance(time.ruler, EvenRuler)
+            dates = time.notation.as_dates(ds[time.dim].to_numpy(), keep_days=keep_days)
+            bounds = (
+                bounds if bounds is None else time.notation.as_dates(bounds, keep_days=keep_days)
+            )
+            ds, attrs = ds.assign_coords({time.dim: dates}), {}
+        ds.variables[time.dim].attrs = attrs | {
+            "standard_name": "time",
+            "long_name": "time",
+            "axis": "T",
+        }
     if bounds is not None:
         pair = "bnds" if ds.sizes.get("bnds", 2) == 2 else "time_edge"
         ds[name] = ((time.dim, pair), bounds)
@@ -144,11 +166,12 @@ def _choose_encoding(name: Hashable, variable: xr.Variable, ds: xr.Dataset) -> N
         year = first.year if hasattr(first, "year") else 1970
         units = f"{'hours' if whole_hours else 'seconds'} since {year:04d}-01-01"
         variable.encoding |= {"units": units, "calendar": calendar, "dtype": "float64"}
-        if calendar in ("standard", "proleptic_gregorian", "julian"):
-            variable.attrs.setdefault("units_metadata", "leap_seconds: none")
     elif variable.dtype.kind in "OU" and name in ds.coords:
         # Characters, unlike netCDF-4 strings, are labels to CF checkers and to CDO.
         variable.encoding["dtype"] = "S1"
+    described = {"calendar": "standard", **variable.attrs, **variable.encoding}
+    if has_elapsed_units(described) and described["calendar"] in _REAL_CALENDARS:
+        variable.attrs.setdefault("units_metadata", "leap_seconds: none")
 
 
 def _writable(attrs: Mapping) -> dict[str, Any]:

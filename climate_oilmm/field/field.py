@@ -125,10 +125,12 @@ def _matrix(ds: xr.Dataset, name: str, time_dim: str, dims: Sequence[str], lazy:
     variable = selection.unpacked(ds.variables[name])
     variable = variable.isel({dim: 0 for dim in variable.dims if dim not in (time_dim, *dims)})
     n = variable.sizes[time_dim]
+    values: Any
     if lazy:
         shape = tuple(variable.sizes[dim] for dim in dims)
         rows = split_rows(shape, BAND_VALUES // n)
-        values = to_bands(xr.DataArray(variable), time_dim, dims, rows)
+        # Unlike the DataArray constructor, a Dataset neither loads values nor drops encoding.
+        values = to_bands(xr.Dataset({name: variable})[name], time_dim, dims, rows)
     else:
         order = variable.get_axis_num((time_dim, *dims))
         values = variable.to_numpy().transpose(order).reshape(n, -1)

@@ -135,12 +135,17 @@ class Layout:
     @property
     def latitude(self) -> np.ndarray | None:
         """The latitude of every place in degrees, or None for unlocated data."""
-        return None if self.kind == "unlocated" else self._positions[0]
+        return None if self.kind == "unlocated" else self.positions[0]
 
     @property
     def longitude(self) -> np.ndarray | None:
         """The longitude of every place in degrees, in the input's own convention."""
-        return None if self.kind == "unlocated" else self._positions[1]
+        return None if self.kind == "unlocated" else self.positions[1]
+
+    @cached_property
+    def positions(self) -> tuple[np.ndarray, np.ndarray]:
+        """The latitudes and longitudes of a layout that is known to have them."""
+        return places.positions(self.coords, self.roles, self.sizes)
 
     @cached_property
     def elevation(self) -> np.ndarray | None:
@@ -276,8 +281,9 @@ class Layout:
             label = variables[name].to_numpy()[i] if name in variables else i
             parts.append(f"{name}={_show(label)}")
         unlabelled = self.kind == "curvilinear" or any(dim not in variables for dim in index)
-        if unlabelled and self.latitude is not None and self.longitude is not None:
-            parts.append(f"latitude={self.latitude[place]:g}, longitude={self.longitude[place]:g}")
+        if unlabelled and self.kind != "unlocated":
+            latitude, longitude = (angles[place] for angles in self.positions)
+            parts.append(f"latitude={latitude:g}, longitude={longitude:g}")
         return ", ".join(parts) or "the only place"
 
     def to_dataset(self) -> xr.Dataset:
@@ -311,10 +317,6 @@ class Layout:
             coords=records.restore_coords(ds, description["coords"]),
             roles=description["roles"],
         )
-
-    @cached_property
-    def _positions(self) -> tuple[np.ndarray, np.ndarray]:
-        return places.positions(self.coords, self.roles, self.sizes)
 
     @property
     def _single_dims(self) -> list[str]:

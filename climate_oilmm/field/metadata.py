@@ -8,10 +8,11 @@ import numpy as np
 from climate_oilmm.field.units import is_difference, temperature_unit
 
 # These describe the input's storage or range, or name variables that a result may lack.
-_NOT_INHERITED = frozenset(
-    "_FillValue missing_value scale_factor add_offset valid_range valid_min valid_max actual_range "
-    "unpacked_valid_range least_significant_digit precision _ChunkSizes _Unsigned coordinates "
-    "bounds climatology grid_mapping cell_measures ancillary_variables formula_terms".split()
+_NOT_INHERITED = (
+    {"_FillValue", "missing_value", "scale_factor", "add_offset", "_Unsigned", "_ChunkSizes"}
+    | {"valid_range", "valid_min", "valid_max", "actual_range", "unpacked_valid_range"}
+    | {"least_significant_digit", "precision", "coordinates", "bounds", "climatology"}
+    | {"grid_mapping", "cell_measures", "ancillary_variables", "formula_terms"}
 )
 _LONG_NAMES = {
     "anomaly": "anomaly of {}",

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import cftime
@@ -120,6 +120,28 @@ class Notation:
             return numbers
         whole = numbers.astype(np.int64)
         return whole.astype(dtype) if (whole.astype(dtype) == whole).all() else whole
+
+    def is_like(self, other: "Notation") -> bool:
+        """Tell whether two notations differ in precision at most."""
+        return replace(self, dtype=other.dtype) == other
+
+    def as_dates(self, stamps: np.ndarray, *, keep_days: bool) -> np.ndarray:
+        """Give stamps as datetime64, or as cftime where they are so or `keep_days` needs it."""
+        if stamps.dtype.kind in "MO":
+            return stamps
+        calendar, instants = Calendar(self.calendar_name), self.read(stamps)
+        if keep_days and calendar.name not in (GREGORIAN, "standard"):
+            return calendar.to_cftime(instants)
+        instants = Calendar(GREGORIAN).join(*calendar.split(instants), clip=True)
+        return instants.round().astype(np.int64).astype("M8[s]")
+
+    @property
+    def is_cf(self) -> bool:
+        """Whether stamps written this way are times that CF readers decode."""
+        since = _SINCE.fullmatch(self.units)
+        return (
+            since[1].lower() not in _LONG_UNITS if since else self.kind in ("datetime64", "cftime")
+        )
 
     def _scale(self) -> tuple[float, float]:
         """Give the instant of the number zero, and the seconds in one unit."""

@@ -13,18 +13,26 @@ _METRES = {"km": 1000.0, "kilometers": 1000.0, "kilometres": 1000.0, "ft": 0.304
 
 
 def fix_positions(ds: xr.Dataset, time_dim: str) -> xr.Dataset:
-    """Take the time dimension off positions that only repeat along it, as WRF writes them."""
+    """Take time off positions that only repeat along it, as from WRF or a long table."""
     roles = axes.find_roles(ds, ds.dims)
-    for role in ("latitude", "longitude"):
-        variable = ds.variables.get(roles.get(role))
-        if variable is not None and time_dim in variable.dims and variable.size:
-            first = variable.isel({time_dim: 0})
-            if not first.equals(variable.isel({time_dim: -1})):
-                raise InputError(
-                    f"{roles[role]!r} changes along {time_dim!r}, but places must stay put. "
-                    "Regrid the data to fixed places, or drop that coordinate."
-                )
-            ds = ds.assign_coords({roles[role]: first})
+    names = [roles[role] for role in ("latitude", "longitude") if role in roles]
+    if not ds.sizes[time_dim] or all(time_dim not in ds.variables[name].dims for name in names):
+        return ds
+    for name in (*names, roles.get("elevation")):
+        variable = ds.variables.get(name)
+        if variable is None or time_dim not in variable.dims:
+            continue
+        # The two ends settle it without reading the whole record, unless they have gaps.
+        ends = variable.isel({time_dim: [0, -1]}).compute()
+        sample = variable.compute() if ends.isnull().any() else ends
+        highest = sample.reduce(np.fmax.reduce, time_dim, keep_attrs=True)
+        if not (sample < highest).any():
+            ds = ds.assign_coords({name: highest})
+        elif name in names:
+            raise InputError(
+                f"{name!r} changes along {time_dim!r}, but places must stay put. "
+                f"Give each place one position, as in data[{name!r}].mean({time_dim!r})."
+            )
     return ds
 
 

@@ -32,7 +32,8 @@ def store_coords(coords: xr.Dataset) -> tuple[xr.Dataset, dict[str, Any]]:
         if isinstance(index, pd.MultiIndex) and dim in coords.dims
     }
     dims = {dim: f"axis_{i}" for i, dim in enumerate(coords.dims)}
-    stored, entries = {}, []
+    stored = {}
+    entries: list[dict[str, Any]] = []
     for name, variable in coords.variables.items():
         if name in stacked:
             continue

@@ -36,7 +36,7 @@ class EvenRuler:
         steps = (instants - self.origin) / self.step
         if not self.regular:
             return steps
-        if self.span >= self.step:
+        if self.span == self.step:
             return np.floor(steps + self.before / self.step + 1e-9)
         middle = steps + (self.before - self.span / 2) / self.step
         near = abs(middle - middle.round()) <= TOLERANCE + self.span / self.step / 2
@@ -91,6 +91,10 @@ class MonthRuler:
         # With one value a year, a date outside its season means the value of that calendar year.
         early = max(0, min(self.origin % 12, self.step - self.span)) if self.step % 12 == 0 else 0
         months = self.calendar.month_of(instants)
+        if self.span > self.step:
+            # Running means overlap, and a month means the one that is centred on it.
+            early = -((self.span - self.step) // 2)
+            months = self.calendar.month_of(instants - 7 * DAY * (self.span % 2 == 0))
         return ((months - self.origin + early) // self.step).astype(np.float64)
 
     def locate_stamps(self, instants: np.ndarray) -> np.ndarray:

@@ -98,6 +98,9 @@ def _fields(ds: xr.Dataset, time_dim: str | None) -> list[str]:
     auxiliary = axes.bounds_names(ds)
     for variable in ds.variables.values():
         auxiliary.update(axes.reference(variable, "ancillary_variables").split())
+    roles = axes.find_roles(ds, ds.dims)
+    if "latitude" in roles and "longitude" in roles:
+        auxiliary.update((roles["latitude"], roles["longitude"]))
     times = {time_dim} if time_dim else set(axes.time_dims(ds, ds.dims))
     merits = {
         str(name): (

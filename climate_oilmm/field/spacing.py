@@ -24,12 +24,12 @@ def infer_ruler(stamps: np.ndarray, bounds: np.ndarray | None, calendar: Calenda
     if typical >= 27.5 * DAY:
         # Steps of exactly 28 or 30 days slide through the months, and are not months.
         slides = regular and step > 20 * DAY and _slides(stamps, step, calendar)
-        if not slides and (ruler := _month_ruler(stamps, bounds, calendar)):
-            return ruler
-    if abs(typical / DAY - 1) < 0.2 and not (regular and step > 0.8 * DAY):
+        if not slides and (monthly := _month_ruler(stamps, bounds, calendar)):
+            return monthly
+    near_daily = abs(typical / DAY - 1) < 0.2 and not (regular and step > 0.8 * DAY)
+    if near_daily and (np.diff(middles // DAY) > 0).all():
         # Daily values whose hour of observation moves.
-        if (np.diff(middles // DAY) > 0).all():
-            step, regular = DAY, True
+        step, regular = DAY, True
     for unit in (3600.0, 60.0, 1.0):
         whole = max(round(step / unit), 1) * unit
         if abs(whole - step) * (stamps[-1] - stamps[0] + step) / step <= TOLERANCE * step:

@@ -1,7 +1,6 @@
 """A set of times on a fixed ruler."""
 
 import json
-import warnings
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -9,13 +8,14 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from climate_oilmm.errors import DataWarning, InputError
-from climate_oilmm.field.calendars import DAY, GREGORIAN, Calendar
+from climate_oilmm.errors import InputError
+from climate_oilmm.field.calendars import DAY, Calendar
 from climate_oilmm.field.metadata import portable_attrs
 from climate_oilmm.field.notation import Notation, as_stamps
 from climate_oilmm.field.records import attrs_from_json, attrs_to_json
 from climate_oilmm.field.rulers import EvenRuler, MonthRuler, Ruler
 from climate_oilmm.field.spacing import infer_ruler, infer_season
+from climate_oilmm.field.time_reading import Reading, show
 
 _FREQUENCIES = {"1-yearly": "annual", "3-monthly": "seasonal", "7-daily": "weekly"}
 
@@ -50,48 +50,44 @@ class TimeAxis:
         cls, coordinate: xr.Variable, bounds: np.ndarray | None = None
     ) -> "TimeAxis":
         """Read a time coordinate and its (n, 2) bounds, keeping the order of the steps."""
-        dim, stamps, notation, instants, edges = _read(coordinate, bounds)
-        order = np.argsort(instants, kind="stable")
-        calendar = notation.calendar
+        found = Reading.of(coordinate, bounds)
+        instants, edges, calendar = found.instants, found.edges, found.notation.calendar
+        order = np.argsort(instants)
         ruler = infer_ruler(instants[order], None if edges is None else edges[order], calendar)
-        steps = ruler.locate_stamps(instants) if edges is None else _locate(ruler, instants, edges)
+        if edges is not None and isinstance(ruler, MonthRuler):
+            steps = ruler.locate(edges.mean(axis=1))
+        else:
+            steps = ruler.locate_stamps(instants)
+        if bounds is None and "bounds" in {**coordinate.attrs, **coordinate.encoding}:
+            found.warn_of_lost_bounds(ruler)
         attrs = portable_attrs(coordinate.attrs)
-        axis = cls(dim, stamps, steps, notation, ruler, attrs, bounded=edges is not None)
-        axis._refuse_shared_steps(stamps)
-        lost_bounds = bounds is None and "bounds" in {**coordinate.attrs, **coordinate.encoding}
-        if lost_bounds and calendar and isinstance(ruler, MonthRuler):
-            if not calendar.split(instants)[1].any() and (ruler.step == 1 or axis._starts_january):
-                warnings.warn(
-                    f"{dim!r} names bounds that were not passed, so each stamp is read as the start "
-                    "of its interval. If it is the end, pass the Dataset that has the bounds.",
-                    DataWarning,
-                    stacklevel=2,
-                )
+        axis = cls(found.dim, found.stamps, steps, found.notation, ruler, attrs, edges is not None)
+        axis._refuse_shared_steps(found.stamps)
         if calendar is None:
             return axis
         return replace(axis, season=infer_season(axis._middles[order], axis._seconds, calendar))
 
     def place(self, coordinate: xr.Variable, bounds: np.ndarray | None = None) -> "TimeAxis":
         """Put the time coordinate of other data on this ruler, keeping the order of its steps."""
-        _, stamps, notation, instants, edges = _read(coordinate, bounds, self.notation)
-        if (notation.calendar is None) != (self.notation.calendar is None):
+        found = Reading.of(coordinate, bounds, self.notation)
+        if (found.notation.calendar is None) != (self.notation.calendar is None):
             raise InputError(
-                f"The data have times such as {stamps[0]}, but the model has times such as "
-                f"{self.label(0)}. Give {self.dim!r} a coordinate of the model's kind."
+                f"The data have times such as {show(found.stamps[0])}, but the model has times "
+                f"such as {show(self.stamps[0])}. Give {self.dim!r} times of the model's kind."
             )
-        self._check_frequency(notation, instants, edges)
-        instants = self._from_calendar(instants, notation)
-        if edges is None:
-            steps = self.ruler.locate_stamps(instants)
-        else:
-            steps = self.ruler.locate(self._from_calendar(edges.mean(axis=1), notation))
-            steps = steps if self.regular else self.ruler.locate(instants)
-        same_type = replace(notation, dtype=self.notation.dtype) == self.notation
-        if same_type and (edges is None or (self.ruler.locate_stamps(instants) == steps).all()):
-            placed = replace(self, stamps=stamps, steps=steps)
+        if self.notation.calendar and self.regular:
+            # Running means overlap, so their intervals are longer than their step.
+            span = self.ruler.span * self._seconds / self.ruler.step
+            found.check_not_coarser(max(self._seconds, span), self.frequency)
+        steps = by_stamp = self._locate(found.instants, found.notation)
+        if found.edges is not None and self.regular and self.ruler.span:
+            middles = self._from_calendar(found.edges.mean(axis=1), found.notation)
+            steps = self.ruler.locate(middles)
+        if found.notation.is_like(self.notation) and (steps == by_stamp).all():
+            placed = replace(self, stamps=found.stamps, steps=steps)
         else:
             placed = self.at_steps(steps)
-        placed._refuse_shared_steps(stamps)
+        placed._refuse_shared_steps(found.stamps)
         return placed
 
     def __len__(self) -> int:
@@ -159,14 +155,9 @@ class TimeAxis:
     @cached_property
     def dates(self) -> np.ndarray | None:
         """The stamps as datetime64 or cftime, however the input wrote them."""
-        calendar = self.notation.calendar
-        if calendar is None or self.stamps.dtype.kind in "MO":
-            return self.stamps if calendar else None
-        instants = self.notation.read(self.stamps)
-        if isinstance(self.ruler, EvenRuler) and calendar.name not in (GREGORIAN, "standard"):
-            return calendar.to_cftime(instants)
-        instants = Calendar(GREGORIAN).join(*calendar.split(instants), clip=True)
-        return instants.round().astype(np.int64).astype("M8[s]")
+        if self.notation.calendar is None:
+            return None
+        return self.notation.as_dates(self.stamps, keep_days=isinstance(self.ruler, EvenRuler))
 
     def at_steps(self, steps: Any) -> "TimeAxis":
         """Give any steps, past or future, stamped in the input's convention."""
@@ -195,12 +186,20 @@ class TimeAxis:
         return self.at_steps(steps[:count])
 
     def at(self, times: Any) -> "TimeAxis":
-        """Put a user's times on this ruler, in their order. Any day of a month means that month."""
+        """Put a user's times on this ruler, in their order.
+
+        Any day of a month means that month, and any hour of a day that day. The exception is times
+        that are all stamps of this axis, which mean their own steps even if stamped at the end.
+        """
         values = np.ravel(times)
-        instants = self._spans(values, numbers_are_years=False)[0]
-        if values.dtype.kind == "U" or isinstance(values[0], str):
-            return self.at_steps(self.ruler.locate(instants))
-        return self.at_steps(self.ruler.locate_stamps(instants))
+        first, last = self._spans(values, numbers_are_years=False)
+        if not (isinstance(self.ruler, MonthRuler) or self._whole_days):
+            return self.at_steps(self.ruler.locate_stamps(first))
+        if (last > first).any():
+            return self.at_steps(self.ruler.locate(first + np.minimum(last - first, DAY) / 2))
+        stamps = as_stamps(values, "times")
+        own_type = stamps.dtype.kind in "iuf" or Notation.of(stamps).is_like(self.notation)
+        return self.at_steps((self.ruler.locate_stamps if own_type else self.ruler.locate)(first))
 
     def within(self, period: slice | tuple) -> np.ndarray:
         """Tell which times lie in a period such as ``("1991", "2020")``, both ends included."""
@@ -223,11 +222,12 @@ class TimeAxis:
         if calendar is None:
             return str(self.stamps[i])
         steps = self.steps[[i]]
-        if isinstance(self.ruler, MonthRuler) or self._whole_days:
-            text = calendar.format(self.ruler.intervals(steps).mean())
-            if isinstance(self.ruler, EvenRuler):
-                return calendar.format(self.ruler.intervals(steps)[0, 0] + DAY / 2)[:-9]
-            return text[:-12] if self.ruler.step % 12 else text[:-15]
+        if isinstance(self.ruler, MonthRuler):
+            date = calendar.format(self.ruler.intervals(steps).mean()).split()[0]
+            return date.rsplit("-", 1 if self.ruler.step % 12 else 2)[0]
+        if self._whole_days:
+            # A day that runs from 18:00 is known by the date on which most of it falls.
+            return calendar.format(self.ruler.intervals(steps)[0, 0] + DAY / 2 - 1).split()[0]
         return calendar.format(self.ruler.stamps(steps)[0]).removesuffix(":00")
 
     def coordinate(self) -> xr.Variable:
@@ -301,10 +301,6 @@ class TimeAxis:
         return self.ruler.step
 
     @property
-    def _starts_january(self) -> bool:
-        return isinstance(self.ruler, MonthRuler) and self.ruler.origin % 12 == 0
-
-    @property
     def _whole_days(self) -> bool:
         return self.notation.calendar is not None and self.regular and self.ruler.step % DAY == 0
 
@@ -342,6 +338,9 @@ class TimeAxis:
         notation = self.notation if stamps.dtype.kind in "iuf" else Notation.of(stamps)
         return np.tile(self._from_calendar(notation.read(stamps), notation), (2, 1))
 
+    def _locate(self, instants: np.ndarray, notation: Notation) -> np.ndarray:
+        return self.ruler.locate_stamps(self._from_calendar(instants, notation))
+
     def _from_calendar(self, instants: np.ndarray, notation: Notation) -> np.ndarray:
         """Move instants to this axis's calendar, keeping their dates."""
         source, target = notation.calendar, self.notation.calendar
@@ -349,72 +348,12 @@ class TimeAxis:
             return instants
         return target.join(*source.split(instants), clip=isinstance(self.ruler, MonthRuler))
 
-    def _check_frequency(
-        self, notation: Notation, instants: np.ndarray, edges: np.ndarray | None
-    ) -> None:
-        """Catch means over longer intervals, which would otherwise pass as a record with holes."""
-        if notation.calendar is None or not self.regular:
-            return
-        if edges is not None:
-            length = float(np.median(edges[:, 1] - edges[:, 0]))
-            own = float(np.diff(self.ruler.intervals(np.zeros(1)))[0, 0])
-            if length > 1.5 * max(own, self._seconds):
-                raise InputError(
-                    f"Each value of the data covers {length / DAY:.3g} days, but the model is "
-                    f"{self.frequency}. Give it {self.frequency} data."
-                )
-        elif len(instants) > 3 and self._seconds < 20 * DAY:
-            gaps = np.diff(np.sort(instants)) / DAY
-            if gaps.min() >= 28 and np.median(gaps) <= 31:
-                warnings.warn(
-                    f"The data look monthly, but each value is read as one {self.frequency} step.",
-                    DataWarning,
-                    stacklevel=2,
-                )
-
     def _refuse_shared_steps(self, stamps: np.ndarray) -> None:
         shared = np.flatnonzero(np.diff(self.steps[self._order]) == 0)
         if shared.size:
             first, second = self._order[shared[0] : shared[0] + 2]
             raise InputError(
-                f"{_show(stamps[first])} and {_show(stamps[second])} in {self.dim!r} are the same "
+                f"{show(stamps[first])} and {show(stamps[second])} in {self.dim!r} are the same "
                 f"{self.frequency} step, {self.label(first)}. Drop one, or average finer data to "
                 f"{self.frequency} values with data.resample."
             )
-
-
-def _read(
-    coordinate: xr.Variable, bounds: np.ndarray | None, expected: Notation | None = None
-) -> tuple[str, np.ndarray, Notation, np.ndarray, np.ndarray | None]:
-    dim = str(coordinate.dims[0])
-    stamps = as_stamps(coordinate.to_numpy(), dim).copy()
-    notation = Notation.of(stamps, dim, coordinate.attrs)
-    # A few bare numbers say little about their notation, so those of a known record decide.
-    bare = ("number", "year", "yyyymm", "yyyymmdd")
-    if expected and stamps.dtype.kind in "iuf" and notation.kind in bare:
-        if expected.kind == "number" or (expected.kind, notation.kind) == ("year", "number"):
-            notation = expected
-    instants = notation.read(stamps)
-    _, first, counts = np.unique(instants, return_index=True, return_counts=True)
-    if (counts > 1).any():
-        raise InputError(
-            f"{dim!r} repeats {_show(stamps[first[counts > 1][0]])} "
-            f"(repeated stamps: {np.count_nonzero(counts > 1)}). "
-            f"Keep one of each: data.drop_duplicates({dim!r})"
-        )
-    if bounds is None:
-        return dim, stamps, notation, instants, None
-    edges = np.sort(notation.read(as_stamps(bounds, f"{dim} bounds")), axis=1)
-    return dim, stamps, notation, instants, edges
-
-
-def _locate(ruler: Ruler, instants: np.ndarray, edges: np.ndarray) -> np.ndarray:
-    if isinstance(ruler, MonthRuler):
-        return ruler.locate(edges.mean(axis=1))
-    return ruler.locate_stamps(instants)
-
-
-def _show(stamp: Any) -> str:
-    if isinstance(stamp, np.datetime64):
-        return str(np.datetime_as_string(stamp, unit="auto"))
-    return str(stamp).removesuffix(" 00:00:00")

@@ -8,6 +8,7 @@ import xarray as xr
 
 from climate_oilmm.errors import InputError
 from climate_oilmm.field.alignment import flatten_map
+from climate_oilmm.field.axes import is_named
 from climate_oilmm.field.places import degrees, spread, unit_vectors
 
 if TYPE_CHECKING:
@@ -32,13 +33,18 @@ def place_weights(layout: "Layout", spec: Any) -> np.ndarray:
 
 
 def _supplied(layout: "Layout", spec: xr.DataArray) -> np.ndarray:
-    weights = flatten_map(layout, spec, np.nan)
+    weights = flatten_map(layout, spec, -np.inf)
     if weights.size != layout.n_places:
         raise InputError(
             f"The weights have the dimensions {spec.dims}, but the places have only "
             f"{layout.space_dims}. Select or average over the others."
         )
     weights = weights.ravel()
+    if (absent := np.isneginf(weights)).any():
+        raise InputError(
+            f"There is no weight for {layout.describe(int(absent.argmax()))}. "
+            "Give one for every place; zero or NaN means that a place does not count."
+        )
     if (bad := np.isinf(weights) | (weights < 0)).any():
         place = int(bad.argmax())
         # The cosine of 90 degrees in float32 is a little below zero.
@@ -55,11 +61,11 @@ def _supplied(layout: "Layout", spec: xr.DataArray) -> np.ndarray:
 
 def _areas(layout: "Layout") -> np.ndarray:
     variables, roles, sizes = layout.coords.variables, layout.roles, layout.sizes
-    if "area" in roles and "id" not in roles:
+    stations = "id" in roles or any(is_named(dim, "stations") for dim in layout.space_dims)
+    if "area" in roles and not stations:
         return spread(variables[roles["area"]], sizes)
     if layout.kind == "curvilinear" and min(layout.shape) > 1:
-        assert layout.latitude is not None and layout.longitude is not None
-        points = unit_vectors(layout.latitude, layout.longitude).reshape(*layout.shape, 3)
+        points = unit_vectors(*layout.positions).reshape(*layout.shape, 3)
         sides = np.gradient(points, axis=(0, 1))
         return np.linalg.norm(np.cross(*sides), axis=-1).ravel()
 
@@ -79,8 +85,7 @@ def _areas(layout: "Layout") -> np.ndarray:
 
 def _is_lattice(layout: "Layout") -> bool:
     """Tell a stacked grid, whose rows and columns repeat, from stations indexed by position."""
-    assert layout.latitude is not None and layout.longitude is not None
-    return len(np.unique(layout.latitude)) + len(np.unique(layout.longitude)) <= layout.n_places
+    return sum(len(np.unique(angles)) for angles in layout.positions) <= layout.n_places
 
 
 def _zone_heights(latitude: np.ndarray, edges: np.ndarray | None) -> np.ndarray:
