@@ -41,7 +41,7 @@ def match_places(layout: "Layout", ds: xr.Dataset, name: str, skip: str | None =
     """Find the layout's places in the variable `name`, ignoring its dimension `skip`."""
     dims = [str(dim) for dim in ds.variables[name].dims if dim != skip]
     if skip is not None:
-        ds = fix_positions(ds, skip)
+        ds = fix_positions(ds, skip, [name])
     roles = axes.find_roles(ds.drop_vars(name), dims, ds.variables[name])
     pairs = _pair_dims(layout, ds, dims, roles)
     located = layout.kind != "unlocated" and layout.space_dims and _is_located(ds, roles)

@@ -50,6 +50,11 @@ def is_marked(variable: xr.Variable, role: str) -> bool:
     )
 
 
+def is_grid_mapping(variable: xr.Variable) -> bool:
+    """Tell whether a variable's attributes describe a projection."""
+    return "grid_mapping_name" in variable.attrs or "crs_wkt" in variable.attrs
+
+
 def reference(variable: xr.Variable, key: str) -> str:
     """Read an attribute that names other variables, wherever xarray has put it."""
     return str(variable.attrs.get(key) or variable.encoding.get(key) or "")
@@ -164,6 +169,11 @@ def find_space_dims(ds: xr.Dataset, dims: Iterable[Hashable], roles: dict[str, s
     for pair in (("latitude", "longitude"), ("Y", "X")):
         if all(role in roles for role in pair):
             spanned = {dim for role in pair for dim in ds.variables[roles[role]].dims}
+            if len(spanned) > 1:
+                # Joining an ensemble's files repeats their positions along the new dimension.
+                stations = {dim for dim in spanned if is_named(dim, "stations")}
+                others = {dim for dim in spanned if is_named(dim, "not space")}
+                spanned = stations or spanned - others
             if spanned:
                 return [dim for dim in names if dim in spanned]
     possible = [dim for dim in names if not _is_not_space(dim, ds.variables.get(dim))]
@@ -205,7 +215,7 @@ def _claim(name: str, variable: xr.Variable, role: str, ds: xr.Dataset) -> int:
     attrs = variable.attrs
     standard_name, units = str(attrs.get("standard_name", "")), str(attrs.get("units", "")).lower()
     if role == "grid_mapping":
-        return 2 * bool({"grid_mapping_name", "crs_wkt"} & set(attrs) and not variable.ndim)
+        return 2 * (is_grid_mapping(variable) and not variable.ndim)
     if role == "id":
         marked = str(attrs.get("cf_role")) == "timeseries_id"
         return (2 if marked else is_named(name, role)) if variable.ndim == 1 else 0

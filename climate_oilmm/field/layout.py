@@ -56,7 +56,7 @@ class Layout:
         """Describe variables of a dataset that share their dimensions."""
         first = ds.variables[names[0]]
         dims = [str(dim) for dim in first.dims if dim != time_dim]
-        context = places.fix_positions(ds, time_dim)
+        context = places.fix_positions(ds, time_dim, names)
         roles = axes.find_roles(context, dims, first)
         space_dims = axes.find_space_dims(context, dims, roles)
         selection.refuse_extra_dims(ds, names[0], [time_dim, *space_dims])

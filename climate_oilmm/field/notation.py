@@ -26,8 +26,8 @@ class Notation:
     Attributes
     ----------
     kind
-        "datetime64", "cftime", "elapsed" (numbers with CF `units`), "yyyymmdd", "yyyymm", "year",
-        or "number", which has no calendar and whose instants are the numbers themselves.
+        "datetime64", "cftime", "elapsed" (numbers with CF `units`), "yyyymmddhh", "yyyymmdd",
+        "yyyymm", "year", or "number", which has no calendar and is its own instant.
     """
 
     kind: str
@@ -57,9 +57,12 @@ class Notation:
                     f"Cannot read the units {units!r} of {name!r} in the calendar {calendar!r}: "
                     f"{error}. Correct the attributes, or assign dates with data.assign_coords."
                 ) from error
-        if _are_packed_dates(stamps // 100) and _all_between(stamps % 100, 1, 31.999):
+        stamps = stamps.astype(np.float64)
+        if _are_packed_days(stamps // 100) and _all_between(stamps % 100, 0, 23):
+            return cls("yyyymmddhh", dtype, GREGORIAN)
+        if _are_packed_days(stamps):
             return cls("yyyymmdd", dtype, GREGORIAN)
-        if _are_packed_dates(stamps) and not (stamps % 1).any():
+        if _are_packed_months(stamps) and not (stamps % 1).any():
             return cls("yyyymm", dtype, GREGORIAN)
         named_years = {name.lower(), units.lower()} & {"year", "years", "yr"}
         if named_years or (units in ("", "1") and _look_like_years(stamps)):
@@ -89,7 +92,9 @@ class Notation:
                 # 1990.083 is meant as the start of February, not the last hours of January.
                 return zero + np.round(numbers * unit / DAY) * DAY
             return zero + numbers * unit
-        packed, day = np.divmod(numbers, 100) if self.kind == "yyyymmdd" else (numbers, 1.0)
+        packed, day = np.divmod(numbers, 100) if self.kind != "yyyymm" else (numbers, 1.0)
+        if self.kind == "yyyymmddhh":
+            packed, day = packed // 100, packed % 100 + day / 24
         if not (_all_between(packed % 100, 1, 12) and np.all(day >= 1)):
             raise InputError(f"Times such as {stamps.flat[0]} are not dates written {self.kind}.")
         months = (packed // 100 * 12 + packed % 100 - 1).astype(np.int64)
@@ -114,6 +119,8 @@ class Notation:
             numbers = months // 12 * 100 + months % 12 + 1
             if self.kind == "yyyymmdd":
                 numbers = 100 * numbers + 1 + seconds / DAY
+            elif self.kind == "yyyymmddhh":
+                numbers = 100 * (100 * numbers + 1 + seconds // DAY) + seconds % DAY / 3600
         if dtype.kind == "f":
             return numbers.astype(dtype)
         if (numbers % 1).any():
@@ -193,8 +200,12 @@ def _all_between(numbers: np.ndarray, low: float, high: float) -> bool:
     return bool(((numbers >= low) & (numbers <= high)).all())
 
 
-def _are_packed_dates(numbers: np.ndarray) -> bool:
+def _are_packed_months(numbers: np.ndarray) -> bool:
     return _all_between(numbers, 100_001, 299_912) and _all_between(numbers % 100, 1, 12)
+
+
+def _are_packed_days(numbers: np.ndarray) -> bool:
+    return _are_packed_months(numbers // 100) and _all_between(numbers % 100, 1, 31.999)
 
 
 def _look_like_years(numbers: np.ndarray) -> bool:

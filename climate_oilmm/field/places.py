@@ -12,26 +12,26 @@ from climate_oilmm.field.metadata import portable_attrs
 _METRES = {"km": 1000.0, "kilometers": 1000.0, "kilometres": 1000.0, "ft": 0.3048, "feet": 0.3048}
 
 
-def fix_positions(ds: xr.Dataset, time_dim: str) -> xr.Dataset:
-    """Take time off positions that only repeat along it, as from WRF or a long table."""
-    roles = axes.find_roles(ds, ds.dims)
-    names = [roles[role] for role in ("latitude", "longitude") if role in roles]
-    if not ds.sizes[time_dim] or all(time_dim not in ds.variables[name].dims for name in names):
+def fix_positions(ds: xr.Dataset, time_dim: str, fields: Sequence[str] = ()) -> xr.Dataset:
+    """Take time off what only repeats along it, as from WRF, a long table or joined files."""
+    if not ds.sizes[time_dim]:
         return ds
-    for name in (*names, roles.get("elevation")):
-        variable = ds.variables.get(name)
-        if variable is None or time_dim not in variable.dims:
+    for name, variable in ds.variables.items():
+        if variable.dims == (time_dim,) and axes.is_grid_mapping(variable):
+            ds = ds.assign_coords({name: ((), 0, variable.attrs)})
+    roles = axes.find_roles(ds.drop_vars(fields), ds.dims)
+    for role in ("latitude", "longitude", "elevation", "area"):
+        if role not in roles or time_dim not in (variable := ds.variables[roles[role]]).dims:
             continue
-        # The two ends settle it without reading the whole record, unless they have gaps.
-        ends = variable.isel({time_dim: [0, -1]}).compute()
-        sample = variable.compute() if ends.isnull().any() else ends
+        # The two ends settle it without reading a grid's whole record. Tables may have gaps there.
+        sample = (variable if variable.ndim <= 2 else variable.isel({time_dim: [0, -1]})).compute()
         highest = sample.reduce(np.fmax.reduce, time_dim, keep_attrs=True)
         if not (sample < highest).any():
-            ds = ds.assign_coords({name: highest})
-        elif name in names:
+            ds = ds.assign_coords({roles[role]: highest})
+        elif role in ("latitude", "longitude"):
             raise InputError(
-                f"{name!r} changes along {time_dim!r}, but places must stay put. "
-                f"Give each place one position, as in data[{name!r}].mean({time_dim!r})."
+                f"{roles[role]!r} changes along {time_dim!r}, but places must stay put. "
+                f"Give each place one position, as in data[{roles[role]!r}].mean({time_dim!r})."
             )
     return ds
 

@@ -104,7 +104,7 @@ def _fields(ds: xr.Dataset, time_dim: str | None) -> list[str]:
     times = {time_dim} if time_dim else set(axes.time_dims(ds, ds.dims))
     merits = {
         str(name): (
-            name not in auxiliary and variable.ndim > 0,
+            name not in auxiliary and variable.ndim > 0 and not axes.is_grid_mapping(variable),
             not times.isdisjoint(variable.dims),
             variable.dtype.kind in "iufb",
             variable.ndim > 1,

@@ -37,7 +37,7 @@ def infer_ruler(stamps: np.ndarray, bounds: np.ndarray | None, calendar: Calenda
             break
     ruler = _even_ruler(stamps, bounds, step, regular)
     if regular and not span and step % DAY == 0:
-        origin = round(stamps[0] / 60) * 60.0 if stamps[0] % 1 else float(stamps[0])
+        origin = round(stamps[0] / 60) * 60.0 if np.ptp(stamps % DAY) else float(stamps[0])
         return EvenRuler(origin, step, before=origin % DAY, span=step)
     return ruler
 
@@ -123,5 +123,5 @@ def _month_ruler(
         if score > best_score:
             best, best_score = replace(ruler, offset=offset), score
             share_near = float(np.mean(abs(misses - offset) <= 2 * DAY))
-    consecutive = len(months) > 1 and np.median(np.diff(months)) == 1
+    consecutive = len(months) > 1 and np.diff(months).min() == np.median(np.diff(months)) == 1
     return best if share_near >= 0.5 or consecutive else None

@@ -85,6 +85,14 @@ def test_positions_that_repeat_along_time_are_positions():
         Field.from_xarray(table.to_xarray(), "tas")
 
 
+@pytest.mark.parametrize("make", [rotated, stations])
+def test_joining_files_along_time_loses_no_geography(make):
+    joined = xr.concat([make(), make(months(6, "2000-07-01"))], "time", data_vars="all")
+    layout, single = Field.from_xarray(joined, "tas").layout, Field.from_xarray(make()).layout
+    assert_array_equal(layout.latitude, single.latitude)
+    assert_array_equal(layout.elevation, single.elevation)
+
+
 def test_radians_and_feet_are_converted():
     ds = stations()
     ds["lat"] = np.radians(ds.lat).assign_attrs(units="radian")
@@ -213,6 +221,7 @@ def test_the_remedy_for_expver_works():
         (grid().sel(lat=slice(-10, 30)), None, "'lat' is empty"),
         (grid().rename(lat="lon", lon="lat"), None, "not a latitude"),
         (grid().expand_dims(anything=2), None, "'anything'"),
+        (stations().expand_dims(pathway=2), None, "'pathway'"),
         (xr.Dataset(), None, "no data variables"),
         (noise(3, 3), None, "not ndarray"),
     ],

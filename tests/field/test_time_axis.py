@@ -139,6 +139,7 @@ def test_one_value_a_year_is_annual_and_found_by_its_year():
     [
         ([19841001, 19841101, 19841201], {"units": "1"}, 19850101, "1984-10"),
         ([19840227, 19840228, 19840229], {}, 19840301, "1984-02-27"),
+        ([1984022906, 1984022912, 1984022918], {}, 1984030100, "1984-02-29 06:00"),
         ([198410, 198411, 198412], {}, 198501, "1984-10"),
         ([1948, 1949, 1951], {}, 1952, "1948"),
         ([1990.875, 1990.958, 1991.042], {}, 1991.125, "1990-11"),
@@ -150,7 +151,7 @@ def test_one_value_a_year_is_annual_and_found_by_its_year():
 def test_dates_written_as_numbers_are_read_and_continued(stamps, attrs, following, first):
     axis = axis_of(stamps, **attrs)
     assert axis.label(0) == first
-    assert str(axis.dates[0]).startswith(first)
+    assert str(axis.dates[0]).replace("T", " ").startswith(first)
     assert_allclose(axis.following(1).stamps, following, rtol=1e-12)
     assert axis.following(1).stamps.dtype == np.array(stamps).dtype
     assert axis.at(first).steps == 0
@@ -184,6 +185,17 @@ def test_irregular_times_keep_their_spacing():
     axis = axis_of(times)
     assert (axis.regular, axis.frequency) == (False, "irregular")
     assert_allclose(axis.steps / axis.steps[1], times)
+
+
+def test_visits_about_a_month_apart_are_irregular():
+    days = np.random.default_rng(0).integers(20, 40, 60).cumsum()
+    axis = axis_of(pd.Timestamp("2000") + pd.to_timedelta(days, "D"))
+    assert_allclose(axis.steps / axis.steps[-1], (days - days[0]) / np.ptp(days))
+
+
+def test_a_first_day_stamped_just_before_midnight_is_the_day_meant():
+    days = pd.date_range("2000", periods=4) + pd.to_timedelta([-3, 2, 0, 1], "s")
+    assert axis_of(days).label(0) == "2000-01-01"
 
 
 def test_thirty_day_steps_are_not_months():
