@@ -93,7 +93,7 @@ def _on_cluster() -> bool:
 
 def _merge_steps(array: da.Array) -> da.Array:
     """Join small chunks along time, so that a band is not gathered from countless scraps."""
-    count = max(1, BLOCK_BYTES // (math.prod(array.chunksize) * array.itemsize))
+    count = max(1, BLOCK_BYTES // int(math.prod(array.chunksize) * array.itemsize))
     steps = array.chunks[0]
     merged = tuple(sum(steps[start : start + count]) for start in range(0, len(steps), count))
     return array.rechunk({0: merged}, method="tasks")
@@ -142,7 +142,7 @@ class _DiskCopy:
         weakref.finalize(self, file.close)
         writer = _Writer(file, self._source.dtype)
         # This runs inside a task, where waiting on the caller's own pool could deadlock.
-        da.store(self._source, writer, lock=False, scheduler="synchronous")
+        da.store(self._source, writer, lock=False, scheduler="synchronous")  # type: ignore[arg-type]
         self._chunks = writer.chunks
         return file
 
