@@ -184,6 +184,9 @@ def as_stamps(values: Any, name: str) -> np.ndarray:
     flat = stamps.ravel()
     if isinstance(first, pd.Period):
         return pd.PeriodIndex(flat).to_timestamp().to_numpy().reshape(stamps.shape)
+    if getattr(first, "tzinfo", None) and all(date.hour == date.minute == 0 for date in flat):
+        # A local midnight names a day or a month, which in UTC may be the one before.
+        flat = np.array([date.replace(tzinfo=None) for date in flat])
     if isinstance(first, str | bytes):
         flat = np.char.replace(flat.astype(str), "_", " ")
     try:

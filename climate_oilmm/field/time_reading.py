@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 
 from climate_oilmm.errors import DataWarning, InputError
@@ -29,7 +30,8 @@ class Reading:
     ) -> "Reading":
         """Read a coordinate, and refuse a repeated stamp."""
         dim = str(coordinate.dims[0])
-        stamps = as_stamps(coordinate.to_numpy(), dim).copy()
+        zoned = isinstance(coordinate.dtype, pd.DatetimeTZDtype)
+        stamps = as_stamps(coordinate.to_index() if zoned else coordinate.to_numpy(), dim).copy()
         notation = Notation.of(stamps, dim, coordinate.attrs)
         # A few bare numbers say little about their notation, so that of a known record decides.
         bare = stamps.dtype.kind in "iuf" and notation.kind != "elapsed"

@@ -163,7 +163,7 @@ def test_dates_written_as_numbers_are_read_and_continued(stamps, attrs, followin
     [
         ["2000-01", "2000-02", "2000-03"],
         pd.period_range("2000-01", periods=3, freq="M"),
-        pd.date_range("2000-01-01", periods=3, freq="MS", tz="UTC"),
+        pd.date_range("2000-01-01", periods=3, freq="MS", tz="Asia/Tokyo"),
     ],
 )
 def test_text_periods_and_zoned_dates_are_dates(stamps):
