@@ -52,13 +52,14 @@ def solve_neighbourhoods(
 ) -> tuple[np.ndarray, np.ndarray]:
     """Give the weights (q, k) of the sources ``index``, and the variance in units of the scale."""
     weights, variance = np.empty(index.shape), np.empty(len(index))
+    # The cells of a fine grid share their neighbours, and so the costly inverse.
+    keys = np.sort(index, axis=1).view(f"V{index[0].nbytes}").ravel()
+    by_neighbours = np.argsort(keys)
     for start in range(0, len(index), BATCH):
-        rows = slice(start, start + BATCH)
+        rows = by_neighbours[start : start + BATCH]
         order = np.argsort(index[rows], axis=1)
         members = np.take_along_axis(index[rows], order, axis=1)
-        # The cells of a fine grid share their neighbours, and so the costly inverse.
-        keys = members.view(f"V{members[0].nbytes}").ravel()
-        _, first, group = np.unique(keys, return_index=True, return_inverse=True)
+        _, first, group = np.unique(keys[rows], return_index=True, return_inverse=True)
         inverse = _inverses(covariance, sources, members[first], noise)
 
         near, batch = sources[members], targets[rows]
@@ -68,7 +69,7 @@ def solve_neighbourhoods(
         level = inverse.sum(axis=2)[group]
         shortfall = 1 - simple.sum(axis=1)
         multiplier = shortfall / level.sum(axis=1)
-        np.put_along_axis(weights[rows], order, simple + multiplier[:, None] * level, axis=1)
+        weights[rows[:, None], order] = simple + multiplier[:, None] * level
         explained = np.einsum("qk,qk->q", simple, cross)
         variance[rows] = covariance.own(batch.height) - explained + multiplier * shortfall
     return weights, np.maximum(variance, covariance.nugget)
