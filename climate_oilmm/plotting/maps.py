@@ -25,7 +25,8 @@ from climate_oilmm.plotting.panels import AxesLike, panels
 from climate_oilmm.plotting.region import Region
 
 NO_DATA = "0.85"  # Not white, which is zero on a diverging scale.
-# Viridis without its darkest part, on which coastlines would not show.
+# Without their darkest parts, on which coastlines would not show.
+_DIVERGING = ListedColormap(mpl.colormaps["RdBu_r"](np.linspace(0.06, 0.94, 256)))
 _SEQUENTIAL = ListedColormap(mpl.colormaps["viridis"](np.linspace(0.18, 1, 256)))
 _MOST_STATIONS = 1500  # Markers have no outline beyond this: the outlines would hide the colours.
 
@@ -41,9 +42,8 @@ def map_panels(
     region = Cells.of(_layout(places)).region
     aspect = float(np.clip(region.aspect, 0.15, 2.2))
     if columns is None:
-        most = 2 if aspect < 0.55 else 3 if aspect < 0.9 else 4
-        most = 1 if aspect < 0.45 and count <= 3 else most
-        columns = -(-count // -(-count // most))  # As few rows as `most` allows, evenly filled.
+        columns = 2 if aspect < 0.55 else 3 if aspect < 0.9 else 4
+        columns = 1 if aspect < 0.45 and count <= 3 else columns
     area = 16.0 if count == 1 else 9.0 if count <= 3 else 6.0  # square inches a map
     width = np.sqrt(area / aspect)
     size = (width + 1.45, width * aspect + 0.6)
@@ -117,7 +117,7 @@ def draw_map(
     _, (ax,) = map_panels(layout, ax=ax)
 
     style = {
-        "cmap": mpl.colormaps.get_cmap(cmap or ("RdBu_r" if diverging else _SEQUENTIAL)),
+        "cmap": mpl.colormaps.get_cmap(cmap or (_DIVERGING if diverging else _SEQUENTIAL)),
         "norm": norm or colour_scale(field, diverging=diverging),
     }
     drawn = (_draw_cells if cells.is_grid else _draw_points)(ax, cells, values, style)

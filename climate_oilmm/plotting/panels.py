@@ -32,8 +32,8 @@ def panels(
                 f"Pass {count}, or leave ax= out."
             )
         return axes[0].figure.figure, axes  # The second .figure leads out of a subfigure.
-    columns = min(columns, count)
     rows = -(-count // columns)
+    columns = -(-count // rows)  # Six panels are two rows of three, not five and one.
     figure = plt.figure(figsize=(columns * size[0], rows * size[1] + 0.4), layout="compressed")
     return figure, [
         figure.add_subplot(rows, columns, i + 1, **subplot_options) for i in range(count)

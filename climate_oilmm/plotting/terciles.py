@@ -41,11 +41,12 @@ def draw_terciles(ax: Axes, probability: xr.DataArray, places: Layout, title: st
     draw_map(colour, ax=ax, cmap=cmap, norm=norm, title=title, colorbar=False, places=places)
 
     under_the_ticks = ax.transAxes + ScaledTranslation(0, -0.33, ax.figure.dpi_scale_trans)
-    height = 0.03 / np.sqrt(Cells.of(places).region.aspect)
+    aspect = Cells.of(places).region.aspect
+    height, gap = 0.03 / np.sqrt(aspect), "\n" if aspect > 1 else " "
     for i, ((name, _, _), ramp) in enumerate(zip(_CATEGORIES.values(), ramps, strict=True)):
         inset = ax.inset_axes((0.35 * i, -height, 0.3, height), transform=under_the_ticks)
         key = ScalarMappable(BoundaryNorm(_PERCENT, _SHADES), ListedColormap(ramp))
         bar = ax.figure.colorbar(key, cax=inset, orientation="horizontal", ticks=_PERCENT[:-1])
         bar.minorticks_off()
-        bar.set_label(f"{name} (%)", fontsize="small")
+        bar.set_label(f"{name}{gap}(%)", fontsize="small")
         bar.ax.tick_params(labelsize="x-small", length=2)
