@@ -5,7 +5,9 @@ import pytest
 
 os.environ.setdefault("MPLBACKEND", "Agg")
 
-REAL_DATA = Path(os.environ.get("CLIMATE_OILMM_DATA", Path(__file__).parents[2] / "shared" / "data"))
+REAL_DATA = Path(
+    os.environ.get("CLIMATE_OILMM_DATA", Path(__file__).parents[2] / "shared" / "data")
+)
 
 
 @pytest.fixture(scope="session")

@@ -1,0 +1,63 @@
+"""Array types, and linear algebra on stacks of small matrices."""
+
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array: TypeAlias = NDArray[Any]
+Seed: TypeAlias = int | np.random.Generator | None
+
+LOG_2PI = float(np.log(2 * np.pi))
+
+
+def times_vector(matrices: Array, vectors: Array) -> Array:
+    return (matrices @ vectors[..., None])[..., 0]
+
+
+def diagonals(matrices: Array) -> Array:
+    return np.einsum("...ii->...i", matrices)
+
+
+def symmetric_root(matrices: Array) -> Array:
+    """The square root that is continuous in its argument, even where that is singular."""
+    values, vectors = np.linalg.eigh(matrices)
+    return (vectors * np.sqrt(values.clip(0))[..., None, :]) @ vectors.mT
+
+
+def pack(matrices: Array) -> Array:
+    """The upper triangles of symmetric matrices, which halve the cost of summing them."""
+    rows, columns = np.triu_indices(matrices.shape[-1])
+    return matrices[..., rows, columns]
+
+
+def packed_outer(vectors: Array) -> Array:
+    rows, columns = np.triu_indices(vectors.shape[-1])
+    return vectors[..., rows] * vectors[..., columns]
+
+
+def unpack(packed: Array, size: int) -> Array:
+    rows, columns = np.triu_indices(size)
+    position = np.empty((size, size), int)
+    position[rows, columns] = position[columns, rows] = np.arange(len(rows))
+    return np.take(packed, position, axis=-1)
+
+
+def draw_covariance(draws: Array) -> Array:
+    """The covariance at each step, (n, m, m), of draws shaped (draw, n, m)."""
+    deviations = (draws - draws.mean(axis=0)).transpose(1, 0, 2)
+    return deviations.mT @ deviations / len(draws)
+
+
+def balanced_normals(rng: np.random.Generator, count: int, *shape: int) -> Array:
+    """Normal draws, (count, *shape), whose mean is zero and whose variance is one.
+
+    Where there are enough of them they are uncorrelated too, so that linear functions of the
+    draws have no Monte Carlo error in their first two moments.
+    """
+    half = rng.standard_normal(((count + 1) // 2, int(np.prod(shape))))
+    if len(half) >= 2 * half.shape[1] > 0:
+        half = half @ np.linalg.inv(np.linalg.cholesky(half.T @ half / len(half))).T
+    elif len(half) >= 16:
+        half /= np.sqrt(np.mean(half**2, axis=0))
+    return np.concatenate([half, -half])[:count].reshape(count, *shape)

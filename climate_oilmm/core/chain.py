@@ -1,0 +1,143 @@
+"""The shape of a GPAR: which parents each mode has, and where its parameters lie."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from scipy.spatial.distance import cdist
+
+from climate_oilmm.core.arrays import Array
+from climate_oilmm.core.kernels import Extent, Kernel, Linear, Matern, Periodic, Prior
+from climate_oilmm.core.state_space import Gaps
+
+# As a share of the mode's variance. Without it a learned basis could chase a noise-free series.
+NOISE_FLOOR = 1e-5
+
+
+@dataclass(frozen=True)
+class Chain:
+    """Layers read columns of one table: the modes, the modes at each lag, then covariates."""
+
+    kernel: Kernel
+    extent: Extent
+    n_modes: int
+    markov: int | None
+    lags: int
+    linear: bool
+    nonlinear: bool
+    n_covariates: int
+    dense: bool
+
+    @cached_property
+    def layers(self) -> list[Layer]:
+        return [Layer(self, mode) for mode in range(self.n_modes)]
+
+    @cached_property
+    def gaussian(self) -> bool:
+        """Whether the modes are jointly Gaussian: they are where none is a parent."""
+        return not any(len(layer.parents) for layer in self.layers) and not self.lags
+
+
+def has_linear_form(kernel: Kernel) -> bool:
+    return all(isinstance(term, Matern | Periodic | Linear) for term in kernel._terms())
+
+
+class Layer:
+    """One mode's Gaussian process. Its `theta` is [noise, time, linear, nonlinear], in logs."""
+
+    def __init__(self, chain: Chain, mode: int) -> None:
+        self.mode, self.kernel, m = mode, chain.kernel, chain.n_modes
+        first = 0 if chain.markov is None else max(0, mode - chain.markov)
+        self.parents = np.arange(first, mode if chain.linear or chain.nonlinear else first)
+        self.nonlinear_columns = self.parents if chain.nonlinear else self.parents[:0]
+
+        groups = [([j], Prior("linear", 0.02, 2.0)) for j in self.parents if chain.linear]
+        for lag in range(1, chain.lags + 1):
+            groups.append(([lag * m + mode], Prior("own lag", 0.2 / lag**2, 1.5)))
+            others = [lag * m + j for j in range(m) if j != mode]
+            groups.append((others, Prior("other lags", 0.02 / m / lag**2, 1.5)))
+        for covariate in range(chain.n_covariates):
+            groups.append(([(chain.lags + 1) * m + covariate], Prior("covariate", 0.02, 2.0)))
+        self.linear_columns = np.array([c for columns, _ in groups for c in columns], int)
+        self.linear_groups = np.repeat(np.arange(len(groups)), [len(c) for c, _ in groups])
+
+        time = chain.kernel._priors(chain.extent)
+        count = len(self.nonlinear_columns)
+        nonlinear = [Prior("nonlinear", 0.02, 2.0)] * (count > 0)
+        nonlinear += [Prior("reach", 1.5 * count**0.5, 0.75)] * count
+        self.priors = [Prior("noise", 0.2, 2.5), *time, *(p for _, p in groups), *nonlinear]
+        self.time = slice(1, 1 + len(time))
+        self.linear = slice(self.time.stop, self.time.stop + len(groups))
+        self.nonlinear = slice(self.linear.stop, len(self.priors))
+        self.start = np.log([prior.centre for prior in self.priors])
+        self.widths = np.array([prior.width for prior in self.priors])
+        ends = np.cumsum([1] + [term._size for term in chain.kernel._terms()])
+        self.terms: list[tuple[Any, slice]] = [
+            (term, slice(ends[i], ends[i + 1])) for i, term in enumerate(chain.kernel._terms())
+        ]
+
+    def noise(self, theta: Array) -> float:
+        return NOISE_FLOOR + float(np.exp(theta[0]))
+
+    def linear_amplitudes(self, theta: Array) -> Array:
+        return np.exp(theta[self.linear][self.linear_groups] / 2)
+
+    def matern_terms(self, theta: Array) -> list[tuple[float, float, float]]:
+        return [(k.nu, theta[at][0], theta[at][1]) for k, at in self.terms if isinstance(k, Matern)]
+
+    def log_prior(self, theta: Array) -> tuple[float, Array]:
+        standard = (theta - self.start) / self.widths
+        return -float(standard @ standard) / 2, -standard / self.widths
+
+
+class Steps:
+    """Inputs, (n, d), sorted where d is one, with what the solvers reuse at every evaluation."""
+
+    def __init__(self, x: Array, chain: Chain, covariates: Array) -> None:
+        self.x, self.covariates, self.n_modes = x, covariates, chain.n_modes
+        self.earlier = [
+            rows_at(x[:, 0], x[:, 0] - lag * chain.extent.spacing, 0.499 * chain.extent.spacing)
+            for lag in range(1, chain.lags + 1)
+        ]
+        # Where the step before is absent its modes count as zero, so the mode may do anything.
+        self.orphaned = (self.earlier[0] < 0).astype(float) if chain.lags else np.zeros(len(x))
+
+    @cached_property
+    def gaps(self) -> Gaps:
+        return Gaps(self.x[:, 0])
+
+    @cached_property
+    def pairs(self) -> tuple[Array, Array]:
+        return cdist(self.x, self.x), self.x @ self.x.T
+
+    def with_lags(self, z: Array) -> Array:
+        """Modes (n, m, ...) beside their values at each lag: (n, (lags + 1) m, ...)."""
+        if not self.earlier:
+            return z
+        padded = np.concatenate([z, np.zeros_like(z[:1])])
+        return np.concatenate([z, *(padded[rows] for rows in self.earlier)], axis=1)
+
+    def table(self, z: Array) -> Array:
+        return np.hstack([self.with_lags(z), self.covariates])
+
+    def fold_lags(self, by_table: Array) -> Array:
+        """The transpose of `with_lags`."""
+        m = self.n_modes
+        total = by_table[:, :m].copy()
+        for lag, rows in enumerate(self.earlier, start=1):
+            found = np.flatnonzero(rows >= 0)
+            part = by_table[found, lag * m : (lag + 1) * m]
+            if np.all(np.diff(rows[found]) > 0):
+                total[rows[found]] += part
+            else:
+                np.add.at(total, rows[found], part)
+        return total
+
+
+def rows_at(times: Array, wanted: Array, tolerance: float) -> Array:
+    """The row of sorted `times` nearest to each of `wanted`, or -1 if none is close enough."""
+    rows = np.searchsorted((times[1:] + times[:-1]) / 2, wanted)
+    return np.where(np.abs(times[rows] - wanted) <= tolerance, rows, -1)

@@ -1,0 +1,306 @@
+"""`MultiOutput`: the linear likelihood that lifts a latent model from m modes to p outputs."""
+
+from __future__ import annotations
+
+from functools import partial
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from climate_oilmm.core.arrays import Array, Seed, diagonals
+from climate_oilmm.core.eofs import find_spectrum
+from climate_oilmm.core.evidence import Evidence
+from climate_oilmm.core.factors import fit_factors
+from climate_oilmm.core.gpar import GPAR, as_inputs, input_order, whole
+from climate_oilmm.core.information import Information
+from climate_oilmm.core.latent import (
+    Latent,
+    as_given,
+    check_latent,
+    check_modes,
+    draw_latent,
+    predict_latent,
+    require,
+    resolve_modes,
+)
+from climate_oilmm.core.mixing import NOISE_FLOOR, Complement, learn_mixing
+from climate_oilmm.core.noise import Noise
+from climate_oilmm.core.passes import Arrays, Matrix
+from climate_oilmm.core.survey import Survey, survey
+from climate_oilmm.core.threads import one_blas_thread
+from climate_oilmm.errors import InputError
+
+SEARCHED_EOFS = 24
+
+
+class MultiOutput:
+    """y = H x + noise, for any latent model of x. It takes y as it is: no mean is removed.
+
+    Parameters
+    ----------
+    latent
+        `GPAR` (the default), or any `Latent`. `fit` works on a copy.
+    num_outputs
+        The number of outputs, p. It may be left to the data.
+    learn_basis
+        Whether H is learned with the latent model, or stays at the EOFs.
+    orthogonal
+        Whether the columns of H are orthogonal.
+    noise
+        The shape S of the noise, whose covariance is s2 S: "isotropic", "per_output" (learned),
+        or a given array, (p,) or (p, p). By default, "per_output" only where there are gaps.
+    likelihood
+        "orthogonal" confines the noise to the complement of H. "ordinary" does not, so the latent
+        must take added noise; with ``GPAR(markov=0)`` that is the OILMM of Bruinsma et al. (2020).
+    n_starts, rng
+        Further starts are random rotations of the EOFs. The one of highest likelihood is kept.
+
+    Attributes
+    ----------
+    basis
+        H, (p, m).
+    noise_variance, noise_shape
+        s2, and S as (p,) or (p, p). A learned S has a geometric mean of one.
+    latent
+        The fitted latent model.
+    """
+
+    basis: Array
+    noise_variance: float
+    noise_shape: Array
+
+    def __init__(
+        self,
+        latent: Latent | None = None,
+        num_outputs: int | None = None,
+        *,
+        learn_basis: bool = True,
+        orthogonal: bool = True,
+        noise: Literal["isotropic", "per_output"] | ArrayLike | None = None,
+        likelihood: Literal["orthogonal", "ordinary"] = "orthogonal",
+        n_starts: int = 1,
+        rng: Seed = 0,
+    ) -> None:
+        self.latent: Any = GPAR() if latent is None else latent
+        check_latent(self.latent)
+        if isinstance(noise, str) and noise not in ("isotropic", "per_output"):
+            raise InputError(f"noise must be 'isotropic', 'per_output' or an array, not {noise!r}.")
+        if likelihood not in ("orthogonal", "ordinary"):
+            raise InputError(f"likelihood must be 'orthogonal' or 'ordinary', not {likelihood!r}.")
+        chain = self.latent if isinstance(self.latent, GPAR) else GPAR(markov=0)
+        parents = chain.lags or (chain.markov != 0 and (chain.linear or chain.nonlinear))
+        if likelihood == "ordinary" and parents:
+            raise InputError(
+                "A GPAR with parents cannot take ordinary noise in closed form. "
+                "Use GPAR(markov=0), or likelihood='orthogonal'."
+            )
+        self.num_outputs = None if num_outputs is None else whole("num_outputs", num_outputs, 2)
+        self._template, self._noise_option, self._rng = self.latent, noise, rng
+        self._learn_basis, self._orthogonal = learn_basis, orthogonal
+        self._orthogonal_noise = likelihood == "orthogonal"
+        self._n_starts = whole("n_starts", n_starts, 1)
+
+    def __repr__(self) -> str:
+        return f"MultiOutput({self.latent!r}, num_outputs={self.num_outputs})"
+
+    @one_blas_thread()
+    def fit(self, x: ArrayLike, y: Any) -> MultiOutput:
+        """Learn from inputs, (n,) or (n, d), and outputs, (n, p), numpy or dask, NaN in gaps."""
+        inputs, matrix, found = self._checked(x, y)
+        self.num_outputs = matrix.shape[1]
+        self._level = np.where(found.constant, found.low, np.where(found.kept, 0.0, np.nan))
+        patterns, evidence, complement = self._subspace(matrix, found)
+        m, order = self._n_modes, input_order(inputs)
+        rng, best = np.random.default_rng(self._rng), None
+        for start in range(self._n_starts):
+            turn = np.eye(len(patterns))
+            if start:
+                turn[:m, :m] = np.linalg.qr(rng.standard_normal((m, m)))[0]
+            mixing = learn_mixing(
+                self._template, inputs[order], evidence.mapped(turn)[order], m,
+                complement=complement, learn_basis=self._learn_basis, orthogonal=self._orthogonal,
+            )  # fmt: skip
+            mix = turn @ mixing.matrix
+            self.latent, self.basis = mixing.latent, (np.linalg.inv(mix)[:m] @ patterns).T
+            self._prior = evidence.mapped(mix[:, :m]).prior
+            if complement is not None:
+                squares = complement.squares + np.sum((evidence.mean @ mix[:, m:]) ** 2)
+                self.noise_variance = squares / complement.values
+            score = self.log_density(inputs, matrix.values) if self._n_starts > 1 else 0.0
+            if best is None or score > best[0]:
+                best = score, self.latent, self.basis, self._prior, self.noise_variance
+        assert best is not None
+        _, self.latent, self.basis, self._prior, self.noise_variance = best
+        return self
+
+    def predict(self, x: ArrayLike) -> tuple[Array, Array]:
+        """The mean and variance, each (n, p), of what would be observed."""
+        H = self._fitted_basis()
+        mean, covariance = predict_latent(self.latent, as_inputs(x), H.shape[1])
+        if self._orthogonal_noise:
+            covariance = covariance - self._projected_noise()
+        variance = np.array([np.sum((H @ step) * H, axis=1) for step in covariance])
+        return mean @ H.T + self._level, variance + self._noise.variances + 0 * self._level
+
+    def sample(self, x: ArrayLike, n_samples: int = 1, *, rng: Seed = 0) -> Array:
+        """Joint draws, (n_samples, n, p)."""
+        H, noise, random = self._fitted_basis(), self._noise, np.random.default_rng(rng)
+        modes = draw_latent(
+            self.latent, as_inputs(x), H.shape[1], random, whole("n_samples", n_samples, 1)
+        )
+        errors = random.standard_normal((*modes.shape[:2], len(H))) * noise.active
+        if noise.full:
+            errors[..., noise.active] = errors[..., noise.active] @ noise.root.T
+        else:
+            errors *= np.sqrt(noise.covariance)
+        if self._orthogonal_noise:
+            modes = modes - errors @ noise.solve(H) @ self._projected_noise()
+        return modes @ H.T + errors + self._level
+
+    @one_blas_thread()
+    def log_density(self, x: ArrayLike, y: Any) -> float:
+        """The log density of the observed values under the learned parameters.
+
+        It is exact without gaps, and with gaps for a short record of independent modes.
+        Otherwise it is Laplace's approximation. Constant outputs are left out.
+        """
+        inputs, matrix, _ = self._checked(x, y)
+        information, evidence = self._project(matrix)
+        reference = information.log_likelihood(self._prior)
+        if isinstance(self.latent, GPAR):
+            return reference + self.latent._log_ratio(inputs, evidence)
+        if evidence.covariance is not None:
+            raise InputError("The log density with gaps or ordinary noise needs a GPAR latent.")
+        latent = require(self.latent, "log_density", "The likelihood")(
+            as_given(inputs), evidence.mean
+        )
+        return reference + float(latent) - evidence.reference_log_density()
+
+    @one_blas_thread()
+    def fill(self, x: ArrayLike, y: ArrayLike, *, rng: Seed = 0) -> tuple[Array, Array]:
+        """The mean and variance, each (n, p), of y given its observed values, which are kept."""
+        inputs, matrix, _ = self._checked(x, np.asarray(y, float))
+        if not isinstance(self.latent, GPAR):
+            raise InputError("MultiOutput.fill needs a GPAR latent. The accessor's fill takes any.")
+        information, evidence = self._project(matrix)
+        modes, spread = self.latent._posterior(inputs, evidence, np.random.default_rng(rng))
+        H, noise = self.basis, self._noise
+        seen = np.isfinite(matrix.values)
+        mean = np.where(seen, matrix.values, self._level)
+        variance = np.where(seen, 0.0, 0 * self._level)
+        for t in np.flatnonzero((~seen & noise.active).any(axis=1)):
+            known, hidden = seen[t] & noise.active, ~seen[t] & noise.active
+            values = np.column_stack([mean[t, known], H[known]])
+            carried, own = noise.given_seen(known, hidden, values)
+            loadings, centre, covariance = H[hidden] - carried[:, 1:], modes[t], spread[t]
+            if self._orthogonal_noise:
+                # The hidden values must bring the projection of the whole step to the modes.
+                missing = np.linalg.pinv(information.missing[t], rcond=1e-10, hermitian=True)
+                gain = missing @ information.whole
+                centre = gain @ centre - missing @ information.shift[t]
+                covariance = gain @ covariance @ gain.T - missing
+            mean[t, hidden] = carried[:, 0] + loadings @ centre
+            variance[t, hidden] = (own + np.sum((loadings @ covariance) * loadings, axis=1)).clip(0)
+        return mean, variance
+
+    @property
+    def _noise(self) -> Noise:
+        return Noise(self.noise_shape * self.noise_variance, self._active)
+
+    def _fitted_basis(self) -> Array:
+        if not hasattr(self, "basis"):
+            raise InputError("This MultiOutput has not been fitted. Call fit(x, y) first.")
+        return self.basis
+
+    def _projected_noise(self) -> Array:
+        """S_T"""
+        return np.linalg.inv(self.basis.T @ self._noise.solve(self.basis))
+
+    def _project(self, matrix: Matrix) -> tuple[Information, Evidence]:
+        m = self._fitted_basis().shape[1]
+        information = self._noise.information(matrix, self.basis)
+        return information, information.evidence(
+            self._prior, m, orthogonal_noise=self._orthogonal_noise
+        )
+
+    def _checked(self, x: ArrayLike, y: Any) -> tuple[Array, Matrix, Survey]:
+        inputs = as_inputs(x)
+        if np.ndim(y) != 2 or np.shape(y)[0] != len(inputs):
+            raise InputError(
+                f"y must be shaped ({len(inputs)}, p), a row an input, not {np.shape(y)}."
+            )
+        matrix = Matrix.of(y)
+        if self.num_outputs not in (None, matrix.shape[1]):
+            raise InputError(
+                f"y has {matrix.shape[1]} columns, but num_outputs={self.num_outputs}."
+            )
+        found, _ = survey(matrix, np.zeros(len(inputs), int))
+        if suspect := found.suspect():
+            step, output, value = suspect
+            raise InputError(f"y[{step}, {output}] is {value:g}. Mark missing values with NaN.")
+        return inputs, matrix, found
+
+    def _subspace(self, matrix: Matrix, found: Survey) -> tuple[Array, Evidence, Complement | None]:
+        """Orthonormal patterns to search in, and what the data say about their scores."""
+        (n, p), active, option = matrix.shape, found.active, self._noise_option
+        asked, outputs = resolve_modes(self._template, None, "num_outputs"), int(active.sum())
+        named = option is None or isinstance(option, str)
+        learned = named and (option == "per_output" or (option is None and not found.complete))
+        noise = Noise(np.ones(p), active) if named else Noise.given(option, active)
+        self._active, self.noise_shape = active, noise.covariance
+        m = self._n_modes = check_modes(asked, outputs, n)
+        if found.complete and not learned:
+            patterns, scores, outside = _eofs(matrix, noise, asked)
+            m = self._n_modes = min(m, len(patterns))
+            complement = Complement(outside, n * (outputs - m))
+            self.noise_variance = (outside + np.sum(scores[:, m:] ** 2)) / complement.values
+            if self._orthogonal_noise:
+                return patterns, Evidence.exact(scores), complement
+            return (
+                patterns[:m],
+                Evidence.from_noise(scores[:, :m], np.array(self.noise_variance)),
+                None,
+            )
+
+        shape = None if learned else np.where(active, noise.variances, 1.0)
+        state = fit_factors(
+            matrix, found, np.empty((n, 0)), np.arange(float(n)), m,
+            weights=np.ones(p) if shape is None else 1 / shape, shape=shape,
+        )  # fmt: skip
+        check_modes(m, outputs, len(state.theta) + 1)
+        relative = state.noise / (1.0 if shape is None else shape)
+        self.noise_variance = float(np.exp(np.log(relative[active]).mean()))
+        if learned:
+            self.noise_shape = state.noise / self.noise_variance
+        self.basis = state.theta.T
+        self._prior = np.diag(np.mean(state.mean**2 + diagonals(state.covariance), axis=0))
+        return state.theta, self._project(matrix)[1], None
+
+
+def _eofs(matrix: Matrix, noise: Noise, m: int | None) -> tuple[Array, Array, float]:
+    """EOFs of the whitened outputs, taken back to their units; scores; what lies outside them."""
+    n, active = matrix.shape[0], noise.active
+    weights = active / np.where(active, noise.variances, 1.0)
+    white = matrix
+    if noise.full:
+        values = np.array(matrix.values, float)
+        values[:, active] = np.linalg.solve(noise.root, values[:, active].T).T
+        white, weights = Matrix(values), active * 1.0
+    wanted = max(SEARCHED_EOFS, 2 * (m or 0))
+    spectrum = find_spectrum(white, np.empty((n, 0)), weights, active, wanted)
+    # Noise-free outputs have rank m exactly, which the floor under s2 allows.
+    m = check_modes(m, int(active.sum()), min(n, spectrum.rank + 1))
+    spectrum = spectrum.leading(max(m, min(wanted, spectrum.rank // 2)))
+    found = white.sweep(partial(_pattern_tile, spectrum.analysis, spectrum.scores), active=active)
+    patterns = found["patterns"]
+    if noise.full:
+        patterns[:, active] = patterns[:, active] @ noise.root.T
+    floor = NOISE_FLOOR * np.sum(spectrum.scores**2)
+    return patterns, spectrum.scores, float(found["outside"] @ weights + floor)
+
+
+def _pattern_tile(analysis: Array, scores: Array, y: Array, given: Arrays) -> tuple[Arrays, Arrays]:
+    y[:, ~given["active"]] = 0.0
+    patterns = analysis.T @ y
+    return {}, {"patterns": patterns, "outside": np.sum((y - scores @ patterns) ** 2, axis=0)}

@@ -1,0 +1,138 @@
+"""Passes over the (n, p) matrix, band by band and in float64. Only these cost anything in p."""
+
+from __future__ import annotations
+
+import sys
+import uuid
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import dask
+import numpy as np
+from dask.system import CPU_COUNT
+
+from climate_oilmm.core.arrays import Array
+from climate_oilmm.core.threads import map_threads, one_blas_thread
+
+Arrays: TypeAlias = dict[str, Array]
+# Takes a tile and its slices of the per-output arrays. Returns sums, and per-output results.
+TileFunction: TypeAlias = Callable[[Array, Arrays], tuple[Arrays, Arrays]]
+
+BAND_VALUES = 4_000_000
+# A tile and its temporaries stay in the processor's cache.
+TILE_VALUES, MIN_TILE, MAX_TILE = 250_000, 128, 2048
+
+
+def cluster_client() -> Any:
+    """The active dask.distributed client, if there is one."""
+    if "distributed" not in sys.modules:
+        return None
+    try:
+        return sys.modules["distributed"].default_client()
+    except ValueError:
+        return None
+
+
+@dataclass(frozen=True, eq=False)
+class Parcel:
+    """Keeps dask from hashing or searching through what it holds."""
+
+    content: Any
+
+
+def ship(content: Any) -> Any:
+    """A task argument that arrives as a `Parcel`, without being copied into each task."""
+    client = cluster_client()
+    if client is None:
+        return dask.delayed(Parcel(content), name=f"parcel-{uuid.uuid4().hex}", traverse=False)
+    # Every worker gets a copy, so that losing one loses nothing.
+    return client.scatter(Parcel(content), broadcast=True, hash=False)
+
+
+@dataclass(frozen=True)
+class Matrix:
+    """numpy values, or dask values with all steps in one chunk."""
+
+    values: Any
+
+    @classmethod
+    def of(cls, values: Any) -> Matrix:
+        if not dask.is_dask_collection(values):
+            return cls(np.asarray(values))
+        return cls(values.rechunk((-1, max(1, BAND_VALUES // len(values)))))
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.values.shape
+
+    @property
+    def size(self) -> int:
+        return self.shape[0] * self.shape[1]
+
+    def sweep(self, function: TileFunction, **per_output: Array) -> Arrays:
+        """One pass. The result has both the sums and the per-output arrays, by name."""
+        sums: Arrays = {}
+        joined: Arrays = {}
+        with one_blas_thread():
+            for start, (band_sums, columns) in self._bands(Parcel((function, per_output))):
+                _add(sums, band_sums)
+                _place(joined, columns, start, self.shape[1])
+        return sums | joined
+
+    def _bands(self, job: Parcel) -> Any:
+        """Results in order, a few bands at a time, so that they never pile up."""
+        if isinstance(self.values, np.ndarray):
+            n, p = self.shape
+            tile = _tile_width(n)
+            width = tile * int(np.clip(p // (2 * CPU_COUNT * tile), 1, 16))
+            for first in range(0, p, 4 * CPU_COUNT * width):
+                batch = range(first, min(p, first + 4 * CPU_COUNT * width), width)
+                results = map_threads(lambda s: _band(job, self.values[:, s : s + width], s), batch)
+                yield from zip(batch, results, strict=True)
+            return
+        starts = np.cumsum((0, *self.values.chunks[1]))[:-1].tolist()
+        blocks, shipped = self.values.to_delayed()[0], ship(job.content)
+        size = len(starts) if cluster_client() else 8 * CPU_COUNT
+        for first in range(0, len(starts), size):
+            part = range(first, min(first + size, len(starts)))
+            tasks = [dask.delayed(_band)(shipped, blocks[i], starts[i]) for i in part]
+            yield from zip(starts[first : first + size], dask.compute(*tasks), strict=True)
+
+    def columns(self, chosen: Array) -> Array:
+        """A few outputs, in memory."""
+        return np.asarray(self.values[:, chosen], float)
+
+
+def _tile_width(n: int) -> int:
+    return int(np.clip(TILE_VALUES // n, MIN_TILE, MAX_TILE))
+
+
+def _band(job: Parcel, values: Array, start: int) -> tuple[Arrays, Arrays]:
+    function, per_output = job.content
+    n, width = values.shape
+    sums: Arrays = {}
+    joined: Arrays = {}
+    for first in range(0, width, _tile_width(n)):
+        # float32 sums of temperatures in kelvin lose whole degrees.
+        tile = np.array(values[:, first : first + _tile_width(n)], np.float64, order="C")
+        at = slice(start + first, start + first + tile.shape[1])
+        tile_sums, columns = function(tile, {name: a[..., at] for name, a in per_output.items()})
+        _add(sums, tile_sums)
+        _place(joined, columns, first, width)
+    return sums, joined
+
+
+def _add(totals: Arrays, parts: Arrays) -> None:
+    for name, part in parts.items():
+        if name in totals:
+            totals[name] += part
+        else:
+            totals[name] = np.array(part)
+
+
+def _place(joined: Arrays, columns: Arrays, start: int, width: int) -> None:
+    for name, part in columns.items():
+        if name not in joined:
+            joined[name] = np.empty((*part.shape[:-1], width), part.dtype)
+        joined[name][..., start : start + part.shape[-1]] = part

@@ -1,0 +1,121 @@
+"""The first pass: which outputs have data, which never vary, and which values look wrong."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property, partial
+
+import numpy as np
+
+from climate_oilmm.core.arrays import Array
+from climate_oilmm.core.passes import Arrays, Matrix, TileFunction
+
+MIN_VALUES = 2
+# Fewer equal values than these can be chance, in data rounded to a tenth of a degree.
+MIN_CONSTANT, MIN_SEASON_CONSTANT = 5, 6
+MISSING_CODES = np.array([99, 99.9, 99.99, 999, 999.9, 999.99, 9999, 9999.9, 32767, 32768, 99999])
+FILL_VALUES_FROM = 1e19
+
+
+@dataclass(frozen=True)
+class Survey:
+    """`held` is (season, output): the one value that an output has in that season, or NaN."""
+
+    n_steps: int
+    count: Array
+    low: Array
+    high: Array
+    held: Array
+    fingerprint: Array
+    code: Array
+    code_step: Array
+
+    @cached_property
+    def kept(self) -> Array:
+        return self.count >= MIN_VALUES
+
+    @cached_property
+    def constant(self) -> Array:
+        enough = self.count >= min(MIN_CONSTANT, self.n_steps)
+        return self.kept & enough & (self.low == self.high)
+
+    @cached_property
+    def active(self) -> Array:
+        return self.kept & ~self.constant
+
+    @property
+    def complete(self) -> bool:
+        return bool(np.all(self.count[self.active] == self.n_steps))
+
+    @property
+    def votes(self) -> Array:
+        """Copies of one series share one vote; otherwise a factor would be spent on them."""
+        _, group, size = np.unique(self.fingerprint, return_inverse=True, return_counts=True)
+        return np.where(self.count >= 12, 1 / size[group], 1.0) * self.active
+
+    def suspect(self, outputs: slice = slice(None)) -> tuple[int, int, float] | None:
+        """The step, output and value of an infinity, or of a missing-data code among others."""
+        low, high, code = self.low[outputs], self.high[outputs], self.code[outputs]
+        wrong = np.isinf(code)
+        if np.any(low <= high):
+            least, most = np.nanmin(low), np.nanmax(high)
+            margin = (most - least) / 5
+            wrong |= (code < least - margin) | (code > most + margin)
+        if not wrong.any():
+            return None
+        output = int(np.arange(len(self.code))[outputs][wrong.argmax()])
+        return int(self.code_step[output]), output, float(self.code[output])
+
+
+def survey(
+    matrix: Matrix, seasons: Array, also: TileFunction | None = None, **per_output: Array
+) -> tuple[Survey, Arrays]:
+    """`also` sees each tile that has no gaps in the same pass, and its sums are returned."""
+    found = matrix.sweep(partial(_survey_tile, seasons, also), **per_output)
+    names = ("count", "low", "high", "held", "fingerprint", "code", "code_step")
+    return Survey(matrix.shape[0], *(found.pop(name) for name in names)), found
+
+
+def _survey_tile(
+    seasons: Array, also: TileFunction | None, y: Array, given: Arrays
+) -> tuple[Arrays, Arrays]:
+    n, width = y.shape
+    seen = ~np.isnan(y)
+    count = seen.sum(axis=0)
+    held = np.full((int(seasons.max()) + 1, width), np.nan)
+    low, high = np.full((2, width), np.nan)
+    for season in np.unique(seasons):
+        part = y[seasons == season]
+        least, most = np.fmin.reduce(part), np.fmax.reduce(part)
+        low, high = np.fmin(low, least), np.fmax(high, most)
+        same = np.flatnonzero(least == most)
+        same = same[np.isfinite(part[:, same]).sum(axis=0) >= MIN_SEASON_CONSTANT]
+        held[season, same] = least[same]
+
+    code, code_step = np.full(width, np.nan), np.zeros(width, np.int32)
+    extremes = np.where(_is_code(low), low, np.where(_is_code(high), high, np.nan))
+    for j in np.flatnonzero(~np.isnan(extremes)):
+        code[j], code_step[j] = extremes[j], np.argmax(y[:, j] == extremes[j])
+        others = y[y[:, j] != extremes[j], j]
+        low[j], high[j] = (
+            np.fmin.reduce(others, initial=np.nan),
+            np.fmax.reduce(others, initial=np.nan),
+        )
+        if np.isinf([low[j], high[j]]).any():
+            code[j], code_step[j] = np.inf, np.argmax(np.isinf(y[:, j]))
+            low[j] = high[j] = np.nan
+
+    if count.sum() < y.size or np.isinf(code).any():
+        y = np.where(np.isfinite(y), y, 0.0)
+    fingerprint = np.einsum("t,tj->j", np.cos(np.arange(n) ** 1.5), y).astype(np.float64)
+    columns = {"count": count, "low": low, "high": high, "held": held, "fingerprint": fingerprint}
+    columns |= {"code": code, "code_step": code_step}
+    if also is None or np.any((count >= MIN_VALUES) & (count < n) & (low != high)):
+        return {}, columns
+    return also(y, given | {"active": (count == n) & (low != high)})[0], columns
+
+
+def _is_code(values: Array) -> Array:
+    size = np.abs(values)
+    listed = np.isclose(size[:, None], MISSING_CODES, rtol=1e-6, atol=0).any(axis=1)
+    return listed | (size >= FILL_VALUES_FROM)

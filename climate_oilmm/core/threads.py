@@ -1,0 +1,50 @@
+"""Who gets the cores: the library's own threads, each with one BLAS thread."""
+
+import functools
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from threading import Lock
+from typing import Any, TypeVar
+
+import scipy.linalg  # noqa: F401  (its BLAS must be loaded before the pools are listed)
+from dask.system import CPU_COUNT
+from threadpoolctl import ThreadpoolController
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+_lock = Lock()
+_limits: list[Any] = []
+
+
+@functools.cache
+def _controller() -> ThreadpoolController:
+    return ThreadpoolController()
+
+
+@contextmanager
+def one_blas_thread() -> Iterator[None]:
+    """Hold BLAS at one thread, and give the user's setting back when the last caller leaves.
+
+    numpy and scipy each bring a pool, and the two fight over the cores on small matrices.
+    """
+    with _lock:
+        _limits.append(None if _limits else _controller().limit(limits=1, user_api="blas"))
+    try:
+        yield
+    finally:
+        with _lock:
+            original = _limits.pop()
+            if original is not None:
+                original.restore_original_limits()
+
+
+def map_threads(
+    function: Callable[[Item], Result], items: Iterable[Item], *, parallel: bool = True
+) -> list[Result]:
+    items = list(items)
+    if not parallel or len(items) < 2:
+        return [function(item) for item in items]
+    with ThreadPoolExecutor(CPU_COUNT) as pool:
+        return list(pool.map(function, items))
