@@ -1,0 +1,93 @@
+"""The affine maps that a `Prediction` has been put through, composed into one."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy import sparse
+
+from climate_oilmm.core.arrays import Array
+
+
+@dataclass(frozen=True)
+class Offset:
+    """Added to the climatology: the row `rows[t]` of `table` at the source's step t."""
+
+    table: Array
+    rows: Array
+
+
+@dataclass(frozen=True)
+class AddedError:
+    """Independent errors at some places, carried to the outputs by `to_outputs`.
+
+    `steady` variance is an error of the climatology; `passing` variance is new at each step.
+    """
+
+    to_outputs: sparse.csr_array
+    steady: Array
+    passing: Array
+
+
+@dataclass(frozen=True)
+class Maps:
+    """output = time @ (anomalies @ anomaly' + normal @ climate' + offsets + errors).
+
+    Both maps in space are None until there is one. `valid` marks the outputs that have a value.
+    """
+
+    time: sparse.csr_array
+    valid: Array
+    anomaly: sparse.csr_array | None = None
+    climate: sparse.csr_array | None = None
+    offsets: tuple[Offset, ...] = ()
+    errors: tuple[AddedError, ...] = ()
+    as_anomaly: bool = False
+
+    @classmethod
+    def picking(cls, rows: Array, n: int, valid: Array) -> Maps:
+        """These steps of a source with n of them, and nothing else."""
+        return cls(sparse.eye_array(n, format="csr")[rows], valid)
+
+    def in_time(self, matrix: sparse.csr_array) -> Maps:
+        return replace(self, time=sparse.csr_array(matrix @ self.time))
+
+    def in_space(self, anomaly: sparse.csr_array, climate: sparse.csr_array, valid: Array) -> Maps:
+        def then(first: sparse.csr_array | None, second: sparse.csr_array) -> sparse.csr_array:
+            return sparse.csr_array(second if first is None else second @ first)
+
+        return replace(
+            self,
+            valid=valid,
+            anomaly=then(self.anomaly, anomaly),
+            climate=then(self.climate, climate),
+            offsets=tuple(Offset((climate @ o.table.T).T, o.rows) for o in self.offsets),
+            errors=tuple(replace(e, to_outputs=then(e.to_outputs, anomaly)) for e in self.errors),
+        )
+
+    def without_climate(self) -> Maps:
+        """With the climatology, and its error, taken out."""
+        errors = tuple(replace(e, steady=np.zeros_like(e.steady)) for e in self.errors)
+        climate = None if self.climate is None else sparse.csr_array(self.climate.shape)
+        return replace(self, climate=climate, offsets=(), errors=errors)
+
+    def needs(self, band: slice) -> Array:
+        """The source's outputs that these outputs are made from."""
+        if self.anomaly is None or self.climate is None:
+            return np.arange(band.start, band.stop)
+        used = (
+            m.indices[m.indptr[band.start] : m.indptr[band.stop]]
+            for m in (self.anomaly, self.climate)
+        )
+        return np.union1d(*used)
+
+
+def rolling(steps: Array, width: int) -> tuple[sparse.csr_array, Array]:
+    """Means over runs of `width` steps, and the row at which each run ends."""
+    starts = np.arange(max(0, len(steps) - width + 1))
+    rows = starts[:, None] + np.arange(width)
+    gaps = np.diff(steps[rows], axis=1)
+    rows = rows[np.all((gaps > 0) & (gaps < 1.5), axis=1)]
+    entries = np.full(rows.size, 1 / width), rows.ravel(), np.arange(len(rows) + 1) * width
+    return sparse.csr_array(entries, shape=(len(rows), len(steps))), rows[:, -1]

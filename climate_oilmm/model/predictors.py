@@ -1,0 +1,109 @@
+"""Outside series that drive the modes, such as an El Nino index."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from climate_oilmm.core.arrays import Array
+from climate_oilmm.core.chain import rows_at
+from climate_oilmm.core.gpar import GPAR
+from climate_oilmm.errors import InputError
+from climate_oilmm.field import TimeAxis, axes
+from climate_oilmm.field.climatology import Terms
+
+LEAST_OVERLAP = 0.5
+
+
+@dataclass(frozen=True)
+class Predictors:
+    """Standardised anomalies, (step, series), and a model that forecasts them from their past."""
+
+    names: tuple[str, ...]
+    lag: int
+    coefficients: Array
+    scale: Array
+    steps: Array
+    values: Array
+    own_model: GPAR
+
+    @classmethod
+    def fit(cls, given: Any, lag: int, time: TimeAxis, terms: Terms) -> Predictors:
+        names, axis, values = _read(given, time)
+        used = (axis.steps >= time.steps[0] - lag) & (axis.steps <= time.steps[-1])
+        axis, values = axis[used], values[used]
+        design = terms.design(axis) if used.any() else np.empty((0, 0))
+        coefficients = []
+        for name, series in zip(names, values.T, strict=True):
+            seen = np.isfinite(series)
+            if seen.sum() < max(LEAST_OVERLAP * len(time), 12) or not np.ptp(series[seen]):
+                raise InputError(
+                    f"The predictor {name!r} has {seen.sum()} values from {time.label(0)} to "
+                    f"{time.label(-1)}. It must vary, and cover half of those {len(time)} steps "
+                    "and at least 12. Cut the data to its period, or use a longer series."
+                )
+            coefficients.append(np.linalg.lstsq(design[seen], series[seen], rcond=None)[0])
+        anomalies = values - design @ np.transpose(coefficients)
+        scale = np.nanstd(anomalies, axis=0)
+        own_model = GPAR(lags=2 * time.regular, nonlinear=False).fit(axis.steps, anomalies / scale)
+        return cls(
+            names, lag, np.transpose(coefficients), scale, axis.steps, anomalies / scale, own_model
+        )
+
+    def extended(self, given: Any, time: TimeAxis, terms: Terms, until: float) -> Predictors:
+        """With these values too, up to the step `until`."""
+        names, axis, values = _read(given, time)
+        if len(names) == len(self.names) == 1:
+            names = self.names
+        if absent := set(self.names) - set(names):
+            raise InputError(
+                f"predictors lacks {sorted(absent)}. The model has {list(self.names)}."
+            )
+        values = values[:, [names.index(name) for name in self.names]]
+        used = (axis.steps >= self.steps[0]) & (axis.steps <= until)
+        new = ((values - terms.design(axis) @ self.coefficients) / self.scale)[used]
+        steps = np.union1d(self.steps, axis.steps[used])
+        merged = np.full((len(steps), len(self.names)), np.nan)
+        merged[np.searchsorted(steps, self.steps)] = self.values
+        rows = np.searchsorted(steps, axis.steps[used])
+        merged[rows] = np.where(np.isnan(new), merged[rows], new)
+        return replace(
+            self, steps=steps, values=merged, own_model=self.own_model.condition(steps, merged)
+        )
+
+    def known_at(self, steps: Array) -> Array:
+        """The lagged values that drive these steps. One that is missing counts as normal."""
+        rows = rows_at(self.steps, steps - self.lag, 0.499)
+        return np.nan_to_num(self.values[rows]) * (rows >= 0)[:, None]
+
+    def draws_at(self, steps: Array, rng: np.random.Generator, count: int) -> Array:
+        return self.own_model.sample(steps - self.lag, count, rng=rng)
+
+
+def _read(given: Any, time: TimeAxis) -> tuple[tuple[str, ...], TimeAxis, Array]:
+    if isinstance(given, pd.Series | pd.DataFrame):
+        given = given.rename_axis(time.dim).to_xarray()
+    if isinstance(given, xr.DataArray):
+        given = given.to_dataset(name=given.name or "predictor")
+    if not isinstance(given, xr.Dataset):
+        raise InputError(
+            f"predictors must be labelled by time, as a DataArray, Dataset or pandas Series, "
+            f"not a {type(given).__name__}."
+        )
+    names = [name for name in given.data_vars if name not in axes.bounds_names(given)]
+    dims = {dim for name in names for dim in given[name].dims}
+    if len(dims) != 1 or not all(given[name].ndim for name in names):
+        raise InputError(
+            f"Each predictor must be one series in time, but these lie along {sorted(map(str, dims))}. "
+            "Average over the other dimensions, or split them with to_dataset(dim=...)."
+        )
+    axis = time.place(*axes.time_coordinate(given, str(dims.pop())))
+    values = np.column_stack([given[name].to_numpy().astype(float) for name in names])
+    if np.isinf(values).any():
+        raise InputError("A predictor has an infinite value. Mark it as missing with NaN.")
+    order = np.argsort(axis.steps)
+    return tuple(map(str, names)), axis[order], values[order]

@@ -1,0 +1,72 @@
+"""Look over a field before it is used: refuse what is wrong, and say where it is."""
+
+from __future__ import annotations
+
+import numpy as np
+import psutil
+
+from climate_oilmm.core.arrays import Array
+from climate_oilmm.core.passes import Arrays, Matrix, TileFunction
+from climate_oilmm.core.survey import Survey, survey
+from climate_oilmm.errors import InputError
+from climate_oilmm.field import Field, Layout
+from climate_oilmm.model.state import Outputs
+
+MIN_STEPS = 6
+GIGABYTE = 1e9
+
+
+def screen(
+    field: Field, seasons: Array, also: TileFunction | None = None, **per_output: Array
+) -> tuple[Survey, Arrays]:
+    layout = field.layout
+    found, sums = survey(Matrix(field.values), seasons, also, **per_output)
+    for name, outputs in zip(layout.names, variable_slices(layout), strict=True):
+        if suspect := found.suspect(outputs):
+            step, output, value = suspect
+            kind = (
+                "which is not finite"
+                if np.isinf(value)
+                else "which looks like a missing-value code"
+            )
+            remedy = "np.isfinite(data)" if np.isinf(value) else f"~np.isclose(data, {value:.7g})"
+            raise InputError(
+                f"{name!r} is {value:.7g} at {field.time.label(step)}, {layout.describe(output)}, "
+                f"{kind}. Mark such values as missing first: data.where({remedy})"
+            )
+    return found, sums
+
+
+def variable_slices(layout: Layout) -> list[slice]:
+    return [slice(v * layout.n_places, (v + 1) * layout.n_places) for v in range(len(layout.names))]
+
+
+def check_length(field: Field) -> None:
+    if len(field.time) < MIN_STEPS:
+        raise InputError(
+            f"{field.layout.names[0]!r} has too few time steps: {len(field.time)}, where a fit "
+            f"needs at least {MIN_STEPS}. Use a longer record."
+        )
+
+
+def check_memory(values: float, job: str, remedy: str) -> None:
+    """Refuse a job that would hold more float64 values than this machine's memory can."""
+    needed, memory = 8 * values, psutil.virtual_memory().total
+    if needed > memory:
+        raise InputError(
+            f"{job} needs about {needed / GIGABYTE:,.0f} GB of memory, and this machine has "
+            f"{memory / GIGABYTE:,.0f} GB. {remedy}"
+        )
+
+
+def outputs_of(found: Survey, weights: Array, n_seasons: int) -> Outputs:
+    held = np.full((n_seasons, 1), np.nan)
+    columns = np.flatnonzero(found.constant | ~np.isnan(found.held).all(axis=0))
+    table = np.repeat(held, len(columns), axis=1)
+    table[: len(found.held)] = found.held[:, columns]
+    table = np.where(found.constant[columns], found.low[columns], table)
+    position = np.zeros(len(weights), np.int32)
+    position[columns] = 1 + np.arange(len(columns))
+    return Outputs(
+        found.kept, found.votes, weights * found.active, position, np.hstack([held, table])
+    )

@@ -1,0 +1,122 @@
+"""A distribution on the model's own places, before any map is applied to it.
+
+    value(t, j) = mean(t, j) + gain(t, j) * draws(t) @ patterns(j) + Gaussian remainder(t, j)
+
+`draws` is a fixed set of zero-mean deviations of the factors. The remainder is a Markov chain
+plus white noise at each output. A source works out any set of outputs on request.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from climate_oilmm.core.arrays import Array
+from climate_oilmm.field import TimeAxis
+from climate_oilmm.model.state import State
+
+# Draws of the factors are held in memory, so a long period gets fewer.
+MOST_DRAWS, FEWEST_DRAWS, DRAW_VALUES = 1000, 64, 12_000_000
+
+
+@dataclass(frozen=True)
+class Block:
+    """(step, output) arrays. `slow` and `white` are variances, and `link` the chain's correlation."""
+
+    mean: Array
+    normal: Array
+    gain: Array
+    patterns: Array
+    slow: Array
+    link: Array
+    white: Array
+
+
+class Source:
+    """On its own, the climatology plus the modes `means`, with no spread."""
+
+    data: Any = None
+
+    def __init__(self, state: State, time: TimeAxis, means: Array) -> None:
+        self.state, self.time, self.means = state, time, means
+        self.design, self.seasons = state.terms.design(time), state.terms.seasons(time)
+        self.draws = np.zeros((1, len(time), len(state.patterns)))
+
+    def needs(self, columns: Array) -> Array:
+        """The columns of `data` that `block` must be given."""
+        return columns
+
+    def block(self, columns: Array, values: Array | None) -> Block:
+        state = self.state
+        patterns = state.patterns[:, columns]
+        mean = state.expected(self.design, columns) + self.means @ patterns[: self.means.shape[1]]
+        mean, nothing = state.settled(mean, self.seasons, columns), np.zeros_like(mean)
+        normal = state.normal(self.design, self.seasons, columns)
+        return Block(mean, normal, nothing, patterns, nothing, nothing, nothing)
+
+    def __getstate__(self) -> dict[str, Any]:
+        # Tasks are handed the values that they need, so the field never travels with a source.
+        return {name: value for name, value in vars(self).items() if name != "data"}
+
+
+class Observed(Source):
+    """Data as they are."""
+
+    def __init__(self, state: State, time: TimeAxis, data: Any) -> None:
+        super().__init__(state, time, np.zeros((len(time), 0)))
+        self.data = data
+
+    def block(self, columns: Array, values: Array | None) -> Block:
+        return Block(**vars(super().block(columns, None)) | {"mean": values})
+
+
+class Normal(Source):
+    """The climatological distribution of the base period, which tercile edges come from.
+
+    Its draws are stretches of the record itself, so they persist just as the data did. The trend
+    is one more factor: within the base period it is part of the variability.
+    """
+
+    def __init__(self, state: State, time: TimeAxis) -> None:
+        super().__init__(state, time, np.zeros((len(time), 0)))
+        steps, record, cycles = state.time.steps, state.record, state.terms.n_cycles
+        inside = (steps >= state.base_steps[0]) & (steps <= state.base_steps[1])
+        factors = record.factors[inside] - record.factors[inside].mean(axis=0)
+        factors *= np.sqrt(
+            1 + record.variance[inside].mean(axis=0) / factors.var(axis=0).clip(1e-300)
+        )
+        series = np.hstack([factors, state.regression.design[inside, cycles:]])
+        count = min(len(series), draw_count(len(time), series.shape[1]))
+        starts = np.arange(count) * len(series) // count
+        offsets = np.rint(time.steps - time.steps[0]).astype(int)
+        self.draws = series[(starts[:, None] + offsets) % len(series)]
+        self.draws -= self.draws.mean(axis=0)
+
+    def block(self, columns: Array, values: Array | None) -> Block:
+        state, remainder = self.state, self.state.remainder
+        normal, gain = (
+            state.normal(self.design, self.seasons, columns),
+            state.gain(self.seasons, columns),
+        )
+        trend = state.expected(np.eye(self.design.shape[1])[state.terms.n_cycles :], columns)
+        persistence, variance = (
+            remainder.persistence[columns],
+            gain**2 * remainder.variance[columns],
+        )
+        link = np.exp(-np.diff(self.time.steps, append=np.inf)[:, None] / persistence.time_scale)
+        return Block(
+            normal, normal, gain, np.vstack([state.patterns[:, columns], trend]),
+            variance * persistence.share, link, variance * (1 - persistence.share),
+        )  # fmt: skip
+
+
+def draw_count(n: int, size: int, most: int = MOST_DRAWS) -> int:
+    return 2 * int(np.clip(DRAW_VALUES // (n * size), FEWEST_DRAWS, most) // 2)
+
+
+def as_sites(mean: Array, variance: Array, spread: Array) -> tuple[Array, Array]:
+    """Posteriors under N(0, spread^2) as standardised values, NaN if unseen, and their noise."""
+    left = (variance / spread**2).clip(0, 0.999)
+    return np.where(left < 0.999, mean / spread / (1 - left), np.nan), left / (1 - left)

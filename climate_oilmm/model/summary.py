@@ -1,0 +1,112 @@
+"""A model in words and as a table by mode."""
+
+from __future__ import annotations
+
+from html import escape
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from climate_oilmm.core.chain import Layer
+from climate_oilmm.core.gpar import GPAR
+
+if TYPE_CHECKING:
+    from climate_oilmm.core.arrays import Array
+    from climate_oilmm.model.modes import Report
+    from climate_oilmm.model.state import State
+
+
+class Summary(pd.DataFrame):
+    """A table by mode that also shows the facts in its `attrs`, which are about the whole fit."""
+
+    def __repr__(self) -> str:
+        return as_text("Model", self.attrs) + "\n\n" + self.to_string(float_format="{:.3g}".format)
+
+    def _repr_html_(self) -> str:
+        return as_html("Model", self.attrs) + self.to_html(float_format="{:.3g}".format, border=0)
+
+
+def summarise(state: State, latent: Any, report: Report, settings: dict[str, Any]) -> Summary:
+    m = state.n_modes
+    persistence = state.factor_persistence[:m]
+    columns: dict[str, Any] = {
+        "explained_variance_ratio": report.explained,
+        "time_scale": persistence.time_scale,
+        "persistent_share": persistence.share,
+    }
+    if isinstance(latent, GPAR):
+        record = latent._fitted
+        layers = list(zip(record.chain.layers, record.thetas, strict=True))
+        columns["kernel_scales"] = [_kernel_scales(*pair) for pair in layers]
+        columns["noise_share"] = [layer.noise(theta) for layer, theta in layers]
+        columns["parents"] = [_parents(layer) for layer, _ in layers]
+        columns["converged"] = latent._converged
+    table = Summary(columns, index=pd.RangeIndex(1, m + 1, name="mode"))
+    table.attrs = _facts(state, latent, report, settings)
+    return table
+
+
+def _kernel_scales(layer: Layer, theta: Array) -> str:
+    scales = (
+        np.exp(value)
+        for prior, value in zip(layer.priors, theta, strict=True)
+        if prior.name == "scale"
+    )
+    return ", ".join(f"{scale:.3g}" for scale in scales)
+
+
+def _parents(layer: Layer) -> str:
+    ends = sorted({int(end) + 1 for end in (*layer.parents[:1], *layer.parents[-1:])})
+    return "-".join(map(str, ends)) or "none"
+
+
+def _facts(state: State, latent: Any, report: Report, settings: dict[str, Any]) -> dict[str, str]:
+    layout, time, outputs = state.layout, state.time, state.outputs
+    constant = int(np.sum(outputs.kept & ~outputs.active))
+    places = " x ".join(f"{dim}: {size}" for dim, size in layout.sizes.items())
+    residual = f"{len(state.patterns) - state.n_modes} further patterns, and each place's own part"
+    likelihood = "not offered by this latent"
+    if report.log_likelihood is not None:
+        likelihood = f"{report.log_likelihood:,.1f} ({_exactness(state, latent)})"
+    facts = {
+        "variable": ", ".join(layout.names),
+        "times": f"{len(time)} {time.frequency}, {time.label(0)} to {time.label(-1)}",
+        "places": f"{places}; {int(np.sum(~outputs.kept))} left out for lack of data, {constant} constant",
+        "missing": f"{report.missing_share:.1%} of the values at the places kept",
+        "climatology": settings["climatology"],
+        "base period": settings["base_period"],
+        "modes": f"{state.n_modes}, explaining {report.explained.sum():.1%} of the anomalies' variance",
+        "basis": ("learned" if report.basis_learned else "held at the EOFs")
+        + f"; {settings['noise']} noise",
+        "latent": settings["latent"],
+        "predictors": settings["predictors"],
+        "residual": residual if state.with_residual else "white noise",
+        "log likelihood": likelihood,
+    }
+    return {name: text for name, text in facts.items() if text is not None}
+
+
+def _exactness(state: State, latent: Any) -> str:
+    if state.record.evidence.covariance is not None:
+        return (
+            "approximate: gaps enter training as noise on each mode, and by Laplace's method here"
+        )
+    if isinstance(latent, GPAR) and not latent._fitted.exact_density:
+        return "approximate: the nonlinear kernel is of low rank"
+    return "exact"
+
+
+def as_text(title: str, facts: dict[Any, str]) -> str:
+    width = max(map(len, facts), default=0)
+    return "\n".join(
+        [f"<climate_oilmm.{title}>", *(f"  {k:<{width}}  {v}" for k, v in facts.items())]
+    )
+
+
+def as_html(title: str, facts: dict[Any, str]) -> str:
+    cell = 'style="text-align:left"'
+    rows = "".join(
+        f"<tr><th {cell}>{escape(k)}</th><td {cell}>{escape(v)}</td></tr>" for k, v in facts.items()
+    )
+    return f"<p><strong>climate_oilmm.{title}</strong></p><table>{rows}</table>"

@@ -1,0 +1,85 @@
+"""Take in new steps with no new optimisation.
+
+Least-squares coefficients are their own sufficient statistics: the remainder of the record is
+orthogonal to the design, so only the steps that change move them. A missing value's remainder
+counts as its expectation, zero.
+"""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from functools import partial
+
+import dask.array as da
+import numpy as np
+
+from climate_oilmm.core.arrays import Array
+from climate_oilmm.core.passes import Arrays, Matrix
+from climate_oilmm.errors import InputError
+from climate_oilmm.field import Field
+from climate_oilmm.model.projection import record_of
+from climate_oilmm.model.screening import screen
+from climate_oilmm.model.state import RECENT_STEPS, Record, State
+
+
+def updated(state: State, field: Field) -> State:
+    old, kept = state.time, len(state.recent)
+    if field.time.steps[0] < old.steps[-kept]:
+        raise InputError(
+            f"The data start at {field.time.label(0)}, but the model can replace only its last "
+            f"{kept} steps, from {old.label(-kept)}. Pass only those and later ones, or fit again."
+        )
+    time = old.at_steps(np.union1d(old.steps, field.time.steps))
+    settled = len(old) - kept
+    window = replace(field, time=time[settled:], values=_merged(state, field, time.steps[settled:]))
+    matrix, design = Matrix(window.values), state.terms.design(window.time)
+    found, _ = screen(window, np.zeros(len(design), int))
+    fresh = record_of(state, matrix, window.time, found.count)
+
+    # Steps before the first new one only gave context.
+    first = int(np.searchsorted(window.time.steps, field.time.steps[0]))
+    record, evidence, at = state.record, fresh.evidence, settled + first
+    known = record.evidence[:at].placed(np.arange(at), len(time))
+    evidence = (
+        evidence[first:].under(known.prior).placed(np.arange(at, len(time)), len(time), known)
+    )
+    factors = np.vstack([record.factors[:at], fresh.factors[first:]])
+    factors[:, : state.n_modes] = evidence.mean
+    variance = np.vstack([record.variance[:at], fresh.variance[first:]])
+
+    given = {
+        "coefficients": state.coefficients,
+        "patterns": state.patterns,
+        "active": state.outputs.active,
+    }
+    before = partial(_moment_tile, state.regression.design[settled:], record.factors[settled:])
+    after = matrix.sweep(partial(_moment_tile, design, factors[settled:]), **given)
+    moment = after["moment"] - Matrix(state.recent).sweep(before, **given)["moment"]
+    whole = state.terms.design(time)
+    return replace(
+        state,
+        time=time,
+        coefficients=state.coefficients + np.linalg.solve(whole.T @ whole, moment),
+        record=Record(factors, variance, evidence),
+        recent=after["recent"].astype(window.values.dtype),
+    ).rebalanced()
+
+
+def _merged(state: State, field: Field, steps: Array) -> Array:
+    """The recent steps and the new ones. A new value replaces an old one; a new gap does not."""
+    new, old = field.values, state.recent
+    if field.lazy:
+        old = da.from_array(old, chunks=(-1, new.chunks[1]), name=False)
+
+    def spread_out(values: Array, own: Array) -> Array:
+        rows = np.searchsorted(own, steps).clip(max=len(own) - 1)
+        return np.where((own[rows] == steps)[:, None], values[rows], values.dtype.type(np.nan))
+
+    new, old = spread_out(new, field.time.steps), spread_out(old, state.time.steps[-len(old) :])
+    merged = np.where(np.isnan(new), old, new)
+    return Matrix.of(merged).values
+
+
+def _moment_tile(design: Array, factors: Array, y: Array, given: Arrays) -> tuple[Arrays, Arrays]:
+    remainder = np.nan_to_num(y - design @ given["coefficients"] - factors @ given["patterns"])
+    return {}, {"moment": design.T @ remainder * given["active"], "recent": y[-RECENT_STEPS:]}
