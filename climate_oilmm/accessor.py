@@ -33,7 +33,7 @@ class Accessor:
         """Fit a model with these options, and fill the gaps with it."""
         return self.fit(variable, **options).fill(self._data, rng=rng)
 
-    def hindcast(self, variable: str | Sequence[str] | None = None, **options: Any) -> Hindcast:
+    def hindcast(self, variable: str | list[str] | None = None, **options: Any) -> Hindcast:
         """Forecast from past starts. The options are those of `climate_oilmm.hindcast`."""
         from climate_oilmm.verification import hindcast
 

@@ -39,7 +39,8 @@ def save(model: Model, path: str | PathLike[str]) -> None:
     parts = {
         "field": {
             "coefficients": state.coefficients, "patterns": state.patterns, "recent": state.recent,
-            "base": state.base, "base_steps": np.array(state.base_steps), "terms": asdict(state.terms),
+            "base": state.base, "base_steps": np.array(state.base_steps),
+            "terms": asdict(state.terms),
             "by_weights": state.by_weights, "with_residual": bool(state.with_residual),
         },
         "outputs": vars(state.outputs),
@@ -48,8 +49,9 @@ def save(model: Model, path: str | PathLike[str]) -> None:
             "mode_covariance": record.evidence.covariance, "mode_prior": record.evidence.prior,
         },
         "remainder": {
-            "noise": remainder.noise, "variance": remainder.variance, "estimation": remainder.estimation,
-            "season_scale": remainder.season_scale, **vars(remainder.persistence), "local": vars(remainder.local),
+            "noise": remainder.noise, "variance": remainder.variance,
+            "estimation": remainder.estimation, "season_scale": remainder.season_scale,
+            **vars(remainder.persistence), "local": vars(remainder.local),
         },
         "report": vars(model._report),
         "model": {
@@ -92,7 +94,7 @@ def _open(path: Path) -> dict[str, xr.Dataset]:
             version = tree.attrs.get(VERSION_ATTRIBUTE)
             if version is None:
                 raise InputError(
-                    f"{path} is not a saved model. If it holds data, open it with xarray and fit it."
+                    f"{path} is not a saved model. If it holds data, open it with xarray and fit."
                 )
             if version > FORMAT_VERSION:
                 raise InputError(
@@ -138,7 +140,7 @@ def _model_of(groups: dict[str, xr.Dataset], latent_class: type | None) -> Model
         given = _from_group(groups["predictors"])
         own_model = GPAR._from_parts(_from_group(groups["predictor_model"]))
         own_model = own_model.condition(given["steps"], given["values"])
-        predictors = Predictors(**given | {"names": tuple(given["names"])}, own_model=own_model)
+        predictors = Predictors(names=tuple(given.pop("names")), own_model=own_model, **given)
     stored = _from_group(groups["latent"])
     if model["latent_class"] is None:
         dynamics = Dynamics(GPAR._from_parts(stored), predictors).given(state.time.steps, evidence)

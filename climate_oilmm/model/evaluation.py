@@ -6,6 +6,7 @@ import functools
 import operator
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any
 
 import dask
@@ -73,7 +74,7 @@ class Distribution:
             width / fan, 8 * BLOCK_VALUES / np.prod(shape), max(256, outputs / CPU_COUNT + 1)
         )
         ends = np.cumsum([0, *self.layout.bands(max(1, int(most)))]).tolist()
-        bands = [slice(start, stop) for start, stop in zip(ends[:-1], ends[1:], strict=True)]
+        bands = [slice(start, stop) for start, stop in pairwise(ends)]
         lazy = (
             self.lazy or np.prod(shape) * outputs > LARGEST_EAGER or dask.is_dask_collection(given)
         )

@@ -163,7 +163,8 @@ def _base_steps(time: TimeAxis, terms: Terms, period: Any) -> Array | None:
     ):
         raise InputError(
             f"base_period={period!r} holds {inside.sum()} of the data's steps, which run from "
-            f"{time.label(0)} to {time.label(-1)}. Give a period within them, of at least two cycles."
+            f"{time.label(0)} to {time.label(-1)}. Give a period within them, of at least two "
+            "cycles."
         )
     beyond = time.at_steps(
         [time.steps[0] - (time.steps_per_year or 1), time.steps[-1] + (time.steps_per_year or 1)]

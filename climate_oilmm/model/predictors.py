@@ -98,8 +98,9 @@ def _read(given: Any, time: TimeAxis) -> tuple[tuple[str, ...], TimeAxis, Array]
     dims = {dim for name in names for dim in given[name].dims}
     if len(dims) != 1 or not all(given[name].ndim for name in names):
         raise InputError(
-            f"Each predictor must be one series in time, but these lie along {sorted(map(str, dims))}. "
-            "Average over the other dimensions, or split them with to_dataset(dim=...)."
+            f"Each predictor must be one series in time, but these lie along "
+            f"{sorted(map(str, dims))}. Average over the other dimensions, or split them with "
+            "to_dataset(dim=...)."
         )
     axis = time.place(*axes.time_coordinate(given, str(dims.pop())))
     values = np.column_stack([given[name].to_numpy().astype(float) for name in names])

@@ -8,7 +8,7 @@ plus white noise at each output. A source works out any set of outputs on reques
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -23,7 +23,7 @@ MOST_DRAWS, FEWEST_DRAWS, DRAW_VALUES = 1000, 64, 12_000_000
 
 @dataclass(frozen=True)
 class Block:
-    """(step, output) arrays. `slow` and `white` are variances, and `link` the chain's correlation."""
+    """(step, output) arrays. `slow` and `white` are variances; `link` is a lag-one correlation."""
 
     mean: Array
     normal: Array
@@ -69,7 +69,8 @@ class Observed(Source):
         self.data = data
 
     def block(self, columns: Array, values: Array | None) -> Block:
-        return Block(**vars(super().block(columns, None)) | {"mean": values})
+        assert values is not None
+        return replace(super().block(columns, None), mean=values)
 
 
 class Normal(Source):

@@ -64,6 +64,7 @@ def _parents(layer: Layer) -> str:
 def _facts(state: State, latent: Any, report: Report, settings: dict[str, Any]) -> dict[str, str]:
     layout, time, outputs = state.layout, state.time, state.outputs
     constant = int(np.sum(outputs.kept & ~outputs.active))
+    left_out, explained = int(np.sum(~outputs.kept)), report.explained.sum()
     places = " x ".join(f"{dim}: {size}" for dim, size in layout.sizes.items())
     residual = f"{len(state.patterns) - state.n_modes} further patterns, and each place's own part"
     likelihood = "not offered by this latent"
@@ -72,11 +73,11 @@ def _facts(state: State, latent: Any, report: Report, settings: dict[str, Any]) 
     facts = {
         "variable": ", ".join(layout.names),
         "times": f"{len(time)} {time.frequency}, {time.label(0)} to {time.label(-1)}",
-        "places": f"{places}; {int(np.sum(~outputs.kept))} left out for lack of data, {constant} constant",
+        "places": f"{places}; {left_out} left out for lack of data, {constant} constant",
         "missing": f"{report.missing_share:.1%} of the values at the places kept",
         "climatology": settings["climatology"],
         "base period": settings["base_period"],
-        "modes": f"{state.n_modes}, explaining {report.explained.sum():.1%} of the anomalies' variance",
+        "modes": f"{state.n_modes}, explaining {explained:.1%} of the anomalies' variance",
         "basis": ("learned" if report.basis_learned else "held at the EOFs")
         + f"; {settings['noise']} noise",
         "latent": settings["latent"],

@@ -52,7 +52,7 @@ class View:
         )
 
     def factor_parts(self, draws: Array, time: sparse.csr_array) -> Iterator[tuple[Array, Array]]:
-        """At each time: (output, k) loadings and (draw, k) draws, whose product is the deviation."""
+        """By time: (output, k) loadings and (draw, k) draws, whose product is the deviation."""
         assert self.loadings is not None
         at = self.loadings if callable(self.loadings) else self.loadings.__getitem__
         at = lru_cache(maxsize=int(np.diff(time.indptr).max()))(at)
