@@ -171,7 +171,7 @@ def damped_persistence(climate: Climate) -> Gaussian:
 def linear_inverse_model(climate: Climate, weights: np.ndarray | None = None) -> Gaussian:
     """Step the leading principal components forward with their lag-one propagator.
 
-    This is the linear inverse model of Penland and Sardeshmukh (1995). Its variance is that of its
+    This is a linear inverse model, after Penland and Magorian (1993). Its variance is that of its
     own past errors by place and lead, so it includes what the EOFs leave out.
     """
     anomalies, seen = climate.anomalies, climate.seen
