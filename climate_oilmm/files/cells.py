@@ -111,7 +111,10 @@ class Table:
             )
         if self.decimal == "." and re.fullmatch(r"\W?\d+,\d+", cell):
             return "is ambiguous. Remove thousands separators, or pass decimal=','."
-        return f"is not a plain number. Correct it or, if it marks a gap, pass missing=[{cell!r}]."
+        return (
+            "is not a plain number. Write it as in -12.5 or, if it marks a gap, "
+            f"pass missing=[{cell!r}]."
+        )
 
 
 def _split(path: Path, file: Iterator[str]) -> pd.DataFrame:
@@ -119,7 +122,7 @@ def _split(path: Path, file: Iterator[str]) -> pd.DataFrame:
     skipped = 0
     for first in file:
         first = first.removeprefix("\ufeff")
-        if first.strip(" ,;\t\r\n") and not first.startswith("#"):
+        if first.strip(" ,;\t\r\n") and not first.startswith(("#", "sep=")):
             break
         skipped += 1
     else:

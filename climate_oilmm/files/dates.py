@@ -40,6 +40,9 @@ def read_dates(
     spellings = [date_format] if date_format else _likely_spellings(distinct[0])
     readings = {spelling: _parse(distinct, spelling) for spelling in spellings}
     spelling, dates = max(readings.items(), key=lambda reading: reading[1].notna().sum())
+    if dates.isna().all() and distinct.str.fullmatch(r"\d{5}(\.\d+)?").all():
+        problem = "looks like a spreadsheet's count of days. Format the column as 1990-01-31."
+        raise table.error(heading, np.ones(len(codes), dtype=bool), problem)
     if dates.isna().any():
         problem = (
             f"does not match date_format={date_format!r}. Correct the one or the other."

@@ -17,6 +17,7 @@ POSITION = {
     "elevation": {"standard_name": "surface_altitude", "units": "m"},
 }
 _LIMITS = {"lat": (-90, 90), "lon": (-180, 360), "elevation": (-500, 9000)}
+_REFORMATTED = r"\d+\.0+|\d{1,3}(?:[.,\s]\d{3})+(?:[.,]0+)?|\d[.,]\d+[eE]\+?\d+"
 _METRES = {
     **dict.fromkeys(["m", "metres", "meters", "masl", "m asl", "m a.s.l."], 1.0),
     **dict.fromkeys(["ft", "feet"], 0.3048),
@@ -29,7 +30,20 @@ def station_ids(table: Table, heading: str) -> pd.Series:
     ids = table.cells[heading]
     if (ids == "").any():
         raise table.error(heading, (ids == "").to_numpy(), "names no station. Fill it in.")
-    distinct = pd.Series(ids.unique(), dtype=object)
+    check_ids(table, ids.unique())
+    return ids
+
+
+def check_ids(table: Table, ids: Sequence[str]) -> None:
+    """Warn of ids that seem to have been through a spreadsheet as numbers."""
+    distinct = pd.Series(ids, dtype=object)
+    if distinct.str.fullmatch(_REFORMATTED).all():
+        warnings.warn(
+            f"{table.path}: ids such as {distinct[0]!r} look like formatted numbers, and are kept "
+            "as they are. If they were altered, export them again as text.",
+            DataWarning,
+            stacklevel=4,
+        )
     plain = distinct.str.casefold().str.replace(r"^0+(?=\d+$)|\.0*$", "", regex=True)
     if plain.duplicated().any():
         alike = list(distinct[plain == plain[plain.duplicated()].iloc[0]])
@@ -39,7 +53,6 @@ def station_ids(table: Table, heading: str) -> pd.Series:
             DataWarning,
             stacklevel=4,
         )
-    return ids
 
 
 def describe_sites(
@@ -72,8 +85,10 @@ def describe_sites(
     return sites
 
 
-def read_sites(table: Table, ids: Sequence[str], missing: Sequence[str | float]) -> pd.DataFrame:
-    """The stations `ids` from a table of coordinates, in that table's order."""
+def read_sites(
+    table: Table, ids: Sequence[str] | None, missing: Sequence[str | float]
+) -> pd.DataFrame:
+    """The stations `ids`, or all, from a table of coordinates, in that table's order."""
     roles = find_roles(table)
     if absent := [role for role in ("station", "lat", "lon") if role not in roles]:
         raise InputError(
@@ -81,6 +96,7 @@ def read_sites(table: Table, ids: Sequence[str], missing: Sequence[str | float])
             f"gives {table.headings[:8]}. Rename the column, and remove any title above it."
         )
     known = station_ids(table, roles["station"])
+    ids = list(known) if ids is None else ids
     if unknown := sorted(set(ids) - set(known)):
         raise InputError(
             f"{table.path} lacks {len(unknown)} of the stations that have values, such as "
@@ -91,6 +107,11 @@ def read_sites(table: Table, ids: Sequence[str], missing: Sequence[str | float])
     # A national inventory may be faulty at stations that are of no concern here.
     wanted = Table(table.path, table.cells[known.isin(ids)], table.decimal)
     return describe_sites(wanted, roles, [h for h in table.headings if h not in used], missing)
+
+
+def read_places(table: Table, missing: Sequence[str | float]) -> xr.Dataset:
+    """Every station in a table of coordinates, as places to regrid to."""
+    return xr.Dataset(coords=site_coordinates(read_sites(table, None, missing)))
 
 
 def site_coordinates(sites: pd.DataFrame) -> dict[str, xr.Variable]:

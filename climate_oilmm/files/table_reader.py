@@ -15,6 +15,7 @@ from climate_oilmm.files.dates import read_dates
 from climate_oilmm.files.headings import TIME_ROLES, find_roles, month_columns, name_and_units
 from climate_oilmm.files.sites import (
     POSITION,
+    check_ids,
     describe_sites,
     read_sites,
     site_coordinates,
@@ -183,6 +184,7 @@ def _read_wide(
         )
         first = next(roles[role] for role in TIME_ROLES if role in roles)
         raise table.error(first, repeated, problem)
+    check_ids(table, headings)
     values = np.column_stack([table.numbers(heading, missing) for heading in headings])
     data = xr.Dataset({name: (("time", "station"), values)}, {"time": times, "station": headings})
     return data, pd.DataFrame(index=pd.Index(headings, dtype=object))

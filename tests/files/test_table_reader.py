@@ -139,7 +139,7 @@ def test_options_settle_what_is_in_doubt(read):
         ("time,a\n01/02/1990,1\n01/03/1990,2\n", "day or the month first"),
         ("time,a\n13/02/90,1\n", "date_format"),
         ("time,a\n1990.5,1\n", "'1990.5' is not a date"),
-        ("time,a\n32874,1\n", "'32874' is not a date"),
+        ("time,a\n32874,1\n", "'32874' looks like a spreadsheet's"),
         ("time;a\n1990;1,234\n", "ambiguous"),
         ("time;a\n1990;1.234\n1991;1,5\n", "decimal mark"),
         (LONG + "1990-02-01,007,9\n", "line 7.*already has a row for 1990-02-01"),
@@ -175,6 +175,11 @@ def test_another_encoding_is_named_as_the_cause(read):
 def test_ids_that_differ_only_in_zeros_are_pointed_out(read):
     with pytest.warns(DataWarning, match="different stations"):
         read(LONG.replace("007,3", "7,3"))
+
+
+def test_ids_that_were_formatted_as_numbers_are_pointed_out(read):
+    with pytest.warns(DataWarning, match="formatted numbers"):
+        read("time,843770.0,8.439E+05\n1990,1,2\n")
 
 
 def test_the_peru_tables_equal_the_peru_netcdf(real_file):

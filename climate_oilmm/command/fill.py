@@ -1,0 +1,38 @@
+"""`climate-oilmm fill`."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+from climate_oilmm.command.options import Fitting, Source
+
+
+def fill(
+    source: Source,
+    fitting: Fitting,
+    out: Annotated[
+        Path, Option("--out", "-o", metavar="FILE", help="The result: .nc, .zarr or .csv.")
+    ],
+    model: Annotated[
+        Path | None, Option(metavar="FILE", help="Use this saved model instead of fitting one.")
+    ] = None,
+) -> None:
+    """Fill the gaps in a record, with their uncertainty.
+
+    Example: climate-oilmm fill values.csv --stations sites.csv -o filled.csv
+    """
+    from climate_oilmm.command import inputs, outputs
+    from climate_oilmm.files.results import RESULT_SUFFIXES, check_destination
+    from climate_oilmm.files.table_writer import require_stations
+
+    check_destination(out, inputs.input_paths(source, model), RESULT_SUFFIXES)
+    options = fitting.keywords()
+    saved = inputs.load_model(model, fitting) if model else None
+    data = inputs.read_data(source, saved)
+    if out.suffix.lower() == ".csv":
+        require_stations(data.field().layout)
+    fitted = saved or data.fit(**options)
+    filled = fitted.fill(data.dataset).to_dataset()
+    what = "the record with its gaps filled, their spread, and a flag on each"
+    outputs.save_result(filled, out, what, source)

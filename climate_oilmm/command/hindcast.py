@@ -1,0 +1,64 @@
+"""`climate-oilmm hindcast`."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option, echo
+
+from climate_oilmm.command.options import Fitting, Source, parse_time
+from climate_oilmm.errors import InputError
+
+
+def hindcast(
+    source: Source,
+    fitting: Fitting,
+    start: Annotated[str, Option(metavar="TIME", help="The first time to forecast, as 1999-07.")],
+    steps: Annotated[int, Option(metavar="N", min=1, help="The length of each forecast.")] = 12,
+    every: Annotated[int, Option(metavar="N", min=1, help="Steps between forecasts.")] = 1,
+    refit_every: Annotated[
+        int | None, Option(metavar="N", min=1, help="Steps between fits. One fit by default.")
+    ] = None,
+    out: Annotated[
+        Path | None, Option("--out", "-o", metavar="FILE", help="The forecasts: .nc or .zarr.")
+    ] = None,
+    scores: Annotated[
+        Path | None, Option(metavar="FILE", help="Scores by lead, season and place: .nc or .zarr.")
+    ] = None,
+    figures: Annotated[Path | None, Option(metavar="DIR", help="Draw the skill by lead.")] = None,
+) -> None:
+    """Score forecasts of the past against the usual baselines.
+
+    Example: climate-oilmm hindcast sst.nc --start 1999 --every 5 --scores scores.nc
+    """
+    from climate_oilmm import verification
+    from climate_oilmm.command import inputs, outputs
+    from climate_oilmm.files.results import check_destination
+
+    paths = inputs.input_paths(source)
+    for path in filter(None, (out, scores)):
+        check_destination(path, paths, [".nc", ".zarr"])
+    if out and scores and out.resolve() == scores.resolve():
+        raise InputError(f"--out and --scores are both {out}. Give each a name of its own.")
+    outputs.check_figures(figures, paths)
+    options = fitting.keywords()
+    data = inputs.read_data(source)
+    data.announce("Hindcasting")
+    past = verification.hindcast(
+        data.dataset,
+        data.variable,
+        start=parse_time(start),
+        steps=steps,
+        every=every,
+        refit_every=refit_every,
+        time_dim=data.time_dim,
+        **options,
+    )
+    if out is not None:
+        outputs.save_result(past.to_dataset(), out, "the forecasts by start and lead", source)
+    echo(past.summary().to_string(float_format="{:.3f}".format, na_rep=""))
+    if scores is not None:
+        outputs.save_result(past.scores(), scores, "the scores", source)
+    if figures is not None:
+        for name, tag in outputs.figure_names(past._layout):
+            what = "skill by lead, beside the baselines"
+            outputs.save_figure(past.plot.skill(variable=name), figures / f"skill{tag}.png", what)

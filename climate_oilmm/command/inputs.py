@@ -1,0 +1,156 @@
+"""From the files and options that a user names to a dataset, a model or a grid."""
+
+import warnings
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import xarray as xr
+
+import climate_oilmm as co
+from climate_oilmm.command.messages import say
+from climate_oilmm.command.options import Fitting, Source, parse_period
+from climate_oilmm.errors import DataWarning, InputError
+from climate_oilmm.field import Field, Layout, axes, selection
+from climate_oilmm.field.field import LARGEST_LOAD_BYTES
+from climate_oilmm.files import cuts
+from climate_oilmm.files.cells import Table
+from climate_oilmm.files.opening import find_files, is_table, open_files
+from climate_oilmm.files.sites import read_places
+from climate_oilmm.files.tables import read_stations
+from climate_oilmm.model import Model
+
+_TABLE_OPTIONS = ("stations", "units", "missing", "date_format", "decimal", "encoding")
+
+
+@dataclass(frozen=True)
+class Data:
+    """A dataset after its cuts, and what in it to model."""
+
+    dataset: xr.Dataset
+    variable: str | list[str]
+    time_dim: str
+
+    def field(self) -> Field:
+        with warnings.catch_warnings():
+            # The fit gives the same warnings.
+            warnings.simplefilter("ignore", DataWarning)
+            return Field.from_xarray(self.dataset, self.variable, time_dim=self.time_dim)
+
+    def announce(self, verb: str) -> None:
+        field = self.field()
+        places = " x ".join(f"{size} {dim}" for dim, size in field.layout.sizes.items())
+        say(
+            f"{verb} {', '.join(field.layout.names)}: {len(field.time)} {field.time.frequency} "
+            f"steps, {field.time.label(0)} to {field.time.label(-1)}, on {places or 'one place'}"
+        )
+
+    def fit(self, **options: Any) -> Model:
+        self.announce("Fitting")
+        return co.fit(self.dataset, self.variable, time_dim=self.time_dim, **options)
+
+
+def input_paths(source: Source, *others: Path | str | None) -> list[Path]:
+    """Every file that a command reads, and must therefore not write."""
+    named = [Path(path) for path in (source.stations, *others) if path is not None]
+    return [*find_files(source.files), *named]
+
+
+def read_data(source: Source, model: Model | None = None) -> Data:
+    """Open and cut the data. A model that they are meant for supplies the defaults."""
+    wanted = source.variable or (list(model._layout.names) if model else None)
+    dataset = selection.as_dataset(_open(source, wanted[0] if wanted else "value"))
+    for choice in source.select or ():
+        dim, equals, label = choice.partition("=")
+        if not equals:
+            raise InputError(f"--select takes DIM=LABEL, as number=0, not {choice!r}.")
+        dataset = cuts.select_entry(dataset, dim, label)
+    time_dim = source.time_dim
+    if time_dim is None and model is not None and model._layout.time_dim in dataset.dims:
+        time_dim = model._layout.time_dim
+    names = selection.choose_variables(dataset, wanted, time_dim)
+    time_dim = axes.find_time_dim(dataset, names[0], time_dim)
+    dataset = dataset.drop_vars(_other_fields(dataset, names, time_dim))
+    if source.period is not None:
+        dataset = cuts.cut_period(dataset, time_dim, parse_period(source.period))
+    if source.lat is not None or source.lon is not None:
+        dataset = cuts.cut_box(dataset, latitude=source.lat, longitude=source.lon)
+    if source.merge is not None:
+        dataset = cuts.merge_entries(dataset, source.merge)
+    # A fit makes several passes, and what fits in memory need be read and unpacked only once.
+    if dataset.nbytes <= LARGEST_LOAD_BYTES:
+        dataset = dataset.compute()
+    return Data(dataset, names[0] if len(names) == 1 else names, time_dim)
+
+
+def load_model(path: Path, fitting: Fitting) -> Model:
+    refuse_options(vars(fitting), f"the model in {path} is already fitted")
+    return co.load(find_files([path])[0])
+
+
+def read_target(grid: str, source: Source) -> xr.Dataset | float:
+    """The places to regrid to: those of a file or a table of sites, or a resolution in degrees."""
+    if not Path(grid).exists():
+        try:
+            degrees = float(grid)
+        except ValueError:
+            raise InputError(
+                f"--grid {grid} is neither a file nor a resolution in degrees, such as 0.25."
+            ) from None
+        if not 0 < degrees <= 180:
+            raise InputError(f"--grid {grid}: give a resolution above 0 and at most 180 degrees.")
+        return degrees
+    if is_table(Path(grid)):
+        table = Table.read(grid, encoding=source.encoding or "utf-8", decimal=source.decimal)
+        return read_places(table, source.missing or ())
+    target = open_files([Path(grid)])
+    if Layout.of_places(target).kind == "unlocated":
+        raise InputError(f"{grid} has no latitude and longitude to regrid to. Give another file.")
+    return target
+
+
+def refuse_options(options: dict[str, Any], reason: str) -> None:
+    """Raise for an option that was given but would have no effect."""
+    for name, value in options.items():
+        if value is not None:
+            raise InputError(f"--{name.replace('_', '-')} does not apply: {reason}. Leave it out.")
+
+
+def _open(source: Source, name: str) -> xr.Dataset:
+    paths = find_files(source.files)
+    options = {key: value for key in _TABLE_OPTIONS if (value := getattr(source, key)) is not None}
+    if not any(map(is_table, paths)):
+        refuse_options(
+            {key: options.get(key) for key in ("stations", "units", "date_format")},
+            f"{paths[0]} is not a CSV table",
+        )
+        return _without_marks(open_files(paths), source.missing or [])
+    if len(paths) > 1:
+        raise InputError(
+            f"Give one CSV table of values, not {len(paths)} files. "
+            "A table of coordinates goes after --stations."
+        )
+    return read_stations(paths[0], name=name, **options)
+
+
+def _without_marks(dataset: xr.Dataset, marks: list[str]) -> xr.Dataset:
+    for mark in marks:
+        try:
+            number = float(mark)
+        except ValueError:
+            raise InputError(f"--missing is a number for this file, not {mark!r}.") from None
+        for name, variable in dataset.data_vars.variables.items():
+            if variable.dtype.kind in "iuf" and variable.ndim:
+                # The mark may have been through float32.
+                masked = variable.where(abs(variable - number) > 1e-6 * abs(number))
+                dataset = dataset.assign({name: variable.copy(data=masked.data)})
+    return dataset
+
+
+def _other_fields(dataset: xr.Dataset, names: list[str], time_dim: str) -> list[str]:
+    needed = {*names, *axes.bounds_names(dataset), *axes.find_roles(dataset, dataset.dims).values()}
+    return [
+        str(name)
+        for name, variable in dataset.data_vars.variables.items()
+        if name not in needed and time_dim in variable.dims and variable.ndim > 1
+    ]

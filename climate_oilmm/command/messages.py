@@ -1,0 +1,57 @@
+"""What the command tells its user: one line at a time, in the command's own terms."""
+
+import re
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import typer
+
+_KEYWORDS = (
+    "n_modes|time_dim|date_format|decimal|encoding|missing|noise|markov|lags|refit_every|every"
+    "|start|steps|method"
+)
+# The library's remedies are Python. Each pattern gives the option that does the same.
+_AS_OPTIONS = [
+    (r"ds\.sel\((\w+)=.*combine_first.*", r"--merge \1, or in Python \g<0>"),
+    (r"ds\.isel\((\w+)=0\), or average over it, ds\.mean\(.*\)", r"with --select \1=LABEL"),
+    (r"\bfit\(('[^']*')\)", r"--variable \1"),
+    (r"\bmissing=\[(.*?)\]", r"missing=\1"),
+    (r"\bbase_period\b(?!=)", "--base-period"),
+    (r"\b(trend|climatology)=False", r"--no-\1"),
+]
+
+
+def complain(kind: str, message: str) -> None:
+    """Print an error or a warning as one line."""
+    message = " ".join(message.splitlines())
+    for pattern, option in _AS_OPTIONS:
+        message = re.sub(pattern, option, message)
+    message = re.sub(
+        rf"\b({_KEYWORDS})=", lambda found: f"--{found[1].replace('_', '-')} ", message
+    )
+    typer.echo(f"{kind}: {message}", err=True)
+
+
+def show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
+    complain("Warning", str(message))
+
+
+def say(text: str) -> None:
+    """Report progress, on the stream that a pipe leaves alone."""
+    typer.echo(text, err=True)
+
+
+def wrote(path: Path, what: str) -> None:
+    typer.echo(f"Wrote {path}: {what}")
+
+
+@contextmanager
+def progress_bar(label: str) -> Iterator[None]:
+    """Show the progress of lazy work, in a terminal."""
+    from tqdm.dask import TqdmCallback
+
+    with TqdmCallback(desc=label, disable=not sys.stderr.isatty(), leave=False, delay=1):
+        yield

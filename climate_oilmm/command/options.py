@@ -1,0 +1,135 @@
+"""The options that several commands share."""
+
+import functools
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass, fields, is_dataclass
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+from climate_oilmm.errors import InputError
+
+
+@dataclass(frozen=True)
+class Source:
+    """Which data to read, and which part of them."""
+
+    files: Annotated[
+        list[str],
+        Argument(
+            metavar="FILES...", help="netCDF, Zarr or GRIB files or a glob, or a station CSV."
+        ),
+    ]
+    variable: Annotated[
+        list[str] | None,
+        Option("--variable", "-v", metavar="NAME", help="The variable. Repeat it for several."),
+    ] = None
+    period: Annotated[
+        str | None,
+        Option(metavar="START/END", help="Keep a period, as 1980/2018, 1980-06/ or /2018."),
+    ] = None
+    lat: Annotated[
+        tuple[float, float] | None, Option(metavar="SOUTH NORTH", help="Keep these latitudes.")
+    ] = None
+    lon: Annotated[
+        tuple[float, float] | None,
+        Option(metavar="WEST EAST", help="Keep these longitudes; 170 -120 crosses the dateline."),
+    ] = None
+    select: Annotated[
+        list[str] | None,
+        Option(metavar="DIM=LABEL", help="Keep one level or ensemble member, as number=0."),
+    ] = None
+    merge: Annotated[
+        str | None,
+        Option(metavar="DIM", help="Merge entries that fill one another's gaps, as expver."),
+    ] = None
+    time_dim: Annotated[
+        str | None, Option(metavar="DIM", help="The time dimension, if it is not found.")
+    ] = None
+    missing: Annotated[
+        list[str] | None, Option(metavar="MARK", help="An undeclared mark of a gap, as -99.9.")
+    ] = None
+    stations: Annotated[
+        Path | None, Option(metavar="FILE", help="CSV: a table of station, lat, lon, elevation.")
+    ] = None
+    units: Annotated[str | None, Option(metavar="TEXT", help="CSV: the values' units.")] = None
+    date_format: Annotated[
+        str | None, Option(metavar="FORMAT", help="CSV: how dates are spelt, as %d/%m/%Y.")
+    ] = None
+    decimal: Annotated[str | None, Option(metavar="MARK", help="CSV: the decimal mark.")] = None
+    encoding: Annotated[
+        str | None, Option(metavar="NAME", help="CSV: the text encoding, if not UTF-8.")
+    ] = None
+
+
+@dataclass(frozen=True)
+class Fitting:
+    """How to fit. None leaves the choice to the library."""
+
+    n_modes: Annotated[
+        str | None,
+        Option(metavar="N|auto", help="The number of modes. 8 by default, or fewer if need be."),
+    ] = None
+    base_period: Annotated[
+        str | None,
+        Option(metavar="START/END", help="The period that anomalies and terciles refer to."),
+    ] = None
+    climatology: Annotated[
+        bool | None, Option(help="Fit the annual and daily cycles. Automatic by default.")
+    ] = None
+    trend: Annotated[bool | None, Option(help="Fit a trend. Automatic by default.")] = None
+    learn_basis: Annotated[
+        bool | None, Option(help="Learn the basis (the default), or hold it at the EOFs.")
+    ] = None
+    markov: Annotated[
+        int | None, Option(metavar="K", min=0, help="Let a mode depend on only the K before it.")
+    ] = None
+
+    def keywords(self) -> dict[str, Any]:
+        """The options that were given, as keywords of the library's `fit`."""
+        given = {name: value for name, value in vars(self).items() if value is not None}
+        if self.n_modes not in (None, "auto"):
+            if not given["n_modes"].isdecimal():
+                raise InputError(f"--n-modes is a whole number or auto, not {self.n_modes!r}.")
+            given["n_modes"] = int(given["n_modes"])
+        if self.base_period is not None:
+            given["base_period"] = parse_period(self.base_period)
+        if self.markov is not None:
+            from climate_oilmm import GPAR
+
+            given["latent"] = GPAR(markov=given.pop("markov"))
+        return given
+
+
+def parse_period(text: str) -> tuple[Any, Any]:
+    ends = text.split("/")
+    if len(ends) != 2:
+        raise InputError(f"A period is START/END, as 1980/2018 or 1980-06/, not {text!r}.")
+    return parse_time(ends[0]), parse_time(ends[1])
+
+
+def parse_time(text: str) -> int | str | None:
+    """A bare number is a year, or a step of an axis that has no dates."""
+    return int(text) if text.isdecimal() else text or None
+
+
+def with_option_groups(command: Callable[..., None]) -> Callable[..., None]:
+    """Let a command take a dataclass of options, which typer sees field by field."""
+    own = inspect.signature(command).parameters
+    groups: dict[str, Any] = {k: p.annotation for k, p in own.items() if is_dataclass(p.annotation)}
+    flat = [parameter for name, parameter in own.items() if name not in groups]
+    for group in groups.values():
+        flat += inspect.signature(group).parameters.values()
+
+    @functools.wraps(command)
+    def run(**given: Any) -> None:
+        for name, group in groups.items():
+            given[name] = group(**{field.name: given.pop(field.name) for field in fields(group)})
+        command(**given)
+
+    signature = inspect.Signature([p.replace(kind=p.KEYWORD_ONLY) for p in flat])
+    run.__signature__ = signature  # type: ignore[attr-defined]
+    run.__annotations__ = {parameter.name: parameter.annotation for parameter in flat}
+    return run

@@ -1,0 +1,92 @@
+"""Writing a command's results and figures, and saying what was written."""
+
+import json
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+import xarray as xr
+
+from climate_oilmm.command.messages import progress_bar, wrote
+from climate_oilmm.command.options import Source
+from climate_oilmm.errors import InputError
+from climate_oilmm.field import Layout
+from climate_oilmm.files.atomic import atomic_path
+from climate_oilmm.files.results import check_folder, write_result
+from climate_oilmm.model import Model, Prediction
+
+
+def save_result(dataset: xr.Dataset, path: Path, what: str, source: Source | None = None) -> None:
+    if source is not None:
+        given = {key: value for key, value in vars(source).items() if value is not None}
+        dataset = dataset.assign_attrs(oilmm_input=json.dumps(given, default=str))
+    with progress_bar(f"Writing {path.name}"):
+        write_result(dataset, path)
+    wrote(path, what)
+
+
+def save_figure(figure: Any, path: Path, what: str) -> None:
+    from matplotlib import pyplot
+
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with atomic_path(path) as draft:
+        figure.savefig(draft, dpi=150)
+    pyplot.close(figure)
+    wrote(path, what)
+
+
+def check_figures(folder: Path | None, inputs: Sequence[Path]) -> None:
+    if folder is not None:
+        check_folder(folder, inputs)
+
+
+def require_map(layout: Layout, option: str) -> None:
+    if layout.kind == "unlocated":
+        raise InputError(
+            f"{option} needs latitudes and longitudes, and the data have none. For a CSV table, "
+            "give them with --stations."
+        )
+
+
+def figure_names(layout: Layout) -> Iterable[tuple[str, str]]:
+    """Each variable, with what tells its figures from those of the others."""
+    several = len(layout.names) > 1
+    return ((name, f"_{name.replace('/', '_')}" if several else "") for name in layout.names)
+
+
+def draw_model(model: Model, data: xr.Dataset, folder: Path) -> None:
+    for name, tag in figure_names(model._layout):
+        figure = model.plot.basis(variable=name)
+        save_figure(figure, folder / f"basis{tag}.png", "a map of each mode")
+        figure = model.plot.reconstruction(data, anomaly=True, variable=name)
+        what = "one step's anomaly, observed and rebuilt from the modes"
+        save_figure(figure, folder / f"reconstruction{tag}.png", what)
+    save_figure(model.plot.latents(), folder / "latents.png", "each mode's series and forecast")
+
+
+def outlook_dataset(
+    prediction: Prediction, *, terciles: bool = False, quantiles: Sequence[float] = ()
+) -> xr.Dataset:
+    """The mean and spread, with a variable for each tercile and quantile.
+
+    They are variables, not dimensions, since CDO skips what has a dimension before time.
+    """
+    dataset = prediction.to_dataset()
+    extras = []
+    if terciles:
+        chances = prediction.terciles()
+        for category in chances["category"].to_numpy():
+            extras.append((category, chances.sel(category=category, drop=True), category))
+    if quantiles:
+        values = prediction.quantile(list(quantiles))
+        for i, level in enumerate(quantiles):
+            suffix = f"q{100 * level:g}".replace(".", "_")
+            extras.append((suffix, values.isel(quantile=i, drop=True), f"{level:g}"))
+    for suffix, result, label in extras:
+        for name in prediction._layout.names:
+            variable = (result[name] if isinstance(result, xr.Dataset) else result).variable.copy()
+            variable.attrs["long_name"] = f"{variable.attrs.get('long_name', name)}: {label}"
+            if "grid_mapping" in dataset[name].attrs:
+                variable.attrs["grid_mapping"] = dataset[name].attrs["grid_mapping"]
+            dataset[f"{name}_{suffix}"] = variable
+    return dataset
