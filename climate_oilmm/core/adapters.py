@@ -10,7 +10,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from climate_oilmm.core.arrays import Array
-from climate_oilmm.core.gpar import as_inputs
+from climate_oilmm.core.gpar import as_inputs, whole
+from climate_oilmm.errors import InputError
 
 FOLDS = 5
 
@@ -20,12 +21,19 @@ class SklearnLatent:
 
     Each mode is scaled to unit variance first. The variance is the regressor's own where its
     `predict` takes `return_std`, and otherwise its mean squared error on held-out blocks.
-    Gaps need a regressor whose `fit` takes `sample_weight`; for others, poorly seen steps are
-    left out.
+    Steps with gaps count for less where its `fit` takes `sample_weight`; otherwise poorly seen
+    steps are left out.
     """
 
     def __init__(self, regressor: Any, num_outputs: int | None = None) -> None:
-        self.regressor, self.num_outputs = regressor, num_outputs
+        if isinstance(regressor, type) or not all(
+            hasattr(regressor, n) for n in ("fit", "predict")
+        ):
+            raise InputError(
+                f"{regressor!r} is not a regressor. Pass an instance, such as Ridge()."
+            )
+        self.regressor = regressor
+        self.num_outputs = None if num_outputs is None else whole("num_outputs", num_outputs, 1)
 
     def __repr__(self) -> str:
         return f"SklearnLatent({self.regressor!r})"
@@ -43,6 +51,8 @@ class SklearnLatent:
         return self
 
     def predict(self, x: ArrayLike) -> tuple[Array, Array]:
+        if not hasattr(self, "_fitted"):
+            raise InputError("This SklearnLatent has not been fitted. Call fit(x, z) first.")
         inputs = as_inputs(x)
         if self._errors is None:
             mean, std = np.stack(
@@ -65,4 +75,6 @@ class SklearnLatent:
         for out in (fold == k for k in np.unique(fold)):
             regressor = self._fit_one(x[~out], mode[~out], weights[~out])
             errors[out] = regressor.predict(x[out]) - mode[out]
-        return float(np.average(errors**2, weights=weights))
+        # A value's weight is the share of its variance that is not added noise.
+        total, added = np.average([errors**2, 1 / weights - 1], axis=1, weights=weights**2)
+        return float(max(total - added, total / 10))

@@ -8,7 +8,7 @@ from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 
-from climate_oilmm.core.arrays import Array, balanced_normals, symmetric_root
+from climate_oilmm.core.arrays import Array, balanced_normals, diagonals, symmetric_root
 from climate_oilmm.core.evidence import Evidence
 from climate_oilmm.core.gpar import GPAR
 from climate_oilmm.errors import InputError
@@ -46,6 +46,11 @@ class Latent(Protocol):
 def check_latent(latent: Any) -> None:
     if isinstance(latent, type):
         raise InputError(f"latent is a class. Pass an instance: latent={latent.__name__}().")
+    if type(latent).__module__.startswith("sklearn."):
+        raise InputError(
+            f"{type(latent).__name__} predicts no variance for each mode. "
+            "Wrap it: latent=SklearnLatent(regressor)."
+        )
     for name in ("fit", "predict"):
         require(latent, name, "A latent model")
 
@@ -96,16 +101,30 @@ def predict_latent(latent: Any, x: Array, m: int) -> tuple[Array, Array]:
     if isinstance(result, tuple | list) and len(result) == 2:
         mean, spread = (np.asarray(part, float) for part in result)
         if mean.shape == (n, m) and spread.shape in ((n, m), (n, m, m)):
-            return mean, spread if spread.ndim == 3 else spread[:, :, None] * np.eye(m)
+            covariance = spread if spread.ndim == 3 else spread[:, :, None] * np.eye(m)
+            finite = np.isfinite(mean).all() and np.isfinite(spread).all()
+            # Rounding can leave a variance just under zero.
+            if finite and diagonals(covariance).min() >= -1e-8 * np.abs(spread).max():
+                return mean, covariance
+            raise InputError(
+                f"{type(latent).__name__}.predict gave a NaN, an infinity or a negative variance. "
+                "Check that its fit succeeded."
+            )
     raise InputError(
         f"{type(latent).__name__}.predict must return a mean shaped {(n, m)} and a variance "
-        f"shaped {(n, m)} or {(n, m, m)}. For a scikit-learn regressor, use SklearnLatent(regressor)."
+        f"shaped {(n, m)} or {(n, m, m)}. Wrap a plain regressor in SklearnLatent."
     )
 
 
 def draw_latent(latent: Any, x: Array, m: int, rng: np.random.Generator, count: int) -> Array:
     if hasattr(latent, "sample"):
-        return np.asarray(latent.sample(as_given(x), count, rng=rng), float)
+        draws = np.asarray(latent.sample(as_given(x), count, rng=rng), float)
+        if draws.shape != (count, len(x), m):
+            raise InputError(
+                f"{type(latent).__name__}.sample must return draws shaped {(count, len(x), m)}, "
+                f"not {draws.shape}."
+            )
+        return draws
     mean, covariance = predict_latent(latent, x, m)
     normals = balanced_normals(rng, count, len(x), m)
     return mean + np.einsum("tij,stj->sti", symmetric_root(covariance), normals)

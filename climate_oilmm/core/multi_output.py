@@ -100,6 +100,10 @@ class MultiOutput:
         self._learn_basis, self._orthogonal = learn_basis, orthogonal
         self._orthogonal_noise = likelihood == "orthogonal"
         self._n_starts = whole("n_starts", n_starts, 1)
+        if n_starts > 1:
+            require(self.latent, "log_density", "Choosing among starts")
+            if not learn_basis:
+                raise InputError("learn_basis=False holds the basis at the EOFs. Use n_starts=1.")
 
     def __repr__(self) -> str:
         return f"MultiOutput({self.latent!r}, num_outputs={self.num_outputs})"
@@ -180,28 +184,32 @@ class MultiOutput:
     @one_blas_thread()
     def fill(self, x: ArrayLike, y: ArrayLike, *, rng: Seed = 0) -> tuple[Array, Array]:
         """The mean and variance, each (n, p), of y given its observed values, which are kept."""
-        inputs, matrix, _ = self._checked(x, np.asarray(y, float))
+        inputs, matrix, _ = self._checked(x, np.asanyarray(y))
         if not isinstance(self.latent, GPAR):
             raise InputError("MultiOutput.fill needs a GPAR latent. The accessor's fill takes any.")
         information, evidence = self._project(matrix)
         modes, spread = self.latent._posterior(inputs, evidence, np.random.default_rng(rng))
         H, noise = self.basis, self._noise
         seen = np.isfinite(matrix.values)
-        mean = np.where(seen, matrix.values, self._level)
+        mean = np.where(seen, matrix.values, self._level).astype(float)
         variance = np.where(seen, 0.0, 0 * self._level)
         for t in np.flatnonzero((~seen & noise.active).any(axis=1)):
             known, hidden = seen[t] & noise.active, ~seen[t] & noise.active
             values = np.column_stack([mean[t, known], H[known]])
-            carried, own = noise.given_seen(known, hidden, values)
+            carried, rest = noise.given_seen(known, hidden, values)
             loadings, centre, covariance = H[hidden] - carried[:, 1:], modes[t], spread[t]
             if self._orthogonal_noise:
                 # The hidden values must bring the projection of the whole step to the modes.
-                missing = np.linalg.pinv(information.missing[t], rcond=1e-10, hermitian=True)
+                # Its precision is summed afresh: as a difference it would lose its rank.
+                missing = np.linalg.pinv(
+                    loadings.T @ rest.solve(loadings), rcond=1e-10, hermitian=True
+                )
                 gain = missing @ information.whole
                 centre = gain @ centre - missing @ information.shift[t]
                 covariance = gain @ covariance @ gain.T - missing
             mean[t, hidden] = carried[:, 0] + loadings @ centre
-            variance[t, hidden] = (own + np.sum((loadings @ covariance) * loadings, axis=1)).clip(0)
+            from_modes = np.sum((loadings @ covariance) * loadings, axis=1)
+            variance[t, hidden] = (rest.variances + from_modes).clip(0)
         return mean, variance
 
     @property
@@ -225,11 +233,13 @@ class MultiOutput:
         )
 
     def _checked(self, x: ArrayLike, y: Any) -> tuple[Array, Matrix, Survey]:
-        inputs = as_inputs(x)
-        if np.ndim(y) != 2 or np.shape(y)[0] != len(inputs):
-            raise InputError(
-                f"y must be shaped ({len(inputs)}, p), a row an input, not {np.shape(y)}."
-            )
+        inputs, y = as_inputs(x), y if hasattr(y, "rechunk") else np.asanyarray(y)
+        if y.dtype.kind not in "fiu":
+            raise InputError(f"y must be real numbers, with NaN in gaps; its type is {y.dtype}.")
+        if y.ndim != 2 or len(y) != len(inputs) or not y.size:
+            raise InputError(f"y must be shaped ({len(inputs)}, p), a row an input, not {y.shape}.")
+        if np.ma.isMaskedArray(y):
+            y = y.astype(float).filled(np.nan)
         matrix = Matrix.of(y)
         if self.num_outputs not in (None, matrix.shape[1]):
             raise InputError(
@@ -268,7 +278,8 @@ class MultiOutput:
             matrix, found, np.empty((n, 0)), np.arange(float(n)), m,
             weights=np.ones(p) if shape is None else 1 / shape, shape=shape,
         )  # fmt: skip
-        check_modes(m, outputs, len(state.theta) + 1)
+        # Factors that the data do not support have been dropped.
+        self._n_modes = check_modes(asked or len(state.theta), outputs, len(state.theta) + 1)
         relative = state.noise / (1.0 if shape is None else shape)
         self.noise_variance = float(np.exp(np.log(relative[active]).mean()))
         if learned:

@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-from scipy.linalg import solve_triangular
+from scipy.linalg import cho_solve, solve_triangular
 
 from climate_oilmm.core.arrays import LOG_2PI, Array
 from climate_oilmm.core.information import Information, information_sums
@@ -28,7 +28,9 @@ class Noise:
         if covariance.shape not in ((p,), (p, p)):
             raise InputError(f"noise must be shaped ({p},) or ({p}, {p}), not {covariance.shape}.")
         full = covariance.ndim == 2
-        proper = np.isfinite(covariance).all() and np.allclose(covariance, covariance.T)
+        proper = np.isfinite(covariance).all() and np.allclose(
+            covariance, covariance.T, atol=1e-8 * np.abs(covariance).max()
+        )
         if not (proper and np.all((np.linalg.eigvalsh(covariance) if full else covariance) > 0)):
             raise InputError(
                 "noise must be positive variances, or symmetric and positive definite."
@@ -47,15 +49,12 @@ class Noise:
     def root(self) -> Array:
         return np.linalg.cholesky(self.covariance[np.ix_(self.active, self.active)])
 
-    def times(self, level: float) -> Noise:
-        return Noise(self.covariance * level, self.active)
-
     def solve(self, basis: Array) -> Array:
         """The inverse covariance times a (p, m) matrix."""
         if not self.full:
             return basis * (self.active / self.covariance)[:, None]
         solved = np.zeros_like(basis)
-        solved[self.active] = np.linalg.solve(self.root @ self.root.T, basis[self.active])
+        solved[self.active] = cho_solve((self.root, True), basis[self.active])
         return solved
 
     def information(self, matrix: Matrix, basis: Array) -> Information:
@@ -81,13 +80,15 @@ class Noise:
             misfit += np.sum(white[:, m:] ** 2) + len(steps) * constant
         return Information(precision, shift, whole - precision, whole, misfit)
 
-    def given_seen(self, seen: Array, hidden: Array, values: Array) -> tuple[Array, Array]:
-        """For ordinary noise: its mean at `hidden` given its `values` at `seen`, and variance."""
-        if not self.full or not seen.any():
-            return np.zeros((hidden.sum(), values.shape[1])), self.variances[hidden]
+    def given_seen(self, seen: Array, hidden: Array, values: Array) -> tuple[Array, Noise]:
+        """For ordinary noise: its mean at `hidden` given its `values` at `seen`, and the rest."""
+        every = self.active[hidden]
+        if not self.full:
+            return np.zeros((len(every), values.shape[1])), Noise(self.covariance[hidden], every)
         cross = self.covariance[np.ix_(seen, hidden)]
         weights = np.linalg.solve(self.covariance[np.ix_(seen, seen)], cross)
-        return weights.T @ values, self.variances[hidden] - np.sum(weights * cross, axis=0)
+        rest = self.covariance[np.ix_(hidden, hidden)] - weights.T @ cross
+        return weights.T @ values, Noise(rest, every)
 
 
 def _tile(y: Array, given: dict[str, Array]) -> tuple[dict[str, Array], dict[str, Array]]:

@@ -34,7 +34,7 @@ class Smoother:
         self, chain: Chain, functions: list[LayerFunction], steps: Steps, evidence: Evidence
     ) -> None:
         self.chain, self.functions, self.steps, self.evidence = chain, functions, steps, evidence
-        self.rows = np.flatnonzero(evidence.unexplained.max(axis=1) > 1e-13)
+        self.rows = np.flatnonzero(evidence.unexplained.max(axis=1) > 0)
         left, directions = np.linalg.eigh(evidence.covariances[self.rows])
         left = left.clip(0, 1)[:, None, :]
         self.B = (directions * np.sqrt(left)) @ directions.mT
@@ -158,19 +158,29 @@ class Smoother:
         """Joint draws of the modes, (n, m, count)."""
         if not self.unknowns:
             return np.repeat(self.mean[:, :, None], count, axis=2)
+        return self.mean[:, :, None] + self._shift(self._deviations(rng, count))
+
+    def _deviations(self, rng: np.random.Generator, count: int) -> Array:
         deviations = self._gaussian_draws(rng, count)
         for _ in range(self.sweeps(count)):
             self._slice_sweep(deviations, rng)
-        return self.mean[:, :, None] + self._shift(deviations)
+        return deviations
 
     def moments(self, rng: np.random.Generator, count: int) -> tuple[Array, Array]:
-        """Each step's mean and covariance, with no Monte Carlo error in small Gaussian cases."""
-        if self.chain.gaussian and self.direct and self.unknowns:
+        """Each step's mean and covariance, from draws only where there is no direct way."""
+        n, m = self.mean.shape
+        mean, covariance = self.mean.copy(), np.zeros((n, m, m))
+        if not self.unknowns:
+            return mean, covariance
+        if self.direct and not self.sweeps(count):
             root = solve_triangular(self._factor, np.eye(self.unknowns), lower=True, trans="T")
-            shift = self._shift(root.reshape(len(self.rows), -1, self.unknowns))
-            return self.mean, shift @ shift.mT
-        draws = self.draws(rng, count).transpose(2, 0, 1)
-        return draws.mean(axis=0), draw_covariance(draws)
+            shift = self.B @ root.reshape(len(self.rows), m, -1)
+            covariance[self.rows] = shift @ shift.mT
+        else:
+            shifts = (self.B @ self._deviations(rng, count)).transpose(2, 0, 1)
+            mean[self.rows] += shifts.mean(axis=0)
+            covariance[self.rows] = draw_covariance(shifts)
+        return mean, covariance
 
     def _log_weights(self, deviations: Array) -> Array:
         """The exact posterior density over the Gaussian one, up to a constant."""
