@@ -43,7 +43,7 @@ def map_panels(
     aspect = float(np.clip(region.aspect, 0.15, 2.2))
     if columns is None:
         columns = 2 if aspect < 0.55 else 3 if aspect < 0.9 else 4
-        columns = 1 if aspect < 0.45 and count <= 3 else columns
+        columns = 1 if (aspect < 0.45 and count == 2) or (aspect < 0.55 and count == 3) else columns
     area = 16.0 if count == 1 else 9.0 if count <= 3 else 6.0  # square inches a map
     width = np.sqrt(area / aspect)
     size = (width + 1.45, width * aspect + 0.6)
@@ -183,9 +183,10 @@ def _add_colorbar(ax: Axes, drawn: Collection, label: str, region: Region) -> No
     bar = ax.figure.colorbar(drawn, cax=inset)
     if isinstance(drawn.norm, BoundaryNorm):
         levels = drawn.norm.boundaries
-        most = 6 if region.aspect < 0.5 else 8
-        stride = next((k for k in (1, 2, 4) if len(levels) <= most * k), 5)
-        round_level = np.round(levels / (levels[1] - levels[0])) % stride == 0
+        step, most = levels[1] - levels[0], 7 if region.aspect < 0.5 else 9
+        widest = 4 if f"{step:.0e}".startswith("5") else 5  # Either gives round numbers.
+        stride = next((k for k in (1, 2) if len(levels) - 1 <= most * k), widest)
+        round_level = np.round(levels / step) % stride == 0
         bar.set_ticks(list(levels[round_level]))
     bar.minorticks_off()
     bar.set_label(

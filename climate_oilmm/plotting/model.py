@@ -13,7 +13,7 @@ from climate_oilmm.errors import InputError
 from climate_oilmm.field import Field
 from climate_oilmm.plotting.labels import legend_above, set_heading, set_title, units_of, with_units
 from climate_oilmm.plotting.maps import colour_scale, draw_map, map_panels
-from climate_oilmm.plotting.panels import AxesLike, panels
+from climate_oilmm.plotting.panels import AxesLike, panels, panels_at
 from climate_oilmm.plotting.selection import one_variable, pick_modes, pick_time, variable_name
 from climate_oilmm.plotting.series import PLUME_LEVELS, PREDICTED, draw_line, draw_plume, label_time
 
@@ -90,22 +90,27 @@ class ModelPlots:
         shown = np.argsort(past.steps)[-(history or len(past)) :]
         if steps:
             draws = self._model._latent_draws(steps).transpose("member", ..., "mode")
-        figure, axes = panels(len(chosen), columns=1, size=(9, 1.1), ax=ax)
+        figure, axes = panels(
+            len(chosen), columns=1, size=(9, 1.1 if len(chosen) > 2 else 1.8), ax=ax
+        )
         for mode, panel in zip(chosen, axes, strict=True):
             panel.axhline(0, color="0.7", linewidth=0.6)
             series = latents.sel(mode=mode).values[shown]
             draw_line(panel, past[shown], series, color="0.15", linewidth=0.7, label="Fitted")
             if steps:
                 quantiles = np.quantile(draws.sel(mode=mode).values, PLUME_LEVELS, axis=0)
-                draw_plume(panel, time.following(steps), quantiles)
+                draw_plume(panel, time.following(steps), quantiles, markers=len(shown) <= 120)
             label_time(panel, time)
             set_title(panel, self._mode_title(mode))
             panel.set_ylabel("s.d.")
+            panel.locator_params(axis="y", nbins=4, integer=True)
             panel.spines[["top", "right"]].set_visible(False)
             if ax is None:
                 panel.label_outer()
         if steps:
             legend_above(axes[0])
+        if ax is None:
+            figure.align_ylabels()
         return figure
 
     def reconstruction(
@@ -191,22 +196,31 @@ class ModelPlots:
                 f"Modes {chosen} have no parents, so there is no dependence to draw. "
                 "Choose later modes, or fit two or more with latent=GPAR(markov=1) or above."
             )
-        columns = 7 if len(pairs) > 15 else 5 if len(pairs) > 4 else 4
-        figure, axes = panels(len(pairs), columns=columns, size=(1.9, 1.8), ax=ax)
+        rows, columns = (sorted(set(side)) for side in zip(*pairs, strict=True))
+        # A row a mode and a column a parent, unless most of that table would be empty.
+        as_table = ax is None and len(pairs) > 3 and 2 * len(pairs) > len(rows) * len(columns)
+        if as_table:
+            cells = [(rows.index(mode), columns.index(parent)) for mode, parent in pairs]
+            side = float(np.clip(9 / len(columns), 1.2, 2))
+            figure, axes = panels_at(cells, size=(side, 0.9 * side))
+        else:
+            figure, axes = panels(len(pairs), columns=4, size=(2.2, 2), ax=ax)
         reach = 1.05 * float(abs(latents).max())
         for (mode, parent), panel in zip(pairs, axes, strict=True):
             effect = self._model._dependence(mode, parent)
             x, mean, half_width = effect["value"], effect["mean"], 1.645 * effect["std"]
             points = latents.sel(mode=parent), latents.sel(mode=mode)
-            panel.scatter(*points, s=3, color="0.5", alpha=0.5, linewidths=0, rasterized=True)
+            panel.scatter(*points, s=2.5, color="0.55", alpha=0.5, linewidths=0, rasterized=True)
             panel.fill_between(
                 x, mean - half_width, mean + half_width, color=PREDICTED, alpha=0.25, linewidth=0
             )
             panel.plot(x, mean, color=PREDICTED, linewidth=1.4)
             panel.set(xlim=(-reach, reach), ylim=(-reach, reach))
-            panel.set_xlabel(f"Mode {parent}", fontsize="small", labelpad=1)
-            panel.set_ylabel(f"Mode {mode}", fontsize="small", labelpad=1)
-            panel.tick_params(labelsize="small", length=2.5)
+            lowest = not as_table or mode == max(m for m, p in pairs if p == parent)
+            first = not as_table or parent == min(p for m, p in pairs if m == mode)
+            panel.set(xlabel=f"Mode {parent}" * lowest, ylabel=f"Mode {mode}" * first)
+            panel.locator_params(nbins=4, integer=True)
+            panel.tick_params(labelsize="small", length=2.5, labelbottom=lowest, labelleft=first)
             panel.spines[["top", "right"]].set_visible(False)
         if ax is None:
             set_heading(figure, "Effect of each parent, with its 90 % interval (s.d.)")

@@ -34,7 +34,14 @@ def panels(
         return axes[0].figure.figure, axes  # The second .figure leads out of a subfigure.
     rows = -(-count // columns)
     columns = -(-count // rows)  # Six panels are two rows of three, not five and one.
+    return panels_at([divmod(i, columns) for i in range(count)], size=size, **subplot_options)
+
+
+def panels_at(
+    cells: Sequence[tuple[int, int]], *, size: tuple[float, float], **subplot_options: Any
+) -> tuple[Figure, list[Axes]]:
+    """Make a figure with axes at these rows and columns."""
+    rows, columns = np.max(cells, axis=0) + 1
     figure = plt.figure(figsize=(columns * size[0], rows * size[1] + 0.4), layout="compressed")
-    return figure, [
-        figure.add_subplot(rows, columns, i + 1, **subplot_options) for i in range(count)
-    ]
+    grid = figure.add_gridspec(rows, columns)
+    return figure, [figure.add_subplot(grid[cell], **subplot_options) for cell in cells]

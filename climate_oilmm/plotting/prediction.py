@@ -73,7 +73,7 @@ class PredictionPlots:
             places=layout,
         )
         if ax is None:
-            set_heading(figure, f"{name_of(mean)}, {prediction._time.label(step)}")
+            set_heading(figure, f"{self._name(variable)}, {self._period(step)}")
         return figure
 
     def terciles(
@@ -92,8 +92,7 @@ class PredictionPlots:
         step = pick_time(prediction._time, time, default=0)
         probability = self._at(step, prediction.terciles(), variable)
         figure, (panel,) = map_panels(layout, ax=ax)
-        when = prediction._time.label(step)
-        title = f"{variable_name(layout, variable)}\nMost likely tercile, {when}"
+        title = f"{variable_name(layout, variable)}\nMost likely tercile, {self._period(step)}"
         draw_terciles(panel, probability, layout, title)
         return figure
 
@@ -141,12 +140,30 @@ class PredictionPlots:
             )
         draw_plume(panel, time, plume.transpose("quantile", time.dim).values)
         label_time(panel, time)
+        if (width := len(self._averaged(0))) > 1:
+            panel.set_xlabel(f"Last of the {width} steps in each mean")
         set_title(panel, title)
         mean = one_variable(single.mean, layout, variable)
-        panel.set_ylabel(textwrap.fill(with_units(name_of(mean), mean), 32), parse_math=False)
+        panel.set_ylabel(
+            textwrap.fill(with_units(self._name(variable), mean), 36), parse_math=False
+        )
         panel.spines[["top", "right"]].set_visible(False)
         legend_above(panel)
         return figure
+
+    def _name(self, variable: str | None) -> str:
+        name = variable_name(self._prediction._layout, variable)
+        return f"{name} anomaly" if self._prediction._distribution.maps.as_anomaly else name
+
+    def _averaged(self, step: int) -> TimeAxis:
+        """The times that a step is the mean of, in order. Only a rolling mean has several."""
+        distribution = self._prediction._distribution
+        times = distribution.source.time[distribution.maps.time[[step]].indices]
+        return times[np.argsort(times.steps)]
+
+    def _period(self, step: int) -> str:
+        times = self._averaged(step)
+        return times.label(0) if len(times) == 1 else f"{times.label(0)} to {times.label(-1)}"
 
     def _at(
         self, step: int, result: xr.DataArray | xr.Dataset, variable: str | None

@@ -81,7 +81,8 @@ def pick_place(layout: Layout, selectors: Mapping[str, Any]) -> tuple[int, str]:
             f"{dict(selectors)} selects {matching.sum()} places, not one. Give a value for each "
             f"of {list(layout.space_dims)}, or latitude= and longitude=."
         )
-    return int(matching.argmax()), ", ".join(f"{k} {v}" for k, v in selectors.items())
+    words = (v if isinstance(v, str) and "name" in k else f"{k} {v}" for k, v in selectors.items())
+    return int(matching.argmax()), ", ".join(words)
 
 
 def _coordinate(layout: Layout, name: str) -> np.ndarray:
@@ -138,4 +139,7 @@ def _nearest(layout: Layout, degrees: dict[str, float], allowed: np.ndarray) -> 
     across = np.cos(np.radians(layout.longitude - longitude))
     closeness = np.sin(phi) * np.sin(to_phi) + np.cos(phi) * np.cos(to_phi) * across
     place = int(np.nanargmax(np.where(allowed, closeness, -1)))
-    return place, position(layout.latitude[place], layout.longitude[place])
+    where = position(layout.latitude[place], layout.longitude[place])
+    if layout.kind == "points" and (name := layout.roles.get("id")):
+        where = f"{name} {_coordinate(layout, name)[place]}, {where}"
+    return place, where

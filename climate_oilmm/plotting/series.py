@@ -32,12 +32,12 @@ def draw_line(ax: Axes, time: TimeAxis, values: np.ndarray, **style: Any) -> Non
     ax.plot(np.insert(x, holes, x[holes]), np.insert(values.astype(float), holes, np.nan), **style)
 
 
-def draw_plume(ax: Axes, time: TimeAxis, quantiles: np.ndarray) -> None:
+def draw_plume(ax: Axes, time: TimeAxis, quantiles: np.ndarray, *, markers: bool = True) -> None:
     """Draw the median and central intervals, from the quantiles at `PLUME_LEVELS`."""
     order = np.argsort(time.steps)
     time, (lowest, low, median, high, highest) = time[order], quantiles[:, order]
     x = _positions(time)
-    marker = "o" if len(x) <= 12 else ""
+    marker = "o" if (markers and len(x) <= 12) or len(x) == 1 or len(_holes(time)) else ""
     draw_line(ax, time, median, color=PREDICTED, lw=1.2, marker=marker, ms=2, label="Median")
     for label, bottom, top, alpha in (("50 %", low, high, 0.35), ("90 %", lowest, highest, 0.18)):
         style: dict[str, Any] = {"color": PREDICTED, "alpha": alpha, "label": f"{label} interval"}

@@ -10,6 +10,7 @@ import xarray as xr
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
+from matplotlib.transforms import ScaledTranslation
 
 from climate_oilmm.errors import InputError
 from climate_oilmm.plotting.labels import name_of, with_units
@@ -47,7 +48,7 @@ class HindcastPlots:
         the model: where that baseline's line is outside it, the difference is more than chance.
         """
         scores = self._scores(score, variable)
-        figure, (ax,) = panels(1, columns=1, size=(6.4, 4.2), ax=ax)
+        figure, (ax,) = panels(1, columns=1, size=(6.6, 4.4), ax=ax)
         lead, values = scores["lead"].values, scores[score]
         for method, (label, style) in _METHODS.items():
             line = values.sel(forecaster=method)
@@ -69,7 +70,16 @@ class HindcastPlots:
         ax.xaxis.set_major_locator(MaxNLocator(12, integer=True, min_n_ticks=1))
         ax.set_xlabel(with_units("Lead", scores["lead"]), parse_math=False)
         ax.set_ylabel(with_units(name_of(values), values), parse_math=False)
-        ax.legend(frameon=False, fontsize="small")
+        # Under the axes, as the lines may lie anywhere on them.
+        below = ax.transAxes + ScaledTranslation(0, -0.5, figure.dpi_scale_trans)
+        ax.legend(
+            loc="upper center",
+            bbox_to_anchor=(0.5, 0),
+            bbox_transform=below,
+            ncols=2,
+            frameon=False,
+            fontsize="small",
+        )
         ax.spines[["top", "right"]].set_visible(False)
         return figure
 
@@ -88,16 +98,18 @@ class HindcastPlots:
         by_method = scores[f"{score}_by_place"]
         field = by_method.sel(forecaster="model", drop=True)
         title = f"Model at lead {scores['lead'].item()} ({scores['lead'].attrs['units']})"
+        label = with_units(name_of(by_method), by_method)
         if baseline is not None:
             _check_choice("baseline", baseline, scores["baseline"].values.tolist())
             field = field - by_method.sel(forecaster=baseline, drop=True)
             title += f" minus {_METHODS[baseline][0].lower()}"
+            label += ", difference"
         drawn = draw_map(
             field,
             ax=ax,
             diverging=baseline is not None or score in ("acc", "crps_skill", "rps_skill"),
             title=title,
-            label=with_units(name_of(by_method), by_method),
+            label=label,
             places=self._hindcast._layout,
         )
         assert drawn.axes is not None

@@ -16,11 +16,12 @@ from climate_oilmm.plotting.maps import draw_map
 
 _PERCENT = [40, 50, 60, 70, 80, 100]
 _SHADES = len(_PERCENT) - 1
-# Name, colour map, and the lightest shade: near normal must be darker than places without data.
+# Name, colour map and the part of it used. Near normal must be darker than places without data,
+# and no shade so dark that it hides the coastlines.
 _CATEGORIES = {
-    "below": ("Below normal", "Blues", 0.25),
-    "normal": ("Near normal", "Greys", 0.45),
-    "above": ("Above normal", "YlOrRd", 0.2),
+    "below": ("Below normal", "Blues", (0.25, 0.88)),
+    "normal": ("Near normal", "Greys", (0.42, 0.75)),
+    "above": ("Above normal", "YlOrRd", (0.2, 0.88)),
 }
 
 
@@ -33,8 +34,7 @@ def draw_terciles(ax: Axes, probability: xr.DataArray, places: Layout, title: st
     colour = (likeliest * _SHADES + shade).where(shade > 0, 0).where(percent.notnull())
 
     ramps = [
-        mpl.colormaps[name](np.linspace(lightest, 0.95, _SHADES))
-        for _, name, lightest in _CATEGORIES.values()
+        mpl.colormaps[name](np.linspace(*ends, _SHADES)) for _, name, ends in _CATEGORIES.values()
     ]
     cmap = ListedColormap(np.vstack([np.ones(4), *ramps]))
     norm = BoundaryNorm(np.arange(cmap.N + 1) - 0.5, cmap.N)

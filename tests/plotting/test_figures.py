@@ -113,3 +113,22 @@ def test_the_tercile_map_has_a_key_for_each_category(forecast):
 def test_a_choice_that_does_not_exist_gets_the_remedy(model, forecast, draw, message):
     with pytest.raises(InputError, match=message):
         draw(model, forecast)
+
+
+def test_a_seasonal_mean_is_titled_with_its_whole_season(forecast):
+    season = forecast.rolling_mean(2)
+    title = season.plot.terciles(time="2006-03").axes[0].get_title("left")
+    assert title.endswith("2006-02 to 2006-03")
+    assert season.anomaly().plot.map().get_suptitle() == "t anomaly, 2006-01 to 2006-02"
+    assert forecast.plot.map().get_suptitle() == "t, 2006-01"
+
+
+def test_many_parents_make_a_table_with_a_row_a_mode_and_a_column_a_parent(data):
+    model = fit(data, n_modes=4, learn_basis=False)
+    axes = model.plot.dependence().axes
+    assert len(axes) == 6
+    for ax in axes:
+        cell = ax.get_subplotspec()
+        pair = model.latents.sel(mode=[cell.colspan.start + 1, cell.rowspan.start + 2])
+        np.testing.assert_allclose(ax.collections[0].get_offsets(), pair)
+    assert [ax.get_xlabel() for ax in axes] == ["", "", "", "Mode 1", "Mode 2", "Mode 3"]
