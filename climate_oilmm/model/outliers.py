@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import warnings
 from functools import partial
+from numbers import Real
 
 import numpy as np
 import pandas as pd
@@ -19,8 +20,10 @@ from climate_oilmm.model.screening import screen
 from climate_oilmm.model.state import State
 
 ROUNDS = 4
+# A step is unusual where its factors' squared size is this many times the upper quartile.
+UNUSUAL_STEP = 3.0
 # Each output reports its worst values, so that a pass returns nothing the size of the field.
-MOST_LISTED, LISTED_VALUES = 200, 2_000_000
+FEWEST_LISTED, LISTED_VALUES = 4, 2_000_000
 # The mean size of the smaller half of standard normal values, were the spread right.
 LOWER_HALF_MEAN = 0.3247
 # A fit is warned of where this few standard deviations are far exceeded.
@@ -29,21 +32,22 @@ GROSS, GROSS_SHARE = 12.0, 0.02
 
 def find_outliers(state: State, field: Field, threshold: float) -> pd.DataFrame:
     """Suspects are set aside and the rest judged again, so that one error does not frame others."""
-    if not threshold > 0:
+    if not (isinstance(threshold, Real) and threshold > 0):
         raise InputError(f"threshold is a number of standard deviations, not {threshold!r}.")
     matrix, time, remainder = Matrix(field.values), field.time, state.remainder
     n, p = matrix.shape
     screen(field, np.zeros(n, int))
     design, seasons = state.terms.design(time), state.terms.seasons(time)
-    listed = int(np.clip(LISTED_VALUES // p, 4, MOST_LISTED))
+    listed = max(LISTED_VALUES // p, FEWEST_LISTED)
     given = {
         "coefficients": state.coefficients, "patterns": state.patterns, "votes": state.outputs.votes,
         "noise": remainder.noise + remainder.estimation, "season_scale": remainder.season_scale,
         "aside": np.full((min(listed, n), p), -1), "rescale": np.ones(p), **vars(remainder.persistence),
     }  # fmt: skip
+    prior = _robust_prior(state)
     for number in range(ROUNDS):
         sums = matrix.sweep(partial(_information_tile, design, seasons), **given)
-        mean, covariance = Information.from_sums(sums).posterior(state.prior)
+        mean, covariance = Information.from_sums(sums).posterior(prior)
         tile = partial(
             _residual_tile,
             design,
@@ -65,6 +69,22 @@ def find_outliers(state: State, field: Field, threshold: float) -> pd.DataFrame:
     table = {time.dim: time.stamps[step], **_places(field, output)}
     table |= {name: found[name][rank, output] for name in ("value", "expected", "score")}
     return pd.DataFrame(table).sort_values("score", key=np.abs, ascending=False, ignore_index=True)
+
+
+def _robust_prior(state: State) -> Array:
+    """The factors' covariance, less what it owes to a few steps.
+
+    A fit spends a factor on gross errors that fall in one step, and they then vouch for each other.
+    """
+    root = np.linalg.cholesky(state.prior)
+    white = np.linalg.solve(root, state.record.factors.T).T
+    size = np.sum(white**2, axis=1)
+    unusual = size > UNUSUAL_STEP * np.quantile(size[size > 0], 0.75)
+    # Along the unusual steps' own directions, the variance is that of the other steps.
+    axes = np.linalg.qr(white[unusual].T)[0]
+    others, identity = white[~unusual] @ axes, np.eye(axes.shape[1])
+    change = others.T @ others / len(others) - (1 - 1e-6) * identity
+    return state.prior + root @ axes @ change @ (root @ axes).T
 
 
 def _places(field: Field, outputs: Array) -> dict[str, Array]:

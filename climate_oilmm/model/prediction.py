@@ -64,8 +64,9 @@ class Prediction:
 
     def quantile(self, q: ArrayLike) -> Any:
         """Quantiles of the mixture, along `quantile` unless `q` is one number."""
-        levels = np.atleast_1d(np.asarray(q, float))
-        if levels.ndim > 1 or not levels.size or not np.all((levels > 0) & (levels < 1)):
+        levels = np.atleast_1d(np.asarray(q))
+        listed = levels.dtype.kind == "f" and levels.ndim == 1 and levels.size
+        if not (listed and np.all((levels > 0) & (levels < 1))):
             raise InputError(
                 f"Quantiles lie strictly between 0 and 1, as in [0.05, 0.95]; got {q!r}."
             )

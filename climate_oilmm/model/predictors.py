@@ -12,11 +12,15 @@ import xarray as xr
 from climate_oilmm.core.arrays import Array
 from climate_oilmm.core.chain import rows_at
 from climate_oilmm.core.gpar import GPAR
+from climate_oilmm.core.passes import Matrix
+from climate_oilmm.core.survey import survey
 from climate_oilmm.errors import InputError
 from climate_oilmm.field import TimeAxis, axes
 from climate_oilmm.field.climatology import Terms
 
 LEAST_OVERLAP = 0.5
+# Anomalies below this share of a series' size are only rounding.
+FLAT = 1e-9
 
 
 @dataclass(frozen=True)
@@ -40,15 +44,20 @@ class Predictors:
         coefficients = []
         for name, series in zip(names, values.T, strict=True):
             seen = np.isfinite(series)
-            if seen.sum() < max(LEAST_OVERLAP * len(time), 12) or not np.ptp(series[seen]):
+            if seen.sum() < max(LEAST_OVERLAP * len(time), 12):
                 raise InputError(
                     f"The predictor {name!r} has {seen.sum()} values from {time.label(0)} to "
-                    f"{time.label(-1)}. It must vary, and cover half of those {len(time)} steps "
+                    f"{time.label(-1)}. It must cover half of those {len(time)} steps "
                     "and at least 12. Cut the data to its period, or use a longer series."
                 )
             coefficients.append(np.linalg.lstsq(design[seen], series[seen], rcond=None)[0])
         anomalies = values - design @ np.transpose(coefficients)
         scale = np.nanstd(anomalies, axis=0)
+        if (flat := scale <= FLAT * np.nanmax(np.abs(values), axis=0)).any():
+            raise InputError(
+                f"The predictor {names[flat.argmax()]!r} must vary by more than a cycle and a "
+                "trend, which the climatology already holds. Leave it out."
+            )
         own_model = GPAR(lags=2 * time.regular, nonlinear=False).fit(axis.steps, anomalies / scale)
         return cls(
             names, lag, np.transpose(coefficients), scale, axis.steps, anomalies / scale, own_model
@@ -103,8 +112,20 @@ def _read(given: Any, time: TimeAxis) -> tuple[tuple[str, ...], TimeAxis, Array]
             "to_dataset(dim=...)."
         )
     axis = time.place(*axes.time_coordinate(given, str(dims.pop())))
-    values = np.column_stack([given[name].to_numpy().astype(float) for name in names])
-    if np.isinf(values).any():
-        raise InputError("A predictor has an infinite value. Mark it as missing with NaN.")
+    values = np.column_stack([_numbers(given[name], axis) for name in names])
     order = np.argsort(axis.steps)
     return tuple(map(str, names)), axis[order], values[order]
+
+
+def _numbers(series: xr.DataArray, axis: TimeAxis) -> Array:
+    if series.dtype.kind not in "biuf":
+        raise InputError(f"The predictor {series.name!r} must hold numbers. Convert or drop it.")
+    values = series.to_numpy().astype(float)
+    # Published indices are often padded to the year's end with a code such as -99.99.
+    if suspect := survey(Matrix(values[:, None]), np.zeros(len(values), int))[0].suspect():
+        step, _, value = suspect
+        raise InputError(
+            f"The predictor {series.name!r} is {value:.7g} at {axis.label(step)}, which is "
+            "infinite or a missing-value code. Mark such values as missing with NaN."
+        )
+    return values

@@ -86,13 +86,12 @@ def view_of(
 
     own = _variance_in_time(block, maps.time)
     if space is not None:
-        local, spread = source.state.remainder.local, np.sqrt(own)
-        own = (1 - local.share) * (space.power(2) @ own.T).T
-        if local.share:
-            field = source.state.places.smooth_field(columns, local.reach)
-            for row, scale in enumerate(spread):
-                shared = space @ sparse.csr_array(sparse.diags_array(scale) @ field)
-                own[row] += local.share * shared.power(2).sum(axis=1)
+        field, alone = _sharing(source, columns)
+        own = (space.power(2) @ (own * alone**2).T).T
+        for row in range(len(own) * (field is not None)):
+            for part in _independent_parts(block, maps.time, row):
+                shared = space @ sparse.csr_array(sparse.diags_array(part) @ field)
+                own[row] += shared.power(2).sum(axis=1)
     patterns = np.ascontiguousarray(block.patterns.T)
 
     def loadings(step: int) -> Array:
@@ -130,34 +129,51 @@ def completed(view: View, maps: Maps, band: slice, wanted: Wanted) -> View:
 def _variance_in_time(block: Block, time: sparse.csr_array) -> Array:
     """The remainder's variance at each output after the map in time."""
     variance = time.power(2) @ (block.white + block.slow)
-    spread = np.sqrt(block.slow)
     for row in np.flatnonzero(np.diff(time.indptr) > 1):
-        at = slice(time.indptr[row], time.indptr[row + 1])
-        weights = dict(zip(time.indices[at], time.data[at], strict=True))
-        earlier = 0.0
-        for step in range(min(weights), max(weights) + 1):
-            part = weights.get(step, 0.0) * spread[step]
-            variance[row] += 2 * part * earlier
-            earlier = (earlier + part) * block.link[step]
+        variance[row] = sum(part**2 for part in _independent_parts(block, time, row))
     return variance
+
+
+def _independent_parts(block: Block, time: sparse.csr_array, row: int) -> Iterator[Array]:
+    """What each independent shock adds to every output's remainder, at one time of the result.
+
+    Neighbours share only shocks of the same step, which matters where their gaps differ.
+    """
+    at = slice(time.indptr[row], time.indptr[row + 1])
+    weights = dict(zip(time.indices[at], time.data[at], strict=True))
+    first, carried = min(weights), 0.0
+    for step in range(max(weights), first - 1, -1):
+        weight = weights.get(step, 0.0)
+        carried = weight * np.sqrt(block.slow[step]) + block.link[step] * carried
+        slow = carried if step == first else carried * np.sqrt(1 - block.link[step - 1] ** 2)
+        white = weight * np.sqrt(block.white[step])
+        yield from [np.hypot(slow, white)] if len(weights) == 1 else [slow, white]
+
+
+def _sharing(source: Source, columns: Array) -> tuple[sparse.csr_array | None, Array]:
+    """A unit shock at each output is  field @ (shocks at knots) + alone * (a shock of its own)."""
+    local = source.state.remainder.local
+    if not local.share:
+        return None, np.ones(len(columns))
+    field = source.state.places.smooth_field(columns, local.reach)
+    # An output with no position has no neighbours to share with.
+    return np.sqrt(local.share) * field, np.sqrt(1 - local.share * (np.diff(field.indptr) > 0))
 
 
 def _deviations(source: Source, block: Block, columns: Array, wanted: Wanted) -> Iterator[Array]:
     """Each member's deviation from the mean, on the source's own steps and outputs."""
     assert wanted.members is not None
-    n, local = len(block.mean), source.state.remainder.local
-    if local.share:
-        field = source.state.places.smooth_field(columns, local.reach)
+    n, (field, alone) = len(block.mean), _sharing(source, columns)
+    if field is not None:
         knots = np.unique(field.indices)
         field = field[:, knots]
-        # An output with no position has no neighbours to share with.
-        alone = np.sqrt(1 - local.share * (np.diff(field.indptr) > 0))
     slow, white = np.sqrt(block.slow), np.sqrt(block.white)
     for member, draw in enumerate(wanted.members):
         normals = _normals((wanted.seed, 0, member), 2 * n, columns)
-        if local.share:
-            shared = field @ _normals((wanted.seed, 1, member), 2 * n, knots).T
-            normals = alone * normals + np.sqrt(local.share) * shared.T
+        if field is not None:
+            normals = (
+                alone * normals + (field @ _normals((wanted.seed, 1, member), 2 * n, knots).T).T
+            )
         remainder = slow * simulate(block.link, normals[:n]) + white * normals[n:]
         yield block.gain * (source.draws[draw] @ block.patterns) + remainder
 

@@ -1,0 +1,97 @@
+"""The accessor wraps a latent model that it has never seen."""
+
+import numpy as np
+import pytest
+import xarray as xr
+from numpy.testing import assert_allclose
+
+import climate_oilmm as co
+from tests.model import fields
+from tests.model.fields import rms
+
+
+class Damped:
+    """Each mode's last value, decaying by its lag-one correlation."""
+
+    def fit(self, x, z):
+        self.end, self.last, self.variance = x[-1], z[-1], z.var(axis=0)
+        self.decay = np.abs(np.mean(z[1:] * z[:-1], axis=0) / self.variance)
+
+    def predict(self, x):
+        kept = self.decay ** np.abs(x - self.end)[:, None]
+        return kept * self.last, (1 - kept**2) * self.variance
+
+
+class Complete(Damped):
+    """The same, with gaps, updates and saving."""
+
+    def fit(self, x, z, noise=0.0):
+        super().fit(x, z * (noise < 10))
+
+    def condition(self, x, z, noise=0.0):
+        self.end, self.last = x[-1], z[-1]
+        return self
+
+    def to_arrays(self):
+        return vars(self)
+
+    @classmethod
+    def from_arrays(cls, arrays):
+        latent = cls()
+        vars(latent).update(arrays)
+        return latent
+
+
+@pytest.fixture(scope="module")
+def minimal(grid):
+    return grid.oilmm.fit(n_modes=3, latent=Damped())
+
+
+def test_fit_and_predict_are_enough_to_forecast(grid_model, minimal):
+    forecast, own = minimal.forecast(2), grid_model.forecast(2)
+    assert rms(forecast.mean - own.mean) < 0.4 * rms(own.std)
+    assert_allclose(forecast.std, own.std, rtol=0.2)
+    assert minimal.summary().attrs["latent"] == "Damped"
+    assert "held at the EOFs" in repr(minimal)
+
+
+def test_the_users_latent_is_left_unfitted(grid):
+    latents = Damped(), co.GPAR()
+    for latent in latents:
+        before = dict(vars(latent))
+        grid[:36].oilmm.fit(n_modes=1, latent=latent)
+        assert vars(latent) == before
+
+
+def test_what_needs_more_names_the_missing_method(grid, gappy, minimal, tmp_path):
+    for call, method in [
+        (lambda: minimal.log_likelihood, "log_density"),
+        (lambda: minimal.update(grid[-1:]), "condition"),
+        (lambda: minimal.save(tmp_path / "model.nc"), "to_arrays"),
+        (lambda: gappy.oilmm.fit(latent=Damped()), "noise"),
+        (lambda: grid.oilmm.fit(latent=Damped(), predictors=grid[:, 0, 0]), "GPAR"),
+    ]:
+        with pytest.raises(co.InputError, match=method):
+            call()
+
+
+def test_a_fuller_latent_fills_updates_and_is_saved(network, gappy, tmp_path):
+    data = gappy.copy()
+    data[50] = np.nan
+    model = data[:140].oilmm.fit(n_modes=3, latent=Complete()).update(data[140:])
+    errors = (model.fill(data).mean - network).where(data.isnull())
+    assert rms(errors.drop_isel(time=50)) < 1.3 * fields.NOISE
+    assert errors[50].notnull().all()
+
+    model.save(tmp_path / "model.nc")
+    with pytest.raises(co.InputError, match="latent=Complete"):
+        co.load(tmp_path / "model.nc")
+    loaded = co.load(tmp_path / "model.nc", latent=Complete)
+    xr.testing.assert_identical(loaded.forecast(2).mean, model.forecast(2).mean)
+
+
+def test_a_scikit_learn_regressor_serves_as_the_latent(gappy):
+    ridge = pytest.importorskip("sklearn.linear_model").Ridge()
+    forecast = gappy.oilmm.fit(n_modes=3, latent=co.SklearnLatent(ridge)).forecast(1)
+    basis = fields.patterns(gappy.lat, gappy.lon)
+    assert_allclose(forecast.std[0], np.sqrt(fields.SPREAD**2 @ basis**2), rtol=0.35)
