@@ -58,12 +58,21 @@ def main(arguments: Sequence[str] | None = None) -> int:
     try:
         with warnings.catch_warnings():
             warnings.showwarning = show_warning
+            # Either type of date will do, and the advice is for Python.
+            warnings.filterwarnings("ignore", "Unable to decode time axis into full numpy")
             return app(arguments, prog_name="climate-oilmm", standalone_mode=False) or 0
     except typer.TyperException as error:
         complain("Error", f"{error.format_message()} See --help.")
         return 2
     except (InputError, OSError, MemoryError) as error:
         complain("Error", str(error) or "Out of memory. Cut the data by --period, --lat or --lon.")
+        return 1
+    except SystemExit as stop:
+        return int(stop.code or 0)
+    except RuntimeError as error:
+        if not str(error).startswith("NetCDF"):
+            raise
+        complain("Error", f"An input is damaged ({error}). Fetch it again.")
         return 1
     finally:
         signal.signal(signal.SIGTERM, previous)

@@ -39,4 +39,9 @@ def catalog(
         from climate_oilmm.files.results import RESULT_SUFFIXES, check_destination
 
         check_destination(out, [], RESULT_SUFFIXES)
-        save_result(library.open(name), out, "the data set")
+        data = library.open(name)
+        for variable in data.coords.variables.values():
+            if variable.dtype.kind in "OU" and isinstance(variable.to_numpy().flat[0], str):
+                # Characters, unlike netCDF-4 strings, are labels to CF checkers and to CDO.
+                variable.encoding["dtype"] = "S1"
+        save_result(data, out, "the data set", first="time" if "time" in data.dims else None)

@@ -35,4 +35,4 @@ def fill(
     fitted = saved or data.fit(**options)
     filled = fitted.fill(data.dataset).to_dataset()
     what = "the record with its gaps filled, their spread, and a flag on each"
-    outputs.save_result(filled, out, what, source)
+    outputs.save_result(filled, out, what, source, first=fitted._layout.time_dim)

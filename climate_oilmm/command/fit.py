@@ -33,7 +33,7 @@ def fit(
         outputs.require_map(data.field().layout, "--figures")
     model = data.fit(**options)
     model.save(out)
-    echo(model.summary().to_string(float_format="{:.3g}".format))
+    echo(repr(model))
     wrote(out, "the fitted model")
     if figures is not None:
         outputs.draw_model(model, data.dataset, figures)

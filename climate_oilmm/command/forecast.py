@@ -76,7 +76,7 @@ def forecast(
     else:
         saved = inputs.load_model(model, fitting)
         check_places(saved._layout)
-        data = inputs.read_data(source, saved)
+        data = inputs.read_data(source, saved, only_new=True)
         fitted = saved.update(data.dataset)
 
     outlook = fitted.forecast(steps)
@@ -85,7 +85,7 @@ def forecast(
     outlook = outlook.anomaly() if anomaly else outlook
     result = outputs.outlook_dataset(outlook, terciles=terciles, quantiles=quantile or ())
     what = f"the forecast for {outlook._time.label(0)} to {outlook._time.label(-1)}"
-    outputs.save_result(result, out, what, source)
+    outputs.save_result(result, out, what, source, first=fitted._layout.time_dim)
     if figures is not None:
         _draw(outlook, figures, terciles)
 

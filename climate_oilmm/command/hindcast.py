@@ -57,7 +57,7 @@ def hindcast(
         outputs.save_result(past.to_dataset(), out, "the forecasts by start and lead", source)
     echo(past.summary().to_string(float_format="{:.3f}".format, na_rep=""))
     if scores is not None:
-        outputs.save_result(past.scores(), scores, "the scores", source)
+        outputs.save_result(past.scores(), scores, "the scores", source, first="lead")
     if figures is not None:
         for name, tag in outputs.figure_names(past._layout):
             what = "skill by lead, beside the baselines"

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import netCDF4
 import xarray as xr
 
 import climate_oilmm as co
@@ -19,6 +20,7 @@ from climate_oilmm.files.opening import find_files, is_table, open_files
 from climate_oilmm.files.sites import read_places
 from climate_oilmm.files.tables import read_stations
 from climate_oilmm.model import Model
+from climate_oilmm.storage import VERSION_ATTRIBUTE
 
 _TABLE_OPTIONS = ("stations", "units", "missing", "date_format", "decimal", "encoding")
 
@@ -39,10 +41,10 @@ class Data:
 
     def announce(self, verb: str) -> None:
         field = self.field()
-        places = " x ".join(f"{size} {dim}" for dim, size in field.layout.sizes.items())
+        places = " x ".join(map(str, field.layout.shape))
         say(
             f"{verb} {', '.join(field.layout.names)}: {len(field.time)} {field.time.frequency} "
-            f"steps, {field.time.label(0)} to {field.time.label(-1)}, on {places or 'one place'}"
+            f"steps, {field.time.label(0)} to {field.time.label(-1)}, at {places or 1} places"
         )
 
     def fit(self, **options: Any) -> Model:
@@ -56,10 +58,18 @@ def input_paths(source: Source, *others: Path | str | None) -> list[Path]:
     return [*find_files(source.files), *named]
 
 
-def read_data(source: Source, model: Model | None = None) -> Data:
-    """Open and cut the data. A model that they are meant for supplies the defaults."""
+def read_data(source: Source, model: Model | None = None, *, only_new: bool = False) -> Data:
+    """Open and cut the data. A model that they are meant for supplies the defaults.
+
+    With `only_new`, the steps that are too old for the model to be updated with are left out.
+    """
+    if is_model(source):
+        raise InputError(
+            f"{source.files[0]} is a fitted model, and this needs data. Name the data's file; "
+            "forecast and fill take a model beside it after --model."
+        )
     wanted = source.variable or (list(model._layout.names) if model else None)
-    dataset = selection.as_dataset(_open(source, wanted[0] if wanted else "value"))
+    dataset = selection.as_dataset(_open(source, wanted or []))
     for choice in source.select or ():
         dim, equals, label = choice.partition("=")
         if not equals:
@@ -71,8 +81,13 @@ def read_data(source: Source, model: Model | None = None) -> Data:
     names = selection.choose_variables(dataset, wanted, time_dim)
     time_dim = axes.find_time_dim(dataset, names[0], time_dim)
     dataset = dataset.drop_vars(_other_fields(dataset, names, time_dim))
+    # Every look at the time axis would read its bounds anew.
+    for name in axes.bounds_names(dataset) & set(dataset.variables):
+        dataset.variables[name].load()
     if source.period is not None:
         dataset = cuts.cut_period(dataset, time_dim, parse_period(source.period))
+    if model is not None and only_new:
+        dataset = _without_settled_steps(dataset, time_dim, model)
     if source.lat is not None or source.lon is not None:
         dataset = cuts.cut_box(dataset, latitude=source.lat, longitude=source.lon)
     if source.merge is not None:
@@ -81,6 +96,28 @@ def read_data(source: Source, model: Model | None = None) -> Data:
     if dataset.nbytes <= LARGEST_LOAD_BYTES:
         dataset = dataset.compute()
     return Data(dataset, names[0] if len(names) == 1 else names, time_dim)
+
+
+def is_model(source: Source) -> bool:
+    """Whether the files are one saved model, not data."""
+    paths = find_files(source.files)
+    if len(paths) > 1 or paths[0].suffix.lower() != ".nc":
+        return False
+    try:
+        with netCDF4.Dataset(paths[0]) as file:
+            return VERSION_ATTRIBUTE in file.ncattrs()
+    except OSError:
+        # Reading it as data names the cause.
+        return False
+
+
+def load_source_model(source: Source, fitting: Fitting) -> Model:
+    (path,) = find_files(source.files)
+    # These three also describe a table of sites after --grid.
+    free = ("files", "missing", "decimal", "encoding")
+    given = {name: value for name, value in vars(source).items() if name not in free}
+    refuse_options(given, f"{path} is a fitted model, not data")
+    return load_model(path, fitting)
 
 
 def load_model(path: Path, fitting: Fitting) -> Model:
@@ -116,7 +153,7 @@ def refuse_options(options: dict[str, Any], reason: str) -> None:
             raise InputError(f"--{name.replace('_', '-')} does not apply: {reason}. Leave it out.")
 
 
-def _open(source: Source, name: str) -> xr.Dataset:
+def _open(source: Source, wanted: list[str]) -> xr.Dataset:
     paths = find_files(source.files)
     options = {key: value for key in _TABLE_OPTIONS if (value := getattr(source, key)) is not None}
     if not any(map(is_table, paths)):
@@ -124,13 +161,13 @@ def _open(source: Source, name: str) -> xr.Dataset:
             {key: options.get(key) for key in ("stations", "units", "date_format")},
             f"{paths[0]} is not a CSV table",
         )
-        return _without_marks(open_files(paths), source.missing or [])
+        return _without_marks(open_files(paths, wanted), source.missing or [])
     if len(paths) > 1:
         raise InputError(
             f"Give one CSV table of values, not {len(paths)} files. "
             "A table of coordinates goes after --stations."
         )
-    return read_stations(paths[0], name=name, **options)
+    return read_stations(paths[0], name=wanted[0] if wanted else "value", **options)
 
 
 def _without_marks(dataset: xr.Dataset, marks: list[str]) -> xr.Dataset:
@@ -145,6 +182,13 @@ def _without_marks(dataset: xr.Dataset, marks: list[str]) -> xr.Dataset:
                 masked = variable.where(abs(variable - number) > 1e-6 * abs(number))
                 dataset = dataset.assign({name: variable.copy(data=masked.data)})
     return dataset
+
+
+def _without_settled_steps(dataset: xr.Dataset, time_dim: str, model: Model) -> xr.Dataset:
+    steps = model._time.place(*axes.time_coordinate(dataset, time_dim)).steps
+    recent = steps >= model._time.steps[-len(model._state.recent)]
+    # If all are old, the update says so.
+    return dataset.isel({time_dim: recent}) if recent.any() else dataset
 
 
 def _other_fields(dataset: xr.Dataset, names: list[str], time_dim: str) -> list[str]:

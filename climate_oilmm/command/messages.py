@@ -9,17 +9,15 @@ from typing import Any
 
 import typer
 
-_KEYWORDS = (
-    "n_modes|time_dim|date_format|decimal|encoding|missing|noise|markov|lags|refit_every|every"
-    "|start|steps|method"
-)
+_KEYWORDS = "n_modes|time_dim|date_format|decimal|encoding|missing|refit_every|every|start|steps"
 # The library's remedies are Python. Each pattern gives the option that does the same.
 _AS_OPTIONS = [
     (r"ds\.sel\((\w+)=.*combine_first.*", r"--merge \1, or in Python \g<0>"),
     (r"ds\.isel\((\w+)=0\), or average over it, ds\.mean\(.*\)", r"with --select \1=LABEL"),
     (r"\bfit\(('[^']*')\)", r"--variable \1"),
     (r"\bmissing=\[(.*?)\]", r"missing=\1"),
-    (r"\bbase_period\b(?!=)", "--base-period"),
+    (r"\bbase_period=\('?(.*?)'?, '?(.*?)'?\)", r"--base-period \1/\2"),
+    (r"(?<=[ /])None(?=/| holds| reaches)", ""),
     (r"\b(trend|climatology)=False", r"--no-\1"),
 ]
 

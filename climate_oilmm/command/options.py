@@ -80,12 +80,6 @@ class Fitting:
         bool | None, Option(help="Fit the annual and daily cycles. Automatic by default.")
     ] = None
     trend: Annotated[bool | None, Option(help="Fit a trend. Automatic by default.")] = None
-    learn_basis: Annotated[
-        bool | None, Option(help="Learn the basis (the default), or hold it at the EOFs.")
-    ] = None
-    markov: Annotated[
-        int | None, Option(metavar="K", min=0, help="Let a mode depend on only the K before it.")
-    ] = None
 
     def keywords(self) -> dict[str, Any]:
         """The options that were given, as keywords of the library's `fit`."""
@@ -96,10 +90,6 @@ class Fitting:
             given["n_modes"] = int(given["n_modes"])
         if self.base_period is not None:
             given["base_period"] = parse_period(self.base_period)
-        if self.markov is not None:
-            from climate_oilmm import GPAR
-
-            given["latent"] = GPAR(markov=given.pop("markov"))
         return given
 
 

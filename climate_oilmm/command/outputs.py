@@ -15,8 +15,25 @@ from climate_oilmm.files.atomic import atomic_path
 from climate_oilmm.files.results import check_folder, write_result
 from climate_oilmm.model import Model, Prediction
 
+_CHANCES = {
+    "below": "probability of the lower tercile of",
+    "normal": "probability of the middle tercile of",
+    "above": "probability of the upper tercile of",
+}
 
-def save_result(dataset: xr.Dataset, path: Path, what: str, source: Source | None = None) -> None:
+
+def save_result(
+    dataset: xr.Dataset,
+    path: Path,
+    what: str,
+    source: Source | None = None,
+    *,
+    first: str | None = None,
+) -> None:
+    """Write a result. `first` is its dimension of time, which CDO reads in no other position."""
+    if first is not None:
+        dataset = dataset.transpose(first, ...)
+        dataset.encoding = {"unlimited_dims": {first}}
     if source is not None:
         given = {key: value for key, value in vars(source).items() if value is not None}
         dataset = dataset.assign_attrs(oilmm_input=json.dumps(given, default=str))
@@ -76,16 +93,16 @@ def outlook_dataset(
     if terciles:
         chances = prediction.terciles()
         for category in chances["category"].to_numpy():
-            extras.append((category, chances.sel(category=category, drop=True), category))
+            extras.append((category, chances.sel(category=category, drop=True), _CHANCES[category]))
     if quantiles:
         values = prediction.quantile(list(quantiles))
         for i, level in enumerate(quantiles):
             suffix = f"q{100 * level:g}".replace(".", "_")
-            extras.append((suffix, values.isel(quantile=i, drop=True), f"{level:g}"))
+            extras.append((suffix, values.isel(quantile=i, drop=True), f"{level:g} quantile of"))
     for suffix, result, label in extras:
         for name in prediction._layout.names:
             variable = (result[name] if isinstance(result, xr.Dataset) else result).variable.copy()
-            variable.attrs["long_name"] = f"{variable.attrs.get('long_name', name)}: {label}"
+            variable.attrs["long_name"] = f"{label} {dataset[name].attrs.get('long_name', name)}"
             if "grid_mapping" in dataset[name].attrs:
                 variable.attrs["grid_mapping"] = dataset[name].attrs["grid_mapping"]
             dataset[f"{name}_{suffix}"] = variable

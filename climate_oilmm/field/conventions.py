@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Hashable, Mapping
+from importlib.metadata import version
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -35,9 +36,11 @@ def finish(
         ds = _describe_places(layout, ds)
     if time is not None and time.dim in ds.dims:
         ds = _describe_time(time, ds)
-        if layout.kind != "regular":
-            # CF wants other dimensions ahead of time, unless time is the record dimension.
-            ds.encoding["unlimited_dims"] = {time.dim}
+    # CF wants other dimensions ahead of time, unless time is the record dimension.
+    if time is not None and time.dim in ds.dims and layout.kind != "regular":
+        ds.encoding["unlimited_dims"] = {time.dim}
+    elif time is None and "init" in ds.dims:
+        ds.encoding["unlimited_dims"] = {"init"}
 
     # xr.merge hands the attributes of its first variable on to the dataset.
     own = {key for variable in ds.data_vars.values() for key in variable.attrs}
@@ -54,6 +57,7 @@ def finish(
 
     attrs = {"title": f"Results of climate_oilmm for {', '.join(layout.names)}", **attrs}
     attrs |= {"Conventions": CONVENTIONS, "history": history}
+    attrs["source"] = f"climate_oilmm {version('climate-oilmm')}"
     attrs["oilmm_settings"] = json.dumps(dict(settings), default=_plain, ensure_ascii=False)
     if on_places and time is not None and time.dim in ds.dims and _are_stations(layout):
         attrs["featureType"] = "timeSeries"
@@ -86,6 +90,11 @@ def _describe_places(layout: "Layout", ds: xr.Dataset) -> xr.Dataset:
                 attrs["axis"] = axis
     if "elevation" in present:
         present["elevation"].attrs.setdefault("units", "m")
+    if _are_stations(layout):
+        for variable in ds.data_vars.variables.values():
+            if variable.ndim > 2 and variable.dims[-1] == layout.space_dims[0]:
+                # CDO would take the last two dimensions for the rows and columns of a grid.
+                variable.attrs["CDI_grid_type"] = "unstructured"
     if "grid_mapping" in present:
         name = roles["grid_mapping"]
         ds = ds.drop_vars(name).assign({name: ((), np.int32(0), present["grid_mapping"].attrs)})

@@ -1,11 +1,14 @@
 """Writing that either finishes or leaves no trace."""
 
+import errno
 import os
 import shutil
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 @contextmanager
@@ -23,7 +26,14 @@ def atomic_path(path: str | os.PathLike[str]) -> Iterator[Path]:
     # A rename is atomic only within one file system, so the draft lies beside the target.
     with tempfile.TemporaryDirectory(prefix=".writing-", dir=target.parent) as scratch:
         draft = Path(scratch, target.name)
-        yield draft
+        try:
+            yield draft
+        except (RuntimeError, OSError) as error:
+            # netCDF reports a full disk as its own failure, without the cause.
+            if not (str(error).startswith("NetCDF") or getattr(error, "errno", 0) in _NO_ROOM):
+                raise
+            message = f"Could not write {path} ({error}). Check that the disk has room."
+            raise OSError(message) from error
         if draft.is_dir() and target.is_dir():
             _swap_folders(draft, target)
             return

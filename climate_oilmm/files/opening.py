@@ -11,6 +11,7 @@ import xarray as xr
 
 from climate_oilmm.errors import InputError
 
+_SMALL_FILE_BYTES = 10_000_000
 _TABLE_SUFFIXES = (".csv", ".tsv", ".txt")
 _GRIB_SUFFIXES = (".grib", ".grib1", ".grib2", ".grb", ".grb2")
 _FORMAT_NAMES = {"netcdf4": "netCDF", "zarr": "Zarr", "cfgrib": "GRIB"}
@@ -37,14 +38,17 @@ def is_zarr(path: Path) -> bool:
     return any((path / marker).is_file() for marker in ("zarr.json", ".zgroup"))
 
 
-def open_files(paths: Sequence[Path]) -> xr.Dataset:
-    """Open files as one dask-backed dataset, joined by their coordinates."""
-    parts = [_open(path) for path in paths]
+def open_files(paths: Sequence[Path], wanted: Sequence[str] = ()) -> xr.Dataset:
+    """Open files as one dask-backed dataset, joined by their coordinates.
+
+    `wanted` chooses among the fields of a GRIB file that do not share their times and levels.
+    """
+    parts = [_open(path, wanted) for path in paths]
     if len(parts) == 1:
         return parts[0]
     if len({part[name].dtype.kind for part in parts for name in _dates(part)}) > 1:
         # Some files reach beyond the years of datetime64, so all must use cftime.
-        parts = [_open(path, use_cftime=True) for path in paths]
+        parts = [_open(path, wanted, use_cftime=True) for path in paths]
     _check_units(paths, parts)
     try:
         joined = xr.combine_by_coords(
@@ -65,8 +69,12 @@ def open_files(paths: Sequence[Path]) -> xr.Dataset:
     return joined
 
 
-def _open(path: Path, use_cftime: bool | None = None) -> xr.Dataset:
-    options = {"chunks": {}, "decode_timedelta": False, **_backend(path)}
+def _open(path: Path, wanted: Sequence[str], use_cftime: bool | None = None) -> xr.Dataset:
+    # A small file is often stored one step a chunk, and a task for each costs more than reading.
+    small = path.is_file() and path.stat().st_size < _SMALL_FILE_BYTES
+    options = {"chunks": -1 if small else {}, "decode_timedelta": False, **_backend(path)}
+    if options["engine"] == "cfgrib" and wanted:
+        options["filter_by_keys"] = {"cfVarName": list(wanted)}
     try:
         try:
             coder = xr.coders.CFDatetimeCoder(use_cftime=use_cftime)
@@ -77,11 +85,19 @@ def _open(path: Path, use_cftime: bool | None = None) -> xr.Dataset:
     except PermissionError:
         raise
     except (OSError, ValueError, EOFError, KeyError) as error:
+        if type(error).__name__ == "DatasetBuildError":
+            raise InputError(
+                f"{path} holds fields that differ in their times, levels or grids. Name one with "
+                "--variable, as t2m, or split the file with grib_copy."
+            ) from error
         raise InputError(
             f"{path} cannot be read as {_FORMAT_NAMES[options['engine']]} "
             f"({str(error).splitlines()[0]}). If it was cut short, fetch it again; a station table "
             "must end in .csv."
         ) from error
+    if "filter_by_keys" in options and not data.data_vars:
+        # Unfiltered, the file can say which names it has.
+        return _open(path, (), use_cftime)
     if options["engine"] == "cfgrib" and "valid_time" in data.coords:
         # In GRIB, "time" is when the forecast began. The values belong to "valid_time".
         if data.valid_time.dims == ("time",):

@@ -53,16 +53,7 @@ def write_result(dataset: xr.Dataset, path: Path) -> None:
         if path.suffix.lower() == ".zarr":
             _write_zarr(dataset, draft)
         else:
-            _write_netcdf(dataset, draft, path)
-
-
-def _write_netcdf(dataset: xr.Dataset, draft: Path, path: Path) -> None:
-    try:
-        dataset.to_netcdf(draft, engine="netcdf4")
-    except RuntimeError as error:
-        if "NetCDF" not in str(error):
-            raise
-        raise OSError(f"Could not write {path} ({error}). Check that the disk has room.") from error
+            dataset.to_netcdf(draft, engine="netcdf4")
 
 
 def _write_zarr(dataset: xr.Dataset, draft: Path) -> None:
