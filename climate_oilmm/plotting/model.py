@@ -131,7 +131,7 @@ class ModelPlots:
         time
             A step of `data`, such as ``"1998-01"``. The last by default.
         anomaly
-            Take the climatology off the first two maps, which it otherwise dominates.
+            Take the climatology and its trend off the first two maps, which they dominate.
         """
         model, layout = self._model, self._model._layout
         field = Field.like(data, layout, model._time)
@@ -143,16 +143,15 @@ class ModelPlots:
             return one_variable(result, layout, variable).squeeze(layout.time_dim).compute()
 
         observed, modelled = as_map(snapshot), as_map(model.inverse_transform(latents))
-        name = variable_name(layout, variable)
-        label = with_units("Anomaly" if anomaly else "", observed)
-        difference_label = with_units("", observed)
+        name = variable_name(layout, variable) + " anomaly" * anomaly
+        label = with_units("", observed)
         if anomaly:
             climatology = as_map(model.inverse_transform(xr.zeros_like(latents)))
             observed, modelled = observed - climatology, modelled - climatology
         shared = colour_scale(observed, modelled, diverging=anomaly)
         figure, axes = map_panels(layout, 3, ax=ax)
         for panel, title, values in zip(
-            axes, ("Observed", "Reconstructed"), (observed, modelled), strict=False
+            axes, ("Data", "Reconstruction"), (observed, modelled), strict=False
         ):
             draw_map(
                 values,
@@ -167,8 +166,8 @@ class ModelPlots:
             observed - modelled,
             ax=axes[2],
             diverging=True,
-            title="Observed minus reconstructed",
-            label=difference_label,
+            title="Data minus reconstruction",
+            label=label,
             places=layout,
         )
         if ax is None:

@@ -13,7 +13,7 @@ from matplotlib.figure import Figure
 from climate_oilmm.errors import InputError
 from climate_oilmm.field import Field, TimeAxis
 from climate_oilmm.plotting.labels import legend_above, name_of, set_heading, set_title, with_units
-from climate_oilmm.plotting.maps import draw_map, map_panels
+from climate_oilmm.plotting.maps import SPREAD, draw_map, map_panels
 from climate_oilmm.plotting.panels import AxesLike, panels
 from climate_oilmm.plotting.selection import (
     one_variable,
@@ -67,7 +67,7 @@ class PredictionPlots:
         draw_map(
             std,
             ax=right,
-            cmap="BuPu",
+            cmap=SPREAD,
             title="Standard deviation",
             label=with_units("", std),
             places=layout,
@@ -136,7 +136,7 @@ class PredictionPlots:
         if data is not None:
             observed = self._observed(data, weights, history, variable)
             draw_line(
-                panel, *observed, color="0.1", lw=0.9, marker="o", ms=2, label="Observed", zorder=3
+                panel, *observed, color="0.1", lw=0.9, marker="o", ms=2, label="Data", zorder=3
             )
         draw_plume(panel, time, plume.transpose("quantile", time.dim).values)
         label_time(panel, time)

@@ -77,13 +77,13 @@ def test_the_plume_is_that_of_the_nearest_place(forecast, data, place):
     figure = forecast.plot.series(data, history=5, **place)
     median = forecast.quantile([0.5]).sel(lat=5, lon=185).squeeze()
     np.testing.assert_allclose(line(figure, "Median").get_ydata(), median, atol=0.02)
-    np.testing.assert_allclose(line(figure, "Observed").get_ydata(), data[-5:, 1, 3])
+    np.testing.assert_allclose(line(figure, "Data").get_ydata(), data[-5:, 1, 3])
     assert figure.axes[0].get_title("left") == "5°N 175°W"
 
 
 def test_without_a_place_the_observations_are_an_area_mean(forecast, data):
     expected = data.weighted(np.cos(np.radians(data.lat))).mean(["lat", "lon"])[-24:]
-    observed = line(forecast.plot.series(data), "Observed").get_ydata()
+    observed = line(forecast.plot.series(data), "Data").get_ydata()
     np.testing.assert_allclose(observed, expected, atol=1e-4)
 
 
