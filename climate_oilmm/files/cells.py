@@ -18,6 +18,7 @@ from climate_oilmm.errors import InputError
 _BLANKS = ["", "na", "n/a", "#n/a", "nan", "null", "none"]
 # A comma before exactly three digits may separate thousands, so it proves nothing.
 _DECIMAL_COMMA = r"[-+\u2212]?(?:\d+,(?:\d{1,2}|\d{4,})|0,\d+)"
+_NUMBER_START = r"\W{0,2}\d"
 _MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
 _FORMULA = re.compile(r"[=+\-@\uff1d\uff0b\uff0d\uff20]")
 _CONVERTED = re.compile(rf"true|false|(?=.*\d)(?:[\d\s.,:/%$()+\-e]|{_MONTH}|[ap]m)+", re.I)
@@ -79,8 +80,14 @@ class Table:
         """Whether a column is meant as numbers, even if some of them are spoilt."""
         codes, distinct = self._distinct(heading)
         given = ~distinct.str.lower().isin(_BLANKS).to_numpy()[codes]
-        numeric = distinct.str.match(r"\W{0,2}\d").to_numpy()[codes]
+        numeric = distinct.str.match(_NUMBER_START).to_numpy()[codes]
         return bool(2 * numeric.sum() >= given.sum())
+
+    def is_prose(self, heading: str, missing: Sequence[str | float]) -> bool:
+        """Whether a column has words that mark no gap, and no cell that starts as a number."""
+        cells = self._distinct(heading)[1].str.lower()
+        words = cells[~cells.isin([*_BLANKS, *(str(mark).lower() for mark in missing)])]
+        return len(words) > 0 and not words.str.match(_NUMBER_START).any()
 
     def numbers(self, heading: str, missing: Sequence[str | float] = ()) -> np.ndarray:
         """A column as floats, NaN where it is blank or holds one of the `missing` marks."""
@@ -111,6 +118,12 @@ class Table:
             )
         if self.decimal == "." and re.fullmatch(r"\W?\d+,\d+", cell):
             return "is ambiguous. Remove thousands separators, or pass decimal=','."
+        if re.search(r"\d", cell):
+            # To offer `missing` here would be to offer to throw a measurement away.
+            return (
+                "is not a plain number. Write it as in -1012.5, with no thousands separators, "
+                "brackets, units or flags."
+            )
         return (
             "is not a plain number. Write it as in -12.5 or, if it marks a gap, "
             f"pass missing=[{cell!r}]."
@@ -159,8 +172,9 @@ def _split(path: Path, file: Iterator[str]) -> pd.DataFrame:
 
 def _clean(row: Iterable[str]) -> Iterator[str]:
     for cell in row:
+        text = unicodedata.normalize("NFC", cell.strip().strip("\0").replace("\xa0", " "))
         # Interned, since a long table repeats each date and station thousands of times.
-        yield sys.intern(unprotect(unicodedata.normalize("NFC", cell.strip().strip("\0"))))
+        yield sys.intern(unprotect(text))
 
 
 def _named(path: Path, cells: pd.DataFrame) -> pd.DataFrame:

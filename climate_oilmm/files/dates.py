@@ -47,8 +47,9 @@ def read_dates(
         problem = (
             f"does not match date_format={date_format!r}. Correct the one or the other."
             if date_format
-            else "is not a date, or is not spelt like the others. Write every date as 1990-01-31, "
-            "or give the spelling, as in date_format='%d/%m/%Y'."
+            else "is not a date, or is not spelt like the others. Remove any row of units or "
+            "totals, and write dates as 1990-01-31 or give their spelling, as in "
+            "date_format='%d/%m/%Y'."
         )
         raise table.error(heading, dates.isna().to_numpy()[codes], problem)
     for other, rival in readings.items():

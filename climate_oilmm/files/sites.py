@@ -44,7 +44,8 @@ def check_ids(table: Table, ids: Sequence[str]) -> None:
             DataWarning,
             stacklevel=4,
         )
-    plain = distinct.str.casefold().str.replace(r"^0+(?=\d+$)|\.0*$", "", regex=True)
+    plain = distinct.str.normalize("NFKC").str.casefold().str.split().str.join(" ")
+    plain = plain.str.replace(r"^0+(?=\d+$)|\.0*$", "", regex=True)
     if plain.duplicated().any():
         alike = list(distinct[plain == plain[plain.duplicated()].iloc[0]])
         warnings.warn(

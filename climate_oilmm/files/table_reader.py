@@ -184,6 +184,10 @@ def _read_wide(
         )
         first = next(roles[role] for role in TIME_ROLES if role in roles)
         raise table.error(first, repeated, problem)
+    notes = [heading for heading in headings if table.is_prose(heading, missing)]
+    if len(notes) < len(headings):
+        _leave_out(table, notes, "it is text, not a station's values")
+        headings = [heading for heading in headings if heading not in notes]
     check_ids(table, headings)
     values = np.column_stack([table.numbers(heading, missing) for heading in headings])
     data = xr.Dataset({name: (("time", "station"), values)}, {"time": times, "station": headings})

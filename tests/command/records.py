@@ -2,6 +2,7 @@
 
 import numpy as np
 import xarray as xr
+from matplotlib.image import imread
 
 from tests.field.inputs import months
 
@@ -39,6 +40,12 @@ def network():
 
 def with_gaps(data, share=0.1):
     return data.assign(tas=data.tas.where(np.random.default_rng(1).random(data.tas.shape) > share))
+
+
+def is_picture(path):
+    """Whether a PNG has colour in it, beyond its axes and text."""
+    pixels = imread(path)[..., :3]
+    return (np.ptp(pixels, axis=-1) > 0.1).mean() > 0.002
 
 
 def write_tables(data):

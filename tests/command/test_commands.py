@@ -4,18 +4,12 @@ from pathlib import Path
 import numpy as np
 import pytest
 import xarray as xr
-from matplotlib.image import imread
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.stats import norm
 
 import climate_oilmm as co
-from tests.command.records import NAMES, monthly_grid, network, with_gaps, write_tables
+from tests.command.records import NAMES, is_picture, monthly_grid, network, with_gaps, write_tables
 from tests.field.inputs import months
-
-
-def is_picture(path):
-    pixels = imread(path)[..., :3]
-    return (np.ptp(pixels, axis=-1) > 0.1).mean() > 0.002
 
 
 def test_the_demo_gives_a_model_maps_and_forecasts(run):

@@ -172,9 +172,28 @@ def test_another_encoding_is_named_as_the_cause(read):
         read(LONG, saved_as="cp1252")
 
 
-def test_ids_that_differ_only_in_zeros_are_pointed_out(read):
+@pytest.mark.parametrize("twin", ["7", "\uff10\uff10\uff17"])
+def test_ids_that_differ_only_in_zeros_or_width_are_pointed_out(read, twin):
     with pytest.warns(DataWarning, match="different stations"):
-        read(LONG.replace("007,3", "7,3"))
+        read(LONG.replace("007,3", f"{twin},3"))
+
+
+def test_a_no_break_space_does_not_make_another_station(read):
+    data = read("time,station,t\n1990,La Oroya,1\n1991,La\xa0Oroya,2\n")
+    assert data.t.sel(station="La Oroya").values.tolist() == [1, 2]
+
+
+def test_remarks_in_a_wide_table_are_left_out_but_an_empty_station_is_not(read):
+    with pytest.warns(DataWarning, match="'Remarks' is left out"):
+        data = read("time,A,B,Remarks\n1990,1,M,moved in 1989\n1991,2,M,\n", missing="M")
+    assert data.station.values.tolist() == ["A", "B"]
+
+
+@pytest.mark.parametrize("cell", ['"1,006.9"', "(0.6)", "0.6-", "12.5*"])
+def test_a_misspelt_number_is_not_offered_as_a_gap(read, cell):
+    with pytest.raises(InputError, match=r"line 2.*thousands separators, brackets") as refusal:
+        read(LONG.replace("1.5", cell))
+    assert "missing" not in str(refusal.value)
 
 
 def test_ids_that_were_formatted_as_numbers_are_pointed_out(read):
