@@ -1,9 +1,12 @@
-"""A model as one netCDF file, with a group for each part. docs/file-format.md describes it."""
+"""A model as one netCDF file, with a group for each part. docs/file-format.md describes it.
+
+The stored names below are kept for ever. The attributes that they are read from may be renamed.
+"""
 
 from __future__ import annotations
 
 import json
-from dataclasses import asdict
+from operator import attrgetter
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -31,41 +34,92 @@ from climate_oilmm.model.state import Outputs, Record, State
 FORMAT_VERSION = 1
 VERSION_ATTRIBUTE = "climate_oilmm_format_version"
 
+# Stored name: the attribute that holds it, and its dimensions.
+MODEL_ARRAYS = {
+    "climatology": ("_state.coefficients", "term output"),
+    "base_climatology": ("_state.base", "cycle_term output"),
+    "base_steps": ("_state.base_steps", "end"),
+    "patterns": ("_state.patterns", "factor output"),
+    "factors": ("_state.record.factors", "step factor"),
+    "factor_variance": ("_state.record.variance", "step factor"),
+    "factor_prior": ("_state.prior", "factor other_factor"),
+    "mode_covariance": ("_state.record.evidence.covariance", "step mode other_mode"),
+    "mode_prior": ("_state.record.evidence.prior", "mode other_mode"),
+    "mode_unit": ("_report.unit", "mode"),
+    "explained_variance_ratio": ("_report.explained", "mode"),
+    "kept": ("_state.outputs.kept", "output"),
+    "votes": ("_state.outputs.votes", "output"),
+    "weights": ("_state.outputs.weights", "output"),
+    "constant_column": ("_state.outputs.held_column", "output"),
+    "constant_table": ("_state.outputs.held_table", "season constant"),
+    "noise_variance": ("_state.remainder.noise", "output"),
+    "remainder_variance": ("_state.remainder.variance", "output"),
+    "estimation_variance": ("_state.remainder.estimation", "output"),
+    "persistent_share": ("_state.remainder.persistence.share", "output"),
+    "persistence_steps": ("_state.remainder.persistence.time_scale", "output"),
+    "season_scale": ("_state.remainder.season_scale", "season output"),
+    "recent_values": ("_state.recent", "recent_step output"),
+    "input_order": ("_order", "step"),
+}
+MODEL_VALUES = {
+    "waves": "_state.terms.waves",
+    "trend": "_state.terms.trend",
+    "trend_centre": "_state.terms.centre",
+    "trend_span": "_state.terms.span",
+    "local_share": "_state.remainder.local.share",
+    "local_reach": "_state.remainder.local.reach",
+    "projected_by_weights": "_state.by_weights",
+    "residual": "_state.with_residual",
+    "log_likelihood": "_report.log_likelihood",
+    "basis_learned": "_report.basis_learned",
+    "missing_share": "_report.missing_share",
+    "lazy": "_lazy",
+    "settings": "_settings",
+}
+PREDICTOR_ARRAYS = {
+    "climatology": ("coefficients", "term predictor"),
+    "scale": ("scale", "predictor"),
+    "steps": ("steps", "step"),
+    "anomalies": ("values", "step predictor"),
+}
+PREDICTOR_VALUES = {"names": "names", "lag": "lag"}
+# Stored name: its key in `GPAR._to_parts`, and its dimension.
+GPAR_ARRAYS = {
+    "log_parameters": ("parameters", "parameter"),
+    "input_centre": ("centre", "input"),
+    "input_stretch": ("stretch", "input"),
+    "mode_scale": ("scale", "mode"),
+    "converged": ("converged", "mode"),
+}
+GPAR_VALUES = {
+    "kernel": "kernel",
+    "spacing_and_span": "extent",
+    "n_modes": "n_modes",
+    "markov": "markov",
+    "lags": "lags",
+    "memory": "memory",
+    "linear": "linear",
+    "nonlinear": "nonlinear",
+    "n_predictors": "n_covariates",
+    "dense_solver": "dense",
+}
+
 
 def save(model: Model, path: str | PathLike[str]) -> None:
-    state, latent, predictors = model._state, model._dynamics.latent, model._dynamics.predictors
-    remainder, record = state.remainder, state.record
-    own = isinstance(latent, GPAR)
-    parts = {
-        "field": {
-            "coefficients": state.coefficients, "patterns": state.patterns, "recent": state.recent,
-            "base": state.base, "base_steps": np.array(state.base_steps),
-            "terms": asdict(state.terms),
-            "by_weights": state.by_weights, "with_residual": bool(state.with_residual),
-        },
-        "outputs": vars(state.outputs),
-        "record": {
-            "factors": record.factors, "variance": record.variance, "prior": state.prior,
-            "mode_covariance": record.evidence.covariance, "mode_prior": record.evidence.prior,
-        },
-        "remainder": {
-            "noise": remainder.noise, "variance": remainder.variance,
-            "estimation": remainder.estimation, "season_scale": remainder.season_scale,
-            **vars(remainder.persistence), "local": vars(remainder.local),
-        },
-        "report": vars(model._report),
-        "model": {
-            "settings": model._settings, "lazy": model._lazy, "order": model._order,
-            "latent_class": None if own else type(latent).__name__,
-        },
-        "latent": latent._to_parts() if own else _foreign_arrays(latent),
-    }  # fmt: skip
+    latent, predictors = model._dynamics.latent, model._dynamics.predictors
+    groups = {
+        "/": xr.Dataset(attrs={"title": "climate_oilmm model", VERSION_ATTRIBUTE: FORMAT_VERSION}),
+        "layout": model._layout.to_dataset(),
+        "time": model._time.to_dataset(),
+        "model": _described(model, MODEL_ARRAYS, MODEL_VALUES),
+    }
+    if isinstance(latent, GPAR):
+        groups["gpar"] = _gpar_group(latent)
+    else:
+        groups["latent"] = _foreign_group(latent)
     if predictors is not None:
-        parts["predictors"] = {k: v for k, v in vars(predictors).items() if k != "own_model"}
-        parts["predictor_model"] = predictors.own_model._to_parts()
-    groups = {name: _as_group(part) for name, part in parts.items()}
-    root = xr.Dataset(attrs={"title": "climate_oilmm model", VERSION_ATTRIBUTE: FORMAT_VERSION})
-    groups |= {"/": root, "layout": state.layout.to_dataset(), "time": state.time.to_dataset()}
+        groups["predictors"] = _described(predictors, PREDICTOR_ARRAYS, PREDICTOR_VALUES)
+        groups["predictor_gpar"] = _gpar_group(predictors.own_model)
     with atomic_path(path) as temporary:
         xr.DataTree.from_dict(groups).to_netcdf(temporary, engine="netcdf4")
 
@@ -77,11 +131,19 @@ def load(path: str | PathLike[str], *, latent: type | None = None) -> Model:
     """
     groups = _open(Path(path).expanduser())
     try:
-        return _model_of(groups, latent)
-    except KeyError as error:
+        stored = _contents(groups["model"])
+        state, report = _state_of(stored, groups), _report_of(stored)
+        if "latent" not in groups:
+            dynamics = Dynamics(_gpar_of(groups["gpar"]), _predictors_of(groups))
+            dynamics = dynamics.given(state.time.steps, state.record.evidence)
+        kept = stored["settings"], stored["lazy"], stored["input_order"]
+    except (KeyError, ValueError) as error:
         raise InputError(
-            f"{path} is a damaged model: it lacks {error}. Save the model again."
+            f"{path} is a damaged model ({error!r}). Copy or save it again."
         ) from error
+    if "latent" in groups:
+        dynamics = Dynamics(_foreign_of(groups["latent"], latent), None)
+    return Model(state, dynamics, report, *kept)
 
 
 def _open(path: Path) -> dict[str, xr.Dataset]:
@@ -92,7 +154,7 @@ def _open(path: Path) -> dict[str, xr.Dataset]:
             path, engine="netcdf4", decode_times=False, decode_timedelta=False
         ) as tree:
             version = tree.attrs.get(VERSION_ATTRIBUTE)
-            if version is None:
+            if not isinstance(version, np.integer):
                 raise InputError(
                     f"{path} is not a saved model. If it holds data, open it with xarray and fit."
                 )
@@ -102,81 +164,139 @@ def _open(path: Path) -> dict[str, xr.Dataset]:
                     f"{FORMAT_VERSION}. Upgrade climate-oilmm."
                 )
             return {str(name): node.to_dataset().load() for name, node in tree.children.items()}
-    except (OSError, RuntimeError) as error:
+    except (OSError, RuntimeError, AttributeError) as error:
         raise InputError(
-            f"{path} cannot be read as a model: it is cut short, or is not netCDF ({error}). "
+            f"{path} cannot be read as a model: it is cut short, damaged, or not netCDF ({error}). "
             "Copy or save it again."
         ) from error
 
 
-def _model_of(groups: dict[str, xr.Dataset], latent_class: type | None) -> Model:
-    field, record, remainder, model = (
-        _from_group(groups[name]) for name in ("field", "record", "remainder", "model")
-    )
-    terms, factors, mode_prior = field["terms"], record["factors"], record["mode_prior"]
-    evidence = Evidence(factors[:, : len(mode_prior)], record["mode_covariance"], mode_prior)
-    state = State(
+def _state_of(stored: dict[str, Any], groups: dict[str, xr.Dataset]) -> State:
+    factors, mode_prior = stored["factors"], stored["mode_prior"]
+    evidence = Evidence(factors[:, : len(mode_prior)], stored["mode_covariance"], mode_prior)
+    return State(
         layout=Layout.from_dataset(groups["layout"]),
         time=TimeAxis.from_dataset(groups["time"]),
-        terms=Terms(**terms | {"waves": tuple(map(tuple, terms["waves"]))}),
-        outputs=Outputs(**_from_group(groups["outputs"])),
-        coefficients=field["coefficients"],
-        patterns=field["patterns"],
-        prior=record["prior"],
-        record=Record(factors, record["variance"], evidence),
-        remainder=Remainder(
-            remainder["noise"], remainder["variance"], remainder["estimation"],
-            Persistence(remainder["share"], remainder["time_scale"]),
-            remainder["season_scale"], LocalCorrelation(**remainder["local"]),
+        terms=Terms(
+            waves=tuple(map(tuple, stored["waves"])),
+            trend=stored["trend"],
+            centre=stored["trend_centre"],
+            span=stored["trend_span"],
         ),
-        recent=field["recent"],
-        base=field["base"],
-        base_steps=tuple(field["base_steps"]),
-        by_weights=field["by_weights"],
-        with_residual=field["with_residual"],
-    )  # fmt: skip
-    predictors = None
-    if "predictors" in groups:
-        given = _from_group(groups["predictors"])
-        own_model = GPAR._from_parts(_from_group(groups["predictor_model"]))
-        own_model = own_model.condition(given["steps"], given["values"])
-        predictors = Predictors(names=tuple(given.pop("names")), own_model=own_model, **given)
-    stored = _from_group(groups["latent"])
-    if model["latent_class"] is None:
-        dynamics = Dynamics(GPAR._from_parts(stored), predictors).given(state.time.steps, evidence)
-    elif latent_class is None:
-        name = model["latent_class"]
+        outputs=Outputs(
+            kept=stored["kept"],
+            votes=stored["votes"],
+            weights=stored["weights"],
+            held_column=stored["constant_column"],
+            held_table=stored["constant_table"],
+        ),
+        coefficients=stored["climatology"],
+        patterns=stored["patterns"],
+        prior=stored["factor_prior"],
+        record=Record(factors, stored["factor_variance"], evidence),
+        remainder=Remainder(
+            noise=stored["noise_variance"],
+            variance=stored["remainder_variance"],
+            estimation=stored["estimation_variance"],
+            persistence=Persistence(stored["persistent_share"], stored["persistence_steps"]),
+            season_scale=stored["season_scale"],
+            local=LocalCorrelation(stored["local_share"], stored["local_reach"]),
+        ),
+        recent=stored["recent_values"],
+        base=stored["base_climatology"],
+        base_steps=tuple(stored["base_steps"]),
+        by_weights=stored["projected_by_weights"],
+        with_residual=stored["residual"],
+    )
+
+
+def _report_of(stored: dict[str, Any]) -> Report:
+    return Report(
+        unit=stored["mode_unit"],
+        explained=stored["explained_variance_ratio"],
+        log_likelihood=stored["log_likelihood"],
+        basis_learned=stored["basis_learned"],
+        missing_share=stored["missing_share"],
+    )
+
+
+def _predictors_of(groups: dict[str, xr.Dataset]) -> Predictors | None:
+    if "predictors" not in groups:
+        return None
+    stored = _contents(groups["predictors"])
+    return Predictors(
+        names=tuple(stored["names"]),
+        lag=stored["lag"],
+        coefficients=stored["climatology"],
+        scale=stored["scale"],
+        steps=stored["steps"],
+        values=stored["anomalies"],
+        own_model=_gpar_of(groups["predictor_gpar"]).condition(
+            stored["steps"], stored["anomalies"]
+        ),
+    )
+
+
+def _gpar_group(latent: GPAR) -> xr.Dataset:
+    parts = latent._to_parts()
+    return _group(
+        {name: (dim, parts[key]) for name, (key, dim) in GPAR_ARRAYS.items()},
+        {name: parts["chain"][key] for name, key in GPAR_VALUES.items()},
+    )
+
+
+def _gpar_of(group: xr.Dataset) -> GPAR:
+    stored = _contents(group)
+    chain = {key: stored[name] for name, key in GPAR_VALUES.items()}
+    arrays = {key: stored[name] for name, (key, _) in GPAR_ARRAYS.items()}
+    return GPAR._from_parts({"chain": chain, **arrays})
+
+
+def _foreign_group(latent: Any) -> xr.Dataset:
+    """The user's own names may be ones that netCDF refuses, so the arrays are numbered."""
+    arrays, variables = require(latent, "to_arrays", "Saving a model")(), {}
+    for number, (name, value) in enumerate(arrays.items()):
+        array = np.asarray(value)
+        if array.dtype.kind not in "biufU":
+            raise InputError(f"to_arrays must give real numbers or text, but {name!r} is neither.")
+        dims = " ".join(f"array_{number}_axis_{axis}" for axis in range(array.ndim))
+        variables[f"array_{number}"] = dims, array
+    return _group(variables, {"class": type(latent).__name__, "names": list(arrays)})
+
+
+def _foreign_of(group: xr.Dataset, latent_class: type | None) -> Any:
+    stored = _contents(group)
+    if latent_class is None:
+        name = stored["class"]
         raise InputError(
             f"This model's latent is a {name}. Pass its class: load(path, latent={name})."
         )
-    else:
-        dynamics = Dynamics(require(latent_class, "from_arrays", "Loading a model")(stored), None)
-    report = Report(**_from_group(groups["report"]))
-    return Model(state, dynamics, report, model["settings"], model["lazy"], model["order"])
+    arrays = {name: stored[f"array_{number}"] for number, name in enumerate(stored["names"])}
+    return require(latent_class, "from_arrays", "Loading a model")(arrays)
 
 
-def _foreign_arrays(latent: Any) -> dict[str, Array]:
-    arrays = {
-        name: np.asarray(a) for name, a in require(latent, "to_arrays", "Saving a model")().items()
-    }
-    if odd := [name for name, array in arrays.items() if array.dtype.kind not in "biufU"]:
-        raise InputError(f"to_arrays must give numbers or text, but {odd[0]!r} holds objects.")
-    return arrays
-
-
-def _as_group(part: dict[str, Any]) -> xr.Dataset:
-    """Arrays become variables, and everything else one JSON attribute."""
-    arrays = {name: value for name, value in part.items() if isinstance(value, np.ndarray)}
-    variables = {
-        name: ([f"{name}_axis{i}" for i in range(a.ndim)], a) for name, a in arrays.items()
-    }
-    plain = {name: value for name, value in part.items() if name not in arrays}
-    return xr.Dataset(
-        variables, attrs={"values": json.dumps(plain, default=lambda number: number.item())}
+def _described(
+    owner: object, arrays: dict[str, tuple[str, str]], values: dict[str, str]
+) -> xr.Dataset:
+    return _group(
+        {name: (dims, attrgetter(where)(owner)) for name, (where, dims) in arrays.items()},
+        {name: attrgetter(where)(owner) for name, where in values.items()},
     )
 
 
-def _from_group(group: xr.Dataset) -> dict[str, Any]:
-    return json.loads(group.attrs["values"]) | {
-        name: v.to_numpy() for name, v in group.data_vars.items()
-    }
+def _group(arrays: dict[str, tuple[str, Array | None]], values: dict[str, Any]) -> xr.Dataset:
+    """Arrays become variables. All else, absent arrays included, is one JSON attribute."""
+    group = xr.Dataset()
+    for name, (dims, array) in arrays.items():
+        if array is None:
+            values = values | {name: None}
+        else:
+            group[name] = dims.split(), np.asarray(array)
+            # With a checksum, damaged numbers are an error and not a wrong forecast.
+            group[name].encoding["fletcher32"] = bool(dims) and group[name].dtype.kind != "U"
+    return group.assign_attrs(values=json.dumps(values, default=lambda number: number.item()))
+
+
+def _contents(group: xr.Dataset) -> dict[str, Any]:
+    arrays = {name: variable.to_numpy() for name, variable in group.data_vars.items()}
+    return json.loads(group.attrs["values"]) | arrays

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, fields, replace
 
 import numpy as np
 from scipy import sparse
 
 from climate_oilmm.core.arrays import Array
+from climate_oilmm.field import TimeAxis
 
 
 @dataclass(frozen=True)
@@ -91,3 +92,18 @@ def rolling(steps: Array, width: int) -> tuple[sparse.csr_array, Array]:
     rows = rows[np.all((gaps > 0) & (gaps < 1.5), axis=1)]
     entries = np.full(rows.size, 1 / width), rows.ravel(), np.arange(len(rows) + 1) * width
     return sparse.csr_array(entries, shape=(len(rows), len(steps))), rows[:, -1]
+
+
+@dataclass(frozen=True, eq=False)
+class Windows(TimeAxis):
+    """The times of running means, whose bounds reach back to each run's first step."""
+
+    firsts: Array = field(kw_only=True)
+
+    @classmethod
+    def ending(cls, time: TimeAxis, firsts: Array) -> Windows:
+        return cls(**{f.name: getattr(time, f.name) for f in fields(time)}, firsts=firsts)
+
+    def bounds(self) -> Array:
+        starts, ends = self.ruler.intervals(self.firsts), self.ruler.intervals(self.steps)
+        return self.notation.write(np.column_stack([starts[:, 0], ends[:, 1]]))

@@ -16,7 +16,7 @@ from climate_oilmm.core.gpar import whole
 from climate_oilmm.errors import InputError
 from climate_oilmm.field import Layout, TimeAxis, axes
 from climate_oilmm.model.evaluation import Distribution
-from climate_oilmm.model.maps import rolling
+from climate_oilmm.model.maps import Windows, rolling
 from climate_oilmm.model.sources import Normal, Observed
 from climate_oilmm.model.summary import as_html, as_text
 from climate_oilmm.model.terciles import empirical_edges, model_edges
@@ -138,9 +138,8 @@ class Prediction:
             [sparse.csr_array(row[None] / row.sum()) for row in rows], format="csr"
         )
         maps = maps.in_space(mean, mean, np.ones(len(rows), bool))
-        return self._then(
-            "spatial mean", replace(self._distribution, maps=maps, layout=layout.without_space())
-        )
+        layout = _with_method(layout.without_space(), "area: mean")
+        return self._then("spatial mean", replace(self._distribution, maps=maps, layout=layout))
 
     def rolling_mean(self, steps: int) -> Prediction:
         """Means over each whole run of this many steps, stamped with the run's last step."""
@@ -152,7 +151,9 @@ class Prediction:
             )
         maps = self._distribution.maps.in_time(matrix[:, np.argsort(order)])
         action = f"mean of the {steps} steps up to each time"
-        return self._then(action, replace(self._distribution, maps=maps), self._time[order[ends]])
+        layout = _with_method(self._layout, f"{self._layout.time_dim}: mean")
+        averaged = replace(self._distribution, maps=maps, layout=layout)
+        return self._then(action, averaged, self._time[order[ends]])
 
     def regrid(
         self,
@@ -218,8 +219,12 @@ class Prediction:
         return self._distribution.std()
 
     def _finish(self, ds: xr.Dataset) -> xr.Dataset:
+        time, rows = self._time, self._distribution.maps.time
+        if rows.nnz > len(time):
+            firsts = np.minimum.reduceat(rows.indices, rows.indptr[:-1])
+            time = Windows.ending(time, self._distribution.source.time.steps[firsts])
         return self._layout.finish(
-            ds, self._time, history=", ".join(self._history), settings=self._settings
+            ds, time, history=", ".join(self._history), settings=self._settings
         )
 
     def _facts(self) -> dict[str, str]:
@@ -245,3 +250,13 @@ class Prediction:
         return self._layout.wrap(
             values, time=self._time, leading=leading, quantity=quantity, suffix=suffix
         )
+
+
+def _with_method(layout: Layout, method: str) -> Layout:
+    """Record an average in the variables' CF `cell_methods`."""
+
+    def noted(attrs: dict) -> dict:
+        methods = str(attrs.get("cell_methods", "")).removesuffix(method).strip()
+        return attrs | {"cell_methods": f"{methods} {method}".strip()}
+
+    return replace(layout, attrs=tuple(map(noted, layout.attrs)))

@@ -1,0 +1,208 @@
+import dataclasses
+import json
+import pickle
+import re
+import shutil
+from pathlib import Path
+
+import netCDF4
+import numpy as np
+import pytest
+import xarray as xr
+from numpy.testing import assert_allclose, assert_array_equal
+
+import climate_oilmm as co
+from climate_oilmm import kernels, storage
+from tests.fixtures import make_saved_model
+from tests.model import fields
+
+FIXTURE = make_saved_model.FOLDER / "model_v1.nc"
+ODD_ATTRS = {
+    "units": "[K]",
+    "empty": "",
+    "none": None,
+    "flag": True,
+    "pair": (1, "a"),
+    "é": b"\xff",
+}
+
+
+def plain_grid():
+    return fields.grid(132, (4, 5)).isel(time=np.roll(np.arange(132), 5)), {}
+
+
+def odd_stations():
+    data = fields.with_gaps(fields.stations(60, 8)).astype(np.float32).assign_attrs(ODD_ATTRS)
+    names = ["Cañete", "Huánuco", "007", "", "a/b", "=1+1", "Łódź", "東京"]
+    return data.assign_coords(station=names).rename("air temperature/2 m"), {"n_modes": 2}
+
+
+def old_calendar():
+    data = fields.grid(60, (3, 4))
+    time = fields.months(60, "1600-01-01", calendar="360_day", use_cftime=True)
+    kernel = kernels.Matern(1.5) * kernels.Periodic(30) + kernels.RationalQuadratic(scale=4)
+    options = {"base_period": ("1600", "1603"), "latent": co.GPAR(kernel=kernel, markov=1)}
+    return data.assign_coords(time=time).stack(cell=["lat", "lon"]), options
+
+
+def two_variables():
+    ds = xr.Dataset({"tmax": fields.stations(48, 8), "tmin": fields.stations(48, 8, noise=1) - 9})
+    return ds.chunk(), {"variable": ["tmax", "tmin"], "residual": False, "orthogonal": False}
+
+
+def with_predictors():
+    data = fields.grid(60, (3, 4))
+    index = fields.grid(72, seed=1).mean(["lat", "lon"]).rename("niño 1+2")
+    return data, {"predictors": index, "predictor_lag": 2, "latent": co.GPAR(lags=1, memory=4)}
+
+
+def assert_same(loaded, saved):
+    """Every field of nested dataclasses, so that a new one cannot be left out of the file."""
+    if dataclasses.is_dataclass(saved):
+        for field in dataclasses.fields(saved):
+            assert_same(getattr(loaded, field.name), getattr(saved, field.name))
+    elif isinstance(saved, co.GPAR):
+        assert_same(loaded._to_parts(), saved._to_parts())
+    elif isinstance(saved, xr.Dataset):
+        xr.testing.assert_identical(loaded, saved)
+    else:
+        np.testing.assert_equal(loaded, saved)
+
+
+@pytest.mark.parametrize(
+    "case", [plain_grid, odd_stations, old_calendar, two_variables, with_predictors]
+)
+def test_a_loaded_model_is_the_one_that_was_saved(case, tmp_path):
+    data, options = case()
+    model = co.fit(data, **{"n_modes": 2} | options)
+    model.save(tmp_path / "model.nc")
+    loaded = co.load(tmp_path / "model.nc")
+    for part in ("_state", "_dynamics", "_report"):
+        assert_same(getattr(loaded, part), getattr(model, part))
+    assert repr(loaded) == repr(model)
+
+    last = data.sortby("time").isel(time=slice(-3, None))
+    later = {name: options[name] for name in options.keys() & {"predictors"}}
+    for result in (
+        lambda m: m.basis,
+        lambda m: m.latents,
+        lambda m: m.reconstruct(),
+        lambda m: m.forecast(3).to_dataset(),
+        lambda m: m.forecast(1).terciles(),
+        lambda m: m.fill(last).sample(2),
+        lambda m: m.update(last + 1, **later).forecast(1).mean,
+        lambda m: m._dependence(2, 1),
+    ):
+        new, old = result(loaded), result(model)
+        xr.testing.assert_allclose(new, old, rtol=1e-10)
+        assert new.attrs == old.attrs
+        assert bool(new.chunks) == bool(old.chunks)
+
+
+def test_an_updated_model_is_saved_over_the_file_that_it_came_from(tmp_path):
+    given, path = make_saved_model.inputs(), shutil.copy(FIXTURE, tmp_path)
+    updated = co.load(path).update(given["t2m"][-6:], predictors=given["index"])
+    updated.save(path)
+    xr.testing.assert_allclose(co.load(path).forecast(2).mean, updated.forecast(2).mean)
+
+
+@pytest.mark.parametrize("version", range(1, storage.FORMAT_VERSION + 1))
+def test_a_file_of_every_released_format_opens_whole(version):
+    model = co.load(FIXTURE.with_name(f"model_v{version}.nc"))
+    with xr.open_datatree(FIXTURE.with_name(f"model_v{version}_results.nc")) as tree:
+        expected = {name: node.to_dataset().load() for name, node in tree.children.items()}
+    found = make_saved_model.results(model, expected.pop("inputs"))
+    xr.testing.assert_equal(found.pop("stored"), expected.pop("stored"))
+    xr.testing.assert_allclose(found.pop("derived"), expected.pop("derived"), rtol=0, atol=0.02)
+    for name, old in expected.items():
+        assert_array_equal(found[name]["time"], old["time"])
+        assert_array_equal(found[name]["mean"].isnull(), old["mean"].isnull())
+        # The draws may differ from one release, or one numpy, to the next.
+        assert not (abs(found[name]["mean"] - old["mean"]) > 0.15 * old["std"] + 1e-9).any()
+        assert_allclose(found[name]["std"], old["std"], rtol=0.15)
+
+
+def stored_names(path):
+    with netCDF4.Dataset(path) as file:
+        return {
+            name: {*group.variables, *json.loads(getattr(group, "values", "{}"))}
+            for name, group in file.groups.items()
+        }
+
+
+def test_the_names_that_are_written_are_those_of_this_format_version(tmp_path):
+    newest = FIXTURE.with_name(f"model_v{storage.FORMAT_VERSION}.nc")
+    co.load(newest).save(tmp_path / "again.nc")
+    assert stored_names(tmp_path / "again.nc") == stored_names(newest)
+
+
+def test_every_stored_name_is_documented():
+    page = (Path(__file__).parents[1] / "docs" / "file-format.md").read_text(encoding="utf-8")
+    names = stored_names(FIXTURE)
+    del names["layout"]
+    assert set(names).union(*names.values()) - set(re.findall(r"`(\w+)", page)) == set()
+
+
+def test_the_file_needs_no_pickle_and_does_not_hold_the_field(tmp_path, monkeypatch):
+    data = fields.grid(400, (40, 40))
+    model = co.fit(data, n_modes=1, learn_basis=False)
+    for name in ("dump", "dumps", "load", "loads"):
+        monkeypatch.delattr(pickle, name)
+    model.save(tmp_path / "model.nc")
+    co.load(tmp_path / "model.nc")
+    monkeypatch.undo()
+    assert (tmp_path / "model.nc").stat().st_size < data.nbytes / 2
+
+
+def test_an_interrupted_save_leaves_the_old_file(tmp_path, monkeypatch):
+    path = Path(shutil.copy(FIXTURE, tmp_path))
+
+    def interrupted(tree, target, **options):
+        Path(target).write_bytes(b"\x89HDF")
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(xr.DataTree, "to_netcdf", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        co.load(path).save(path)
+    assert list(tmp_path.iterdir()) == [path]
+    assert path.read_bytes() == FIXTURE.read_bytes()
+
+
+def cut_short(path):
+    path.write_bytes(path.read_bytes()[:-2000])
+
+
+def flip_a_bit(path):
+    content = bytearray(path.read_bytes())
+    content[content.index(co.load(path)._state.patterns[0].tobytes())] ^= 1
+    path.write_bytes(content)
+
+
+def edited(change):
+    def edit(path):
+        with netCDF4.Dataset(path, "a") as file:
+            change(file)
+
+    return edit
+
+
+@pytest.mark.parametrize(
+    ("spoil", "cause"),
+    [
+        (Path.unlink, "no model file"),
+        (cut_short, "cut short"),
+        (flip_a_bit, "damaged"),
+        (lambda path: path.write_bytes(b""), "not netCDF"),
+        (lambda path: path.write_bytes(pickle.dumps({"basis": 1})), "not netCDF"),
+        (lambda path: fields.grid(6).to_netcdf(path), "not a saved model"),
+        (lambda path: fields.grid(6).to_netcdf(path, format="NETCDF3_CLASSIC"), "not a saved"),
+        (edited(lambda file: file.setncattr(storage.VERSION_ATTRIBUTE, 99)), "format 99.*Upgrade"),
+        (edited(lambda file: file["model"].renameVariable("patterns", "x")), "damaged.*patterns"),
+        (edited(lambda file: file["gpar"].setncattr("values", "{")), "damaged"),
+    ],
+)
+def test_a_file_that_is_no_model_of_ours_gets_a_clear_error(spoil, cause, tmp_path):
+    path = Path(shutil.copy(FIXTURE, tmp_path))
+    spoil(path)
+    with pytest.raises(co.InputError, match=cause):
+        co.load(path)
