@@ -145,11 +145,13 @@ class Conditioned:
         record = self.including(np.unique(x[future < 0], axis=0))
         smoother = record.smoother
         distinct = min(count, max(32, PAST_VALUES // record.evidence.mean.size))
+        sweeps = smoother.sweeps(distinct)
         if not smoother.unknowns:
             distinct = 1
-        elif np.all(future >= 0):
+        elif np.all(future >= 0) and not sweeps:
+            # Without sweeps the pasts come in mirrored pairs, so a few leave the mean steady.
             distinct = min(distinct, 64)
-        past = smoother.draws(rng, distinct)
+        past = smoother.draws(rng, distinct, sweeps)
         draws = np.empty((count, len(x), self.chain.n_modes))
         inside = past[record.rows_of(x[future < 0])].transpose(2, 0, 1)
         draws[:, future < 0] = inside[np.arange(count) % distinct]

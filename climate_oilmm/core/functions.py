@@ -6,7 +6,7 @@ from scipy.linalg import solve_triangular
 from climate_oilmm.core.arrays import Array
 from climate_oilmm.core.chain import Layer, Steps
 from climate_oilmm.core.dense import DenseProcess, factorise
-from climate_oilmm.core.features import Features
+from climate_oilmm.core.features import Features, similarity
 from climate_oilmm.core.state_space import StateSpaceProcess
 from climate_oilmm.core.training import Objective
 
@@ -38,6 +38,16 @@ class LayerFunction:
         if self.dense:
             return DenseProcess(layer.kernel, theta[layer.time], steps.x, noise, layer.mode)
         return StateSpaceProcess(layer.matern_terms(theta), steps.gaps, noise)
+
+    def of_parents(self, modes: Array) -> Array:
+        """For a nonlinear layer: the mean of the part that depends on its step's modes, (k, m)."""
+        features, layer = self.features, self.layer
+        count, now = len(layer.linear_columns), layer.linear_columns < modes.shape[1]
+        slopes = features.amplitudes * self.weights[:count]
+        heights = self.weights[count : count + len(features.points)] @ features.inverse_factor
+        near = similarity(modes[:, layer.nonlinear_columns] / features.reach, features.points)
+        linear = modes[:, layer.linear_columns[now]] @ slopes[now]
+        return linear + near @ heights * np.sqrt(features.variance)
 
     def moments(self, t: Array, table: Array) -> tuple[Array, Array]:
         """The mean and variance of the function."""

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from climate_oilmm.core.arrays import Array, Seed, diagonals
-from climate_oilmm.core.eofs import find_spectrum
+from climate_oilmm.core.eofs import RANK_TOLERANCE, find_spectrum
 from climate_oilmm.core.evidence import Evidence
 from climate_oilmm.core.factors import fit_factors
 from climate_oilmm.core.gpar import GPAR, as_inputs, input_order, whole
@@ -27,6 +27,7 @@ from climate_oilmm.core.latent import (
 from climate_oilmm.core.mixing import NOISE_FLOOR, Complement, learn_mixing
 from climate_oilmm.core.noise import Noise
 from climate_oilmm.core.passes import Arrays, Matrix
+from climate_oilmm.core.subspace import likeliest_subspace, on_principal_axes
 from climate_oilmm.core.survey import Survey, survey
 from climate_oilmm.core.threads import one_blas_thread
 from climate_oilmm.errors import InputError
@@ -239,7 +240,7 @@ class MultiOutput:
         if y.ndim != 2 or len(y) != len(inputs) or not y.size:
             raise InputError(f"y must be shaped ({len(inputs)}, p), a row an input, not {y.shape}.")
         if np.ma.isMaskedArray(y):
-            y = y.astype(float).filled(np.nan)
+            y = np.ma.filled(y.astype(float), np.nan)
         matrix = Matrix.of(y)
         if self.num_outputs not in (None, matrix.shape[1]):
             raise InputError(
@@ -273,20 +274,24 @@ class MultiOutput:
                 None,
             )
 
-        shape = None if learned else np.where(active, noise.variances, 1.0)
-        state = fit_factors(
+        shape = np.where(active, noise.variances, 1.0)
+        weights = active / shape
+        rough = fit_factors(
             matrix, found, np.empty((n, 0)), np.arange(float(n)), m,
-            weights=np.ones(p) if shape is None else 1 / shape, shape=shape,
+            weights=weights, shape=None if learned else shape,
         )  # fmt: skip
-        # Factors that the data do not support have been dropped.
-        self._n_modes = check_modes(asked or len(state.theta), outputs, len(state.theta) + 1)
-        relative = state.noise / (1.0 if shape is None else shape)
-        self.noise_variance = float(np.exp(np.log(relative[active]).mean()))
+        level = float(np.exp(np.log(rough.noise / shape)[active].mean()))
         if learned:
-            self.noise_shape = state.noise / self.noise_variance
-        self.basis = state.theta.T
-        self._prior = np.diag(np.mean(state.mean**2 + diagonals(state.covariance), axis=0))
-        return state.theta, self._project(matrix)[1], None
+            shape = self.noise_shape = rough.noise / level
+        m = self._n_modes = asked or len(rough.theta)
+        sizes = np.sqrt(np.mean(rough.mean**2 + diagonals(rough.covariance), axis=0))
+        patterns, factors, self.noise_variance = likeliest_subspace(
+            matrix, rough.theta * sizes[:, None], m, Noise(shape, active), level
+        )
+        patterns, variances = on_principal_axes(patterns, factors, weights)
+        check_modes(m, outputs, int(np.sum(variances > RANK_TOLERANCE * variances[0])) + 1)
+        self.basis, self._prior = patterns.T, np.diag(variances)
+        return patterns, self._project(matrix)[1], None
 
 
 def _eofs(matrix: Matrix, noise: Noise, m: int | None) -> tuple[Array, Array, float]:

@@ -3,8 +3,9 @@
 Each uncertain step is written  modes = evidence.mean + B xi,  with xi standard normal under the
 reference prior, so singular and infinite noise need no special case. The chain, linearised about
 the posterior mode, gives xi a Gaussian posterior in which later modes inform earlier ones. That
-is exact for independent modes. For others it is the base of an elliptical slice sampler on the
-exact density (Murray, Adams and MacKay), which runs where the record is short enough.
+is exact for independent modes. For others its draws are bent to follow the nonlinear functions.
+Where the record is short enough, they then start an elliptical slice sampler on the exact density
+(Nishihara, Murray and Adams). All of this is local: a second, distant peak is missed.
 """
 
 from functools import cached_property
@@ -21,10 +22,16 @@ from climate_oilmm.core.threads import map_threads
 
 # The direct solve holds (steps x modes) x unknowns values.
 DIRECT_VALUES = 2_000_000
-MAX_ITERATIONS = 500
-MAX_SWEEPS = 40
+MAX_ITERATIONS, MAX_NEWTON_STEPS = 500, 12
+# A chain stopped after a few sweeps is narrower than both its start and its target.
+MIN_SWEEPS, MAX_SWEEPS = 8, 40
 # Roughly the nanoseconds allowed for one evaluation of the exact density, times the sweeps.
 SLICE_BUDGET = 4e8
+# The sampler's base is Student's t: from a Gaussian it would hardly reach heavier tails.
+DEGREES = 3
+# Where less than this share of every parent's variance is unknown, its children are as if linear.
+BEND_FROM = 0.01
+BEND_ROWS = 8192
 
 
 class Smoother:
@@ -43,32 +50,60 @@ class Smoother:
         self.direct = evidence.mean.size * self.unknowns <= DIRECT_VALUES
         self.mode = np.zeros((len(self.rows), chain.n_modes, 1))
         curved = any(len(layer.nonlinear_columns) for layer in chain.layers)
+        parents = evidence.unexplained[self.rows, :-1].max(axis=1, initial=0)
+        self.bent = np.flatnonzero(curved & (parents > BEND_FROM))
         self.mean = evidence.mean
-        self._linearise()
-        for _ in range(3 if curved else 1) if self.unknowns else ():
-            # The reference prior is divided out, which pulls outward.
-            pull = self.B @ evidence.mean[self.rows, :, None] - self._seen(self.mode)
-            pull -= self._from_errors(self._whiten(self.errors[:, :, None]))
-            self.mode += self._solve(pull, 1e-6)
-            self.mean = evidence.mean + self._shift(self.mode)[:, :, 0]
-            self._linearise(keep_curvature=not curved)
+        self._linearise(blind=True)
+        if self.unknowns:
+            self._find_mode(curved)
 
-    def _linearise(self, keep_curvature: bool = False) -> None:
+    def _find_mode(self, curved: bool) -> None:
+        """Gauss-Newton, with a step cut short wherever it would leave the tangent far behind."""
+        start, whole_steps = self.evidence.mean, 0
+        for number in range(MAX_NEWTON_STEPS):
+            # The reference prior is divided out, which pulls outward.
+            pull = self.B @ start[self.rows, :, None] - self._seen(self.mode)
+            pull -= self._from_errors(self._whiten(self.errors[:, :, None]))
+            step = self._solve(pull, 1e-6)
+            departure = self._departure(step) if number else np.zeros(len(self.bent))
+            step[self.bent] /= np.sqrt(departure.clip(1))[:, None, None]
+            self.mode += step
+            self.mean = start + self._shift(self.mode)[:, :, 0]
+            self._linearise(keep_curvature=not curved)
+            whole_steps += bool(np.all(departure <= 1))
+            if whole_steps == (3 if curved else 1):
+                break
+
+    def _departure(self, step: Array) -> Array:
+        """At each bent step: the tangents' worst error, in standard deviations of a layer."""
+        rows, shift = self.rows[self.bent], (self.B @ step)[self.bent]
+        worst = np.zeros(len(rows))
+        for mode in range(1, self.chain.n_modes) if len(rows) else ():
+            scale = np.sqrt(self.processes[mode].precision_diagonal[rows])
+            worst = np.maximum(worst, np.abs(self._curvature(mode, shift)[:, 0]) * scale)
+        return worst
+
+    def _linearise(self, keep_curvature: bool = False, blind: bool = False) -> None:
+        """`blind` hides uncertain parents from their children, so that time alone places them.
+
+        That makes the first step: a child can seldom tell which side of a bend its parent is on.
+        """
         m, steps = self.chain.n_modes, self.steps
         table = steps.table(self.mean)
         moments = [function.moments(steps.x[:, 0], table) for function in self.functions]
         self.errors = self.mean - np.column_stack([mean for mean, _ in moments])
         if keep_curvature:
             return
-        self.processes = [
-            function.process(steps, variance + steps.orphaned)
-            for function, (_, variance) in zip(self.functions, moments, strict=True)
-        ]
+        noise = np.column_stack([variance + steps.orphaned for _, variance in moments])
+        hidden = self.rows[self.bent] if blind else self.rows[:0]
+        noise[hidden, 1:] += np.maximum.accumulate(self.evidence.unexplained[hidden, :-1], axis=1)
+        self.processes = [f.process(steps, noise[:, i]) for i, f in enumerate(self.functions)]
         if self.unknowns:
             width = m * (self.chain.lags + 1)
             slopes = [f.features.slopes(table, f.weights)[:, :width] for f in self.functions]
             self.jacobian = np.eye(m, width) - np.stack(slopes, axis=1)
-            for stale in ("_factor", "_blocks"):
+            self.jacobian[hidden, :, :m] = np.eye(m)
+            for stale in ("_factor", "_blocks", "_bend_gains"):
                 self.__dict__.pop(stale, None)
 
     def _shift(self, xi: Array) -> Array:
@@ -92,14 +127,55 @@ class Smoother:
 
     def error_shifts(self, shift: Array) -> Array:
         """How each layer's error moves when the modes, (n, m, column), do."""
+        shifts, rows = self._linear_shifts(shift), self.rows[self.bent]
+        for mode in range(1, self.chain.n_modes) if len(rows) else ():
+            shifts[rows, mode] -= self._curvature(mode, shift[rows])
+        return shifts
+
+    def _linear_shifts(self, shift: Array) -> Array:
         return self.jacobian @ self.steps.with_lags(shift)
+
+    def _curvature(self, mode: int, shift: Array) -> Array:
+        """How far a layer's function leaves its tangent when the modes at the bent steps move."""
+        function, rows, m = self.functions[mode], self.rows[self.bent], self.chain.n_modes
+        centre = self.mean[rows]
+        moved = (centre[:, :, None] + shift).mT.reshape(-1, m)
+        parts = np.array_split(moved, len(moved) // BEND_ROWS + 1)
+        change = np.concatenate([function.of_parents(part) for part in parts]).reshape(
+            len(rows), -1
+        )
+        slopes = np.eye(m)[mode] - self.jacobian[rows, mode, :m]
+        return change - function.of_parents(centre)[:, None] - (slopes[:, None] @ shift)[:, 0]
+
+    @cached_property
+    def _bend_gains(self) -> list[Array]:
+        """By mode: how xi answers a change in that mode's function, with earlier modes held."""
+        covariance, gains = self._blocks[self.bent], []
+        for mode, process in enumerate(self.processes):
+            row = self.B[self.bent, mode, :, None]
+            gain = covariance @ row
+            gains.append(gain * process.precision_diagonal[self.rows[self.bent], None, None])
+            covariance = covariance - gain @ gain.mT / (row.mT @ gain + 1e-12)
+        return gains
+
+    def _bend(self, deviations: Array) -> Array:
+        """Each mode moves by a function of those before it, so volume is preserved."""
+        if not len(self.bent):
+            return deviations
+        result, part, B = deviations.copy(), deviations[self.bent], self.B[self.bent]
+        for mode in range(1, self.chain.n_modes):
+            part += self._bend_gains[mode] * self._curvature(mode, B @ part)[:, None]
+        result[self.bent] = part
+        return result
 
     def _from_errors(self, white: Array) -> Array:
         pulled = self.jacobian.mT @ self._by_mode("whiten_transposed", white)
         return self.B @ self.steps.fold_lags(pulled)[self.rows]
 
     def _precision_times(self, xi: Array) -> Array:
-        return self._seen(xi) + self._from_errors(self._whiten(self.error_shifts(self._shift(xi))))
+        return self._seen(xi) + self._from_errors(
+            self._whiten(self._linear_shifts(self._shift(xi)))
+        )
 
     @cached_property
     def _factor(self) -> Array:
@@ -152,19 +228,20 @@ class Smoother:
         n, m = self.mean.shape
         if self.chain.gaussian or not self.direct or not self.unknowns:
             return 0
-        return min(MAX_SWEEPS, int(SLICE_BUDGET / (count * m * n**2 * (30 + n / 10))))
+        affordable = int(SLICE_BUDGET / (count * m * n**2 * (30 + n / 10)))
+        return min(MAX_SWEEPS, affordable) if affordable >= MIN_SWEEPS else 0
 
-    def draws(self, rng: np.random.Generator, count: int) -> Array:
+    def draws(self, rng: np.random.Generator, count: int, sweeps: int) -> Array:
         """Joint draws of the modes, (n, m, count)."""
         if not self.unknowns:
             return np.repeat(self.mean[:, :, None], count, axis=2)
-        return self.mean[:, :, None] + self._shift(self._deviations(rng, count))
+        return self.mean[:, :, None] + self._shift(self._deviations(rng, count, sweeps))
 
-    def _deviations(self, rng: np.random.Generator, count: int) -> Array:
+    def _deviations(self, rng: np.random.Generator, count: int, sweeps: int) -> Array:
         deviations = self._gaussian_draws(rng, count)
-        for _ in range(self.sweeps(count)):
+        for _ in range(sweeps):
             self._slice_sweep(deviations, rng)
-        return deviations
+        return self._bend(deviations)
 
     def moments(self, rng: np.random.Generator, count: int) -> tuple[Array, Array]:
         """Each step's mean and covariance, from draws only where there is no direct way."""
@@ -172,24 +249,28 @@ class Smoother:
         mean, covariance = self.mean.copy(), np.zeros((n, m, m))
         if not self.unknowns:
             return mean, covariance
-        if self.direct and not self.sweeps(count):
+        sweeps = self.sweeps(count)
+        if self.direct and not sweeps and not len(self.bent):
             root = solve_triangular(self._factor, np.eye(self.unknowns), lower=True, trans="T")
             shift = self.B @ root.reshape(len(self.rows), m, -1)
             covariance[self.rows] = shift @ shift.mT
         else:
-            shifts = (self.B @ self._deviations(rng, count)).transpose(2, 0, 1)
+            shifts = (self.B @ self._deviations(rng, count, sweeps)).transpose(2, 0, 1)
             mean[self.rows] += shifts.mean(axis=0)
             covariance[self.rows] = draw_covariance(shifts)
         return mean, covariance
 
+    def _squares(self, deviations: Array) -> Array:
+        return np.sum((self._factor.T @ deviations.reshape(self.unknowns, -1)) ** 2, axis=0)
+
     def _log_weights(self, deviations: Array) -> Array:
-        """The exact posterior density over the Gaussian one, up to a constant."""
-        xi = self.mode + deviations
+        """The exact posterior density over the base, up to a constant."""
+        xi = self.mode + self._bend(deviations)
         z = self.evidence.mean[:, :, None] + self._shift(xi)
         covariates = np.repeat(self.steps.covariates[:, :, None], xi.shape[-1], axis=2)
         tables = np.concatenate([self.steps.with_lags(z), covariates], axis=1).transpose(2, 0, 1)
-        white = self._factor.T @ deviations.reshape(self.unknowns, -1)
-        total = ((z**2).sum(axis=(0, 1)) - (xi**2).sum(axis=(0, 1)) + (white**2).sum(axis=0)) / 2
+        total = ((z**2).sum(axis=(0, 1)) - (xi**2).sum(axis=(0, 1))) / 2
+        total += (DEGREES + self.unknowns) / 2 * np.log(DEGREES + self._squares(deviations))
         for f in self.functions:
             total += dense_log_densities(f.layer, f.theta, self.steps, z[:, f.layer.mode].T, tables)
         return total
@@ -198,9 +279,12 @@ class Smoother:
         count = deviations.shape[-1]
         normals = rng.standard_normal((self.unknowns, count))
         others = solve_triangular(self._factor, normals, lower=True, trans="T")
-        others = others.reshape(deviations.shape)
+        width = (DEGREES + self._squares(deviations)) / rng.chisquare(
+            DEGREES + self.unknowns, count
+        )
+        others = others.reshape(deviations.shape) * np.sqrt(width)
         level = self._log_weights(deviations) - rng.exponential(size=count)
-        angle = rng.uniform(0, 2 * np.pi, count)
+        angle = 2 * np.pi * rng.random(count)
         low, high, moving = angle - 2 * np.pi, angle.copy(), np.arange(count)
         while len(moving):
             turn = angle[moving]
@@ -208,7 +292,7 @@ class Smoother:
             taken = (self._log_weights(trial) > level[moving]) | (np.abs(turn) < 1e-6)
             deviations[..., moving[taken]] = trial[..., taken]
             low, high = np.where(angle < 0, angle, low), np.where(angle < 0, high, angle)
-            angle, moving = rng.uniform(low, high), moving[~taken]
+            angle, moving = low + (high - low) * rng.random(count), moving[~taken]
 
     def log_ratio(self, log_density_at_mean: float) -> float:
         """log E[p(modes) / reference(modes)] over the evidence, by Laplace's method."""
