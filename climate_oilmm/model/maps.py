@@ -81,7 +81,9 @@ class Maps:
             m.indices[m.indptr[band.start] : m.indptr[band.stop]]
             for m in (self.anomaly, self.climate)
         )
-        return np.union1d(*used)
+        needed = np.union1d(*used)
+        # A band wholly outside the source reads one output, so that no array is empty.
+        return needed if len(needed) else np.zeros(1, int)
 
 
 def rolling(steps: Array, width: int) -> tuple[sparse.csr_array, Array]:

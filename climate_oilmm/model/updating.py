@@ -9,12 +9,15 @@ from __future__ import annotations
 
 from dataclasses import replace
 from functools import partial
+from itertools import accumulate
+from typing import Any
 
+import dask
 import dask.array as da
 import numpy as np
 
 from climate_oilmm.core.arrays import Array
-from climate_oilmm.core.passes import Arrays, Matrix
+from climate_oilmm.core.passes import Arrays, Matrix, Parcel, ship
 from climate_oilmm.errors import InputError
 from climate_oilmm.field import Field
 from climate_oilmm.model.projection import record_of
@@ -65,19 +68,29 @@ def updated(state: State, field: Field) -> State:
     ).rebalanced()
 
 
-def _merged(state: State, field: Field, steps: Array) -> Array:
+def _merged(state: State, field: Field, steps: Array) -> Any:
     """The recent steps and the new ones. A new value replaces an old one; a new gap does not."""
-    new, old = field.values, state.recent
-    if field.lazy:
-        old = da.from_array(old, chunks=(-1, new.chunks[1]), name=False)
+    old_steps = state.time.steps[-len(state.recent) :]
+    merge = partial(
+        _merge, len(steps), *(np.searchsorted(steps, s) for s in (old_steps, field.time.steps))
+    )
+    if not field.lazy:
+        return merge(Parcel(state.recent), slice(None), field.values)
+    recent, widths = ship(state.recent), field.values.chunks[1]
+    dtype, bands = np.result_type(state.recent, field.values.dtype), []
+    for block, width, end in zip(
+        field.values.to_delayed()[0], widths, accumulate(widths), strict=True
+    ):
+        band = dask.delayed(merge)(recent, slice(end - width, end), block)
+        bands.append(da.from_delayed(band, (len(steps), width), dtype))
+    return Matrix.of(da.concatenate(bands, axis=1)).values
 
-    def spread_out(values: Array, own: Array) -> Array:
-        rows = np.searchsorted(own, steps).clip(max=len(own) - 1)
-        return np.where((own[rows] == steps)[:, None], values[rows], values.dtype.type(np.nan))
 
-    new, old = spread_out(new, field.time.steps), spread_out(old, state.time.steps[-len(old) :])
-    merged = np.where(np.isnan(new), old, new)
-    return Matrix.of(merged).values
+def _merge(n: int, old_rows: Array, new_rows: Array, old: Parcel, band: slice, new: Array) -> Array:
+    merged = np.full((n, new.shape[1]), np.nan, np.result_type(old.content, new))
+    merged[old_rows] = old.content[:, band]
+    merged[new_rows] = np.where(np.isnan(new), merged[new_rows], new)
+    return merged
 
 
 def _moment_tile(design: Array, factors: Array, y: Array, given: Arrays) -> tuple[Arrays, Arrays]:

@@ -83,7 +83,7 @@ def test_several_predictors_with_gaps_serve_data_with_gaps(driven, index):
     assert model.summary().attrs["predictors"] == "index, other at lag 2"
     assert model.forecast(4).std.notnull().all()
     assert rms(model.fill(data).std[60]) < 1.7
-    with pytest.raises(co.InputError, match="lacks.*'other'"):
+    with pytest.raises(co.InputError, match=r"lacks.*'other'"):
         model.update(driven[[N]], predictors=index)
 
 
