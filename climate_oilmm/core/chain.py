@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 from scipy.spatial.distance import cdist
 
 from climate_oilmm.core.arrays import Array
@@ -19,7 +20,7 @@ NOISE_FLOOR = 1e-5
 
 @dataclass(frozen=True)
 class Chain:
-    """Layers read columns of one table: the modes, the modes at each lag, then covariates."""
+    """Layers read columns of one table: the modes, at each lag, their recent mean, covariates."""
 
     kernel: Kernel
     extent: Extent
@@ -30,6 +31,12 @@ class Chain:
     nonlinear: bool
     n_covariates: int
     dense: bool
+    memory: int = 0
+
+    @property
+    def depth(self) -> int:
+        """How many times the table holds the modes."""
+        return 1 + self.lags + (self.memory > 0)
 
     @cached_property
     def layers(self) -> list[Layer]:
@@ -58,9 +65,14 @@ class Layer:
         for lag in range(1, chain.lags + 1):
             groups.append(([lag * m + mode], Prior("own lag", 0.2 / lag**2, 1.5)))
             others = [lag * m + j for j in range(m) if j != mode]
-            groups.append((others, Prior("other lags", 0.02 / m / lag**2, 1.5)))
+            groups.append((others, Prior("other lags", 0.06 / m / lag**2, 1.0)))
+        if chain.memory:
+            recent = (chain.lags + 1) * m
+            groups.append(([recent + mode], Prior("own memory", 0.02, 1.5)))
+            others = [recent + j for j in range(m) if j != mode]
+            groups.append((others, Prior("other memory", 0.02 / m, 1.0)))
         for covariate in range(chain.n_covariates):
-            groups.append(([(chain.lags + 1) * m + covariate], Prior("covariate", 0.02, 2.0)))
+            groups.append(([chain.depth * m + covariate], Prior("covariate", 0.02, 2.0)))
         self.linear_columns = np.array([c for columns, _ in groups for c in columns], int)
         self.linear_groups = np.repeat(np.arange(len(groups)), [len(c) for c, _ in groups])
 
@@ -104,6 +116,7 @@ class Steps:
         ]
         # Where the step before is absent its modes count as zero, so the mode may do anything.
         self.orphaned = (self.earlier[0] < 0).astype(float) if chain.lags else np.zeros(len(x))
+        self.recent = _recent_mean(x[:, 0], chain) if chain.memory else None
 
     @cached_property
     def gaps(self) -> Gaps:
@@ -114,17 +127,20 @@ class Steps:
         return cdist(self.x, self.x), self.x @ self.x.T
 
     def with_lags(self, z: Array) -> Array:
-        """Modes (n, m, ...) beside their values at each lag: (n, (lags + 1) m, ...)."""
+        """Modes (n, m, ...) beside their values at each lag and recent mean: (n, depth m, ...)."""
         if not self.earlier:
             return z
         padded = np.concatenate([z, np.zeros_like(z[:1])])
-        return np.concatenate([z, *(padded[rows] for rows in self.earlier)], axis=1)
+        blocks = [z, *(padded[rows] for rows in self.earlier)]
+        if self.recent is not None:
+            blocks.append((self.recent @ z.reshape(len(z), -1)).reshape(z.shape))
+        return np.concatenate(blocks, axis=1)
 
     def table(self, z: Array) -> Array:
         return np.hstack([self.with_lags(z), self.covariates])
 
-    def fold_lags(self, by_table: Array) -> Array:
-        """The transpose of `with_lags`."""
+    def fold_lags(self, by_table: Array, power: int = 1) -> Array:
+        """The transpose of `with_lags`, with its weights raised to `power`."""
         m = self.n_modes
         total = by_table[:, :m].copy()
         for lag, rows in enumerate(self.earlier, start=1):
@@ -134,7 +150,19 @@ class Steps:
                 total[rows[found]] += part
             else:
                 np.add.at(total, rows[found], part)
+        if self.recent is not None:
+            first = (len(self.earlier) + 1) * m
+            part = by_table[:, first : first + m].reshape(len(total), -1)
+            total += (self.recent.power(power).T @ part).reshape(total.shape)
         return total
+
+
+def _recent_mean(times: Array, chain: Chain) -> sparse.csr_array:
+    """The mean of the `memory` steps before each one. An absent step counts as zero."""
+    n, spacing = len(times), chain.extent.spacing
+    rows = rows_at(times, times - spacing * np.arange(1, chain.memory + 1)[:, None], spacing / 2.01)
+    lag, step = np.nonzero(rows >= 0)
+    return sparse.csr_array((np.full(len(step), 1 / chain.memory), (step, rows[lag, step])), (n, n))
 
 
 def rows_at(times: Array, wanted: Array, tolerance: float) -> Array:

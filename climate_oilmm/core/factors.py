@@ -31,11 +31,18 @@ LARGE_VALUES, SAMPLE_VALUES = 12_000_000, 1_500_000
 # As shares of an output's variance: of the usual share, and in any case.
 NOISE_FLOOR, LEAST_NOISE = 0.02, 1e-9
 POOLED_VALUES = 6
+TREND_POWER = 2
+START_NOISE = 0.2
+# The modes that were asked for keep this much prior variance, and this much variance, as shares.
+MODE_PRIOR, LEAST_MODE = 0.01, 1e-6
 
 
 @dataclass(frozen=True)
 class Problem:
-    """`design` is (n, q), with the constant first. `shape`, if given, fixes noise up to scale."""
+    """`design` is (n, q), with the constant first. `shape`, if given, fixes noise up to scale.
+
+    The first `firm` factors are never switched off. `trend` says that the last term is a line.
+    """
 
     design: Array
     t: Array
@@ -44,6 +51,8 @@ class Problem:
     count: Array
     shape: Array | None
     persistent: bool
+    firm: int
+    trend: bool
 
 
 @dataclass(frozen=True)
@@ -72,12 +81,14 @@ def fit_factors(
     weights: Array,
     shape: Array | None = None,
     persistent: bool = False,
+    firm: int = 0,
+    trend: bool = False,
     places: Neighbourhood | None = None,
     tick: Callable[[], object] = lambda: None,
 ) -> Factors:
     """The patterns come out orthonormal under `weights`, in order of variance."""
     problem = Problem(
-        design, t, weights * found.active, found.votes, found.count, shape, persistent
+        design, t, weights * found.active, found.votes, found.count, shape, persistent, firm, trend
     )
     p = matrix.shape[1]
     averaging = (
@@ -91,7 +102,7 @@ def fit_factors(
         chosen = chosen[np.linspace(0, len(chosen) - 1, min(wanted, len(chosen))).astype(int)]
         some = Problem(
             design, t, problem.weights[chosen], problem.votes[chosen], found.count[chosen],
-            None if shape is None else shape[chosen], False,
+            None if shape is None else shape[chosen], False, firm, trend,
         )  # fmt: skip
         nobody = sparse.csr_array((len(chosen), len(chosen)))
         small = _iterate(Matrix(matrix.columns(chosen)), some, nobody, count, tick)
@@ -150,7 +161,7 @@ def _start(matrix: Matrix, problem: Problem, averaging: sparse.csr_array, count:
     in_cycle = np.mean(found["coefficients"][:, active] ** 2 / variance[active], axis=1) + 0.1
     prior_variance = np.append(in_cycle, 1 / np.arange(1.0, count + 1))
     prior_variance[: min(q, 1)] = 1e6
-    noise = 0.2 * variance
+    noise = START_NOISE * variance
     return Factors(theta, mean, np.zeros((n, count, count)), variance, noise, prior_variance)
 
 
@@ -196,6 +207,9 @@ def _step(
         "noise": state.noise,
         "votes": problem.votes,
     }
+    if problem.trend:
+        # A short record's slope is mostly its own slow wandering, so it leans on its neighbours.
+        given["trend_trust"] = (problem.count.clip(1) / n) ** TREND_POWER
     if state.persistence is not None:
         given |= {"theta": state.theta, **vars(state.persistence)}
     earlier = lagged_rows(problem.t) if persist else None
@@ -215,14 +229,19 @@ def _step(
     mean -= problem.design @ drift
     root = np.linalg.cholesky(mean.T @ mean / n + covariance.mean(axis=0))
     scaled = found["theta"][q:] * np.sqrt(problem.votes / state.variance)
-    mix = root @ np.linalg.eigh(root.T @ (scaled @ scaled.T) @ root)[1][:, ::-1]
+    sizes, axes = np.linalg.eigh(root.T @ (scaled @ scaled.T) @ root)
+    mix = root @ axes[:, ::-1]
     change = np.eye(size)
     change[:q, q:], change[q:, q:] = drift, mix.T
     theta, unmix = change @ found["theta"], np.linalg.inv(mix)
+    firm = slice(q, q + problem.firm)
+    shares = sizes[::-1][: problem.firm].clip(1e-30) / problem.votes.sum()
+    theta[firm] *= np.sqrt(LEAST_MODE / shares).clip(1)[:, None]
 
     deviations = theta - _prior_centre(theta, averaging, problem)
     spread = np.einsum("kj,kj,j->k", deviations, deviations, problem.votes / state.variance)
     prior_variance = (spread + np.diag(change @ found["doubt"] @ change.T)) / problem.votes.sum()
+    prior_variance[firm] = prior_variance[firm].clip(MODE_PRIOR)
     if q and not averaging.nnz:
         prior_variance[0] = 1e6
     return Factors(
@@ -251,7 +270,12 @@ def _update_tile(
 
     grams = unpack(mask.T @ second, size)
     precision = grams / given["noise"][:, None, None]
-    diagonals(precision)[:] += 1 / np.outer(given["variance"], prior_variance)
+    prior = np.outer(given["variance"], prior_variance)
+    withheld = np.zeros(len(prior))
+    if "trend_trust" in given:
+        withheld = prior[:, q - 1] * (1 - given["trend_trust"])
+        prior[:, q - 1] -= withheld
+    diagonals(precision)[:] += 1 / prior
     # Part of each Gram matrix is the factors' uncertainty, which pulls the centre toward zero.
     products = target.T @ regressors
     certain = (mask * (regressors @ given["centre"])).T @ regressors
@@ -271,6 +295,14 @@ def _update_tile(
     everywhere = doubt.reshape(len(doubt), -1) @ unpack(second.sum(axis=0), size).ravel()
     estimation = (everywhere - in_sample + in_sample / count) / (n - count + 1)
 
+    if "trend_trust" in given:
+        # What was withheld from the prior is still unknown, as far as the data did not settle it.
+        line = regressors[:, q - 1]
+        away = (line[:, None] - line @ mask / count) ** 2 * (1 - mask)
+        unsettled = (doubt[:, q - 1, q - 1] / prior[:, q - 1]) ** 2
+        estimation += withheld * unsettled * away.sum(axis=0) / (n - count + 1)
+        doubt_in_trend = withheld * unsettled
+
     weight = given["votes"] / given["noise"]
     patterns = theta[:, q:]
     outer = (packed_outer(patterns) + pack(doubt[:, q:, q:])) * weight[:, None]
@@ -280,6 +312,8 @@ def _update_tile(
     shift -= times_vector(coupling.reshape(n, size - q, q), regressors[:, :q])
     sums = {"precision": mask @ outer, "shift": shift}
     sums["doubt"] = np.tensordot(given["votes"] / given["variance"], doubt, 1)
+    if "trend_trust" in given:
+        sums["doubt"][q - 1, q - 1] += doubt_in_trend @ (given["votes"] / given["variance"])
     remainder = y - fitted
     slow = (np.nansum(remainder**2, axis=0) - plain).clip(0) / count
     columns = {"theta": theta.T, "squares": squares, "estimation": estimation.clip(0), "slow": slow}

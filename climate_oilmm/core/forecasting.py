@@ -46,6 +46,10 @@ def draw_ahead(
 
     for step in range(horizon):
         earlier = [modes_at(rows[n + step]) for rows in both.earlier]
+        if both.recent is not None:
+            at = slice(*both.recent.indptr[n + step : n + step + 2])
+            total = sum(map(modes_at, both.recent.indices[at]), np.zeros((count, m)))
+            earlier.append(total / chain.memory)
         row = np.hstack([draws[:, step], *earlier, covariates[:, step]])
         t = np.full(count, x[step, 0])
         for mode, function in enumerate(smoother.functions):

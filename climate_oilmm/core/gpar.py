@@ -40,6 +40,8 @@ class GPAR:
         Only this many of the modes just before are parents. `None` means all, and 0 none.
     lags
         This many earlier steps of all modes are linear parents too.
+    memory
+        With lags, the mean of each mode over this many earlier steps is a linear parent as well.
     solver
         "dense" is exact, and cubic in the number of steps. "linear" is linear in them, and
         approximates the nonlinear kernel. "auto" takes the linear one past 120 steps.
@@ -62,6 +64,7 @@ class GPAR:
         nonlinear: bool = True,
         markov: int | None = None,
         lags: int = 0,
+        memory: int = 0,
         solver: Literal["auto", "dense", "linear"] = "auto",
     ) -> None:
         if kernel is not None and not isinstance(kernel, Kernel):
@@ -71,6 +74,9 @@ class GPAR:
         self.num_outputs = None if num_outputs is None else whole("num_outputs", num_outputs, 1)
         self.markov = None if markov is None else whole("markov", markov, 0)
         self.lags = whole("lags", lags, 0)
+        self.memory = whole("memory", memory, 0)
+        if self.memory and not 0 < self.lags < self.memory:
+            raise InputError(f"memory={memory} needs lags, and fewer of them. Try lags=1.")
         self.kernel, self.solver = kernel, solver
         self.linear, self.nonlinear = bool(linear), bool(nonlinear)
         self._record: Conditioned | None = None
@@ -211,7 +217,8 @@ class GPAR:
         )
         latent = cls(
             chain.n_modes, kernel=chain.kernel, linear=chain.linear, nonlinear=chain.nonlinear,
-            markov=chain.markov, lags=chain.lags, solver="dense" if chain.dense else "linear",
+            markov=chain.markov, lags=chain.lags, memory=chain.memory,
+            solver="dense" if chain.dense else "linear",
         )  # fmt: skip
         latent._centre, latent._stretch = parts["centre"], parts["stretch"]
         latent._scale, latent._converged = parts["scale"], parts["converged"]
@@ -246,7 +253,7 @@ class GPAR:
             )
         return Chain(
             kernel, Extent(spacing, span), self.num_outputs or 0, self.markov, self.lags,
-            self.linear, self.nonlinear, n_covariates, dense,
+            self.linear, self.nonlinear, n_covariates, dense, self.memory,
         )  # fmt: skip
 
 

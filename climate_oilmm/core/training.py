@@ -45,7 +45,7 @@ class Objective:
     @property
     def threaded(self) -> bool:
         n, m = self.noise.shape
-        width = 32 + m * (1 + self.chain.lags)
+        width = 32 + m * self.chain.depth
         return n >= THREADED_DENSE if self.chain.dense else n * width >= THREADED_LINEAR
 
     def layer_score(self, layer: Layer, theta: Array, z: Array, table: Array) -> Score:

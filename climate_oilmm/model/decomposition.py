@@ -120,6 +120,7 @@ def decompose(field: Field, request: Request) -> Decomposition:
         fitted = fit_factors(
             matrix, found, design, field.time.steps, max(m, count * request.residual),
             weights=weights, persistent=request.residual, places=places, tick=request.tick,
+            firm=m, trend=terms.trend,
             shape=1 / weights.clip(1e-6 * weights.max()) if request.noise == "isotropic" else None,
         )  # fmt: skip
         coefficients, patterns = np.split(fitted.theta, [design.shape[1]])

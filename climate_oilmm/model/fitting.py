@@ -10,7 +10,7 @@ from typing import Any, Literal
 
 import numpy as np
 import xarray as xr
-from tqdm.auto import tqdm
+from tqdm import tqdm
 
 from climate_oilmm.core.arrays import Array
 from climate_oilmm.core.gpar import GPAR, whole
@@ -182,8 +182,11 @@ def _label(time: TimeAxis, steps: Any) -> str:
     return f"{ends.label(0)} to {ends.label(1)}"
 
 
+def shown(progress: bool | None) -> bool:
+    """By default, progress shows in a terminal or a notebook."""
+    return sys.stderr.isatty() or "ipykernel" in sys.modules if progress is None else progress
+
+
 def _progress_bar(progress: bool | None) -> tqdm:
-    if progress is None:
-        progress = sys.stderr.isatty() or "ipykernel" in sys.modules
     layout = "{desc}: {n_fmt} passes and iterations [{elapsed}]"
-    return tqdm(desc="Reading the field", disable=not progress, bar_format=layout, leave=False)
+    return tqdm(desc="Reading the field", disable=not shown(progress), bar_format=layout, leave=False)

@@ -88,8 +88,9 @@ def learn_modes(
     state = _finished_remainder(state, parts, level)
 
     spread = dynamics.modes(steps, evidence).std(axis=0)
-    basis = state.patterns[:m]
-    signs = np.sign(basis[np.arange(m), np.abs(basis * (weights > 0)).argmax(axis=1)])
+    # The first variable decides, as loadings in different units cannot be compared.
+    basis = (state.patterns[:m] * (weights > 0))[:, : state.layout.n_places]
+    signs = np.where(basis[np.arange(m), np.abs(basis).argmax(axis=1)] < 0, -1.0, 1.0)
     # Gram-Schmidt in chain order, so that the shares of a general basis add up too.
     separate = evidence.mean @ np.linalg.cholesky(state.geometry[0][:m, :m])
     count = parts.found.count[state.outputs.kept]

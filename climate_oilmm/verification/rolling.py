@@ -4,9 +4,10 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 import xarray as xr
-from tqdm.auto import tqdm
+from tqdm import tqdm
 
 from climate_oilmm.model import Model, Prediction, fit
+from climate_oilmm.model.fitting import shown
 from climate_oilmm.verification.schedule import Schedule
 
 
@@ -55,6 +56,4 @@ class RollingOrigin:
 
 
 def with_progress(starts: Iterable, description: str, progress: bool | None) -> Iterable:
-    """Count starts on a bar. For None, tqdm shows it in a terminal or notebook only."""
-    disable = None if progress is None else not progress
-    return tqdm(starts, desc=description, unit="start", leave=False, disable=disable)
+    return tqdm(starts, desc=description, unit="start", leave=False, disable=not shown(progress))
