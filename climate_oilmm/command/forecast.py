@@ -77,6 +77,7 @@ def forecast(
         saved = inputs.load_model(model, fitting)
         check_places(saved._layout)
         data = inputs.read_data(source, saved, only_new=True)
+        data.announce("Updating")
         fitted = saved.update(data.dataset)
 
     outlook = fitted.forecast(steps)

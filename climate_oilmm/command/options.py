@@ -18,9 +18,7 @@ class Source:
 
     files: Annotated[
         list[str],
-        Argument(
-            metavar="FILES...", help="netCDF, Zarr or GRIB files or a glob, or a station CSV."
-        ),
+        Argument(metavar="FILES", help="netCDF, Zarr or GRIB files or a glob, or a station CSV."),
     ]
     variable: Annotated[
         list[str] | None,

@@ -84,6 +84,8 @@ def _check_apart(path: Path, inputs: Sequence[Path]) -> None:
 
 
 def _check_writable(path: Path, folder: Path) -> None:
+    if folder.is_file():
+        raise InputError(f"Cannot write {path}: {folder} is a file, not a folder. Choose another.")
     if not folder.is_dir():
         raise InputError(f"Cannot write {path}: there is no folder {folder}. Make it first.")
     try:

@@ -49,7 +49,7 @@ def refusal(run, tmp_path):
         assert (done.status, done.out) == (status, "")
         *progress, line = done.err.splitlines()
         assert line.startswith("Error: ")
-        assert all(text.startswith(("Fitting", "Hindcasting", "Warning")) for text in progress)
+        assert all(text.startswith(("Fitting", "Hindcasting", "Updating")) for text in progress)
         assert {path: path.stat().st_mtime_ns for path in tmp_path.rglob("*")} == before
         return line
 

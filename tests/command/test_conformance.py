@@ -86,6 +86,14 @@ def test_cdo_reads_every_variable(folder, name):
         assert sorted(read) == sorted(ds.data_vars)
 
 
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+def test_plain_numbers_called_time_are_not_passed_off_as_dates(result, cf_faults):
+    lookalikes.unnamed().to_netcdf("in.nc")
+    assert "units" not in result("forecast in.nc --n-modes 1").time.attrs
+    (fault,) = set(cf_faults("result.nc"))
+    assert "should have standard_name='time'" in fault
+
+
 def test_stations_are_a_time_series_with_its_history_and_settings(folder):
     ds = xr.load_dataset(folder / "stations.nc")
     assert (ds.featureType, ds.station.cf_role) == ("timeSeries", "timeseries_id")

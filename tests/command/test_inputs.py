@@ -131,6 +131,25 @@ def test_new_data_are_aligned_by_label_and_converted(result, refusal, grid, mode
     assert "'mm'" in refusal("fill rain.nc -o f.nc --model", model_file)
 
 
+def test_new_reports_may_reorder_stations_and_lack_some(run, result):
+    data = network()
+    data.tas[:, 5] = data.tas[:, 4]
+    write_tables(data.isel(time=slice(39)))
+    assert run("fit values.csv --stations sites.csv --n-modes 1 -o model.nc").status == 0
+    latest = data.isel(time=[39])
+    latest.tas.isel(station=[4, 2, 0, 1]).to_pandas().to_csv("latest.csv")
+    filled = result("fill latest.csv --model model.nc")
+    assert_array_equal(filled.tas_filled, [[0, 0, 0, 1, 0, 1]])
+    assert_allclose(filled.tas, latest.tas, atol=0.3)
+
+
+def test_one_season_a_year_is_forecast_in_season(result):
+    data = monthly_grid(months(120))
+    data.sel(time=data.time.dt.season == "JJA").to_netcdf("summers.nc")
+    forecast = result(FORECAST, "summers.nc --steps 4")
+    assert list(forecast.time.dt.strftime("%Y-%m")) == ["2010-06", "2010-07", "2010-08", "2011-06"]
+
+
 def test_a_wide_european_table_equals_the_clean_long_one(result, refusal):
     data = with_gaps(network())
     write_tables(data)

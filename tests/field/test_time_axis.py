@@ -187,6 +187,13 @@ def test_irregular_times_keep_their_spacing():
     assert_allclose(axis.steps / axis.steps[1], times)
 
 
+def test_dekads_are_irregular_and_continue_in_ten_days():
+    starts = months(24).to_numpy()[:, None] + np.array([0, 10, 20], "timedelta64[D]")
+    time = axis_of(starts.ravel())
+    assert time.frequency == "irregular"
+    assert time.following(1).stamps[0] == np.datetime64("2001-12-31")
+
+
 def test_visits_about_a_month_apart_are_irregular():
     days = np.random.default_rng(0).integers(20, 40, 60).cumsum()
     axis = axis_of(pd.Timestamp("2000") + pd.to_timedelta(days, "D"))

@@ -133,7 +133,7 @@ def test_options_settle_what_is_in_doubt(read):
         (WIDE.replace("3,\n", "3\n"), "line 3 has 2 cells"),
         (WIDE.replace("Cañete", "007"), "two columns named '007'"),
         (WIDE.replace("date", "when"), "no column of times"),
-        (WIDE.replace("4.5", "4.5*"), r"line 4, column '007': '4.5\*'.*missing="),
+        (WIDE.replace("4.5", "4.5*"), r"line 4, column '007': '4.5\*' is not a plain"),
         (WIDE.replace("4.5", "inf"), "line 4.*'inf'"),
         (WIDE + "Total,9,1\n", "line 5.*'Total' is not a date"),
         ("time,a\n01/02/1990,1\n01/03/1990,2\n", "day or the month first"),
