@@ -99,7 +99,7 @@ class Smoother:
         noise[hidden, 1:] += np.maximum.accumulate(self.evidence.unexplained[hidden, :-1], axis=1)
         self.processes = [f.process(steps, noise[:, i]) for i, f in enumerate(self.functions)]
         if self.unknowns:
-            width = m * (self.chain.lags + 1)
+            width = m * self.chain.depth
             slopes = [f.features.slopes(table, f.weights)[:, :width] for f in self.functions]
             self.jacobian = np.eye(m, width) - np.stack(slopes, axis=1)
             self.jacobian[hidden, :, :m] = np.eye(m)
@@ -187,9 +187,9 @@ class Smoother:
         """The inverses of the precision's blocks at each step, to precondition with."""
         m = self.chain.n_modes
         diagonal = np.column_stack([process.precision_diagonal for process in self.processes])
-        by_lag = np.split(self.jacobian, self.chain.lags + 1, axis=2)
+        by_lag = np.split(self.jacobian, self.chain.depth, axis=2)
         squares = np.concatenate([j.mT @ (diagonal[:, :, None] * j) for j in by_lag], axis=1)
-        prior = self.steps.fold_lags(squares)[self.rows]
+        prior = self.steps.fold_lags(squares, power=2)[self.rows]
         return np.linalg.inv(self._seen(np.eye(m)) + self.B @ prior @ self.B)
 
     def _solve(self, right: Array, tolerance: float) -> Array:
@@ -284,7 +284,7 @@ class Smoother:
         )
         others = others.reshape(deviations.shape) * np.sqrt(width)
         level = self._log_weights(deviations) - rng.exponential(size=count)
-        angle = 2 * np.pi * rng.random(count)
+        angle = rng.uniform(np.zeros(count), 2 * np.pi, (count,))
         low, high, moving = angle - 2 * np.pi, angle.copy(), np.arange(count)
         while len(moving):
             turn = angle[moving]
@@ -292,7 +292,7 @@ class Smoother:
             taken = (self._log_weights(trial) > level[moving]) | (np.abs(turn) < 1e-6)
             deviations[..., moving[taken]] = trial[..., taken]
             low, high = np.where(angle < 0, angle, low), np.where(angle < 0, high, angle)
-            angle, moving = low + (high - low) * rng.random(count), moving[~taken]
+            angle, moving = rng.uniform(low, high, (count,)), moving[~taken]
 
     def log_ratio(self, log_density_at_mean: float) -> float:
         """log E[p(modes) / reference(modes)] over the evidence, by Laplace's method."""

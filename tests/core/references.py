@@ -41,8 +41,10 @@ def mode_covariance(latent, mode, t, z=None):
 
     for j in parents if latent.linear else ():
         K = K + theta.pop(0) * outer([j])
-    for lag in range(1, latent.lags + 1):
-        back = np.eye(len(t), k=-lag)
+    backs = [np.eye(len(t), k=-lag) for lag in range(1, latent.lags + 1)]
+    if latent.memory:
+        backs.append((np.tri(len(t), k=-1) - np.tri(len(t), k=-1 - latent.memory)) / latent.memory)
+    for back in backs:
         for columns in ([mode], [j for j in range(m) if j != mode]):
             K = K + theta.pop(0) * back @ outer(columns) @ back.T
     if latent.lags:

@@ -86,7 +86,7 @@ def test_predictions_and_samples_equal_a_dense_gaussian(gaussian):
     [
         ({}, True),
         ({"markov": 1}, False),
-        ({"lags": 2}, True),
+        ({"lags": 2, "memory": 5}, True),
         ({"nonlinear": False, "lags": 1, "solver": "linear"}, True),
     ],
 )

@@ -90,7 +90,7 @@ def test_filled_values_under_a_nonlinear_chain_match_quadrature():
     np.testing.assert_allclose(variance, np.diag(covariance), rtol=0.3)
 
 
-@pytest.mark.parametrize("options", [{}, {"lags": 1}, {"solver": "linear"}])
+@pytest.mark.parametrize("options", [{}, {"lags": 1, "memory": 4}, {"solver": "linear"}])
 def test_forecasts_down_the_chain_match_quadrature(options):
     t, z = parabola(20)
     latent = GPAR(**options).fit(t, z)
@@ -99,6 +99,16 @@ def test_forecasts_down_the_chain_match_quadrature(options):
         lambda z: references.chain_log_density(latent, longer, z), unknown, np.zeros(2), 5.0, 61
     )
     assert_moments_match(latent.sample([20.0], 20_000)[:, 0], *expected)
+
+
+def test_a_gap_under_lags_and_memory_matches_quadrature():
+    t, z = mixed_waves(n=20, p=2)
+    latent = GPAR(lags=1, memory=4).fit(t, z)
+    z[9] = np.nan
+    expected = grid_moments(
+        lambda z: references.chain_log_density(latent, t, z), z, np.zeros(2), 3 * latent._scale, 61
+    )
+    assert_moments_match(latent.condition(t, z).sample([9.0], 1000)[:, 0], *expected)
 
 
 def test_a_later_mode_informs_an_earlier_one_in_a_long_record():
