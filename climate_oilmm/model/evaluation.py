@@ -21,6 +21,7 @@ from climate_oilmm.core.passes import Parcel, ship
 from climate_oilmm.core.threads import map_threads, one_blas_thread
 from climate_oilmm.field import Layout
 from climate_oilmm.model.maps import Maps
+from climate_oilmm.model.screening import check_memory
 from climate_oilmm.model.sources import Source
 from climate_oilmm.model.views import View, Wanted, completed, view_of
 
@@ -58,6 +59,8 @@ class Distribution:
         )
 
     def sample(self, count: int, rng: np.random.Generator) -> Any:
+        row = self.maps.time.shape[0] * max(self.layout.bands(1))
+        check_memory(4 * count * row, f"A sample of {count:,} members", "Ask for fewer at a time.")
         members = np.resize(rng.permutation(len(self.source.draws)), count)
         wanted = Wanted(members=members, seed=int(rng.integers(2**63)))
         return self._evaluate(_sample, wanted, (count,))

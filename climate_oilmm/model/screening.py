@@ -54,8 +54,8 @@ def check_memory(values: float, job: str, remedy: str) -> None:
     needed, memory = 8 * values, psutil.virtual_memory().total
     if needed > memory:
         raise InputError(
-            f"{job} needs about {needed / GIGABYTE:,.0f} GB of memory, and this machine has "
-            f"{memory / GIGABYTE:,.0f} GB. {remedy}"
+            f"{job} needs about {needed / GIGABYTE:,.1f} GB of memory, and this machine has "
+            f"{memory / GIGABYTE:,.1f} GB. {remedy}"
         )
 
 

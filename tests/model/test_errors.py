@@ -70,6 +70,7 @@ def test_unusable_options(grid, options, cause):
         (lambda m: m.forecast(2).quantile(95), "between 0 and 1"),
         (lambda m: m.forecast(2).quantile("median"), "between 0 and 1"),
         (lambda m: m.forecast(2).sample(0), "n_members"),
+        (lambda m: m.forecast(2).sample(10**13), "GB of memory"),
         (lambda m: m.forecast(2).rolling_mean(3), "3 consecutive"),
         (lambda m: m.forecast(2).spatial_mean(m.weights > 1), "no place"),
         (lambda m: m.forecast(2).spatial_mean(m.basis > 0), "no other dimension"),
@@ -96,6 +97,6 @@ def test_a_fit_too_large_for_memory_is_refused_before_any_value_is_read(monkeypa
     data = xr.DataArray(values, {"time": fields.months(120)}, ("time", "y", "x"))
     with (
         dask.config.set(scheduler=refuse_to_compute),
-        pytest.raises(co.InputError, match=r"needs about .* GB .* has 1(\.0)? GB.*coarsen"),
+        pytest.raises(co.InputError, match=r"needs about .* GB .* has 1\.0 GB.*coarsen"),
     ):
         data.oilmm.fit()
