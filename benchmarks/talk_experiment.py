@@ -12,6 +12,7 @@ from pathlib import Path
 
 import matplotlib.pyplot as plt
 import numpy as np
+from matplotlib.ticker import LogLocator
 
 import climate_oilmm as co
 
@@ -134,12 +135,14 @@ def draw(runs, path):
     ax, conditions = axes["errors"], [run["condition"] for run in runs]
     for name, marker in zip(names, "os^x", strict=True):
         errors = [run["scores"][name][0] for run in runs]
-        ax.loglog(conditions, errors, marker, color=colours[name], label=name)
+        face = colours[name] if name == names[0] else "none"
+        ax.loglog(conditions, errors, marker, color=colours[name], mfc=face, ms=7, label=name)
     ax.set(title="Every seed", xlabel="Condition number of H's observed rows", ylabel="RMSE")
-    ax.yaxis.set_major_formatter("{x:g}")
-    ax.xaxis.set_major_formatter("{x:g}")
-    ax.set_yticks([0.2, 0.3, 0.5, 1, 2, 3])
+    for axis in (ax.xaxis, ax.yaxis):
+        axis.set_major_locator(LogLocator(subs=(1, 2, 3, 5)))
+        axis.set_major_formatter("{x:g}")
     ax.minorticks_off()
+    figure.align_ylabels()
     figure.legend(*ax.get_legend_handles_labels(), loc="outside lower right", ncols=2)
     path.parent.mkdir(exist_ok=True)
     figure.savefig(path, dpi=110)
