@@ -70,6 +70,17 @@ class Factors:
     slow: Array | None = None
     estimation: Array | None = None
 
+    def used_share(self, count: Array) -> Array:
+        """The share of each output's values that its coefficients take up, neighbours aside."""
+        q = len(self.theta) - self.mean.shape[1]
+        seen = self.theta[q:].any(axis=0)
+        signal = np.mean(self.mean**2, axis=0) * (self.theta[q:] ** 2 @ (1 / self.variance))
+        used = np.full(len(count), float(q))
+        for strength in signal / seen.sum():
+            ratio = strength * count * self.variance / self.noise
+            used += ratio / (1 + ratio)
+        return used / (count + 1)
+
 
 def fit_factors(
     matrix: Matrix,
@@ -151,10 +162,11 @@ def _start(matrix: Matrix, problem: Problem, averaging: sparse.csr_array, count:
     spectrum = randomised_spectrum(multiply, n, count, 2, n)
     mean = spectrum.scores[:, :count] / np.sqrt(np.mean(spectrum.scores[:, :count] ** 2, axis=0))
     count = mean.shape[1]
-    own = found["variance"]
+    # The climatology takes up q of an output's values, which say nothing of its variance.
+    known = (problem.count - max(q, 1)).clip(0)
+    own = found["squares"] / known.clip(1)
     usual = np.median(own[active & (own > 0)])
-    near = averaging @ own
-    known = (problem.count - 1).clip(0)
+    near = averaging @ (own * known) / (averaging @ known).clip(1e-12)
     variance = (known * own + 3 * np.where(near > 0, near, usual) * (known < 50)) / (known + 3)
     variance = np.where(variance > 0, variance, usual)
     theta = np.vstack([found["coefficients"], np.zeros((count, len(own)))])
@@ -167,16 +179,15 @@ def _start(matrix: Matrix, problem: Problem, averaging: sparse.csr_array, count:
 
 def _start_tile(design: Array, basis: Array, y: Array, given: Arrays) -> tuple[Arrays, Arrays]:
     seen = ~np.isnan(y) & (given["votes"] > 0)
-    q, count = design.shape[1], seen.sum(axis=0).clip(1)
-    y = np.where(seen, y, 0.0)
+    q, y = design.shape[1], np.where(seen, y, 0.0)
     # A trend or a cycle through a short record is held back; the constant is not.
     ridge = np.diag([1e-9, *[0.5] * (q - 1)][:q])
     grams = unpack(seen.T @ packed_outer(design), q) + ridge
     coefficients = np.linalg.solve(grams, (y.T @ design)[..., None])[..., 0].T
     anomalies = (y - design @ coefficients) * seen
     image = anomalies @ ((given["weights"] * given["votes"])[:, None] * (anomalies.T @ basis))
-    variance = np.einsum("tj,tj->j", anomalies, anomalies) / (count - 1).clip(1)
-    return {"image": image}, {"coefficients": coefficients, "variance": variance}
+    squares = np.einsum("tj,tj->j", anomalies, anomalies)
+    return {"image": image}, {"coefficients": coefficients, "squares": squares}
 
 
 def _prior_centre(theta: Array, averaging: sparse.csr_array, problem: Problem) -> Array:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -15,6 +15,7 @@ SAMPLED_STEPS, SAMPLED_VALUES = 48, 4_000_000
 # A season's variance is drawn toward the year's, as if by this many values.
 SEASON_PRIOR = 8
 LEAST_SEASON_SCALE = 0.3
+MOST_USED = 0.7
 
 
 @dataclass(frozen=True)
@@ -32,6 +33,17 @@ class Remainder:
     persistence: Persistence
     season_scale: Array
     local: LocalCorrelation
+
+    def with_shared_noise(self, used: Array, spacing: float) -> Remainder:
+        """Widened as far as neighbours share their noise, and so were no help with coefficients.
+
+        `used` is the share of an output's values that its coefficients take up without that help.
+        """
+        used = used.clip(0, MOST_USED)
+        counted = self.estimation / (self.noise + self.estimation)
+        missed = ((1 + used) / (1 - used) * (1 - counted) / (1 + counted) - 1).clip(0)
+        factor = 1 + missed * self.local.share * np.exp(-spacing / self.local.reach)
+        return replace(self, noise=self.noise * factor, variance=self.variance * factor)
 
 
 def noise_spread(noise: Array, season_scale: Array, seasons: Array) -> Array:
@@ -83,5 +95,5 @@ def new_data_inflation(factors: Array, t: Array, n_terms: int) -> float:
     persistence = Persistence.of(factors[:, -max(1, count // 4) :], t)
     red = np.exp(-2 / persistence.time_scale)
     effective = n / np.mean(1 + 2 * persistence.share**2 * red / (1 - red))
-    used = min((count + n_terms) / effective, 0.7)
+    used = min((count + n_terms) / effective, MOST_USED)
     return (1 + used) / (1 - used)

@@ -24,7 +24,7 @@ from climate_oilmm.model.outliers import warn_of_gross_errors
 from climate_oilmm.model.screening import check_memory, outputs_of, screen, variable_slices
 from climate_oilmm.model.state import RECENT_STEPS, Record, State, neighbourhood_of
 
-MAX_PATTERNS, EXTRA_PATTERNS = 64, 8
+MAX_PATTERNS, EXTRA_PATTERNS, VALUES_A_PATTERN = 64, 8, 3
 # The patterns are held in memory, and with gaps each pass costs n p (patterns + terms)^2.
 PATTERN_VALUES, GAPPY_WORK = 12_000_000, 4.5e10
 
@@ -116,7 +116,10 @@ def decompose(field: Field, request: Request) -> Decomposition:
         stats = matrix.sweep(tile, active=active)
         coefficients, patterns = stats.pop("coefficients"), stats.pop("patterns")
     else:
-        count = min(_pattern_count(m, n, p, design.shape[1]), min(outputs, rank) // 2)
+        usual = int(np.median(found.count[active])) - design.shape[1]
+        supported = max(1, usual // VALUES_A_PATTERN)
+        m = request.n_modes or min(m, supported)
+        count = min(_pattern_count(m, n, p, design.shape[1]), min(outputs, rank) // 2, supported)
         fitted = fit_factors(
             matrix, found, design, field.time.steps, max(m, count * request.residual),
             weights=weights, persistent=request.residual, places=places, tick=request.tick,
@@ -125,7 +128,7 @@ def decompose(field: Field, request: Request) -> Decomposition:
         )  # fmt: skip
         coefficients, patterns = np.split(fitted.theta, [design.shape[1]])
         factors, covariance = fitted.mean, fitted.covariance
-        m = check_modes(request.n_modes or min(m, len(patterns)), outputs, len(patterns) + 1)
+        m = check_modes(m, outputs, len(patterns) + 1)
         given = {} if fitted.persistence is None else vars(fitted.persistence)
         tile = partial(_gappy_tile, np.hstack([design, factors]), design.shape[1], describe, base)
         stats = matrix.sweep(tile, theta=fitted.theta, active=active, **given)
@@ -139,6 +142,8 @@ def decompose(field: Field, request: Request) -> Decomposition:
             active, stats["sample"] / np.sqrt(remainder.noise, dtype=np.float32), np.nan
         )
         remainder = replace(remainder, local=LocalCorrelation.fit(standard, places))
+        if fitted is not None:
+            remainder = remainder.with_shared_noise(fitted.used_share(found.count), places.spacing)
     if not request.seasonal_spread:
         remainder = replace(remainder, season_scale=np.ones_like(remainder.season_scale))
     prior = factors.T @ factors / n + (0 if covariance is None else covariance.mean(axis=0))
@@ -147,9 +152,10 @@ def decompose(field: Field, request: Request) -> Decomposition:
         record = replace(record, variance=diagonals(covariance).copy())
     in_base = field.time.steps if request.in_base is None else field.time.steps[request.in_base]
     state = State(
-        layout, field.time, terms, outputs_of(found, weights, terms.n_seasons), coefficients, patterns,
-        prior, record, remainder, stats["recent"].astype(field.values.dtype), stats.get("base"),
-        (in_base[0], np.inf if base is None else in_base[-1]), fitted is None, request.residual,
+        layout, field.time, terms, outputs_of(found, weights, terms.n_seasons), coefficients,
+        patterns, prior, record, remainder, stats["recent"].astype(field.values.dtype),
+        stats.get("base"), (in_base[0], np.inf if base is None else in_base[-1]), fitted is None,
+        request.residual,
     )  # fmt: skip
     return Decomposition(state, m, rank, found, stats["mean_square"])
 

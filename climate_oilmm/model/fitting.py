@@ -189,4 +189,6 @@ def shown(progress: bool | None) -> bool:
 
 def _progress_bar(progress: bool | None) -> tqdm:
     layout = "{desc}: {n_fmt} passes and iterations [{elapsed}]"
-    return tqdm(desc="Reading the field", disable=not shown(progress), bar_format=layout, leave=False)
+    return tqdm(
+        desc="Reading the field", disable=not shown(progress), bar_format=layout, leave=False
+    )

@@ -40,9 +40,10 @@ def find_outliers(state: State, field: Field, threshold: float) -> pd.DataFrame:
     design, seasons = state.terms.design(time), state.terms.seasons(time)
     listed = max(LISTED_VALUES // p, FEWEST_LISTED)
     given = {
-        "coefficients": state.coefficients, "patterns": state.patterns, "votes": state.outputs.votes,
-        "noise": remainder.noise + remainder.estimation, "season_scale": remainder.season_scale,
-        "aside": np.full((min(listed, n), p), -1), "rescale": np.ones(p), **vars(remainder.persistence),
+        "coefficients": state.coefficients, "patterns": state.patterns,
+        "votes": state.outputs.votes, "noise": remainder.noise + remainder.estimation,
+        "season_scale": remainder.season_scale, "aside": np.full((min(listed, n), p), -1),
+        "rescale": np.ones(p), **vars(remainder.persistence),
     }  # fmt: skip
     prior = _robust_prior(state)
     for number in range(ROUNDS):
@@ -153,10 +154,11 @@ def warn_of_gross_errors(field: Field, stats: Arrays, count: Array, outputs: sli
     gross = size > GROSS
     if np.sum(extreme[gross] ** 2) > GROSS_SHARE * np.sum(variance * count):
         worst = outputs.start + int(size.argmax())
+        when = field.time.label(int(stats["extreme_step"][worst]))
         warnings.warn(
-            f"A few values look like gross errors and dominate the fit, at {gross.sum()} of the places. "
-            f"The worst is {size.max():.0f} standard deviations out, at "
-            f"{field.time.label(int(stats['extreme_step'][worst]))}, {field.layout.describe(worst)}. "
+            f"A few values look like gross errors and dominate the fit, at {gross.sum()} of the "
+            f"places. The worst is {size.max():.0f} standard deviations out, at {when}, "
+            f"{field.layout.describe(worst)}. "
             "List them with model.outliers(data), set them to NaN, and fit again.",
             DataWarning,
             stacklevel=6,

@@ -180,6 +180,5 @@ def neighbourhood_of(layout: Layout, usable: Array) -> Neighbourhood:
     latitude, longitude = np.radians(layout.latitude), np.radians(layout.longitude)
     ring = np.cos(latitude)
     points = np.column_stack([ring * np.cos(longitude), ring * np.sin(longitude), np.sin(latitude)])
-    return Neighbourhood(
-        np.vstack([points + [100.0 * v, 0, 0] for v in range(len(layout.names))]), usable
-    )
+    worlds = [points + np.array([100.0 * v, 0, 0]) for v in range(len(layout.names))]
+    return Neighbourhood(np.vstack(worlds), usable)

@@ -8,7 +8,6 @@ import climate_oilmm as co
 from climate_oilmm.field import Field
 from tests.model import fields
 
-
 SHUFFLED = ("time", "station")
 
 
