@@ -14,7 +14,7 @@ from climate_oilmm.core.arrays import Array
 from climate_oilmm.core.evidence import Evidence
 from climate_oilmm.core.gpar import GPAR
 from climate_oilmm.core.latent import as_given, fit_latent
-from climate_oilmm.core.rotation import Rotation
+from climate_oilmm.core.rotation import ANGLE_WIDTH, Rotation
 from climate_oilmm.core.threads import one_blas_thread
 from climate_oilmm.core.training import REACH, Objective
 
@@ -55,6 +55,7 @@ class JointObjective:
         complement: Complement | None,
         orthogonal: bool,
         term: LatentTerm,
+        angle_width: float = ANGLE_WIDTH,
     ) -> None:
         self.scores, self.m, self.term = scores, m, term
         self.complement = complement or Complement(1.0, 0)
@@ -63,7 +64,7 @@ class JointObjective:
         self.start = self.floor + np.trace(self.gram[m:, m:])
         noise = self.start / max(self.complement.values, 1)
         variances = np.diag(self.gram) / len(scores) + 1e-300
-        self.rotation = Rotation(variances, m, len(scores), noise, orthogonal)
+        self.rotation = Rotation(variances, m, len(scores), noise, orthogonal, angle_width)
 
     def __call__(self, point: Array) -> tuple[float, Array]:
         m, rotation = self.m, self.rotation
@@ -148,6 +149,7 @@ def learn_mixing(
     complement: Complement | None = None,
     learn_basis: bool = True,
     orthogonal: bool = True,
+    angle_width: float = ANGLE_WIDTH,
     covariates: Array | None = None,
     tick: Callable[[], object] = lambda: None,
 ) -> Mixing:
@@ -174,7 +176,7 @@ def learn_mixing(
                 scores, complement = scores[:, :m], None
             elif complement is None:
                 scores = scores[:, :m]
-            joint = JointObjective(scores, m, complement, orthogonal, term)
+            joint = JointObjective(scores, m, complement, orthogonal, term, angle_width)
             change, point, settled = joint.maximise(int(term.ends[-1]), tick)
             matrix[:, : len(change)] = matrix[:, : len(change)] @ change
             known = evidence.mapped(matrix[:, :m]).standardised(latent._scale)
@@ -195,8 +197,7 @@ def learn_mixing(
 
     # Its parameters are its own business, so the basis and the latent take turns.
     for _ in range(ALTERNATIONS):
-        matrix = JointObjective(evidence.mean, m, complement, orthogonal, foreign).maximise(
-            0, tick
-        )[0]
+        joint = JointObjective(evidence.mean, m, complement, orthogonal, foreign, angle_width)
+        matrix = joint.maximise(0, tick)[0]
         fit_latent(latent, x, evidence.mapped(matrix[:, :m]))
     return Mixing(matrix, latent, True)

@@ -18,7 +18,9 @@ class Rotation:
     `variances` are those of the K scores. `noise` is s2, where the subspace itself may move.
     """
 
-    def __init__(self, variances: Array, m: int, n: int, noise: float, orthogonal: bool) -> None:
+    def __init__(
+        self, variances: Array, m: int, n: int, noise: float, orthogonal: bool, angle_width: float
+    ) -> None:
         self.size, self.m = len(variances), m
         rows, columns = np.tril_indices(self.size, -1)
         self.angles = rows[columns < m], columns[columns < m]
@@ -26,13 +28,13 @@ class Rotation:
         contrast = (earlier - later) ** 2 / (earlier * later)
         across = np.abs(earlier - later) / noise + later / earlier
         curvature = n * np.where(self.angles[0] < m, 0.1 + 0.1 * contrast, across)
-        self.angle_scale = (curvature + ANGLE_WIDTH**-2) ** -0.5
+        self.angle_scale = (curvature + angle_width**-2) ** -0.5
         self.shears = np.triu_indices(0 if orthogonal else m, 1)
         self.shear_unit = np.sqrt(variances[self.shears[1]] / variances[self.shears[0]])
         self.shear_scale = (n / 4 + SHEAR_WIDTH**-2) ** -0.5
         self.split = len(self.angle_scale)
         self.precision = np.append(
-            (self.angle_scale / ANGLE_WIDTH) ** 2,
+            (self.angle_scale / angle_width) ** 2,
             np.full(len(self.shear_unit), (self.shear_scale / SHEAR_WIDTH) ** 2),
         )
 

@@ -26,7 +26,7 @@ from climate_oilmm.model.modes import learn_modes
 from climate_oilmm.model.predictors import Predictors
 from climate_oilmm.model.screening import check_length
 
-DEFAULT_LAGS, STEPS_FOR_LAGS = 2, 48
+DEFAULT_LAGS, DEFAULT_MEMORY, STEPS_FOR_LAGS = 2, 12, 48
 
 
 @one_blas_thread()
@@ -76,7 +76,8 @@ def fit(
     noise
         "isotropic" or "per_output". By default the first without gaps, the second with them.
     latent
-        A `GPAR`, or any `Latent`. By default ``GPAR(lags=2)``, with no lags on a short record.
+        A `GPAR`, or any `Latent`. By default ``GPAR(lags=2, memory=12)``, or ``GPAR()`` on a
+        short or broken record.
     predictors, predictor_lag
         Outside series, aligned by date, that drive the modes this many steps later. Values after
         the data's end are never read: a forecast predicts those that it needs from their past.
@@ -148,7 +149,9 @@ def fit(
 
 def _default_latent(time: TimeAxis) -> GPAR:
     consecutive = np.mean(np.diff(time.steps) == 1) >= 0.8
-    return GPAR(lags=DEFAULT_LAGS if consecutive and len(time) >= STEPS_FOR_LAGS else 0)
+    if consecutive and len(time) >= STEPS_FOR_LAGS:
+        return GPAR(lags=DEFAULT_LAGS, memory=DEFAULT_MEMORY)
+    return GPAR()
 
 
 def _base_steps(time: TimeAxis, terms: Terms, period: Any) -> Array | None:

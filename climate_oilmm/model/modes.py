@@ -24,6 +24,9 @@ from climate_oilmm.model.projection import project
 from climate_oilmm.model.screening import variable_slices
 from climate_oilmm.model.state import Record, State
 
+# In radians. A wider prior forecasts no better, and spreads a pattern such as El Nino over modes.
+ANGLE_WIDTH = 0.1
+
 
 @dataclass(frozen=True)
 class Report:
@@ -64,7 +67,7 @@ def learn_modes(
         )
     mixing = learn_mixing(
         latent, steps[:, None], evidence, m, complement=complement, learn_basis=learn_basis,
-        orthogonal=orthogonal, tick=tick,
+        orthogonal=orthogonal, angle_width=ANGLE_WIDTH, tick=tick,
         covariates=None if predictors is None else predictors.known_at(steps),
     )  # fmt: skip
     state = _mixed(state, mixing.matrix)

@@ -1,0 +1,225 @@
+"""Forecast skill on real records, beside the usual baselines, as Markdown tables.
+
+    CLIMATE_OILMM_DATA=folder python benchmarks/forecast_skill.py [skill] [ablation] [predictor]
+
+The model is fitted on the first 468 months, or on the first two thirds of a shorter record. From
+there it is updated and forecasts at every fifth month. Leads 1, 3, 6 and 12 are scored by
+area-weighted CRPS, as skill against climatology, and averaged.
+"""
+
+import argparse
+import os
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from scipy.special import ndtri
+
+import climate_oilmm as co
+from climate_oilmm.verification import Hindcast, hindcast
+from climate_oilmm.verification.tally import interval, resample_blocks, scores_of
+
+TRAINING_MONTHS = 468
+STEPS = 12
+EVERY = 5
+LEADS = [1, 3, 6, 12]
+
+
+@dataclass(frozen=True)
+class Record:
+    file: str
+    variable: str
+    period: slice | None = None
+    # The name and box of a regional mean. An empty box is the whole grid.
+    region: tuple[str, dict[str, tuple[float, float]]] | None = None
+
+    def open(self) -> xr.DataArray:
+        folder = Path(os.environ.get("CLIMATE_OILMM_DATA", "."))
+        found = sorted(folder.glob(f"{self.file}*.nc"))
+        if not found:
+            raise SystemExit(
+                f"No {self.file}*.nc in {folder}. Set CLIMATE_OILMM_DATA to its folder."
+            )
+        data = xr.load_dataset(found[0])[self.variable]
+        return data if self.period is None else data.sel({data.dims[0]: self.period})
+
+
+NINO_34 = {"lat": (-5, 5), "lon": (190, 240)}
+NINO_12 = {"lat": (-10, 0), "lon": (270, 280)}
+RECORDS = {
+    "Pacific": Record("sst_ersstv3b_tropical_pacific", "sst", region=("Nino 3.4", NINO_34)),
+    "Brazil": Record("t2m_era5_south_brazil", "t2m", slice("1960", "2024"), ("whole box", {})),
+    "Europe": Record("t2m_cru_nw_europe", "tmp"),
+    "South America": Record("stations_south_america", "tmean"),
+}
+# The Pacific file, which gives the index, starts in 1960.
+PERU = Record("stations_peru", "tmean", slice("1960", None))
+
+
+def ablations() -> dict[str, dict]:
+    """Give the options of each row. Each adds one part to the row before."""
+    parts = {
+        "EOFs with independent GPs": {
+            "latent": co.GPAR(markov=0),
+            "learn_basis": False,
+            "residual": False,
+            "trend": False,
+            "seasonal_spread": False,
+        },
+        "+ GPAR": {"latent": co.GPAR()},
+        "+ learned basis": {"learn_basis": True},
+        "+ lags": {"latent": co.GPAR(lags=2)},
+        "+ residual model": {"residual": True},
+        "+ trend": {"trend": True},
+    }
+    rows, options = {}, {}
+    for name, part in parts.items():
+        rows[name] = options = options | part
+    return rows | {"Defaults": {}}
+
+
+def run(data: xr.DataArray, max_starts: int | None = None, every=EVERY, **options) -> Hindcast:
+    times = data[data.dims[0]].values
+    long_enough = len(times) >= TRAINING_MONTHS + 120
+    training = TRAINING_MONTHS if long_enough else 2 * len(times) // 3
+    if max_starts is not None:
+        data = data[: training + every * (max_starts - 1) + STEPS]
+    return hindcast(data, start=times[training], steps=STEPS, every=every, **options)
+
+
+def skill_by_lead(past: Hindcast) -> pd.DataFrame:
+    table = past.scores()["crps_skill"].sel(lead=LEADS).to_pandas().add_prefix("lead ")
+    summary = past.summary(leads=LEADS)
+    table["mean"] = summary["crps_skill"]
+    table["model's gain (95 % limits)"] = [
+        with_limits(row.model_gain, row.lower, row.upper) for row in summary.itertuples()
+    ]
+    return table
+
+
+def coverage(past: Hindcast, region: tuple[str, dict] | None) -> dict[str, float]:
+    """Give the percentage of values in the model's 90 % intervals."""
+    scores = past.scores().sel(forecaster="model", lead=LEADS).mean("lead")
+    shares = {"all": scores["coverage"].item(), **scores["coverage_by_season"].to_pandas()}
+    if region is not None:
+        shares["regional mean"] = regional_coverage(past, region[1])
+    return {name: 100 * share for name, share in shares.items()}
+
+
+def regional_coverage(past: Hindcast, box: dict) -> float:
+    mask = inside(past.observations, box)
+    observed = area_mean(past.observations, mask).sel(time=past.to_dataset()["valid_time"]).values
+    means = [prediction.spatial_mean(mask) for prediction in past._predictions()]
+    errors = (observed - [m.mean.values for m in means]) / [m.std.values for m in means]
+    return float(np.mean(np.abs(errors[:, np.array(LEADS) - 1]) <= ndtri(0.95)))
+
+
+def inside(data: xr.DataArray, box: dict) -> xr.DataArray:
+    mask = data[0].notnull().reset_coords(drop=True)
+    for name, (low, high) in box.items():
+        mask = mask & (data[name] >= low) & (data[name] <= high)
+    return mask
+
+
+def area_mean(data: xr.DataArray, mask: xr.DataArray) -> xr.DataArray:
+    weights = mask * np.cos(np.deg2rad(data[data.dims[1]].astype(float)))
+    return data.weighted(weights).mean(data.dims[1:])
+
+
+def compare(hindcasts: dict[str, Hindcast]) -> pd.DataFrame:
+    """Give each hindcast's skill, and its gain on the one before, from the same resamples."""
+    rows, before = {}, None
+    for name, past in hindcasts.items():
+        by_start = past._tallies[0].by_start[..., np.array(LEADS) - 1]
+        sums = resample_blocks(by_start, past._block, np.random.default_rng(0))
+        resampled = scores_of(sums)["crps_skill"][0].mean(axis=0)
+        row = skill_by_lead(past).loc["model"].iloc[:-1].to_dict()
+        row["gain (95 % limits)"] = (
+            with_limits(row["mean"] - before[0], *interval(resampled - before[1])) if before else ""
+        )
+        row["coverage"] = past.summary(leads=LEADS).loc["model", "coverage"]
+        rows[name], before = row, (row["mean"], resampled)
+    return pd.DataFrame.from_dict(rows, orient="index")
+
+
+def skill_tables(max_starts: int | None = None) -> dict[str, pd.DataFrame]:
+    """Give skill by lead for each record, and the coverage and time of all."""
+    tables, covered, times = {}, {}, {}
+
+    def timed(name: str, data: xr.DataArray, every: int) -> Hindcast:
+        began = time.perf_counter()
+        past = run(data, max_starts, every)
+        seconds = time.perf_counter() - began
+        times[name] = {"starts": str(past.to_dataset().sizes["init"]), "seconds": f"{seconds:.1f}"}
+        return past
+
+    for name, record in RECORDS.items():
+        past = timed(name, record.open(), EVERY)
+        tables[f"CRPS skill: {name}"] = skill_by_lead(past)
+        label = f"{name} (region: {record.region[0]})" if record.region else name
+        covered[label] = coverage(past, record.region)
+    timed("Pacific, every month", RECORDS["Pacific"].open(), 1)
+    shares = pd.DataFrame.from_dict(covered, orient="index")
+    tables["Coverage of 90 % intervals (%)"] = shares.map("{:.1f}".format, na_action="ignore")
+    tables["Time of the hindcast, without scoring"] = pd.DataFrame.from_dict(times, orient="index")
+    return tables
+
+
+def ablation_tables(max_starts: int | None = None) -> dict[str, pd.DataFrame]:
+    """Give what each part of the model earns."""
+    tables = {}
+    for name in ("Pacific", "Brazil"):
+        data = RECORDS[name].open()
+        rows = {row: run(data, max_starts, **options) for row, options in ablations().items()}
+        tables[f"What each part earns: {name}"] = compare(rows)
+    return tables
+
+
+def predictor_tables(max_starts: int | None = None) -> dict[str, pd.DataFrame]:
+    """Give the skill at the Peru stations without and with the Nino 1+2 index."""
+    sst, stations = RECORDS["Pacific"].open(), PERU.open()
+    by_month = area_mean(sst, inside(sst, NINO_12)).rename("nino12").groupby("time.month")
+    # The base period ends before the first start, so the index holds nothing of the future.
+    normal = by_month.map(lambda month: month.sel(time=slice("1961", "1990")).mean())
+    index = (by_month - normal).drop_vars("month")
+    rows = {
+        "Stations alone": run(stations, max_starts),
+        "+ Nino 1+2": run(stations, max_starts, predictors=index, predictor_lag=1),
+    }
+    return {"A Pacific index for the Peru stations": compare(rows)}
+
+
+def with_limits(gain: float, lower: float, upper: float) -> str:
+    if np.isnan(gain):
+        return ""
+    return f"{gain:+.3f}" + ("" if np.isnan(lower) else f" ({lower:+.3f} to {upper:+.3f})")
+
+
+def markdown(table: pd.DataFrame) -> str:
+    def cell(value: object) -> str:
+        return "" if pd.isna(value) else f"{value:.3f}" if isinstance(value, float) else str(value)
+
+    rows = [["", *table.columns], ["---", *["---:"] * table.shape[1]], *table.itertuples()]
+    return "\n".join(f"| {' | '.join(map(cell, row))} |" for row in rows)
+
+
+PARTS = {"skill": skill_tables, "ablation": ablation_tables, "predictor": predictor_tables}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("parts", nargs="*", help=f"any of {', '.join(PARTS)}; by default, all")
+    parser.add_argument("--max-starts", type=int, help="cut each hindcast short, for a quick try")
+    arguments = parser.parse_args()
+    if unknown := set(arguments.parts) - set(PARTS):
+        parser.error(f"unknown parts {sorted(unknown)}: choose from {list(PARTS)}")
+    for part in arguments.parts or PARTS:
+        for title, table in PARTS[part](arguments.max_starts).items():
+            print(f"### {title}\n\n{markdown(table)}\n", flush=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,169 @@
+"""Gap filling, new places and outliers on real data, beside the peers.
+
+Set CLIMATE_OILMM_DATA to the folder of the real files. Run from the project's folder:
+
+    uv run --group benchmarks python -m benchmarks.gap_filling [--slow-peers]
+"""
+
+import argparse
+import time
+
+import numpy as np
+from scipy.ndimage import gaussian_filter
+
+import climate_oilmm  # noqa: F401
+from benchmarks.peers import gap_fillers
+from benchmarks.real_data import open_real, table
+
+RANKS = (1, 2, 3, 4, 6, 8, 12, 16, 24)
+NINETY = 1.6449
+LAPSE_RATE = -0.0065
+
+
+def colorado():
+    tmax = open_real("stations_colorado").tmax.sel(time=slice("1958", "1997")).load()
+    return tmax.isel(station=tmax.count("time").values >= 120)
+
+
+def half_years(data, seed=0):
+    """A random tenth of the station half-years."""
+    chosen = np.random.default_rng(seed).random((-(-len(data) // 6), data.shape[1])) < 0.1
+    return np.repeat(chosen, 6, axis=0)[: len(data)] & np.isfinite(data.values)
+
+
+def clouds(data, seed=0):
+    """Smooth random patches over a tenth of each image."""
+    field = gaussian_filter(np.random.default_rng(seed).normal(size=data.shape), (0, 8, 8))
+    return (field > np.quantile(field, 0.9, axis=(1, 2), keepdims=True)) & np.isfinite(data.values)
+
+
+def rmse(errors):
+    return float(np.sqrt(np.mean(np.square(errors))))
+
+
+def compare(name, data, hidden, slow_peers=False):
+    shown = data.where(~hidden)
+    start = time.perf_counter()
+    filled = shown.oilmm.fill()
+    mean, std = filled.mean.values, filled.std.values
+    seconds = time.perf_counter() - start
+    # A place left with under two values is filled by no method here.
+    scored = hidden & np.isfinite(mean)
+    truth = data.values[scored]
+    own = rmse(mean[scored] - truth)
+    covered = np.mean(np.abs(mean[scored] - truth) < NINETY * std[scored])
+
+    flat = shown.values.reshape(len(data), -1).astype(float)
+    kept = np.isfinite(flat).sum(axis=0) >= 2
+    flat, month = flat[:, kept], data.time.dt.month.values - 1
+    if len(data) < 24:
+        month = np.zeros(len(data), int)
+
+    def error(filler, **options):
+        return rmse(filler(flat, month, **options)[scored.reshape(len(data), -1)[:, kept]] - truth)
+
+    ranks = [rank for rank in RANKS if rank <= min(flat.shape) // 2]
+    svd = {rank: error(gap_fillers.iterated_svd, rank=rank) for rank in ranks}
+    best = min(svd, key=svd.get)
+    row = {
+        "Data": name,
+        "Climatology": f"{error(gap_fillers.climatology):.3f}",
+        "Iterated SVD (best rank)": f"{svd[best]:.3f} ({best})",
+        "climate_oilmm": f"{own:.3f}",
+        "Ratio": f"{own / svd[best]:.2f}",
+        "90 % coverage": f"{covered:.1%}",
+        "Seconds": f"{seconds:.1f}",
+    }
+    peers = []
+    for peer, filler in {
+        "pyDINEOF": gap_fillers.dineof,
+        "DynamicFactorMQ": gap_fillers.dynamic_factors,
+    }.items():
+        if slow_peers:
+            start = time.perf_counter()
+            score = error(filler)
+            peers.append(
+                {
+                    "Peer": peer,
+                    "RMSE (K)": f"{score:.3f}",
+                    "Seconds": f"{time.perf_counter() - start:.0f}",
+                }
+            )
+            print(peers[-1], flush=True)
+    return row, peers
+
+
+def inverse_distance(sources, targets):
+    """Squared inverse distance over the stations that report, with the standard lapse rate."""
+    east = (targets.lon.values[:, None] - sources.lon.values) * np.cos(
+        np.radians(sources.lat.values)
+    )
+    weights = 1 / (east**2 + (targets.lat.values[:, None] - sources.lat.values) ** 2 + 1e-9)
+    level = sources.values - LAPSE_RATE * sources.elevation.values
+    mean = np.nan_to_num(level) @ weights.T / (np.isfinite(level) @ weights.T)
+    return mean + LAPSE_RATE * targets.elevation.values
+
+
+def new_places(data):
+    rows = []
+    for offset in range(5):
+        out = np.arange(data.sizes["station"]) % 5 == offset
+        sources, targets = data.isel(station=~out), data.isel(station=out)
+        moved = sources.oilmm.fill().regrid(targets)
+        seen = np.isfinite(targets.values)
+        errors = (moved.mean.values - targets.values)[seen]
+        baseline = rmse((inverse_distance(sources, targets) - targets.values)[seen])
+        rows.append(
+            {
+                "Left out": f"`[{offset}::5]`",
+                "Inverse distance": f"{baseline:.3f}",
+                "climate_oilmm": f"{rmse(errors):.3f}",
+                "Ratio": f"{rmse(errors) / baseline:.2f}",
+                "90 % coverage": f"{np.mean(np.abs(errors) < NINETY * moved.std.values[seen]):.1%}",
+            }
+        )
+    return rows
+
+
+def outliers(data, seed=0):
+    """A thousandth of the values are flipped in sign, or shifted by a decimal place."""
+    rng = np.random.default_rng(seed)
+    spoiled = np.isfinite(data.values) & (rng.random(data.shape) < 0.001)
+    factor = np.where(spoiled, rng.choice([-1, 10, 0.1], data.shape), 1)
+    wrong = data.copy(data=data.values * factor)
+    found = wrong.oilmm.fit().outliers(wrong)
+    flagged = np.zeros(data.shape, bool)
+    flagged[
+        data.indexes["time"].get_indexer(found.time),
+        data.indexes["station"].get_indexer(found.station),
+    ] = True
+    large = np.abs(wrong.values - data.values) > 5
+    good = np.isfinite(data.values) & ~spoiled
+    return {
+        "Errors found": f"{(flagged & spoiled).sum()} of {spoiled.sum()}",
+        "Of those above 5 K": f"{(flagged & large).sum()} of {large.sum()}",
+        "Other values flagged": f"{(flagged & good).sum()} of {good.sum():,}",
+    }
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--slow-peers", action="store_true", help="also pyDINEOF and statsmodels")
+    slow = parser.parse_args().slow_peers
+    stations = colorado()
+    # The first fit after an install also compiles the numerical kernels.
+    stations[:150, :30].oilmm.fill().mean  # noqa: B018
+    peru, south = (open_real(f"stations_{name}").tmean.load() for name in ("peru", "south_america"))
+    sea = open_real("sst_satellite_alboran").SST.load()
+    first, peers = compare("Colorado stations", stations, half_years(stations), slow)
+    others = [
+        compare("Peru stations", peru, half_years(peru))[0],
+        compare("South America stations", south, half_years(south))[0],
+        compare("Alboran satellite images", sea, clouds(sea))[0],
+    ]
+    for rows in ([first, *others], peers, new_places(stations), [outliers(stations)]):
+        print(table(rows), end="\n\n", flush=True)
+
+
+if __name__ == "__main__":
+    main()
