@@ -19,8 +19,11 @@ from climate_oilmm.core.threads import one_blas_thread
 from climate_oilmm.core.training import REACH, Objective
 
 MAX_ITERATIONS = 300
-# The search ends when this many iterations together gain less than so many nats a mode.
-PATIENCE, TOLERANCE = 10, 0.01
+# The search ends when this many iterations together gain less than so many nats a mode. In a
+# record of over so many steps, the tolerance grows with its length.
+PATIENCE, TOLERANCE, TOLERANCE_STEPS = 10, 0.01, 250
+# On a longer record a second round for the gaps doubles the time and fills them no better.
+TWO_ROUND_STEPS = 1500
 NOISE_FLOOR = 1e-12
 ALTERNATIONS = 4
 
@@ -84,6 +87,7 @@ class JointObjective:
     def maximise(self, others: int, tick: Callable[[], object]) -> tuple[Array, Array, bool]:
         """The matrix for `Mixing`, the latent's parameters, and whether the search settled."""
         history: list[float] = []
+        enough = TOLERANCE * self.m * max(1, len(self.scores) / TOLERANCE_STEPS)
 
         def cost(point: Array) -> tuple[float, Array]:
             value, gradient = self(point)
@@ -92,10 +96,7 @@ class JointObjective:
         def watch(intermediate_result: OptimizeResult) -> None:
             history.append(intermediate_result.fun)
             tick()
-            if (
-                len(history) > PATIENCE
-                and history[-PATIENCE - 1] - history[-1] < TOLERANCE * self.m
-            ):
+            if len(history) > PATIENCE and history[-PATIENCE - 1] - history[-1] < enough:
                 raise StopIteration
 
         split = len(self.rotation)
@@ -163,7 +164,8 @@ def learn_mixing(
     tick()
     if isinstance(latent, GPAR) and learn_basis:
         # Each round holds the noise from gaps fixed, and centres the rotation's prior anew.
-        for _ in range(1 + (evidence.covariance is not None) + 2 * (not orthogonal)):
+        again = evidence.covariance is not None and len(x) <= TWO_ROUND_STEPS
+        for _ in range(1 + again + 2 * (not orthogonal)):
             term = ChainTerm(latent)
             scores = evidence.mean @ matrix
             scores[:, :m] = term.record.evidence.mean * latent._scale

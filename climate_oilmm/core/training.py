@@ -88,7 +88,8 @@ def fit_layers(objective: Objective, z: Array) -> list[LayerFit]:
 
         curvature = layer.widths**-2 + 0.5
         curvature[: layer.time.stop] += len(z) / 30
-        options = {"gtol": 0.02, "maxiter": 150, "hess_inv0": np.diag(1 / curvature)}
+        flat = max(0.02, len(z) / 20_000)
+        options = {"gtol": flat, "maxiter": 150, "hess_inv0": np.diag(1 / curvature)}
         found = minimize(cost, layer.start, jac=True, method="BFGS", options=options)
         theta = found.x.clip(layer.start - REACH, layer.start + REACH)
         settled = bool(found.success or found.jac @ found.hess_inv @ found.jac < 0.1)
