@@ -6,6 +6,7 @@ The stored names below are kept for ever. The attributes that they are read from
 from __future__ import annotations
 
 import json
+from collections.abc import Mapping
 from operator import attrgetter
 from os import PathLike
 from pathlib import Path
@@ -55,6 +56,7 @@ MODEL_ARRAYS = {
     "noise_variance": ("_state.remainder.noise", "output"),
     "remainder_variance": ("_state.remainder.variance", "output"),
     "estimation_variance": ("_state.remainder.estimation", "output"),
+    "steady_variance": ("_state.remainder.steady", "output"),
     "persistent_share": ("_state.remainder.persistence.share", "output"),
     "persistence_steps": ("_state.remainder.persistence.time_scale", "output"),
     "season_scale": ("_state.remainder.season_scale", "season output"),
@@ -198,6 +200,7 @@ def _state_of(stored: dict[str, Any], groups: dict[str, xr.Dataset]) -> State:
             noise=stored["noise_variance"],
             variance=stored["remainder_variance"],
             estimation=stored["estimation_variance"],
+            steady=stored["steady_variance"],
             persistence=Persistence(stored["persistent_share"], stored["persistence_steps"]),
             season_scale=stored["season_scale"],
             local=LocalCorrelation(stored["local_share"], stored["local_reach"]),
@@ -284,7 +287,7 @@ def _described(
     )
 
 
-def _group(arrays: dict[str, tuple[str, Array | None]], values: dict[str, Any]) -> xr.Dataset:
+def _group(arrays: Mapping[str, tuple[str, Array | None]], values: dict[str, Any]) -> xr.Dataset:
     """Arrays become variables. All else, absent arrays included, is one JSON attribute."""
     group = xr.Dataset()
     for name, (dims, array) in arrays.items():

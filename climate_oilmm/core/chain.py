@@ -61,7 +61,7 @@ class Layer:
         self.parents = np.arange(first, mode if chain.linear or chain.nonlinear else first)
         self.nonlinear_columns = self.parents if chain.nonlinear else self.parents[:0]
 
-        groups = [([j], Prior("linear", 0.02, 2.0)) for j in self.parents if chain.linear]
+        groups = [([int(j)], Prior("linear", 0.02, 2.0)) for j in self.parents if chain.linear]
         for lag in range(1, chain.lags + 1):
             groups.append(([lag * m + mode], Prior("own lag", 0.2 / lag**2, 1.5)))
             others = [lag * m + j for j in range(m) if j != mode]

@@ -22,6 +22,7 @@ EXACT_STEPS = 1500
 MAX_HORIZON = 20_000
 PAST_VALUES = 4_000_000
 MOMENT_DRAWS = 2000
+RUN_IN = 12
 
 
 @dataclass(frozen=True)
@@ -136,13 +137,23 @@ class Conditioned:
             later = np.sort(np.append(later, between[rows_at(later, between, spacing / 4) < 0]))
         return later[:, None]
 
+    def _with_run_in(self, x: Array) -> Array:
+        """With the absent steps just before new inputs, which a chain with lags depends on."""
+        new, spacing = x[self.rows_of(x) < 0, 0], self.chain.extent.spacing
+        if not self.chain.lags or not len(new):
+            return x
+        places = np.rint((new - self.x[0, 0]) / spacing)[:, None]
+        earlier = self.x[0, 0] + spacing * np.unique(places - np.arange(1, RUN_IN + 1))
+        absent = rows_at(np.union1d(self.x[:, 0], new), earlier, spacing / 2) < 0
+        return np.union1d(x[:, 0], earlier[absent])[:, None]
+
     def draws(
         self, x: Array, rng: np.random.Generator, count: int, covariates: Array | None = None
     ) -> Array:
         """Joint draws, (count, len(x), m). `covariates` are draws at `ahead_of(x)`."""
         ahead = self.ahead_of(x)
         future = replace(self, x=ahead).rows_of(x) if len(ahead) else np.full(len(x), -1)
-        record = self.including(np.unique(x[future < 0], axis=0))
+        record = self.including(self._with_run_in(np.unique(x[future < 0], axis=0)))
         smoother = record.smoother
         distinct = min(count, max(32, PAST_VALUES // record.evidence.mean.size))
         sweeps = smoother.sweeps(distinct)

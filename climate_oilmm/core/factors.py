@@ -69,6 +69,8 @@ class Factors:
     # What other steps explain of the remainder, and what the coefficients' errors add to it.
     slow: Array | None = None
     estimation: Array | None = None
+    # The part of `estimation` that is the same at all the steps not seen.
+    steady: Array | None = None
 
     def used_share(self, count: Array) -> Array:
         """The share of each output's values that its coefficients take up, neighbours aside."""
@@ -259,7 +261,7 @@ def _step(
         theta * active, mean @ unmix.T, unmix @ covariance @ unmix.T, state.variance, noise,
         prior_variance + 1e-12,
         Persistence.fit(found["products"], found["pairs"]) if persist else None,
-        found["slow"], found["estimation"],
+        found["slow"], found["estimation"], found["steady"],
     )  # fmt: skip
 
 
@@ -305,6 +307,8 @@ def _update_tile(
     squares = plain + from_factors.clip(0) + in_sample
     everywhere = doubt.reshape(len(doubt), -1) @ unpack(second.sum(axis=0), size).ravel()
     estimation = (everywhere - in_sample + in_sample / count) / (n - count + 1)
+    unseen = (regressors.sum(axis=0) - mask.T @ regressors) / (n - count).clip(1)[:, None]
+    steady = np.sum(unseen * times_vector(doubt, unseen), axis=1)
 
     if "trend_trust" in given:
         # What was withheld from the prior is still unknown, as far as the data did not settle it.
@@ -313,6 +317,7 @@ def _update_tile(
         unsettled = (doubt[:, q - 1, q - 1] / prior[:, q - 1]) ** 2
         estimation += withheld * unsettled * away.sum(axis=0) / (n - count + 1)
         doubt_in_trend = withheld * unsettled
+        steady += doubt_in_trend * (unseen[:, q - 1] - line @ mask / count) ** 2 * (count < n)
 
     weight = given["votes"] / given["noise"]
     patterns = theta[:, q:]
@@ -328,6 +333,7 @@ def _update_tile(
     remainder = y - fitted
     slow = (np.nansum(remainder**2, axis=0) - plain).clip(0) / count
     columns = {"theta": theta.T, "squares": squares, "estimation": estimation.clip(0), "slow": slow}
+    columns["steady"] = steady.clip(0, columns["estimation"])
     if earlier is not None:
         columns["products"], columns["pairs"] = autocorrelations(remainder, earlier)
     return sums, columns

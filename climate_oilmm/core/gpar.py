@@ -43,8 +43,8 @@ class GPAR:
     memory
         With lags, the mean of each mode over this many earlier steps is a linear parent as well.
     solver
-        "dense" is exact, and cubic in the number of steps. "linear" is linear in them, and
-        approximates the nonlinear kernel. "auto" takes the linear one past 120 steps.
+        "dense" has the exact density, and is cubic in the number of steps. "linear" is linear in
+        them, and approximates the nonlinear and periodic kernels. "auto" takes it past 120 steps.
 
     Examples
     --------

@@ -16,6 +16,9 @@ SAMPLED_STEPS, SAMPLED_VALUES = 48, 4_000_000
 SEASON_PRIOR = 8
 LEAST_SEASON_SCALE = 0.3
 MOST_USED = 0.7
+# What new steps add to the remainder they mostly take from the patterns, so the total may grow
+# by no more than this share of an output's variance.
+MOST_ADDED = 0.1
 
 
 @dataclass(frozen=True)
@@ -24,12 +27,14 @@ class Remainder:
 
     `noise` is the variance given the factors, which weighs a value where there are gaps.
     `variance` is that of a new step. `estimation` is what errors in the output's own
-    coefficients add to both. `season_scale` is (season, output), and scales all spread.
+    coefficients add to both, and `steady` the part of that which no mean over time reduces.
+    `season_scale` is (season, output), and scales all spread.
     """
 
     noise: Array
     variance: Array
     estimation: Array
+    steady: Array
     persistence: Persistence
     season_scale: Array
     local: LocalCorrelation

@@ -48,7 +48,13 @@ class Regression:
         estimate = (inside + drift) @ axes
         inflation = self.inflation(Persistence.of(anomalies, self.t, pooled_pairs=0))
         variance = np.outer(np.diag(self.inverse_gram), np.mean(anomalies**2, axis=0)) * inflation
-        return drift - (estimate * self._dropped(estimate**2, variance)) @ np.linalg.inv(axes)
+        dropped = (estimate * self._dropped(estimate**2, variance)) @ np.linalg.inv(axes)
+        return drift - self.with_zero_mean(dropped)
+
+    def with_zero_mean(self, coefficients: Array) -> Array:
+        """With the constant set so that dropping these leaves the record's mean where it is."""
+        constant = -self.design[:, 1:].mean(axis=0) @ coefficients[1:]
+        return np.vstack([constant, coefficients[1:]])
 
     def outside_discount(self, outside_squares: Array, remainder_variance: Array) -> Array:
         """(q,): the share to drop of each coefficient's part that lies outside all patterns."""

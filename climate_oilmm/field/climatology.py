@@ -62,7 +62,8 @@ class Terms:
     def _distinguishable(self, time: TimeAxis) -> tuple[tuple[int, int, bool], ...]:
         """One season a year, or a short record, cannot tell every harmonic from the others."""
         design = self.design(time)
-        basis, kept = design[:, :1] / np.sqrt(len(time)), []
+        basis = design[:, :1] / np.sqrt(len(time))
+        kept: list[tuple[int, int, bool]] = []
         for wave, column in zip(self.waves, design.T[1:], strict=False):
             new = column - basis @ (basis.T @ column)
             if np.mean(new**2) > 1e-3 and len(kept) + 1 < len(time) / 3:

@@ -15,7 +15,7 @@ from climate_oilmm.core.latent import check_modes
 from climate_oilmm.core.local import LocalCorrelation
 from climate_oilmm.core.passes import Arrays, Matrix
 from climate_oilmm.core.persistence import Persistence
-from climate_oilmm.core.remainder import Description, Remainder, new_data_inflation
+from climate_oilmm.core.remainder import MOST_ADDED, Description, Remainder, new_data_inflation
 from climate_oilmm.core.survey import Survey
 from climate_oilmm.errors import InputError
 from climate_oilmm.field import Field
@@ -224,7 +224,8 @@ def _remainder(
     persistence = Persistence.fit(stats.pop("products"), stats.pop("pairs"))
     if fitted is None:
         variance = mean_square * new_data_inflation(factors, field.time.steps, q)
-        estimation = np.zeros_like(variance)
+        variance = np.minimum(variance, mean_square + MOST_ADDED * stats["anomaly_variance"])
+        estimation = steady = np.zeros_like(variance)
         # The projection takes some of each output's own noise into the factors.
         noise = variance * active.sum() / max(active.sum() - factors.shape[1], 1)
         share = noise[active] / stats["anomaly_variance"][active].clip(1e-300)
@@ -232,8 +233,9 @@ def _remainder(
     else:
         assert fitted.slow is not None
         assert fitted.estimation is not None
+        assert fitted.steady is not None
         noise = variance = fitted.noise + fitted.slow
-        estimation = fitted.estimation
+        estimation, steady = fitted.estimation, fitted.steady
         share = persistence.share * (mean_square / variance).clip(0, 1)
         persistence = replace(persistence, share=share)
     for at in variable_slices(field.layout):
@@ -242,6 +244,7 @@ def _remainder(
         noise,
         variance * active,
         estimation * active,
+        steady * active,
         persistence,
         stats["season_scale"],
         LocalCorrelation(),

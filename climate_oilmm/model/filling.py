@@ -110,6 +110,7 @@ class Filled(Source):
         spread, white_spread = spread[:, own], white_spread[own]
         mean = fitted[:, own] + spread * (red.mean[:, own] + white_spread * white)
         mean = np.where(seen, values[:, own], state.settled(mean, self.seasons, columns))
+        steady = remainder.steady[columns]
         return Block(
             mean,
             state.normal(self.design, self.seasons, columns),
@@ -117,5 +118,6 @@ class Filled(Source):
             state.patterns[:, columns],
             hidden * spread**2 * red.variance[:, own],
             red.link[:, own],
-            hidden * ((spread * white_spread) ** 2 * left + remainder.estimation[columns]),
+            hidden * ((spread * white_spread) ** 2 * left + remainder.estimation[columns] - steady),
+            hidden * np.sqrt(steady),
         )

@@ -78,8 +78,10 @@ class Forecast(Source):
         errors = np.linalg.cholesky(regression.inverse_gram) @ normals
         errors *= np.sqrt(regression.inflation(persistence)) * state.factor_spread
         carried = persistence.share * np.exp(-self.lead[:, None] / persistence.time_scale)
+        carried *= (self.lead > 0)[:, None]
         errors = self.design @ errors - carried * (regression.design[-1:] @ errors)
-        return errors * (self.lead > 0)[:, None]
+        outside = (self.lead > 0) | (self.time.steps < state.time.steps[0])
+        return errors * outside[:, None]
 
     def block(self, columns: Array, values: Array | None) -> Block:
         state, remainder, block = self.state, self.state.remainder, super().block(columns, None)
@@ -97,8 +99,10 @@ class Forecast(Source):
         )
         red = self._carried(persistence, recent / spread)
         scale = gain * np.sqrt(variance)
+        steady = (gain > 0) * remainder.steady[columns]
         white = scale**2 * (1 - persistence.share) + (gain > 0) * remainder.estimation[columns]
         return Block(
             block.mean + scale * red.mean, block.normal, gain, block.patterns,
-            scale**2 * red.variance, red.link, white,
+            scale**2 * red.variance, red.link, white - steady,
+            np.sqrt(steady) if steady.any() else None,
         )  # fmt: skip

@@ -169,7 +169,8 @@ def _finished_remainder(state: State, parts: Decomposition, level: float) -> Sta
             variance[at] = variance[at][active[at]].mean() * active[at]
     plain = replace(
         remainder, noise=noise, variance=variance, estimation=np.zeros(len(noise)),
-        persistence=Persistence.none(len(noise)), local=LocalCorrelation(),
+        steady=np.zeros(len(noise)), persistence=Persistence.none(len(noise)),
+        local=LocalCorrelation(),
     )  # fmt: skip
     record = Record(record.factors[:, :m], record.variance[:, :m], record.evidence)
     return replace(

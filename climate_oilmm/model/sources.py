@@ -23,7 +23,10 @@ MOST_DRAWS, FEWEST_DRAWS, DRAW_VALUES = 1000, 64, 12_000_000
 
 @dataclass(frozen=True)
 class Block:
-    """(step, output) arrays. `slow` and `white` are variances; `link` is a lag-one correlation."""
+    """(step, output) arrays. `slow` and `white` are variances; `link` is a lag-one correlation.
+
+    `steady`, if there is one, is the standard deviation of an error that all steps share.
+    """
 
     mean: Array
     normal: Array
@@ -32,6 +35,7 @@ class Block:
     slow: Array
     link: Array
     white: Array
+    steady: Array | None = None
 
 
 class Source:

@@ -133,7 +133,7 @@ class State:
         """The climatology, with its trend, at steps with this design."""
         coefficients, discount = self.coefficients[:, columns], self._discount
         outside = coefficients - self.geometry[1] @ self.patterns[:, columns]
-        return design @ (coefficients - discount[:, None] * outside)
+        return design @ (coefficients - self.regression.with_zero_mean(discount[:, None] * outside))
 
     def normal(self, design: Array, seasons: Array, columns: Array) -> Array:
         """The climatology of the base period, to which anomalies refer."""

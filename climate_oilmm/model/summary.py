@@ -93,6 +93,8 @@ def _exactness(state: State, latent: Any) -> str:
         return (
             "approximate: gaps enter training as noise on each mode, and by Laplace's method here"
         )
+    if state.with_residual and not state.by_weights:
+        return "approximate: the noise includes the residual's patterns and persistence"
     if isinstance(latent, GPAR) and not latent._fitted.exact_density:
         return "approximate: the nonlinear kernel is of low rank"
     return "exact"

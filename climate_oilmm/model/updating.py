@@ -71,9 +71,8 @@ def updated(state: State, field: Field) -> State:
 def _merged(state: State, field: Field, steps: Array) -> Any:
     """The recent steps and the new ones. A new value replaces an old one; a new gap does not."""
     old_steps = state.time.steps[-len(state.recent) :]
-    merge = partial(
-        _merge, len(steps), *(np.searchsorted(steps, s) for s in (old_steps, field.time.steps))
-    )
+    old_rows, new_rows = (np.searchsorted(steps, s) for s in (old_steps, field.time.steps))
+    merge = partial(_merge, len(steps), old_rows, new_rows)
     if not field.lazy:
         return merge(Parcel(state.recent), slice(None), field.values)
     recent, widths = ship(state.recent), field.values.chunks[1]

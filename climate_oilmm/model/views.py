@@ -129,8 +129,12 @@ def completed(view: View, maps: Maps, band: slice, wanted: Wanted) -> View:
 def _variance_in_time(block: Block, time: sparse.csr_array) -> Array:
     """The remainder's variance at each output after the map in time."""
     variance = time.power(2) @ (block.white + block.slow)
+    if block.steady is not None:
+        variance += (time @ block.steady) ** 2
     for row in np.flatnonzero(np.diff(time.indptr) > 1):
-        variance[row] = sum(part**2 for part in _independent_parts(block, time, row))
+        variance[row] = 0.0
+        for part in _independent_parts(block, time, int(row)):
+            variance[row] += part**2
     return variance
 
 
@@ -148,6 +152,8 @@ def _independent_parts(block: Block, time: sparse.csr_array, row: int) -> Iterat
         slow = carried if step == first else carried * np.sqrt(1 - block.link[step - 1] ** 2)
         white = weight * np.sqrt(block.white[step])
         yield from [np.hypot(slow, white)] if len(weights) == 1 else [slow, white]
+    if block.steady is not None:
+        yield time.data[at] @ block.steady[time.indices[at]]
 
 
 def _sharing(source: Source, columns: Array) -> tuple[sparse.csr_array | None, Array]:
@@ -169,12 +175,13 @@ def _deviations(source: Source, block: Block, columns: Array, wanted: Wanted) ->
         field = field[:, knots]
     slow, white = np.sqrt(block.slow), np.sqrt(block.white)
     for member, draw in enumerate(wanted.members):
-        normals = _normals((wanted.seed, 0, member), 2 * n, columns)
+        normals = _normals((wanted.seed, 0, member), 2 * n + 1, columns)
         if field is not None:
-            normals = (
-                alone * normals + (field @ _normals((wanted.seed, 1, member), 2 * n, knots).T).T
-            )
-        remainder = slow * simulate(block.link, normals[:n]) + white * normals[n:]
+            shared = _normals((wanted.seed, 1, member), 2 * n + 1, knots)
+            normals = alone * normals + (field @ shared.T).T
+        remainder = slow * simulate(block.link, normals[:n]) + white * normals[n:-1]
+        if block.steady is not None:
+            remainder += block.steady * normals[-1]
         yield block.gain * (source.draws[draw] @ block.patterns) + remainder
 
 

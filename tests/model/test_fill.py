@@ -104,3 +104,13 @@ def test_stations_that_never_overlap_are_all_filled(network):
     errors = (filled.mean - network).where(data.isnull())
     assert rms(errors) < 2.5 * fields.NOISE
     assert_allclose(rms(errors / filled.std), 1, atol=0.4)
+
+
+def test_a_long_mean_of_a_short_record_keeps_the_error_of_its_climatology():
+    truth = fields.stations(240, 60, noise=1.0)
+    data = truth.copy()
+    data[:-30, :30] = np.nan
+    decades = data.oilmm.fill(n_modes=3, trend=False).rolling_mean(120)
+    errors, std = (decades.mean[0] - truth[:120].mean("time"))[:30], decades.std[0, :30]
+    assert_allclose(rms(errors / std), 1, atol=0.3)
+    assert_allclose(rms(decades.sample(300)[:, 0, :30].std("member") / std), 1, atol=0.07)

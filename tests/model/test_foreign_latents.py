@@ -92,6 +92,8 @@ def test_a_fuller_latent_fills_updates_and_is_saved(network, gappy, tmp_path):
 
 def test_a_scikit_learn_regressor_serves_as_the_latent(gappy):
     ridge = pytest.importorskip("sklearn.linear_model").Ridge()
-    forecast = gappy.oilmm.fit(n_modes=3, latent=co.SklearnLatent(ridge)).forecast(1)
+    # The truth has no seasons, and twelve years would put noise into a January's spread.
+    model = gappy.oilmm.fit(n_modes=3, latent=co.SklearnLatent(ridge), seasonal_spread=False)
+    forecast = model.forecast(1)
     basis = fields.patterns(gappy.lat, gappy.lon)
     assert_allclose(forecast.std[0], np.sqrt(fields.SPREAD**2 @ basis**2), rtol=0.35)

@@ -195,3 +195,16 @@ def test_the_spread_follows_the_season():
 
     assert winter_over_summer() > 1.8
     assert winter_over_summer(seasonal_spread=False) == pytest.approx(1, abs=0.1)
+
+
+def test_before_the_record_the_spread_is_that_of_as_far_after_it():
+    model = fields.grid(130, noise=0.05).oilmm.fit(n_modes=3, seasonal_spread=False)
+    std = model.predict(["1971-01-01", "2021-10-01"]).std
+    assert std[0].mean() / std[1].mean() == pytest.approx(1, abs=0.08)
+
+
+def test_a_field_of_red_noise_gets_no_more_variance_than_it_has():
+    data, rng = fields.grid(120, (15, 20)), np.random.default_rng(0)
+    noise = np.transpose([fields.red_noise(rng, 120, 0.7) for _ in range(300)])
+    model = data.copy(data=noise.reshape(data.shape)).oilmm.fit(n_modes=2, trend=False)
+    assert (model.forecast(12).std[-1] ** 2).mean() == pytest.approx(1, abs=0.2)
