@@ -1,6 +1,6 @@
 """Forecast skill on real records, beside the usual baselines, as Markdown tables.
 
-    CLIMATE_OILMM_DATA=folder python benchmarks/forecast_skill.py [skill] [ablation] [predictor]
+    CLIMATE_OILMM_DATA=folder uv run python -m benchmarks.forecast_skill [PART ...]
 
 The model is fitted on the first 468 months, or on the first two thirds of a shorter record. From
 there it is updated and forecasts at every fifth month. Leads 1, 3, 6 and 12 are scored by
@@ -8,17 +8,18 @@ area-weighted CRPS, as skill against climatology, and averaged.
 """
 
 import argparse
-import os
 import time
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 from scipy.special import ndtri
+from scoringrules import crps_normal
 
 import climate_oilmm as co
+from benchmarks.real_data import open_real
+from benchmarks.real_data import table as markdown_rows
 from climate_oilmm.verification import Hindcast, hindcast
 from climate_oilmm.verification.tally import interval, resample_blocks, scores_of
 
@@ -37,13 +38,7 @@ class Record:
     region: tuple[str, dict[str, tuple[float, float]]] | None = None
 
     def open(self) -> xr.DataArray:
-        folder = Path(os.environ.get("CLIMATE_OILMM_DATA", "."))
-        found = sorted(folder.glob(f"{self.file}*.nc"))
-        if not found:
-            raise SystemExit(
-                f"No {self.file}*.nc in {folder}. Set CLIMATE_OILMM_DATA to its folder."
-            )
-        data = xr.load_dataset(found[0])[self.variable]
+        data = open_real(self.file)[self.variable]
         return data if self.period is None else data.sel({data.dims[0]: self.period})
 
 
@@ -72,13 +67,15 @@ def ablations() -> dict[str, dict]:
         "+ GPAR": {"latent": co.GPAR()},
         "+ learned basis": {"learn_basis": True},
         "+ lags": {"latent": co.GPAR(lags=2)},
+        "+ memory": {"latent": co.GPAR(lags=2, memory=12)},
         "+ residual model": {"residual": True},
         "+ trend": {"trend": True},
+        "+ seasonal spread (the defaults)": {"seasonal_spread": True},
     }
     rows, options = {}, {}
     for name, part in parts.items():
         rows[name] = options = options | part
-    return rows | {"Defaults": {}}
+    return rows
 
 
 def run(data: xr.DataArray, max_starts: int | None = None, every=EVERY, **options) -> Hindcast:
@@ -192,6 +189,26 @@ def predictor_tables(max_starts: int | None = None) -> dict[str, pd.DataFrame]:
     return {"A Pacific index for the Peru stations": compare(rows)}
 
 
+def regrid_tables(max_starts: int | None = None) -> dict[str, pd.DataFrame]:
+    """Give the CRPS on the full Brazil grid of a fit to every other row and column."""
+    data = RECORDS["Brazil"].open()
+    time_dim, latitude, _ = data.dims
+    weights = np.cos(np.deg2rad(data[latitude].astype(float)))
+    # The last row and column are kept too, so that the coarse grid covers the full one.
+    thin = {dim: np.union1d(np.arange(0, n, 2), n - 1) for dim, n in list(data.sizes.items())[1:]}
+    full, coarse = run(data, max_starts), run(data.isel(thin), max_starts)
+    scores = {"Fitted on the full grid": [], "Every other row and column, regridded": []}
+    for whole, thinned in zip(full._predictions(), coarse._predictions(), strict=True):
+        moved = thinned.regrid(data, climatology=whole.climatology)
+        observed = data.sel({time_dim: whole.mean[time_dim]})
+        for found, forecast in zip(scores.values(), (whole, moved), strict=True):
+            crps = crps_normal(observed.values, forecast.mean.values, forecast.std.values)
+            found.append(observed.copy(data=crps)[np.array(LEADS) - 1].weighted(weights).mean())
+    table = pd.DataFrame({"CRPS (K)": {name: np.mean(found) for name, found in scores.items()}})
+    table["ratio"] = table["CRPS (K)"] / table["CRPS (K)"].iloc[0]
+    return {"A coarser grid: Brazil": table}
+
+
 def with_limits(gain: float, lower: float, upper: float) -> str:
     if np.isnan(gain):
         return ""
@@ -202,11 +219,15 @@ def markdown(table: pd.DataFrame) -> str:
     def cell(value: object) -> str:
         return "" if pd.isna(value) else f"{value:.3f}" if isinstance(value, float) else str(value)
 
-    rows = [["", *table.columns], ["---", *["---:"] * table.shape[1]], *table.itertuples()]
-    return "\n".join(f"| {' | '.join(map(cell, row))} |" for row in rows)
+    return markdown_rows(table.map(cell).reset_index(names="").to_dict("records"))
 
 
-PARTS = {"skill": skill_tables, "ablation": ablation_tables, "predictor": predictor_tables}
+PARTS = {
+    "skill": skill_tables,
+    "ablation": ablation_tables,
+    "predictor": predictor_tables,
+    "regrid": regrid_tables,
+}
 
 
 def main() -> None:

@@ -1,4 +1,4 @@
-"""Gap filling, new places and outliers on real data, beside the peers.
+"""Gap filling and new places on real data, beside the peers.
 
 Set CLIMATE_OILMM_DATA to the folder of the real files. Run from the project's folder:
 
@@ -125,27 +125,6 @@ def new_places(data):
     return rows
 
 
-def outliers(data, seed=0):
-    """A thousandth of the values are flipped in sign, or shifted by a decimal place."""
-    rng = np.random.default_rng(seed)
-    spoiled = np.isfinite(data.values) & (rng.random(data.shape) < 0.001)
-    factor = np.where(spoiled, rng.choice([-1, 10, 0.1], data.shape), 1)
-    wrong = data.copy(data=data.values * factor)
-    found = wrong.oilmm.fit().outliers(wrong)
-    flagged = np.zeros(data.shape, bool)
-    flagged[
-        data.indexes["time"].get_indexer(found.time),
-        data.indexes["station"].get_indexer(found.station),
-    ] = True
-    large = np.abs(wrong.values - data.values) > 5
-    good = np.isfinite(data.values) & ~spoiled
-    return {
-        "Errors found": f"{(flagged & spoiled).sum()} of {spoiled.sum()}",
-        "Of those above 5 K": f"{(flagged & large).sum()} of {large.sum()}",
-        "Other values flagged": f"{(flagged & good).sum()} of {good.sum():,}",
-    }
-
-
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--slow-peers", action="store_true", help="also pyDINEOF and statsmodels")
@@ -161,7 +140,7 @@ def main():
         compare("South America stations", south, half_years(south))[0],
         compare("Alboran satellite images", sea, clouds(sea))[0],
     ]
-    for rows in ([first, *others], peers, new_places(stations), [outliers(stations)]):
+    for rows in ([first, *others], peers, new_places(stations)):
         print(table(rows), end="\n\n", flush=True)
 
 

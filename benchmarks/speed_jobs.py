@@ -9,6 +9,7 @@ import json
 import resource
 import sys
 import time
+import warnings
 from pathlib import Path
 
 import numpy as np
@@ -48,12 +49,6 @@ def fit_real(name, variable, steps=None, n_modes=None, markov=None, fill=False):
     return work
 
 
-def fit_synthetic(steps):
-    data = synthetic.temperature((8, 16), n_steps=steps)
-    data["time"] = xr.date_range("1950", periods=steps, freq="D")
-    return lambda: data.oilmm.fit(n_modes=8)
-
-
 def fit_file(path):
     return lambda: xr.open_dataset(path, chunks={}).oilmm.fit("t2m", n_modes=8)
 
@@ -70,10 +65,25 @@ def fit_file_and_write_forecast(path):
     return work
 
 
-def xeofs_file(path):
+def xeofs_file(path, chunks=None):
     from xeofs.single import EOF
 
-    return lambda: EOF(n_modes=8).fit(xr.open_dataset(path, chunks={})["t2m"], dim="time")
+    return lambda: EOF(n_modes=8).fit(xr.open_dataset(path, chunks=chunks)["t2m"], dim="time")
+
+
+def update_with_late_stations():
+    data = real_field("stations_colorado", "tmax").sel(time=slice("1958", "1997"))
+    began = time.perf_counter()
+    model = data[:-1].oilmm.fit()
+    report = {"fit_seconds": time.perf_counter() - began}
+    month = data[-1:].copy()
+    month[:, ::3] = np.nan
+
+    def work():
+        model.update(month)
+        return report
+
+    return work
 
 
 def regrid_to_a_million():
@@ -90,6 +100,7 @@ def warm_up():
 
 
 def main():
+    warnings.simplefilter("ignore")
     name, arguments = sys.argv[1], json.loads(sys.argv[2])
     if not name.startswith("xeofs"):
         warm_up()
@@ -97,9 +108,9 @@ def main():
     began = time.perf_counter()
     result = work()
     report = {"seconds": time.perf_counter() - began}
-    # Linux counts in kilobytes, and macOS in bytes.
+    # Linux counts in units of 1024 bytes, and macOS in bytes.
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-    report["gigabytes"] = peak / (1e9 if sys.platform == "darwin" else 1e6)
+    report["gigabytes"] = peak * (1 if sys.platform == "darwin" else 1024) / 1e9
     print(json.dumps(report | (result if isinstance(result, dict) else {})))
 
 
