@@ -34,6 +34,12 @@ class Information:
         missing[sums["unseen"] == 0] = 0.0
         return cls(precision, sums["shift"], missing, whole, float(sums["misfit"]))
 
+    def discounted(self, redundancy: float) -> Information:
+        """As if the noise were so many times larger."""
+        parts = (self.precision, self.shift, self.missing, self.whole)
+        precision, shift, missing, whole = (part / redundancy for part in parts)
+        return Information(precision, shift, missing, whole, np.nan)
+
     def posterior(self, prior: Array) -> tuple[Array, Array]:
         """Each step's mean and covariance of factors that are N(0, prior), step by step."""
         covariance = np.linalg.inv(self.precision + np.linalg.inv(prior))

@@ -33,7 +33,10 @@ class Filled(Source):
         super().__init__(state, field.time, np.zeros((n, 0)))
         self.data = field.values if field.lazy else field.values.copy()
         found, _ = screen(field, np.zeros(n, int))
+        # Neighbours that share their noise would pin the factors down far too firmly.
+        self.redundancy = state.remainder.local.redundancy(state.places.spacing)
         information = project(state, Matrix(self.data), field.time).information
+        information = information.discounted(self.redundancy)
         evidence = information.evidence(state.prior, m, orthogonal_noise=False)
         count = max(draw_count(n, size, MOST_DRAWS), 2 * (size // 2 + 1))
         modes = dynamics.posterior_draws(field.time.steps, evidence, rng, count)
@@ -114,7 +117,8 @@ class Filled(Source):
         return Block(
             mean,
             state.normal(self.design, self.seasons, columns),
-            hidden.astype(float),
+            # What that discount adds to the factors' error is smooth, so kriging takes some back.
+            hidden * np.sqrt(left + (1 - left) / self.redundancy),
             state.patterns[:, columns],
             hidden * spread**2 * red.variance[:, own],
             red.link[:, own],

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 import xarray as xr
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy.ndimage import gaussian_filter
 
 from tests.model import fields
 from tests.model.fields import rms
@@ -114,3 +115,17 @@ def test_a_long_mean_of_a_short_record_keeps_the_error_of_its_climatology():
     errors, std = (decades.mean[0] - truth[:120].mean("time"))[:30], decades.std[0, :30]
     assert_allclose(rms(errors / std), 1, atol=0.3)
     assert_allclose(rms(decades.sample(300)[:, 0, :30].std("member") / std), 1, atol=0.07)
+
+
+def test_a_smooth_field_under_large_clouds_gets_honest_intervals():
+    rng, shape = np.random.default_rng(0), (80, 24, 24)
+
+    def smooth(width):
+        field = gaussian_filter(rng.standard_normal(shape), (0, width, width))
+        return field / field.std()
+
+    truth = fields.grid(shape[0], shape[1:], noise=0.02) + smooth(2.5)
+    hidden = smooth(3) > 0.3
+    filled = truth.where(~hidden).oilmm.fill(n_modes=3, climatology=1)
+    standard = ((filled.mean - truth) / filled.std).values[hidden]
+    assert 0.82 < np.mean(np.abs(standard) < 1.645) < 0.97
