@@ -230,6 +230,20 @@ class TimeAxis:
             return calendar.format(self.ruler.intervals(steps)[0, 0] + DAY / 2 - 1).split()[0]
         return calendar.format(self.ruler.stamps(steps)[0]).removesuffix(":00")
 
+    def label_without_bounds(self, i: int) -> str:
+        """Name a time for a table. A running mean goes by its stamp, and not by its middle."""
+        ruler, calendar = self.ruler, self.notation.calendar
+        start, end = ruler.intervals(self.steps[[i]])[0]
+        # One interval alone does not show whether it is a step or a run of steps.
+        running = ruler.span > ruler.step or len(self) == 1
+        if calendar is None or not running or end - start <= DAY:
+            return self.label(i)
+        date = calendar.format(np.clip(ruler.stamps(self.steps[[i]])[0], start, end - 1)).split()[0]
+        if not isinstance(ruler, MonthRuler):
+            return date if self._whole_days else self.label(i)
+        years = ruler.step % 12 == 0 and (len(self) > 1 or ruler.origin % 12 == 0)
+        return date.rsplit("-", 2 if years else 1)[0]
+
     def coordinate(self) -> xr.Variable:
         """Give the time coordinate of a result."""
         return xr.Variable(self.dim, self.stamps, dict(self.attrs))

@@ -75,7 +75,7 @@ def _times(data: xr.Dataset, dim: str) -> Iterator[tuple[str, np.ndarray]]:
         return
     if time.bounded:
         # A table has no bounds to say that a stamp of 1 February closes January.
-        text = [time.label(i) for i in range(len(time))]
+        text = [time.label_without_bounds(i) for i in range(len(time))]
     else:
         text = [str(date).replace("T", " ")[:19] for date in time.dates]
         if all(stamp.endswith(" 00:00:00") for stamp in text):

@@ -67,6 +67,18 @@ def test_a_month_stamped_at_its_end_is_written_as_that_month(tmp_path):
     np.testing.assert_array_equal(read_stations(tmp_path / "out.csv").time, edges[:-1])
 
 
+@pytest.mark.parametrize("count", [1, 4])
+@pytest.mark.parametrize("at_end", [False, True], ids=["stamped at the start", "at the end"])
+@pytest.mark.parametrize(("freq", "width"), [("MS", 3), ("MS", 12), ("D", 7), ("YS", 5)])
+def test_a_running_mean_is_written_as_its_last_step(tmp_path, freq, width, at_end, count):
+    edges = pd.date_range("1990-03-01", periods=count + width, freq=freq)
+    last = edges[width - 1 : -1]
+    data = stations(time=edges[width:] if at_end else last)
+    data["time_bnds"] = ("time", "bnds"), np.column_stack([edges[:count], edges[width:]])
+    write_stations(data, tmp_path / "out.csv")
+    np.testing.assert_array_equal(read_stations(tmp_path / "out.csv").time, last)
+
+
 def test_categories_become_columns_and_flags_become_numbers(tmp_path):
     data = stations()
     data["chance"] = data.tmax * xr.DataArray([1, 2], {"category": ["below", "above"]})
