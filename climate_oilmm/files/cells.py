@@ -118,7 +118,7 @@ class Table:
             )
         if self.decimal == "." and re.fullmatch(r"\W?\d+,\d+", cell):
             return "is ambiguous. Remove thousands separators, or pass decimal=','."
-        if re.search(r"\d", cell):
+        if re.search(r"\d", cell) and cell != "#DIV/0!":
             # To offer `missing` here would be to offer to throw a measurement away.
             return (
                 "is not a plain number. Write it as in -1012.5, with no thousands separators, "

@@ -196,6 +196,13 @@ def test_a_misspelt_number_is_not_offered_as_a_gap(read, cell):
     assert "missing" not in str(refusal.value)
 
 
+def test_a_spreadsheets_mean_of_no_values_is_offered_as_a_gap(read):
+    text = LONG.replace("1.5", "#DIV/0!")
+    with pytest.raises(InputError, match=r"line 2.*missing=\['#DIV/0!'\]"):
+        read(text)
+    assert np.isnan(read(text, missing="#DIV/0!").tmean[0, 0])
+
+
 def test_ids_that_were_formatted_as_numbers_are_pointed_out(read):
     with pytest.warns(DataWarning, match="formatted numbers"):
         read("time,843770.0,8.439E+05\n1990,1,2\n")
