@@ -12,6 +12,8 @@ from climate_oilmm.core.chain import Layer
 from climate_oilmm.core.gpar import GPAR
 
 if TYPE_CHECKING:
+    from collections.abc import Sequence
+
     from climate_oilmm.core.arrays import Array
     from climate_oilmm.model.modes import Report
     from climate_oilmm.model.state import State
@@ -63,8 +65,8 @@ def _parents(layer: Layer) -> str:
 
 def _facts(state: State, latent: Any, report: Report, settings: dict[str, Any]) -> dict[str, str]:
     layout, time, outputs = state.layout, state.time, state.outputs
-    constant = int(np.sum(outputs.kept & ~outputs.active))
-    left_out, explained = int(np.sum(~outputs.kept)), report.explained.sum()
+    constant = _count_places(outputs.kept & ~outputs.active, layout.names)
+    left_out, explained = _count_places(~outputs.kept, layout.names), report.explained.sum()
     places = " x ".join(f"{dim}: {size}" for dim, size in layout.sizes.items())
     residual = f"{len(state.patterns) - state.n_modes} further patterns, and each place's own part"
     likelihood = "not offered by this latent"
@@ -86,6 +88,14 @@ def _facts(state: State, latent: Any, report: Report, settings: dict[str, Any]) 
         "log likelihood": likelihood,
     }
     return {name: text for name, text in facts.items() if text is not None}
+
+
+def _count_places(marked: Array, names: Sequence[str]) -> str:
+    """The places of marked outputs: one number, or one for each variable where they differ."""
+    counts = marked.reshape(len(names), -1).sum(axis=1)
+    if len(set(counts)) == 1:
+        return str(counts[0])
+    return " and ".join(f"{count} of {name}" for count, name in zip(counts, names, strict=True))
 
 
 def _exactness(state: State, latent: Any) -> str:

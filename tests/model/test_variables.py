@@ -80,3 +80,13 @@ def test_new_data_must_hold_every_variable(both, model):
 def test_an_empty_variable_is_named(both):
     with pytest.raises(co.InputError, match="'pressure' is missing or constant"):
         both.assign(pressure=both["pressure"] * np.nan).oilmm.fit(NAMES)
+
+
+def test_the_summary_counts_a_place_once_however_many_variables_it_lacks(both):
+    data = both.isel(time=slice(36)).copy(deep=True)
+    for name in NAMES:
+        data[name][{"station": 0}] = np.nan
+    assert "; 1 left out" in data.oilmm.fit(NAMES, n_modes=1).summary().attrs["places"]
+    data["t2m"][{"station": 1}] = np.nan
+    places = data.oilmm.fit(NAMES, n_modes=1).summary().attrs["places"]
+    assert "2 of t2m and 1 of pressure left out" in places
