@@ -14,7 +14,7 @@ from scipy.special import ndtri
 
 from climate_oilmm.core.arrays import Array
 from climate_oilmm.core.chain import rows_at
-from climate_oilmm.errors import InputError
+from climate_oilmm.errors import DataWarning, InputError
 from climate_oilmm.field import Field
 from climate_oilmm.model.evaluation import Distribution
 from climate_oilmm.model.screening import screen
@@ -34,7 +34,7 @@ def empirical_edges(anomaly: Distribution, reference: Any) -> Any:
     source, time = anomaly.source, anomaly.maps.time
     state = source.state
     field = Field.like(reference, state.layout, state.time)
-    screen(field, np.zeros(len(field.time), int))
+    found, _ = screen(field, np.zeros(len(field.time), int))
     steps, seasons = field.time.steps, state.terms.seasons(field.time)
     inside = (steps >= state.base_steps[0]) & (steps <= state.base_steps[1]) | (state.base is None)
     cases = []
@@ -54,19 +54,35 @@ def empirical_edges(anomaly: Distribution, reference: Any) -> Any:
     maps = replace(anomaly.maps, time=sparse.eye_array(len(steps), format="csr"))
     observed = Observed(state, field.time, field.values)
     values = replace(anomaly, source=observed, maps=maps, lazy=field.lazy).mean()
-    if not dask.is_dask_collection(values):
-        return _edges(cases, values)
-    chunks = (2, len(cases), values.chunks[1])
-    return values.map_blocks(
-        partial(_edges, cases), new_axis=0, chunks=chunks, meta=np.empty((0, 0, 0))
-    )
+    if dask.is_dask_collection(values):
+        chunks = (2, len(cases), values.chunks[1])
+        edges = values.map_blocks(
+            partial(_edges, cases), new_axis=0, chunks=chunks, meta=np.empty((0, 0, 0))
+        )
+    else:
+        edges = _edges(cases, values)
+    if (found.count[state.outputs.kept] < len(steps)).any():
+        _report_gaps(edges, maps.valid)
+    return edges
 
 
 def _edges(cases: list[tuple[Array, Array]], values: Array) -> Array:
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "All-NaN slice")
-        edges = [
-            np.nanquantile(np.einsum("cwj,w->cj", values[rows], weights), [1 / 3, 2 / 3], axis=0)
-            for rows, weights in cases
-        ]
-    return np.stack(edges, axis=1)
+    edges = np.full((2, len(cases), values.shape[1]), np.nan)
+    for row, (rows, weights) in enumerate(cases):
+        means = np.einsum("cwj,w->cj", values[rows], weights)
+        enough = np.isfinite(means).sum(axis=0) >= LEAST_CASES
+        if enough.any():
+            edges[:, row, enough] = np.nanquantile(means[:, enough], [1 / 3, 2 / 3], axis=0)
+    return edges
+
+
+def _report_gaps(edges: Any, valid: Array) -> None:
+    """Say where gaps leave no edges. One gap spoils a case of every mean that it is part of."""
+    share = float((np.isnan(edges[0]) & valid).sum()) / (edges.shape[1] * valid.sum())
+    cause = f"Gaps in reference leave fewer than {LEAST_CASES} whole cases"
+    remedy = "Fill them first, as in reference=model.fill(data).mean, or leave reference out."
+    if share == 1:
+        raise InputError(f"{cause} at every place and time. {remedy}")
+    if share:
+        message = f"{cause} for {share:.1%} of the terciles, which are NaN. {remedy}"
+        warnings.warn(message, DataWarning, stacklevel=4)

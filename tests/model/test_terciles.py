@@ -86,3 +86,18 @@ def test_model_edges_are_close_to_empirical_ones_after_any_map(warming, model):
     for mapped in (forecast, forecast.spatial_mean(), forecast.regrid(4.0)):
         difference = mapped.terciles() - mapped.terciles(reference=warming)
         assert rms(difference) < 0.08
+
+
+@pytest.mark.parametrize("lazy", [False, True])
+def test_gaps_that_leave_a_reference_too_few_cases_are_reported(warming, model, lazy):
+    gappy = warming.copy()
+    gappy[{"time": slice(-48), "lat": 0, "lon": 0}] = np.nan
+    gappy = gappy.chunk(time=100) if lazy else gappy
+    forecast = model.forecast(2)
+    with pytest.warns(co.DataWarning, match=r"6\.2% of the terciles.*model\.fill"):
+        shares = forecast.terciles(reference=gappy)
+    assert shares.isel(lat=0, lon=0).isnull().all()
+    assert shares.isnull().sum() == 6
+    with pytest.raises(co.InputError, match="at every place and time"):
+        forecast.spatial_mean().terciles(reference=gappy)
+    assert forecast.spatial_mean().terciles(reference=model.fill(gappy).mean).notnull().all()
