@@ -93,7 +93,7 @@ class Matrix:
             return
         starts = np.cumsum((0, *self.values.chunks[1]))[:-1].tolist()
         blocks, shipped = self.values.to_delayed()[0], ship(job.content)
-        size = len(starts) if cluster_client() else 8 * CPU_COUNT
+        size = len(starts) if cluster_client() else 4 * CPU_COUNT
         for first in range(0, len(starts), size):
             part = range(first, min(first + size, len(starts)))
             tasks = [dask.delayed(_band)(shipped, blocks[i], starts[i]) for i in part]

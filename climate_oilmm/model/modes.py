@@ -92,8 +92,8 @@ def learn_modes(
 
     spread = dynamics.modes(steps, evidence).std(axis=0)
     # The first variable decides, as loadings in different units cannot be compared.
-    basis = (state.patterns[:m] * (weights > 0))[:, : state.layout.n_places]
-    signs = np.where(basis[np.arange(m), np.abs(basis).argmax(axis=1)] < 0, -1.0, 1.0)
+    basis, counted = (a[..., : state.layout.n_places] for a in (state.patterns[:m], weights > 0))
+    signs = np.array([-1.0 if b[np.abs(b * counted).argmax()] < 0 else 1.0 for b in basis])
     # Gram-Schmidt in chain order, so that the shares of a general basis add up too.
     separate = evidence.mean @ np.linalg.cholesky(state.geometry[0][:m, :m])
     count = parts.found.count[state.outputs.kept]
