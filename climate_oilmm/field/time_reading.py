@@ -13,6 +13,8 @@ from climate_oilmm.field.calendars import DAY
 from climate_oilmm.field.notation import Notation, as_stamps
 from climate_oilmm.field.rulers import MonthRuler, Ruler
 
+_DAYS_APART = {"daily": (1, 1), "monthly": (28, 31), "seasonal": (89, 92), "annual": (360, 366)}
+
 
 @dataclass(frozen=True, eq=False)
 class Reading:
@@ -74,14 +76,16 @@ class Reading:
                     f"Each value of the data covers {length / DAY:.3g} days, but the model is "
                     f"{frequency}. Give it {frequency} data."
                 )
-        elif len(self.instants) > 3 and step_seconds < 20 * DAY:
+        elif len(self.instants) > 2:
             gaps = np.diff(np.sort(self.instants)) / DAY
-            if gaps.min() >= 28 and np.median(gaps) <= 31:
-                warnings.warn(
-                    f"The data look monthly, but each value is read as one {frequency} step.",
-                    DataWarning,
-                    stacklevel=2,
-                )
+            for name, (least, most) in _DAYS_APART.items():
+                if gaps.min() >= least > 1.4 * step_seconds / DAY and np.median(gaps) <= most:
+                    warnings.warn(
+                        f"The data look {name}, but each value is read as one {frequency} step. "
+                        f"If they are {name} means, give {frequency} data instead.",
+                        DataWarning,
+                        stacklevel=2,
+                    )
 
 
 def show(stamp: Any) -> str:

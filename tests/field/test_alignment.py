@@ -121,6 +121,16 @@ def test_monthly_data_given_to_a_daily_model_are_queried():
         like(grid(), grid(pd.date_range("2001", periods=3)))
 
 
+@pytest.mark.parametrize(
+    ("given", "fitted", "looks"),
+    [("YS", "MS", "annual"), ("QS-DEC", "MS", "seasonal"), ("D", "6h", "daily")],
+)
+def test_so_are_any_means_that_are_coarser_than_the_models_steps(given, fitted, looks):
+    data, record = (grid(pd.date_range("2001", periods=3, freq=freq)) for freq in (given, fitted))
+    with pytest.warns(DataWarning, match=f"look {looks}"):
+        like(data, record)
+
+
 def test_maps_are_broadcast_filled_and_converted():
     layout = Field.from_xarray(grid()).layout
     assert_array_equal(layout.flatten(2.5), np.full(12, 2.5))
