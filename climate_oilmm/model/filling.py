@@ -12,7 +12,7 @@ from climate_oilmm.core.remainder import noise_spread
 from climate_oilmm.field import Field
 from climate_oilmm.model.dynamics import Dynamics
 from climate_oilmm.model.projection import project
-from climate_oilmm.model.screening import check_memory, screen
+from climate_oilmm.model.screening import check_memory, screen_for
 from climate_oilmm.model.sources import Block, Source, as_sites, draw_count
 from climate_oilmm.model.state import State
 
@@ -32,7 +32,7 @@ class Filled(Source):
         check_memory(8 * n * size**2, f"Filling {n:,} steps", "Fill a shorter period at a time.")
         super().__init__(state, field.time, np.zeros((n, 0)))
         self.data = field.values if field.lazy else field.values.copy()
-        found, _ = screen(field, np.zeros(n, int))
+        found = screen_for(state, field)
         # Neighbours that share their noise would pin the factors down far too firmly.
         self.redundancy = state.remainder.local.redundancy(state.places.spacing)
         information = project(state, Matrix(self.data), field.time).information

@@ -26,7 +26,7 @@ from climate_oilmm.model.modes import Report
 from climate_oilmm.model.outliers import find_outliers
 from climate_oilmm.model.prediction import Prediction
 from climate_oilmm.model.projection import record_of
-from climate_oilmm.model.screening import screen
+from climate_oilmm.model.screening import screen_for
 from climate_oilmm.model.sources import Source
 from climate_oilmm.model.state import State
 from climate_oilmm.model.summary import summarise
@@ -102,7 +102,7 @@ class Model:
     def transform(self, data: xr.Dataset | xr.DataArray) -> xr.DataArray:
         """The modes, (time, mode), of other data on the same places, with any gaps."""
         field = self._read(data)
-        found, _ = screen(field, np.zeros(len(field.time), int))
+        found = screen_for(self._state, field)
         record = record_of(self._state, Matrix(field.values), field.time, found.count)
         modes = self._dynamics.modes(field.time.steps, record.evidence)
         return self._label_modes(modes[field.order], field.time[field.order])

@@ -2,18 +2,22 @@
 
 from __future__ import annotations
 
+import warnings
+
 import numpy as np
 import psutil
 
 from climate_oilmm.core.arrays import Array
 from climate_oilmm.core.passes import Arrays, Matrix, TileFunction
 from climate_oilmm.core.survey import Survey, survey
-from climate_oilmm.errors import InputError
+from climate_oilmm.errors import DataWarning, InputError
 from climate_oilmm.field import Field, Layout
-from climate_oilmm.model.state import Outputs
+from climate_oilmm.model.state import Outputs, State
 
 MIN_STEPS = 6
 GIGABYTE = 1e9
+# Standard deviations beyond the climatology's range, past which values are hardly weather.
+FAR = 10
 
 
 def screen(
@@ -35,6 +39,28 @@ def screen(
                 f"{kind}. Mark such values as missing first: data.where({remedy})"
             )
     return found, sums
+
+
+def screen_for(state: State, field: Field) -> Survey:
+    """Screen other data for a fitted model, and warn where they seem to be in other units."""
+    found, _ = screen(field, np.zeros(len(field.time), int))
+    level = state.coefficients[0]
+    shared = np.einsum("k,kj,kj->j", state.factor_spread**2, state.patterns, state.patterns)
+    reach = np.abs(state.coefficients[1:]).sum(axis=0)
+    reach += FAR * np.sqrt(shared + state.remainder.variance)
+    seen = state.outputs.active & (found.count > 0)
+    far = seen & ((found.low > level + reach) | (found.high < level - reach))
+    for name, outputs in zip(field.layout.names, variable_slices(field.layout), strict=True):
+        if 2 * far[outputs].sum() > seen[outputs].sum():
+            at = outputs.start + int(far[outputs].argmax())
+            warnings.warn(
+                f"{name!r} is far from the model's climatology at most places: {found.low[at]:.4g} "
+                f"at {field.layout.describe(at)}, whose mean is {level[at]:.4g}. Check its units "
+                "attribute, and that values and anomalies are not mixed.",
+                DataWarning,
+                stacklevel=2,
+            )
+    return found
 
 
 def variable_slices(layout: Layout) -> list[slice]:

@@ -17,7 +17,7 @@ from climate_oilmm.core.chain import rows_at
 from climate_oilmm.errors import DataWarning, InputError
 from climate_oilmm.field import Field
 from climate_oilmm.model.evaluation import Distribution
-from climate_oilmm.model.screening import screen
+from climate_oilmm.model.screening import screen_for
 from climate_oilmm.model.sources import Normal, Observed
 
 LEAST_CASES = 6
@@ -34,7 +34,7 @@ def empirical_edges(anomaly: Distribution, reference: Any) -> Any:
     source, time = anomaly.source, anomaly.maps.time
     state = source.state
     field = Field.like(reference, state.layout, state.time)
-    found, _ = screen(field, np.zeros(len(field.time), int))
+    found = screen_for(state, field)
     steps, seasons = field.time.steps, state.terms.seasons(field.time)
     inside = (steps >= state.base_steps[0]) & (steps <= state.base_steps[1]) | (state.base is None)
     cases = []

@@ -21,7 +21,7 @@ from climate_oilmm.core.passes import Arrays, Matrix, Parcel, ship
 from climate_oilmm.errors import InputError
 from climate_oilmm.field import Field
 from climate_oilmm.model.projection import record_of
-from climate_oilmm.model.screening import screen
+from climate_oilmm.model.screening import screen, screen_for
 from climate_oilmm.model.state import RECENT_STEPS, Record, State
 
 
@@ -32,6 +32,7 @@ def updated(state: State, field: Field) -> State:
             f"The data start at {field.time.label(0)}, but the model can replace only its last "
             f"{kept} steps, from {old.label(-kept)}. Pass only those and later ones, or fit again."
         )
+    screen_for(state, field)
     time = old.at_steps(np.union1d(old.steps, field.time.steps))
     settled = len(old) - kept
     window = replace(field, time=time[settled:], values=_merged(state, field, time.steps[settled:]))

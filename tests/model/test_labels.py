@@ -77,6 +77,14 @@ def test_new_data_in_other_units_are_converted_or_refused(small, usual):
         usual.update(small[-1:].assign_attrs(units="Pa"))
 
 
+@pytest.mark.parametrize("attrs", [{}, {"units": "K"}], ids=["no units", "stale units"])
+def test_new_data_whose_units_are_mislabelled_are_queried(small, usual, attrs):
+    celsius = (small[-1:] - 273.15).drop_attrs(deep=False).assign_attrs(attrs)
+    for call in (usual.transform, usual.fill, usual.update):
+        with pytest.warns(co.DataWarning, match="far from the model's climatology"):
+            call(celsius)
+
+
 @pytest.mark.parametrize("dim", ["mode", "member", "lead", "expver"])
 def test_other_dimensions_are_never_flattened_into_space(small, usual, dim):
     for call in (co.fit, usual.fill):
