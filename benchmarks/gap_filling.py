@@ -89,7 +89,6 @@ def compare(name, data, hidden, slow_peers=False):
                     "Seconds": f"{time.perf_counter() - start:.0f}",
                 }
             )
-            print(peers[-1], flush=True)
     return row, peers
 
 

@@ -85,7 +85,7 @@ def run(job, **arguments):
 def row(case, report, compared=""):
     return {
         "Case": case,
-        "Seconds": f"{report['seconds']:.1f}",
+        "Seconds": f"{report['seconds']:.3g}",
         "GB": f"{report['gigabytes']:.2f}",
         "Compared": compared,
     }
@@ -177,7 +177,7 @@ def real_records(cache, curves):
         row(
             "Colorado stations: `update` with a month in which a third are late",
             update,
-            f"{update['seconds'] / update['fit_seconds']:.2f} of the fit",
+            f"{update['seconds'] / update['fit_seconds']:.3f} of the fit",
         ),
         row("Brazil: a 12-month mean and spread on a million cells", run("regrid_to_a_million")),
         {"Case": "`import climate_oilmm`, after xarray", "s": f"{imported:.2f}", "GB": "", "": ""},

@@ -58,6 +58,12 @@ class Dynamics:
             draws[:, empty] = self.draws(steps[empty], m, rng, count)
         return draws
 
+    def recorded_modes(self, evidence: Evidence) -> Array:
+        """As `modes`, where this evidence is the record that was last `given`."""
+        if evidence.covariance is None or not isinstance(self.latent, GPAR):
+            return evidence.mean
+        return self.latent._fitted.smoother.mean * self.latent._scale
+
     def modes(self, steps: Array, evidence: Evidence) -> Array:
         """The best estimate of the modes at these steps."""
         latent = self.latent

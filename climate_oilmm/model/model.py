@@ -205,7 +205,7 @@ class Model:
     @cached_property
     def _modes(self) -> Array:
         with one_blas_thread():
-            return self._dynamics.modes(self._time.steps, self._state.record.evidence)
+            return self._dynamics.recorded_modes(self._state.record.evidence)
 
     def _read(self, data: xr.Dataset | xr.DataArray) -> Field:
         return Field.like(data, self._layout, self._time)

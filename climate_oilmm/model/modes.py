@@ -90,7 +90,7 @@ def learn_modes(
         reference -= complement.values / 2 * (1 + LOG_2PI + np.log(level))
     state = _finished_remainder(state, parts, level)
 
-    spread = dynamics.modes(steps, evidence).std(axis=0)
+    spread = dynamics.recorded_modes(evidence).std(axis=0)
     # The first variable decides, as loadings in different units cannot be compared.
     basis, counted = (a[..., : state.layout.n_places] for a in (state.patterns[:m], weights > 0))
     signs = np.array([-1.0 if b[np.abs(b * counted).argmax()] < 0 else 1.0 for b in basis])
