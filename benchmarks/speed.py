@@ -61,7 +61,7 @@ handed anomalies, while our time includes the climatology and the residual model
 ## Beside xeofs
 
 Synthetic monthly fields in uncompressed netCDF, 8 modes. We open each with `chunks={{}}`.
-`xeofs.single.EOF` is slow on the file's own chunks, so it gets the two ways that suited it best.
+`xeofs.single.EOF` runs both in memory and through dask, and is compared at the faster.
 
 {grids}
 
