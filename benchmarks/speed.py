@@ -180,7 +180,12 @@ def real_records(cache, curves):
             f"{update['seconds'] / update['fit_seconds']:.3f} of the fit",
         ),
         row("Brazil: a 12-month mean and spread on a million cells", run("regrid_to_a_million")),
-        {"Case": "`import climate_oilmm`, after xarray", "s": f"{imported:.2f}", "GB": "", "": ""},
+        {
+            "Case": "`import climate_oilmm`, after xarray",
+            "Seconds": f"{imported:.2f}",
+            "GB": "",
+            "Compared": "",
+        },
     ]
 
 
