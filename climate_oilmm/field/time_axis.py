@@ -191,6 +191,11 @@ class TimeAxis:
         Any day of a month means that month, and any hour of a day that day. The exception is times
         that are all stamps of this axis, which mean their own steps even if stamped at the end.
         """
+        if isinstance(times, slice):
+            raise InputError(
+                "A slice does not say which times are wanted. List them, for example with "
+                "xr.date_range(start, end, freq=...) or ds.time.sel(time=slice(start, end))."
+            )
         values = np.ravel(times)
         first, last = self._spans(values, numbers_are_years=False)
         if not (isinstance(self.ruler, MonthRuler) or self._whole_days):

@@ -58,6 +58,12 @@ def test_the_phase_of_a_day_is_its_share_of_its_own_year(calendar, days):
     assert (axis.frequency, axis.steps_per_day) == ("daily", 1)
 
 
+def test_a_slice_of_times_is_refused_with_the_way_to_list_them():
+    axis = axis_of(pd.date_range("2000-01-01", periods=5, freq="MS"))
+    with pytest.raises(InputError, match=r"slice.*xr\.date_range"):
+        axis.at(slice("2000", "2001"))
+
+
 def test_hours_have_a_phase_of_the_day():
     axis = axis_of(pd.date_range("2000-01-01 06:00", periods=5, freq="6h"))
     assert_allclose(axis.day_phase, [0.25, 0.5, 0.75, 0, 0.25])
