@@ -82,13 +82,12 @@ def run(job, **arguments):
     return output_of(sys.executable, "-m", "benchmarks.speed_jobs", job, given)
 
 
+def columns(case, seconds, gigabytes="", compared=""):
+    return {"Case": case, "Seconds": seconds, "GB": gigabytes, "Compared": compared}
+
+
 def row(case, report, compared=""):
-    return {
-        "Case": case,
-        "Seconds": f"{report['seconds']:.3g}",
-        "GB": f"{report['gigabytes']:.2f}",
-        "Compared": compared,
-    }
+    return columns(case, f"{report['seconds']:.3g}", f"{report['gigabytes']:.2f}", compared)
 
 
 def weighted_anomalies(data):
@@ -180,12 +179,7 @@ def real_records(cache, curves):
             f"{update['seconds'] / update['fit_seconds']:.3f} of the fit",
         ),
         row("Brazil: a 12-month mean and spread on a million cells", run("regrid_to_a_million")),
-        {
-            "Case": "`import climate_oilmm`, after xarray",
-            "Seconds": f"{imported:.2f}",
-            "GB": "",
-            "Compared": "",
-        },
+        columns("`import climate_oilmm`, after xarray", f"{imported:.2f}"),
     ]
 
 
