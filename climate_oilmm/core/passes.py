@@ -6,9 +6,10 @@ import sys
 import uuid
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from functools import cache, partial
 from importlib import import_module
 from itertools import islice
-from typing import Any, TypeAlias
+from typing import Annotated, Any, TypeAlias, TypeVar, get_args, get_type_hints
 
 import dask
 import numpy as np
@@ -20,6 +21,11 @@ from climate_oilmm.core.threads import one_blas_thread, stream_threads
 Arrays: TypeAlias = dict[str, Array]
 # Takes a tile and its slices of the per-output arrays. Returns sums, and per-output results.
 TileFunction: TypeAlias = Callable[[Array, Arrays], tuple[Arrays, Arrays]]
+
+# Marks a field of a tile's result that is added up over the tiles. Other arrays are joined along
+# their last axis, which is the outputs'.
+Summed: TypeAlias = Annotated[Array, "summed"]
+Result = TypeVar("Result")
 
 BAND_VALUES = 4_000_000
 # A tile and its temporaries stay in the processor's cache.
@@ -76,6 +82,15 @@ class Matrix:
     @property
     def size(self) -> int:
         return self.shape[0] * self.shape[1]
+
+    def map(self, function: Callable[[Array, slice], Result]) -> Result:
+        """One pass. `function` takes a float64 tile, which it may overwrite, and its columns.
+
+        It returns an array by output, or a NamedTuple of such arrays, of `Summed` ones, of None
+        and of further NamedTuples. The result has the same type, for the whole matrix.
+        """
+        found = self.sweep(partial(_flat_tile, function), columns=np.arange(self.shape[1]))
+        return _rebuilt(found)
 
     def sweep(self, function: TileFunction, **per_output: Array) -> Arrays:
         """One pass. The result has both the sums and the per-output arrays, by name."""
@@ -167,3 +182,33 @@ def _place(joined: Arrays, columns: Arrays, start: int, width: int) -> None:
         if name not in joined:
             joined[name] = np.empty((*part.shape[:-1], width), part.dtype)
         joined[name][..., start : start + part.shape[-1]] = part
+
+
+@cache
+def _summed_fields(kind: type) -> set[str]:
+    hints = get_type_hints(kind, include_extras=True)
+    return {name for name, hint in hints.items() if Summed in (hint, *get_args(hint))}
+
+
+def _flat_tile(function: Any, tile: Array, given: Arrays) -> tuple[Any, Any]:
+    columns = given["columns"]
+    sums: dict = {}
+    joined: dict = {}
+
+    def visit(value: Any, path: tuple, summed: bool) -> None:
+        if isinstance(value, tuple):
+            for name, part in zip(value._fields, value, strict=True):  # type: ignore[attr-defined]
+                visit(part, (*path, (type(value), name)), name in _summed_fields(type(value)))
+        elif value is not None:
+            (sums if summed else joined)[path] = value
+
+    visit(function(tile, slice(columns[0], columns[-1] + 1)), (), False)
+    return sums, joined
+
+
+def _rebuilt(found: dict) -> Any:
+    if not found or () in found:
+        return found.get(())
+    kind = next(iter(found))[0][0]
+    parts = ({p[1:]: v for p, v in found.items() if p[0][1] == name} for name in kind._fields)
+    return kind(*map(_rebuilt, parts))
