@@ -25,11 +25,13 @@ class _WithHelpOf:
         self._function = function
 
     def __call__(self, method: Callable[..., Any]) -> Any:
-        self._method, self._own = method, inspect.signature(method)
+        self._method = method
+        self._own = inspect.signature(method)
         return update_wrapper(self, method)
 
     def __get__(self, accessor: Accessor | None, owner: type | None = None) -> Any:
-        function, method = resolve_name(self._function), self._method
+        function = resolve_name(self._function)
+        method = self._method
         own = [p for p in self._own.parameters.values() if p.kind != p.VAR_KEYWORD]
         _data, _variable, *options = inspect.signature(function).parameters.values()
         vars(method)["__signature__"] = self._own.replace(parameters=own + options)

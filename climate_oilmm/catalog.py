@@ -156,7 +156,8 @@ def _load(entry: _Entry, file: str) -> xr.Dataset:
         return _read(entry, found[1], str(found[1]), remedy)
     if entry.url is None:
         raise InputError(f"{entry.name!r} is not bundled and has no public address. {_put(entry)}")
-    url, cache = entry.url + file, _folders()["cache"]
+    url = entry.url + file
+    cache = _folders()["cache"]
     try:
         cache.mkdir(parents=True, exist_ok=True)
         # Only a file that has been read reaches the cache.

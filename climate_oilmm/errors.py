@@ -16,7 +16,9 @@ class DataWarning(UserWarning):
 
 def warn(message: str) -> None:
     """Give a `DataWarning` at the user's own line, however deep in the library it arises."""
-    level, frame = 1, inspect.currentframe()
+    level = 1
+    frame = inspect.currentframe()
     while frame and frame.f_globals.get("__name__", "").startswith(_PASSED_OVER):
-        level, frame = level + 1, frame.f_back
+        level = level + 1
+        frame = frame.f_back
     warnings.warn(message, DataWarning, stacklevel=level)

@@ -25,7 +25,8 @@ def catalog(
     if name is None:
         if out is not None:
             raise InputError(f"Name the data set to write: {', '.join(entries.index)}.")
-        name_width, found_width = entries.index.str.len().max(), entries.found.str.len().max()
+        name_width = entries.index.str.len().max()
+        found_width = entries.found.str.len().max()
         for key, entry in entries.iterrows():
             echo(f"{key:{name_width}}  {entry.found:{found_width}}  {entry.title}")
         return

@@ -63,7 +63,8 @@ def forecast(
         raise InputError("--reporting is for the stations themselves, not for a grid or a mean.")
     if not all(0 < level < 1 for level in quantile or ()):
         raise InputError("A --quantile lies between 0 and 1, as 0.9 does.")
-    options, given = fitting.keywords(), inputs.read_outside(outside, source)
+    options = fitting.keywords()
+    given = inputs.read_outside(outside, source)
     target = None if mapping.grid is None else inputs.read_target(mapping.grid, source)
     heights = inputs.read_terrain(mapping.terrain)
     ahead = {"guidance": given.get("guidance")}
@@ -77,7 +78,8 @@ def forecast(
             check_format(out, layout.places if target is None else Places.of(target))
 
     if model is None and inputs.is_model(source):
-        fitted, ahead = inputs.load_source_model(source, fitting), {**given}
+        fitted = inputs.load_source_model(source, fitting)
+        ahead = {**given}
         check_places(fitted_of(fitted).layout)
     elif model is None:
         data = inputs.read_data(source)

@@ -45,7 +45,8 @@ class Data:
     def announce(self, verb: str) -> None:
         field = self.field()
         places = " x ".join(map(str, field.layout.places.shape))
-        time, steps = field.time, f"one step, {field.time.label(0)}"
+        time = field.time
+        steps = f"one step, {field.time.label(0)}"
         if len(time) > 1:
             steps = f"{len(time)} {time.frequency} steps, {time.label(0)} to {time.label(-1)}"
         say(f"{verb} {', '.join(field.layout.names)}: {steps}, at {places or 1} places")
@@ -142,7 +143,8 @@ def load_model(path: Path, fitting: Fitting) -> Model:
 
 def read_outside(outside: Outside, source: Source) -> dict[str, Any]:
     """The files that were given, as keywords. Each station of a table of predictors is a series."""
-    found, given = {}, source.table_keywords()
+    found = {}
+    given = source.table_keywords()
     spelling = {key: given[key] for key in _SITE_OPTIONS if key in given and key != "columns"}
     for name, path in vars(outside).items():
         if path is None:

@@ -44,7 +44,8 @@ def pack(matrices: Array) -> Array:
 
 
 def packed_outer(vectors: Array) -> Array:
-    (rows, columns, _), vectors = _triangle(vectors.shape[-1]), np.ascontiguousarray(vectors)
+    rows, columns, _ = _triangle(vectors.shape[-1])
+    vectors = np.ascontiguousarray(vectors)
     return vectors.take(rows, axis=-1) * vectors.take(columns, axis=-1)
 
 
@@ -81,10 +82,8 @@ def rows_at(times: Array, wanted: Array, tolerance: float) -> Array:
 
 def with_covariance(draws: Array, covariance: Array) -> Array:
     """Draws, (count, n, m), moved to have no mean and exactly this covariance at each step."""
-    deviations, jitter = (
-        draws.swapaxes(0, 1).astype(float, order="C"),
-        1e-9 * np.eye(draws.shape[-1]),
-    )
+    deviations = draws.swapaxes(0, 1).astype(float, order="C")
+    jitter = 1e-9 * np.eye(draws.shape[-1])
     deviations -= np.full((1, len(draws)), 1 / len(draws)) @ deviations
     own, wanted = (
         np.linalg.cholesky(c + jitter * diagonals(c)[..., None] + 1e-300 * jitter)

@@ -12,8 +12,10 @@ from climate_oilmm.core.arrays import Array
 
 # The inverse is read from a table, which is twenty times faster. So shapes are rounded to its rows,
 # by far less than a record can tell apart.
-SHAPES, WET_SCORES = np.geomspace(0.1, 1000, 128), np.linspace(-6, 10, 641)
-NODES, REACH = np.polynomial.legendre.leggauss(20), 5.5
+SHAPES = np.geomspace(0.1, 1000, 128)
+WET_SCORES = np.linspace(-6, 10, 641)
+NODES = np.polynomial.legendre.leggauss(20)
+REACH = 5.5
 
 
 class Gamma(NamedTuple):
@@ -35,7 +37,8 @@ class Gamma(NamedTuple):
     def amount(self, scores: Array) -> Array:
         above = ndtr(-np.minimum(scores, 30)) / (1 - self.dry)
         place = np.fmax(-ndtri(np.minimum(above, 1)) - WET_SCORES[0], 0) / np.diff(WET_SCORES[:2])
-        left, roots = np.minimum(place.astype(np.intp), len(WET_SCORES) - 2), _cube_roots()
+        left = np.minimum(place.astype(np.intp), len(WET_SCORES) - 2)
+        roots = _cube_roots()
         index = left + len(WET_SCORES) * self._row
         low = roots[index]
         root = low + (place - left) * (roots[index + 1] - low)
@@ -50,14 +53,18 @@ class Gamma(NamedTuple):
         first = ((ndtri(self.dry) - mean) / std).clip(-REACH, 2 * REACH)
         half = (first.clip(0) + REACH - first) / 2
         # Sums about the median keep a small spread exact.
-        median, dry = self.amount(mean), ndtr(first) * (first > -REACH)
-        shift, squares = -dry * median, dry * median**2
+        median = self.amount(mean)
+        dry = ndtr(first) * (first > -REACH)
+        shift = -dry * median
+        squares = dry * median**2
         slope = median * np.exp(-(first**2) / 2) / np.sqrt(2 * np.pi)
         for node, weight in zip(*NODES, strict=True):
             t = first + half * (node + 1)
             gap = self.amount(mean + std * t) - median
             part = weight / np.sqrt(2 * np.pi) * half * np.exp(-(t**2) / 2) * gap
-            shift, squares, slope = shift + part, squares + part * gap, slope + part * t
+            shift = shift + part
+            squares = squares + part * gap
+            slope = slope + part * t
         return (median + shift).clip(0), np.sqrt((squares - shift**2).clip(0)), slope / std
 
     @property

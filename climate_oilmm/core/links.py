@@ -58,25 +58,31 @@ def find_links(z: Array, t: Array) -> list[Link]:
 def _leads(z: Array, t: Array, lag: int) -> Iterator[Link]:
     """The parent must improve a forecast from all the others, and lead more than it follows."""
     earlier, before = (rows_at(t, t - steps, 0.499) for steps in (lag, lag + 1))
-    known, m = (earlier >= 0) & (before >= 0), z.shape[1]
-    now, past = z[known], z[earlier[known]]
+    known = (earlier >= 0) & (before >= 0)
+    m = z.shape[1]
+    now = z[known]
+    past = z[earlier[known]]
     for child in range(m if len(now) > STEPS_A_WEIGHT * (m + 2) else 0):
         design = np.column_stack([np.ones(len(now)), past, z[before[known], child]])
         weights, errors, rest = _regress(design, now[:, child])
         ahead = now[:, [child]] * past - now * past[:, [child]]
         for parent in (other for other in range(m) if other != child):
-            at, x, lead = [0, 1 + parent], past[:, parent], ahead[:, parent]
+            at = [0, 1 + parent]
+            x = past[:, parent]
+            lead = ahead[:, parent]
             p_value = max(
                 _p_value(weights[1 + parent], errors[:, 1 + parent]),
                 _p_value(lead.sum(), _slow_parts(lead)),
             )
-            line, covariance = weights[at], errors[:, at].T @ errors[:, at] / len(errors)
+            line = weights[at]
+            covariance = errors[:, at].T @ errors[:, at] / len(errors)
             y = rest + line[0] + line[1] * x
             yield Link(child, parent, lag, p_value, x, y, line, covariance)
 
 
 def _bend(z: Array, child: int, parent: int) -> Link:
-    x, y = z[:, parent], z[:, child]
+    x = z[:, parent]
+    y = z[:, child]
     weights, errors, _ = _regress(np.vander(x, 3, increasing=True), y)
     p_value = _p_value(weights[2], errors[:, 2])
     return Link(child, parent, 0, p_value, x, y, weights, errors.T @ errors / len(errors))

@@ -9,12 +9,14 @@ import psutil
 from climate_oilmm.errors import InputError
 
 GIGABYTE = 1e9
-MEMBERSHIP, CGROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
+MEMBERSHIP = Path("/proc/self/cgroup")
+CGROUPS = Path("/sys/fs/cgroup")
 
 
 def check_memory(values: float, job: str, remedy: str) -> None:
     """Refuse a job that would hold more float64 values than the tightest limit allows."""
-    needed, (room, limit) = 8 * values, min(_limits())
+    needed = 8 * values
+    room, limit = min(_limits())
     if needed > room:
         raise InputError(
             f"{job} needs about {needed / GIGABYTE:,.1f} GB of memory, and {limit} "

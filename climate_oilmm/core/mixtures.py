@@ -18,14 +18,17 @@ _TABLE = np.column_stack([ndtr(_NODES), np.exp(-(_NODES**2) / 2) / np.sqrt(2 * n
 @compiled
 def _below(centres: Array, spread: float, x: float) -> tuple[float, float]:
     """P(value < x), and the density at x."""
-    probability, density, inverse = 0.0, 0.0, 1 / (spread + 1e-300)
+    probability = 0.0
+    density = 0.0
+    inverse = 1 / (spread + 1e-300)
     for centre in centres:
         z = (x - centre) * inverse
         if z > FAR:
             probability += 1.0
         elif z > -FAR:
             node = int((z + FAR) * _NODES_A_UNIT + 0.5)
-            at, height = node / _NODES_A_UNIT - FAR, _TABLE[node, 1]
+            at = node / _NODES_A_UNIT - FAR
+            height = _TABLE[node, 1]
             step = z - at
             bend = step * (step * (at * at - 1) * (1 / 6) - at / 2)
             probability += _TABLE[node, 0] + height * step * (1 + bend)
@@ -47,11 +50,15 @@ def quantile(centres: Array, spread: Array, level: float, guess: Array) -> Array
     """Newton's method from `guess`, falling back on bisection."""
     out = np.empty(len(guess))
     for j in range(len(guess)):
-        low, high = centres[j, 0], centres[j, 0]
+        low = centres[j, 0]
+        high = centres[j, 0]
         for centre in centres[j]:
-            low, high = min(low, centre), max(high, centre)
-        low, high = low - FAR * spread[j], high + FAR * spread[j]
-        tolerance, x = 1e-6 * (high - low), min(max(guess[j], low), high)
+            low = min(low, centre)
+            high = max(high, centre)
+        low = low - FAR * spread[j]
+        high = high + FAR * spread[j]
+        tolerance = 1e-6 * (high - low)
+        x = min(max(guess[j], low), high)
         while high - low > tolerance:
             probability, density = _below(centres[j], spread[j], x)
             if probability < level:

@@ -93,8 +93,10 @@ class MultiOutput:
                 "Use GPAR(markov=0), or likelihood='orthogonal'."
             )
         self.num_outputs = None if num_outputs is None else whole("num_outputs", num_outputs, 2)
-        self._noise_option, self._rng = noise, rng
-        self._learn_basis, self._orthogonal = learn_basis, orthogonal
+        self._noise_option = noise
+        self._rng = rng
+        self._learn_basis = learn_basis
+        self._orthogonal = orthogonal
         self._orthogonal_noise = likelihood == "orthogonal"
         self._n_starts = whole("n_starts", n_starts, 1)
         if n_starts > 1:
@@ -121,8 +123,10 @@ class MultiOutput:
         self.num_outputs = matrix.shape[1]
         self._level = np.where(found.constant, found.low, np.where(found.kept, 0.0, np.nan))
         patterns, evidence, complement = self._subspace(matrix, found)
-        m, order = self._n_modes, input_order(inputs)
-        rng, best = np.random.default_rng(self._rng), None
+        m = self._n_modes
+        order = input_order(inputs)
+        rng = np.random.default_rng(self._rng)
+        best = None
         for start in range(self._n_starts):
             turn = np.eye(len(patterns))
             if start:
@@ -132,7 +136,8 @@ class MultiOutput:
                 complement=complement, learn_basis=self._learn_basis, orthogonal=self._orthogonal,
             )  # fmt: skip
             mix = turn @ mixing.matrix
-            self.latent, self.basis = mixing.process.latent, (np.linalg.inv(mix)[:m] @ patterns).T
+            self.latent = mixing.process.latent
+            self.basis = (np.linalg.inv(mix)[:m] @ patterns).T
             self._prior = mixing.evidence.prior
             if complement is not None:
                 self.noise_variance = mixing.level
@@ -167,7 +172,9 @@ class MultiOutput:
         >>> lifted.sample([40.0, 41.0], 5).shape
         (5, 2, 3)
         """
-        H, noise, random = self._fitted_basis(), self._noise, np.random.default_rng(rng)
+        H = self._fitted_basis()
+        noise = self._noise
+        random = np.random.default_rng(rng)
         modes = self._process.draws(as_inputs(x), random, whole("n_samples", n_samples, 1))
         errors = random.standard_normal((*modes.shape[:2], len(H))) * noise.active
         if noise.full:
@@ -213,15 +220,19 @@ class MultiOutput:
         information, solved = self._project(matrix)
         process = self._process.including(inputs, solved.evidence)
         modes, spread = process.moments(inputs, np.random.default_rng(rng))
-        H, noise = self.basis, self._noise
+        H = self.basis
+        noise = self._noise
         seen = np.isfinite(matrix.values)
         mean = np.where(seen, matrix.values, self._level).astype(float)
         variance = np.where(seen, 0.0, 0 * self._level)
         for t in np.flatnonzero((~seen & noise.active).any(axis=1)):
-            known, hidden = seen[t] & noise.active, ~seen[t] & noise.active
+            known = seen[t] & noise.active
+            hidden = ~seen[t] & noise.active
             values = np.column_stack([mean[t, known], H[known]])
             carried, rest = noise.given_seen(known, hidden, values)
-            loadings, centre, covariance = H[hidden] - carried[:, 1:], modes[t], spread[t]
+            loadings = H[hidden] - carried[:, 1:]
+            centre = modes[t]
+            covariance = spread[t]
             if self._orthogonal_noise:
                 # The hidden values must bring the projection of the whole step to the modes.
                 # Its precision is summed afresh: as a difference it would lose its rank.
@@ -261,7 +272,8 @@ class MultiOutput:
         )
 
     def _checked(self, x: ArrayLike, y: Any) -> tuple[Array, Matrix, Survey]:
-        inputs, y = as_inputs(x), y if hasattr(y, "rechunk") else np.asanyarray(y)
+        inputs = as_inputs(x)
+        y = y if hasattr(y, "rechunk") else np.asanyarray(y)
         if y.dtype.kind not in "fiu":
             raise InputError(f"y must be real numbers, with NaN in gaps; its type is {y.dtype}.")
         if y.ndim != 2 or len(y) != len(inputs) or not y.size:
@@ -281,15 +293,16 @@ class MultiOutput:
 
     def _subspace(self, matrix: Matrix, found: Survey) -> tuple[Array, Evidence, Complement | None]:
         """Orthonormal patterns to search in, and what the data say about their scores."""
-        (n, p), active, option = matrix.shape, found.active, self._noise_option
-        asked, outputs = (
-            resolve_modes(self._template.latent, None, "num_outputs"),
-            int(active.sum()),
-        )
+        n, p = matrix.shape
+        active = found.active
+        option = self._noise_option
+        asked = resolve_modes(self._template.latent, None, "num_outputs")
+        outputs = int(active.sum())
         named = option is None or isinstance(option, str)
         learned = named and (option == "per_output" or (option is None and not found.complete))
         noise = Noise(np.ones(p), active) if named else Noise.given(option, active)
-        self._active, self.noise_shape = active, noise.covariance
+        self._active = active
+        self.noise_shape = noise.covariance
         m = self._n_modes = check_modes(asked, outputs, n)
         if found.complete and not learned:
             patterns, scores, outside = _eofs(matrix, noise, asked)
@@ -320,19 +333,22 @@ class MultiOutput:
         )
         patterns, variances = on_principal_axes(patterns, factors, weights)
         check_modes(m, outputs, int(np.sum(variances > RANK_TOLERANCE * variances[0])) + 1)
-        self.basis, self._prior = patterns.T, np.diag(variances)
+        self.basis = patterns.T
+        self._prior = np.diag(variances)
         return patterns, self._project(matrix)[1].evidence, None
 
 
 def _eofs(matrix: Matrix, noise: Noise, m: int | None) -> tuple[Array, Array, float]:
     """EOFs of the whitened outputs, taken back to their units; scores; what lies outside them."""
-    n, active = matrix.shape[0], noise.active
+    n = matrix.shape[0]
+    active = noise.active
     weights = active / np.where(active, noise.variances, 1.0)
     white = matrix
     if noise.full:
         values = np.array(matrix.values, float)
         values[:, active] = np.linalg.solve(noise.root, values[:, active].T).T
-        white, weights = Matrix(values), active * 1.0
+        white = Matrix(values)
+        weights = active * 1.0
     wanted = max(SEARCHED_EOFS, 2 * (m or 0))
     spectrum = find_spectrum(white, np.empty((n, 0)), weights, active, wanted)
     # Noise-free outputs have rank m exactly, which the floor under s2 allows.

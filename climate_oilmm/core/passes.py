@@ -29,7 +29,9 @@ Result = TypeVar("Result")
 
 BAND_VALUES = 4_000_000
 # A tile and its temporaries stay in the processor's cache.
-TILE_VALUES, MIN_TILE, MAX_TILE = 250_000, 128, 2048
+TILE_VALUES = 250_000
+MIN_TILE = 128
+MAX_TILE = 2048
 
 
 def cluster_client() -> Any:
@@ -115,7 +117,8 @@ class Matrix:
             )
             return
         starts = np.cumsum((0, *self.values.chunks[1]))[:-1].tolist()
-        blocks, shipped = self.values.to_delayed()[0], ship(job.content)
+        blocks = self.values.to_delayed()[0]
+        shipped = ship(job.content)
         size = len(starts) if cluster_client() else 4 * CPU_COUNT
         for first in range(0, len(starts), size):
             part = range(first, min(first + size, len(starts)))
@@ -132,7 +135,9 @@ def map_bands(function: Callable[..., Any], bands: Iterable[tuple], lazy: bool) 
     if not lazy:
         yield from stream_threads(lambda band: function(*band), bands)
         return
-    client, bands, shipped = cluster_client(), iter(bands), ship(function)
+    client = cluster_client()
+    bands = iter(bands)
+    shipped = ship(function)
     size = max(sum(client.nthreads().values()), 1) if client else CPU_COUNT
     while batch := list(islice(bands, size)):
         tasks = (dask.delayed(_call)(shipped, first, ship(rest, False)) for first, *rest in batch)

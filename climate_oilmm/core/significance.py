@@ -34,7 +34,9 @@ def largest_by_chance(spectrum: Array, n: float, p: float) -> float:
     They have unit variance, and this `spectrum` at even frequencies. See El Karoui (2007).
     """
     # Half a step and half a series fewer removes the leading error of the limit for small sizes.
-    steps, n, p = n, n - 0.5, p - 0.5
+    steps = n
+    n = n - 0.5
+    p = p - 0.5
     c = np.linspace(0, 1, 400)[1:-1] / spectrum.max()
     odds = np.outer(c, spectrum) / (1 - np.outer(c, spectrum))
     edges = (1 + n / p * odds.mean(axis=1)) / c

@@ -62,11 +62,13 @@ def _sweep(matrices: Array, logs: Array, row: Array) -> None:
         a = matrices[t]
         for k in range(size):
             logs[t] += np.log(a[k, k])
-            inverse, a[k, k] = 1.0 / a[k, k], 1.0
+            inverse = 1.0 / a[k, k]
+            a[k, k] = 1.0
             for j in range(size):
                 row[j] = a[k, j] * inverse
             for i in range(size):
-                factor, a[i, k] = a[i, k], 0.0
+                factor = a[i, k]
+                a[i, k] = 0.0
                 for j in range(size):
                     a[i, j] -= factor * row[j]
             for j in range(size):

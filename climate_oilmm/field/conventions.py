@@ -50,7 +50,8 @@ def finish(
     bounds = {variable.attrs.get("bounds") for variable in ds.variables.values()}
     for name, variable in ds.variables.items():
         if name in bounds:
-            variable.attrs, variable.encoding["_FillValue"] = {}, None
+            variable.attrs = {}
+            variable.encoding["_FillValue"] = None
             variable.encoding["coordinates"] = None
         else:
             variable.attrs = _valid_attrs(name, variable, ds)
@@ -68,7 +69,8 @@ def finish(
 
 
 def _describe_places(places: Places, ds: xr.Dataset) -> xr.Dataset:
-    roles, source = places.roles, places.coords.variables
+    roles = places.roles
+    source = places.coords.variables
     for name in [name for name in source if name in ds.variables]:
         if cited := source[name].attrs.get("bounds"):
             ds[cited] = source[cited].to_base_variable().copy()
@@ -123,7 +125,8 @@ def _wgs84() -> dict[str, Any]:
 
 
 def _describe_time(time: TimeAxis, ds: xr.Dataset) -> xr.Dataset:
-    name, bounds = f"{time.dim}_bnds", time.bounds()
+    name = f"{time.dim}_bnds"
+    bounds = time.bounds()
     if time.notation.calendar:
         attrs = ds.variables[time.dim].attrs
         if not time.notation.is_cf:
@@ -133,7 +136,8 @@ def _describe_time(time: TimeAxis, ds: xr.Dataset) -> xr.Dataset:
             bounds = (
                 bounds if bounds is None else time.notation.as_dates(bounds, keep_days=keep_days)
             )
-            ds, attrs = ds.assign_coords({time.dim: dates}), {}
+            ds = ds.assign_coords({time.dim: dates})
+            attrs = {}
         ds.variables[time.dim].attrs = attrs | {
             "standard_name": "time",
             "long_name": "time",

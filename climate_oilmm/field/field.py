@@ -126,7 +126,8 @@ class Field:
             cls.from_xarray(ds.isel({member_dim: i}, drop=True), variable, **dims)
             for i in range(len(labels))
         ]
-        first, values = each[0], np.concatenate([member.values for member in each])
+        first = each[0]
+        values = np.concatenate([member.values for member in each])
         field = cls._sorted(first.layout, first.time.repeated(member_dim, labels), [values])
         starts = len(first.time) * np.arange(len(labels))
         return replace(field, order=np.add.outer(starts, first.order).ravel())
@@ -142,7 +143,8 @@ class Field:
         ds, time_dim = _with_time_dim(ds, names, layout.time_dim)
         if (level := layout.blocks[0].level) and level[0] not in ds[names[0]].dims:
             raise InputError(f"{names[0]!r} lacks the dimension {level[0]!r}. Give every level.")
-        whole, ds = ds, layout.blocks[0].at_level(ds)
+        whole = ds
+        ds = layout.blocks[0].at_level(ds)
         match = match_places(layout.places, ds, names[0], skip=time_dim)
         if not match.complete:
             raise InputError(
@@ -154,7 +156,8 @@ class Field:
         refuse_doubled_rows(ds, match.dims)
         placed = (layout.blocks[0].time or time).place(*axes.time_coordinate(ds, time_dim))
 
-        lazy, parts = _stays_lazy(whole, names), []
+        lazy = _stays_lazy(whole, names)
+        parts = []
         for block in layout.blocks:
             name = names[layout.variables.index(block.name)]
             scale, offset = conversion(name, ds.variables[name].attrs, block.attrs)
@@ -183,7 +186,8 @@ class Field:
             foreign = every_dim - set(ds[name].dims)
             own = [None if dim in foreign else dim for dim in (time_dim, level_dim)]
             part = cls.from_xarray(ds, name, time_dim=own[0], level_dim=own[1])
-            first, dim = parts[0] if parts else part, part.time.dim
+            first = parts[0] if parts else part
+            dim = part.time.dim
             if part.time.frequency != first.time.frequency:
                 raise InputError(
                     f"{name!r} is {part.time.frequency}, but {first.layout.variables[0]!r} is "
@@ -241,7 +245,8 @@ class Field:
         values = parts[0] if len(parts) == 1 else np.concatenate(parts, axis=1)
         by_time = np.argsort(time.steps)
         if (np.diff(by_time) < 0).any():
-            time, values = time[by_time], values[by_time]
+            time = time[by_time]
+            values = values[by_time]
         if isinstance(values, da.Array):
             values = values.rechunk((-1, layout.bands(BAND_VALUES // len(time))))
         else:

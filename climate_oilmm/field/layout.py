@@ -54,7 +54,8 @@ class Block:
         """Give this block's level of a DataArray or Dataset, where both have levels."""
         if self.level is None or (dim := self.level[0]) not in data.dims:
             return data
-        labels, wanted = data[dim].to_numpy(), self._level_label
+        labels = data[dim].to_numpy()
+        wanted = self._level_label
         numbers = {labels.dtype.kind, wanted.dtype.kind} <= set("iuf")
         found = np.isclose(labels, wanted, 1e-6, 0) if numbers else labels == wanted
         if not found.any():
@@ -169,7 +170,8 @@ class Layout:
 
     def with_polygons(self, kept: np.ndarray) -> "Layout":
         """Give each station the area that lies nearer to it than to any other that is `kept`."""
-        pairs, tiled = list(zip(self.blocks, self.slices, strict=True)), {}
+        pairs = list(zip(self.blocks, self.slices, strict=True))
+        tiled = {}
         for places in self.place_sets:
             used = np.any([kept[at] for block, at in pairs if block.places is places], axis=0)
             tiled[places] = with_polygons(places, used)
@@ -177,7 +179,8 @@ class Layout:
 
     def moved_to(self, targets: Mapping[Places, Places]) -> "Layout":
         """Give these variables on other places: a target for each of `place_sets`."""
-        moved, blocks = {}, []
+        moved = {}
+        blocks = []
         for source, target in targets.items():
             if self.time_dim in target.dims:
                 raise InputError(f"The target's places lie along {self.time_dim!r}. Rename it.")
@@ -185,7 +188,8 @@ class Layout:
             kept = source.placeless_coords.drop_vars(taken, errors="ignore")
             moved[source] = replace(target, coords=target.coords.assign_coords(kept.coords))
         for block in self.blocks:
-            space, target = block.places.dims, targets[block.places]
+            space = block.places.dims
+            target = targets[block.places]
             taken = [*space, *target.coords.variables, *target.dims]
             ahead = min(map(block.dims.index, space), default=len(block.dims))
             before = [dim for dim in block.dims[:ahead] if dim not in taken]
@@ -265,7 +269,9 @@ class Layout:
             if time is not None:
                 own_time = time.stamped_like(block.time)
                 labels[self.time_dim] = xr.Variable(self.time_dim, own_time.stamps, own_time.attrs)
-            along, places, template = xr.Coordinates(labels), block.places, block.places.labels
+            along = xr.Coordinates(labels)
+            places = block.places
+            template = block.places.labels
             levels = {block.level[0]: block.level[1] + 1} if block.level else {}
             if clashes := [dim for dim in labels if dim in template]:
                 template = template.to_dataset().drop_vars(clashes).coords
@@ -313,7 +319,8 @@ class Layout:
         for i, ((places, dims), run) in enumerate(
             groupby(self.blocks, lambda b: (b.places, b.dims))
         ):
-            blocks, tag = list(run), f"_{i}" if i else ""
+            blocks = list(run)
+            tag = f"_{i}" if i else ""
             arrays, coords = records.store_coords(places.coords, tag)
             description = {
                 "names": [block.name for block in blocks],
@@ -344,7 +351,8 @@ class Layout:
             run = json.loads(ds.attrs[f"layout{tag}"])
             coords = records.restore_coords(ds, run["coords"])
             places = Places(tuple(run["space_dims"]), tuple(run["shape"]), coords, run["roles"])
-            dims, levels = tuple(run["dims"]), run.get("levels", [None] * len(run["names"]))
+            dims = tuple(run["dims"])
+            levels = run.get("levels", [None] * len(run["names"]))
             time = None
             if "time" in run:
                 own = ds.rename({f"{name}{tag}": name for name in _TIME_NAMES})

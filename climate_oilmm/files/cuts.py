@@ -43,7 +43,8 @@ def cut_box(
         if places.kind == "curvilinear":
             # Rows that were not neighbours must not become so.
             kept = np.arange(kept[0], kept[-1] + 1)
-        data, inside = data.isel({dim: _indexer(kept)}), inside.isel({dim: kept})
+        data = data.isel({dim: _indexer(kept)})
+        inside = inside.isel({dim: kept})
     if not inside.all():
         fixed = {*places.coords.variables, *axes.bounds_names(data)}
         fields = [k for k in data if k not in fixed and set(inside.dims) <= set(data[k].dims)]

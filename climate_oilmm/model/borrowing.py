@@ -12,12 +12,15 @@ from climate_oilmm.core.residual.neighbours import Neighbourhood
 from climate_oilmm.errors import InputError
 from climate_oilmm.model.state import State
 
-LENDERS, SAMPLED, FURTHEST_RANK = 8, 200, 4096
+LENDERS = 8
+SAMPLED = 200
+FURTHEST_RANK = 4096
 
 
 def extended_to(state: State, mask: Any) -> State:
     """With every place where `mask` is true. The further from data, the larger its errors."""
-    layout, outputs = state.layout, state.outputs
+    layout = state.layout
+    outputs = state.outputs
     wanted = np.nan_to_num(layout.flatten(mask, fill=0.0).astype(float))
     if wanted.ndim > 1:
         raise InputError("mask must be a map with no other dimension. Select one time of it.")
@@ -46,8 +49,11 @@ def _borrowed(state: State, places: Neighbourhood, new: Array) -> State:
             array[..., new] = np.sum(array[..., near] * weights, axis=-1) + added
         return array
 
-    climatology, factors, remainder = state.climatology, state.factors, state.remainder
-    design, reach = climatology.regression.design, np.sum(distances * weights, axis=1)
+    climatology = state.climatology
+    factors = state.factors
+    remainder = state.remainder
+    design = climatology.regression.design
+    reach = np.sum(distances * weights, axis=1)
     sizes = np.sqrt(np.mean(design**2, axis=0))
     steady = _unlikeness(sizes[:, None] * climatology.coefficients, places, reach)
     if (margins := state.margins) is not None:
@@ -61,8 +67,10 @@ def _borrowed(state: State, places: Neighbourhood, new: Array) -> State:
     if covariance is None:
         covariance = np.zeros((len(sizes) * (len(sizes) + 1) // 2, len(places.positions)))
     covariance[0, new] += steady
-    kept, votes = state.outputs.kept.copy(), state.outputs.votes.copy()
-    kept[new], votes[new] = True, 1.0
+    kept = state.outputs.kept.copy()
+    votes = state.outputs.votes.copy()
+    kept[new] = True
+    votes[new] = 1.0
     persistence = {name: lent(array) for name, array in vars(remainder.persistence).items()}
     return replace(
         state,

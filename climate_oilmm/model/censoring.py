@@ -41,11 +41,14 @@ class Scoring:
     factors: Array | None = None
 
     def __call__(self, values: Array, columns: Array) -> Array:
-        scores, own = np.array(values, float), self.margins.gamma[columns]
-        amounts, columns = scores[:, own], columns[own]
+        scores = np.array(values, float)
+        own = self.margins.gamma[columns]
+        amounts = scores[:, own]
+        columns = columns[own]
         dry = amounts <= self.margins.trace[columns]
         found = self.margins.at(self.time, columns).score(np.where(dry, 0.0, amounts))
-        mean, std = np.zeros(1), np.ones(1)
+        mean = np.zeros(1)
+        std = np.ones(1)
         if (state := self.state) is not None:
             design, seasons = self._terms(state)
             mean = state.climatology.at(design, columns)
@@ -59,7 +62,8 @@ class Scoring:
 
     def given(self, state: State, values: Any) -> Scoring:
         """After some sweeps under this model."""
-        scoring, columns = self, np.arange(values.shape[1])
+        scoring = self
+        columns = np.arange(values.shape[1])
         for sweep in range(self.sweep + 1, self.sweep + 1 + SWEEPS):
             sums = Matrix(values).sweep(partial(scoring._information_tile, state), columns=columns)
             mean, covariance = Information.from_sums(sums).posterior(state.factors.prior)
@@ -69,7 +73,9 @@ class Scoring:
         return scoring
 
     def applied(self, field: Field) -> Scored:
-        amounts, margins, columns = field.values, self.margins, np.arange(field.values.shape[1])
+        amounts = field.values
+        margins = self.margins
+        columns = np.arange(field.values.shape[1])
         if field.lazy:
             values = amounts.map_blocks(self._band, meta=np.empty((0, 0)))
         else:
@@ -94,7 +100,8 @@ class Scoring:
         return self(values, np.arange(*block_info[0]["array-location"][1]))
 
     def _information_tile(self, state: State, y: Array, given: Arrays) -> tuple[Arrays, Arrays]:
-        columns, (design, seasons) = given["columns"], self._terms(state)
+        columns = given["columns"]
+        design, seasons = self._terms(state)
         far = np.where(self.margins.gamma[columns], FURTHEST, np.inf)
         anomalies = self(y, columns).clip(-far, far) - state.climatology.at(design, columns)
         weights = state.outputs.votes[columns] / state.noise_spread(seasons, columns) ** 2

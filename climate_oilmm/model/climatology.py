@@ -45,7 +45,8 @@ class Climatology:
 
     @cached_property
     def regression(self) -> Regression:
-        terms, seen = self.terms, self.seen
+        terms = self.terms
+        seen = self.seen
         return Regression(
             terms.design(seen),
             seen.steps,

@@ -90,7 +90,8 @@ class Fitted:
         return xr.DataArray(modes @ self.report.unit, coords, dims, "latents", attrs)
 
     def latent_draws(self, steps: int) -> xr.DataArray:
-        time, rng = self.time.following(steps), np.random.default_rng(0)
+        time = self.time.following(steps)
+        rng = np.random.default_rng(0)
         return self.labelled(self.process.draws(time.steps[:, None], rng, 1000), time)
 
     def parents(self, mode: int) -> list[int]:

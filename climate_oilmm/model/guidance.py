@@ -61,7 +61,8 @@ class Guide:
                 f"run from {state.time.label(0)} to {state.time.label(-1)}. It needs at least "
                 f"{LEAST_STEPS}: give its past forecasts, labelled by the time that they are for."
             )
-        time, values = time[paired], values[paired]
+        time = time[paired]
+        values = values[paired]
         # A trend that the data's climatology has would otherwise count twice.
         terms = Terms.choose(time, "auto", state.climatology.terms.trend)
         coefficients, scale = _climatology(terms.design(time), values)
@@ -80,7 +81,8 @@ class Guide:
         present = 2 * np.isfinite(standard).sum(axis=1) >= np.isfinite(self.scale).sum()
         if len(self.steps):
             present &= ~self.terms.unknown(time.at_steps(self.steps), time)
-        time, standard = time[present], standard[present]
+        time = time[present]
+        standard = standard[present]
         sizes = np.sqrt(np.nanmean(standard**2, axis=1))
         if (far := sizes > FAR).any():
             warn(
@@ -109,7 +111,8 @@ def read_guidance(
         raise InputError(
             "This model was fitted without guidance. Pass past forecasts to fit first."
         )
-    found, names = _by_model(given), [guide.name for guide in guides]
+    found = _by_model(given)
+    names = [guide.name for guide in guides]
     if len(found) == len(guides) == 1:
         found = dict(zip(names, found.values(), strict=True))
     if unknown := set(found) - set(names):
@@ -195,8 +198,10 @@ def _read(
 
 def _climatology(design: Array, values: Array) -> tuple[Array, Array]:
     """Coefficients, and the anomalies' spread: NaN where they are mostly missing, or constant."""
-    seen, terms = ~np.isnan(values), design.shape[1]
-    count, values = seen.sum(axis=0), np.nan_to_num(values)
+    seen = ~np.isnan(values)
+    terms = design.shape[1]
+    count = seen.sum(axis=0)
+    values = np.nan_to_num(values)
     inverses = np.linalg.pinv(unpack(seen.T @ packed_outer(design), terms), hermitian=True)
     coefficients = np.einsum("jab,bj->aj", inverses, design.T @ values)
     squares = np.sum(seen * (values - design @ coefficients) ** 2, axis=0)
@@ -207,7 +212,8 @@ def _climatology(design: Array, values: Array) -> tuple[Array, Array]:
 
 def _projection(name: str, own: Layout, standard: Array, valid: Array, state: State) -> Array:
     """(place, factor): from standardised anomalies to the factors that best match them."""
-    layout, factors = state.layout, state.factors
+    layout = state.layout
+    factors = state.factors
     if name not in layout.names and len(layout.names) > 1:
         raise InputError(
             f"The model has {axes.listing(layout.names)}, so name the one that the guidance "
@@ -224,7 +230,8 @@ def _projection(name: str, own: Layout, standard: Array, valid: Array, state: St
         raise InputError(
             f"The guidance {name!r} cannot be regridded to the data's places. {error}"
         ) from None
-    patterns, weights = factors.patterns[:, at], state.outputs.weights[at] * plan.valid
+    patterns = factors.patterns[:, at]
+    weights = state.outputs.weights[at] * plan.valid
     if not weights.any():
         raise InputError(f"The guidance {name!r} covers no place with data. Check its region.")
     variance = factors.spread**2 @ patterns**2 + np.nan_to_num(state.remainder.variance[at])

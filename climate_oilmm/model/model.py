@@ -74,7 +74,8 @@ class Model:
     """
 
     def __init__(self, fitted: Fitted) -> None:
-        self._fitted, self._state = fitted, fitted.state
+        self._fitted = fitted
+        self._state = fitted.state
 
     @property
     def basis(self) -> Any:
@@ -255,7 +256,8 @@ class Model:
         """
         field, found, _ = without_gross_errors(self._state, self._read(data))
         record = record_of(self._state, field.values, field.time, found.count)
-        x, evidence = field.time.steps[:, None], record.evidence
+        x = field.time.steps[:, None]
+        evidence = record.evidence
         modes = self._fitted.process.including(x, evidence).modes(x, evidence)
         return self._fitted.labelled(modes[field.order], field.time[field.order])
 
@@ -343,7 +345,8 @@ class Model:
         ['tmax', 'tmax_std', 'tmax_filled']
         """
         state = self._state if mask is None else extended_to(self._state, mask)
-        field, words = self._read(data, state), ""
+        field = self._read(data, state)
+        words = ""
         source = Posterior(
             thawed(state, field),
             self._fitted.process,
@@ -509,7 +512,8 @@ class Model:
         return self._prediction(source, rows, action + words, self._fitted.lazy)
 
     def _with_predictors(self, given: Any, until: float) -> Process:
-        process, terms = self._fitted.process, self._state.climatology.terms
+        process = self._fitted.process
+        terms = self._state.climatology.terms
         if given is None:
             return process
         if process.drivers is None:

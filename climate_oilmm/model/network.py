@@ -30,7 +30,8 @@ class Inventory:
 
     def __init__(self, data: xr.Dataset | xr.DataArray, variable: str | None = None) -> None:
         field = Field.from_xarray(data, variable)
-        self._places, time = field.layout.places, field.time
+        self._places = field.layout.places
+        time = field.time
         if len(self._places.dims) != 1 or len(field.layout.blocks) > 1:
             raise InputError("An inventory is of one variable at stations. Select one, not a grid.")
         rows = np.arange(len(time))
@@ -53,14 +54,18 @@ class Inventory:
         --------
         >>> silent = stations.oilmm.inventory().to_dataframe().query("silent > 12")
         """
-        time, (dim,) = self._time, self._places.dims
+        time = self._time
+        (dim,) = self._places.dims
         records: list[tuple] = []
         for rows in map(np.flatnonzero, self._seen.T):
             if not len(rows):
                 records.append((None, None, 0, 0.0, len(time), len(time)))
                 continue
-            first, last, gap = rows[0], rows[-1], np.diff(rows).max(initial=1) - 1
-            share, silent = len(rows) / (last - first + 1), len(time) - 1 - last
+            first = rows[0]
+            last = rows[-1]
+            gap = np.diff(rows).max(initial=1) - 1
+            share = len(rows) / (last - first + 1)
+            silent = len(time) - 1 - last
             records.append((time.label(first), time.label(last), len(rows), share, gap, silent))
         labels = self._places.coords
         own = {

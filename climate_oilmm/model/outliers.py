@@ -26,13 +26,16 @@ ROUNDS = 4
 # A step is unusual where its factors' squared size is this many times the upper quartile.
 UNUSUAL_STEP = 3.0
 # Each output reports its worst values, so that a pass returns nothing the size of the field.
-FEWEST_LISTED, LISTED_VALUES = 4, 2_000_000
+FEWEST_LISTED = 4
+LISTED_VALUES = 2_000_000
 # The mean size of the smaller half of standard normal values, were the spread right.
 LOWER_HALF_MEAN = 0.3247
 # Scores against the other values. Below the first they vouch for a value, however far out it is.
 # Past the second, a value that is merely wild is a gross error too.
-DOUBTFUL, DAMNING = 6.0, 25.0
-NAMED, JUDGED_STEPS = 3, 256
+DOUBTFUL = 6.0
+DAMNING = 25.0
+NAMED = 3
+JUDGED_STEPS = 256
 
 # Takes a tile and its slices of `_given`. Returns each value's score and expectation.
 Judge: TypeAlias = Callable[[Array, Arrays], tuple[Array, Array]]
@@ -42,10 +45,12 @@ def find_outliers(state: State, field: Field, threshold: float) -> pd.DataFrame:
     """Suspects are set aside and the rest judged again, so that one error does not frame others."""
     if not (isinstance(threshold, Real) and threshold > 0):
         raise InputError(f"threshold is a number of standard deviations, not {threshold!r}.")
-    matrix, time = Matrix(field.values), field.time
+    matrix = Matrix(field.values)
+    time = field.time
     n, p = matrix.shape
     listed = max(LISTED_VALUES // p, FEWEST_LISTED)
-    given, prior = _given(state, min(listed, n)), _robust_prior(state)
+    given = _given(state, min(listed, n))
+    prior = _robust_prior(state)
     for number in range(ROUNDS):
         judge = _judge(state, matrix, time, given, prior)
         found = matrix.sweep(partial(_residual_tile, judge), **given)
@@ -95,7 +100,8 @@ def warn_of_errors(state: State, field: Field, errors: Suspects) -> None:
 
 def _judged(state: State, field: Field, suspects: Suspects) -> Array:
     """Each one's score, value and expectation, given the values that are not suspect."""
-    found, given = np.zeros((3, len(suspects))), _given(state, 0)
+    found = np.zeros((3, len(suspects)))
+    given = _given(state, 0)
     rows = np.unique(suspects.steps)
     for part in np.array_split(rows, 1 + len(rows) // JUDGED_STEPS) if len(rows) else ():
         here = np.isin(suspects.steps, part)
@@ -115,7 +121,8 @@ def _judged(state: State, field: Field, suspects: Suspects) -> Array:
 
 def _given(state: State, listed: int) -> Arrays:
     """By output. `aside` lists the steps whose values are not trusted, padded with -1."""
-    remainder, p = state.remainder, len(state.outputs.votes)
+    remainder = state.remainder
+    p = len(state.outputs.votes)
     return {
         "coefficients": state.climatology.coefficients, "patterns": state.factors.patterns,
         "votes": state.outputs.votes, "noise": remainder.noise + remainder.estimation,
@@ -125,7 +132,8 @@ def _given(state: State, listed: int) -> Arrays:
 
 
 def _judge(state: State, matrix: Matrix, time: TimeAxis, given: Arrays, prior: Array) -> Judge:
-    design, seasons = state.climatology.design(time), state.climatology.terms.seasons(time)
+    design = state.climatology.design(time)
+    seasons = state.climatology.terms.seasons(time)
     sums = matrix.sweep(partial(_information_tile, design, seasons, matrix.shape[1]), **given)
     mean, covariance = Information.from_sums(sums).posterior(prior)
     doubt = pack(covariance * (2 - np.eye(len(prior))))
@@ -143,15 +151,18 @@ def _robust_prior(state: State) -> Array:
     unusual = size > UNUSUAL_STEP * np.quantile(size[size > 0], 0.75)
     # Along the unusual steps' own directions, the variance is that of the other steps.
     axes = np.linalg.qr(white[unusual].T)[0]
-    others, identity = white[~unusual] @ axes, np.eye(axes.shape[1])
+    others = white[~unusual] @ axes
+    identity = np.eye(axes.shape[1])
     change = others.T @ others / len(others) - (1 - 1e-6) * identity
     return state.factors.prior + root @ axes @ change @ (root @ axes).T
 
 
 def _places(field: Field, outputs: Array) -> pd.DataFrame:
-    layout, tables = field.layout, []
+    layout = field.layout
+    tables = []
     for block, at in zip(layout.blocks, layout.slices, strict=True):
-        places, rows = block.places, np.flatnonzero((outputs >= at.start) & (outputs < at.stop))
+        places = block.places
+        rows = np.flatnonzero((outputs >= at.start) & (outputs < at.stop))
         table = pd.DataFrame({"variable": block.name} if layout.as_dataset else {}, rows)
         if block.level:
             table[block.level[0]] = places.coords[block.level[0]].to_numpy()[block.level[1]]
@@ -200,7 +211,8 @@ def _left_out(
 def _residual_tile(judge: Judge, y: Array, given: Arrays) -> tuple[Arrays, Arrays]:
     score, expected = judge(y, given)
     # Gross errors swelled the noise that the fit learned; the smaller residuals are untouched.
-    ordered, count = np.sort(np.abs(score), axis=0), np.isfinite(score).sum(axis=0)
+    ordered = np.sort(np.abs(score), axis=0)
+    count = np.isfinite(score).sum(axis=0)
     lower = np.where(np.arange(len(y))[:, None] < count // 2, ordered, 0.0).sum(axis=0)
     robust = ((lower / LOWER_HALF_MEAN + 20) / (count // 2 + 20)).clip(0.1, 1)
     score = np.nan_to_num(score / robust)

@@ -22,7 +22,8 @@ from climate_oilmm.model.projection import record_of
 from climate_oilmm.model.screening import without_gross_errors
 from climate_oilmm.model.state import RECENT_STEPS, State
 
-LEAST_OVERLAP, FIELD_MODES = 0.5, 4
+LEAST_OVERLAP = 0.5
+FIELD_MODES = 4
 # Anomalies below this share of a series' size are only rounding.
 FLAT = 1e-9
 # In standard deviations. A later value past this, and past twice any on record, is hardly weather.
@@ -55,7 +56,8 @@ class Predictors:
             given = _modes_of(given, state, time, -np.inf, time.steps[-1])
         names, axis, values = _read(given, time)
         used = (axis.steps >= time.steps[0] - lag) & (axis.steps <= time.steps[-1])
-        axis, values = axis[used], values[used]
+        axis = axis[used]
+        values = values[used]
         design = terms.design(axis) if used.any() else np.empty((0, 0))
         coefficients = []
         for name, series in zip(names, values.T, strict=True):
@@ -95,7 +97,8 @@ class Predictors:
         used = (axis.steps >= self.steps[0]) & (axis.steps <= until)
         new = ((values - terms.design(axis) @ self.coefficients) / self.scale)[used]
         if (far := np.abs(new) > (2 * np.nanmax(np.abs(self.values), axis=0)).clip(FAR)).any():
-            (step, series), scenario = np.argwhere(far)[0], np.isinf(until)
+            step, series = np.argwhere(far)[0]
+            scenario = np.isinf(until)
             warn(
                 f"The predictor {self.names[series]!r} is {values[used][step, series]:.4g} at "
                 f"{axis[used].label(step)}, {abs(new[step, series]):.0f} standard deviations from "

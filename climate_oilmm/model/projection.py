@@ -20,7 +20,8 @@ from climate_oilmm.model.state import Record, State
 
 # Each further pass takes out what the other steps say of an output's remainder. On a large grid
 # the many outputs average that away, and the passes would gain nothing.
-REFINEMENTS, MAX_REFINED_OUTPUTS = 2, 50_000
+REFINEMENTS = 2
+MAX_REFINED_OUTPUTS = 50_000
 
 
 @dataclass(frozen=True)
@@ -34,12 +35,12 @@ class Projection:
 
 
 def project(state: State, values: Any, time: TimeAxis) -> Projection:
-    anomalies, remainder, m = (
-        state.climatology.remove(values, time),
-        state.remainder,
-        state.factors.n_modes,
-    )
-    prior, by_weights, p = state.factors.prior, state.factors.by_weights, values.shape[1]
+    anomalies = state.climatology.remove(values, time)
+    remainder = state.remainder
+    m = state.factors.n_modes
+    prior = state.factors.prior
+    by_weights = state.factors.by_weights
+    p = values.shape[1]
     given = {
         "patterns": state.factors.patterns,
         "noise": remainder.noise,
@@ -52,7 +53,8 @@ def project(state: State, values: Any, time: TimeAxis) -> Projection:
     left = REFINEMENTS * (not remainder.white and p <= MAX_REFINED_OUTPUTS)
     solved = information.solved(prior, m * (not left))
     log_likelihood = solved.log_likelihood
-    design, seasons = state.climatology.terms.design(time), state.climatology.terms.seasons(time)
+    design = state.climatology.terms.design(time)
+    seasons = state.climatology.terms.seasons(time)
     if state.climatology.covariance is not None:
         given["covariance"] = state.climatology.covariance
     while (left := left - 1) >= 0:
@@ -63,11 +65,14 @@ def project(state: State, values: Any, time: TimeAxis) -> Projection:
         information = Information.from_sums(again)
         solved = information.solved(prior, m * (not left))
 
-    factors, variance, evidence = solved.mean.copy(), solved.variance.copy(), solved.evidence
+    factors = solved.mean.copy()
+    variance = solved.variance.copy()
+    evidence = solved.evidence
     if evidence.covariance is not None:
         # An empty step says nothing, though its noise would have differed from the usual.
         evidence.covariance[information.count == 0] = evidence.prior
-    factors[:, :m], variance[:, :m] = evidence.mean, diagonals(evidence.covariances)
+    factors[:, :m] = evidence.mean
+    variance[:, :m] = diagonals(evidence.covariances)
     if by_weights:
         complete = sums["unseen"] == 0
         factors[complete] = np.linalg.solve(state.geometry[0], sums["plain"][complete].T).T
@@ -78,7 +83,8 @@ def project(state: State, values: Any, time: TimeAxis) -> Projection:
 
 def noise_levels(state: State, values: Any, time: TimeAxis, projection: Projection) -> Array:
     """(step, block): how many times the usual variance each step's remainder has, by its values."""
-    layout, remainder = state.layout, state.remainder
+    layout = state.layout
+    remainder = state.remainder
     blocks = np.repeat(np.eye(len(layout.slices)), [b.places.size for b in layout.blocks], axis=1)
     sums = state.climatology.remove(values, time).sweep(
         partial(_level_tile, projection.solved.mean, state.climatology.terms.seasons(time)),
@@ -100,7 +106,8 @@ def _level_tile(
 
 def record_of(state: State, values: Any, time: TimeAxis, count: Array) -> Record:
     """`count` is the number of values that each output has."""
-    factors, known = state.factors, np.isfinite(state.climatology.design(time)).all()
+    factors = state.factors
+    known = np.isfinite(state.climatology.design(time)).all()
     if not (factors.by_weights and known and np.all(count[state.outputs.active] == len(time))):
         return project(state, values, time).record
     # With no gaps and isotropic noise, x = H+ y.

@@ -20,11 +20,13 @@ from climate_oilmm.model.screening import FAR, screen
 from climate_oilmm.model.state import State
 from climate_oilmm.model.suspects import anomaly_spread
 
-LEAST_OVERLAP, SWEEPS = 6, 20
+LEAST_OVERLAP = 6
+SWEEPS = 20
 # A station's variance is drawn toward that of all, as if by this many values.
 POOLED_VALUES = 4
 # Of the variance of the anomalies: where the offsets' cycles start from, and the least error.
-FIRST_CYCLES, LEAST_ERROR = 0.05, 1e-6
+FIRST_CYCLES = 0.05
+LEAST_ERROR = 1e-6
 
 
 @dataclass(frozen=True)
@@ -43,9 +45,13 @@ class Readings:
     @classmethod
     def of(cls, state: State, stations: Any, error: Any) -> Readings:
         field, values, cells = _read(state, stations)
-        time, layout, climatology = field.time, field.layout, state.climatology
-        design, seasons = climatology.design(time), climatology.terms.seasons(time)
-        usual, spread = climatology.at(design, cells), anomaly_spread(state)[cells]
+        time = field.time
+        layout = field.layout
+        climatology = state.climatology
+        design = climatology.design(time)
+        seasons = climatology.terms.seasons(time)
+        usual = climatology.at(design, cells)
+        spread = anomaly_spread(state)[cells]
         anomalies = np.where(state.varying(seasons, cells), values - usual, np.nan)
 
         rows = rows_at(climatology.seen.steps, time.steps, 0.499)
@@ -84,7 +90,8 @@ class Readings:
 
 def _read(state: State, stations: Any) -> tuple[Field, Array, Array]:
     """The stations, their values in the model's units, and the output that each lies in."""
-    ours, ds = state.layout, selection.as_dataset(stations)
+    ours = state.layout
+    ds = selection.as_dataset(stations)
     if ours.time_dim in ds.coords and ours.time_dim not in ds.dims:
         ds = ds.expand_dims(ours.time_dim)
     names = [name for name in ours.names if name in ds.data_vars]
@@ -95,7 +102,8 @@ def _read(state: State, stations: Any) -> tuple[Field, Array, Array]:
     n, count = field.values.shape
     check_memory(count * (20 * n + 4 * count), f"Assimilating {count:,} stations", "Give fewer.")
     screen(field, np.zeros(n, int))
-    values, cells = np.array(field.values, float), np.zeros(count, int)
+    values = np.array(field.values, float)
+    cells = np.zeros(count, int)
     outside = np.zeros(count, bool)
     for block, at in zip(layout.blocks, layout.slices, strict=True):
         number = ours.names.index(block.name) if names else 0
@@ -153,9 +161,13 @@ def _offsets(design: Array, differences: Array) -> tuple[Array, Array, Array]:
 
     The constant is free. Each wave has a prior that all stations share, which is learned by EM.
     """
-    seen, values, size = ~np.isnan(differences), np.nan_to_num(differences), design.shape[1]
-    grams, count = unpack(seen.T @ packed_outer(design), size), seen.sum(axis=0)
-    precision, variance = np.full(size, 1 / FIRST_CYCLES), np.ones(len(count))
+    seen = ~np.isnan(differences)
+    values = np.nan_to_num(differences)
+    size = design.shape[1]
+    grams = unpack(seen.T @ packed_outer(design), size)
+    count = seen.sum(axis=0)
+    precision = np.full(size, 1 / FIRST_CYCLES)
+    variance = np.ones(len(count))
     for _ in range(SWEEPS):
         precision[0] = 1e-12
         covariance = np.linalg.inv(grams / variance[:, None, None] + np.diag(precision))

@@ -16,7 +16,8 @@ def warn_of_running_means(state: State) -> None:
 
     Weather has none beyond lag 2, and an oscillation has one at other lags too.
     """
-    time, factors = state.time[state.seen], state.factors
+    time = state.time[state.seen]
+    factors = state.factors
     if not time.regular or len(time) < 60 or np.ptp(time.steps) > 2 * len(time):
         return
     modes = pd.DataFrame(factors.record.factors[state.seen, : factors.n_modes], time.steps)
@@ -30,7 +31,8 @@ def warn_of_running_means(state: State) -> None:
         # Taking off each month's mean over k years leaves a correlation of -1 / k a year apart.
         return float(found + (lag == time.steps_per_year) * lag / len(values))
 
-    width, chance = min(WIDTHS, key=correlation), 4.5 / np.sqrt(values.size)
+    width = min(WIDTHS, key=correlation)
+    chance = 4.5 / np.sqrt(values.size)
     echo = max(correlation(1), correlation(2 * width))
     later = max(abs(correlation(lag)) for lag in range(width + 3, width + 7))
     if correlation(width) < -max(0.3, chance, 2 * later) and echo < 0.2:

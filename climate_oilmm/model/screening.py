@@ -18,10 +18,13 @@ from climate_oilmm.model.state import State
 from climate_oilmm.model.suspects import GROSS, IMPOSSIBLE, Suspects, Usual, anomaly_spread
 
 # Standard deviations beyond the climatology's range, past which values are hardly weather.
-FAR, DRIEST = 10, -3.5
+FAR = 10
+DRIEST = -3.5
 # No drought or flood keeps the mean of n scores past the first plus the second over the root of n.
-LASTING, BRIEF = 1.5, 3.0
-FEWEST_PLACES, JUDGED_PLACES = 3, 300
+LASTING = 1.5
+BRIEF = 3.0
+FEWEST_PLACES = 3
+JUDGED_PLACES = 300
 # Skewed amounts reach this many times further above their mean than below it.
 LOPSIDED = 1.5
 
@@ -66,7 +69,8 @@ def refuse_flags(field: Field, found: Survey) -> None:
 
 
 def warn_of_skew(usual: Usual, found: Survey) -> None:
-    layout, lopsided = usual.field.layout, found.high - usual.level > LOPSIDED * usual.level
+    layout = usual.field.layout
+    lopsided = found.high - usual.level > LOPSIDED * usual.level
     for name, at in zip(layout.names, layout.slices, strict=True):
         if 4 * np.sum((usual.amounts & usual.active & lopsided)[at]) > usual.active[at].sum():
             warn(
@@ -93,7 +97,8 @@ def warn_of_other_months(time: TimeAxis) -> None:
 
 def warn_of_far_steps(usual: Usual) -> None:
     """Neighbours bear each other out, so a step that is wrong everywhere passes for weather."""
-    field, far = usual.field, usual.extreme > GROSS * usual.scale.min(axis=0)
+    field = usual.field
+    far = usual.extreme > GROSS * usual.scale.min(axis=0)
     for name, at in zip(field.layout.names, field.layout.slices, strict=True):
         seen = at.start + np.flatnonzero(usual.active[at] & ~np.isnan(usual.extreme[at]))
         if far[seen].sum() < max(len(seen) / 10, FEWEST_PLACES):
@@ -147,7 +152,8 @@ def _in_other_units(state: State, field: Field, found: Survey) -> Array:
     warned = np.zeros(len(far), bool)
     for name, outputs in zip(field.layout.names, field.layout.slices, strict=True):
         if 2 * far[outputs].sum() > seen[outputs].sum():
-            at, warned[outputs] = outputs.start + int(far[outputs].argmax()), True
+            at = outputs.start + int(far[outputs].argmax())
+            warned[outputs] = True
             where = field.layout.describe(at)
             example = f": {found.low[at]:.4g} at {where}, whose mean is {level[at]:.4g}"
             if state.margins is not None and state.margins.gamma[at]:

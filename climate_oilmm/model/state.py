@@ -83,7 +83,8 @@ class Record:
 
     def shifted(self, shift: Array, prior: Array) -> Record:
         """With `shift` added to the true factors, which shows as far as each step was seen."""
-        evidence, m = self.evidence, len(self.evidence.prior)
+        evidence = self.evidence
+        m = len(self.evidence.prior)
         factors = self.factors + shift * (1 - self.variance / np.diag(prior))
         unseen = times_vector(
             evidence.covariances, np.linalg.solve(evidence.prior, shift[:, :m].T).T
@@ -152,8 +153,10 @@ class State:
     @cached_property
     def recent_steps(self) -> tuple[Array, Array, Array]:
         """The design, the seasons and the factors at the steps of `recent`."""
-        last, climatology = slice(-len(self.recent), None), self.climatology
-        time, factors = self.time[last], self.factors.record.factors[last]
+        last = slice(-len(self.recent), None)
+        climatology = self.climatology
+        time = self.time[last]
+        factors = self.factors.record.factors[last]
         return climatology.design(time), climatology.terms.seasons(time), factors
 
     @cached_property
@@ -163,7 +166,8 @@ class State:
     @cached_property
     def redundancy(self) -> Array:
         """At each output, that of its field."""
-        points, result = self.places.positions, np.empty(len(self.outputs.kept))
+        points = self.places.positions
+        result = np.empty(len(self.outputs.kept))
         for at, local in self.remainder.local.by_field(np.arange(len(result))):
             own = self.places
             if self.remainder.local.later:
@@ -179,7 +183,9 @@ class State:
     @cached_property
     def factor_seasons(self) -> Array:
         """(season, factor): each one's spread in a season, over its usual one."""
-        terms, record, usual = self.climatology.terms, self.factors.record, self.factors.spread**2
+        terms = self.climatology.terms
+        record = self.factors.record
+        usual = self.factors.spread**2
         window = season_window(terms.seasons(self.time), terms.n_seasons)
         squares = (record.factors**2 + record.variance) / usual
         return season_scale(window @ squares, window.sum(axis=1, keepdims=True))
@@ -193,8 +199,11 @@ class State:
 
     @cached_property
     def _discount(self) -> Array:
-        (gram, inside), weights, remainder = self.geometry, self.outputs.weights, self.remainder
-        coefficients, regression = self._deviations(slice(None)), self.climatology.regression
+        gram, inside = self.geometry
+        weights = self.outputs.weights
+        remainder = self.remainder
+        coefficients = self._deviations(slice(None))
+        regression = self.climatology.regression
         products = (coefficients * weights) @ coefficients.T - inside @ gram @ inside.T
         variance = [
             (weights * remainder.variance) @ remainder.persistence.spectrum(frequency)
@@ -216,8 +225,11 @@ class State:
     @cached_property
     def _regional_trend(self) -> Array:
         """Each block's mean trend by least squares, with whatever of it the factors hold."""
-        climatology, factors, weights = self.climatology, self.factors, self.outputs.weights
-        regional, regression = np.zeros(len(weights)), climatology.regression
+        climatology = self.climatology
+        factors = self.factors
+        weights = self.outputs.weights
+        regional = np.zeros(len(weights))
+        regression = climatology.regression
         if climatology.terms.trend and climatology.terms.regional:
             held = regression.solve(regression.design.T @ factors.record.factors[self.seen])[-1]
             trend = climatology.coefficients[-1] + held @ factors.patterns
@@ -227,7 +239,8 @@ class State:
 
     def normal(self, design: Array, seasons: Array, columns: Array) -> Array:
         """The climatology of the base period, to which anomalies refer."""
-        cycles, base = self.climatology.terms.n_cycles, self.climatology.base
+        cycles = self.climatology.terms.n_cycles
+        base = self.climatology.base
         if base is not None:
             return self.settled(design[:, :cycles] @ base[:, columns], seasons, columns)
         design = design.copy()
@@ -244,7 +257,8 @@ class State:
 
     def noise_spread(self, seasons: Array, columns: Array) -> Array:
         """(step, output): the remainder's standard deviation, and NaN where nothing varies."""
-        noise, scale = self.remainder.noise[columns], self.remainder.season_scale[:, columns]
+        noise = self.remainder.noise[columns]
+        scale = self.remainder.season_scale[:, columns]
         return np.where(self.varying(seasons, columns), noise_spread(noise, scale, seasons), np.nan)
 
     def with_factors(self, **changes: Any) -> State:
@@ -252,7 +266,8 @@ class State:
 
     def rebalanced(self) -> State:
         """With the climatology and its shrinkage brought up to date with the factors."""
-        climatology, factors = self.climatology, self.factors
+        climatology = self.climatology
+        factors = self.factors
         moved = climatology.regression.transfer(*self.geometry, factors.record.factors[self.seen])
         shift = np.zeros_like(factors.record.factors)
         shift[self.seen] = -climatology.regression.design @ moved

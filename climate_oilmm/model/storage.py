@@ -166,7 +166,8 @@ def read(path: str | PathLike[str], latent: type | None) -> Fitted:
         for name, group in groups.items():
             if CHECKSUM in group.attrs and group.attrs[CHECKSUM] != _checksum(group, name):
                 raise ValueError(f"the group {name!r} fails its checksum")
-        stored, time = _contents(groups["model"]), TimeAxis.from_dataset(groups["time"])
+        stored = _contents(groups["model"])
+        time = TimeAxis.from_dataset(groups["time"])
         if version < 2:
             stored = _from_version_1(stored, time)
         state = _state_of(stored, Layout.from_dataset(groups["layout"]), time)
@@ -206,14 +207,16 @@ def _checksum(group: xr.Dataset, name: str) -> str:
 
 def _check_fit(state: State) -> None:
     """Files of version 1 have no checksum of their labels."""
-    steps, sizes = state.time.steps, (len(state.factors.record.factors), len(state.outputs.kept))
+    steps = state.time.steps
+    sizes = (len(state.factors.record.factors), len(state.outputs.kept))
     if sizes != (len(steps), state.layout.n_outputs) or not np.all(np.diff(steps) > 0):
         raise ValueError("its times or places do not fit its arrays")
 
 
 def _from_version_1(stored: dict[str, Any], time: TimeAxis) -> dict[str, Any]:
     """It had no drift or regional trend, and only the constant's part of an output's errors."""
-    terms, steady = len(stored["climatology"]), stored["steady_variance"]
+    terms = len(stored["climatology"])
+    steady = stored["steady_variance"]
     covariance = np.zeros((terms * (terms + 1) // 2, len(steady)))
     covariance[0] = steady
     return stored | {
@@ -304,10 +307,8 @@ def _state_of(stored: dict[str, Any], layout: Layout, time: TimeAxis) -> State:
 
 
 def _terms_of(stored: dict[str, Any]) -> Terms:
-    waves, others = (
-        tuple(map(tuple, stored["waves"])),
-        ("trend", "trend_centre", "trend_span", "cyclic"),
-    )
+    waves = tuple(map(tuple, stored["waves"]))
+    others = ("trend", "trend_centre", "trend_span", "cyclic")
     terms = Terms(waves, *(stored[name] for name in others))
     return replace(terms, regional=stored.get("regional_trend", True))
 
@@ -323,7 +324,8 @@ def _guides_of(groups: dict[str, xr.Dataset]) -> tuple[Guide, ...]:
 
 
 def _predictors_of(groups: dict[str, xr.Dataset]) -> Predictors:
-    stored, state = _contents(groups["predictors"]), None
+    stored = _contents(groups["predictors"])
+    state = None
     if "predictor_model" in groups:
         layout = Layout.from_dataset(groups["predictor_layout"])
         time = TimeAxis.from_dataset(groups["predictor_time"])

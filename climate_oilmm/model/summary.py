@@ -29,13 +29,13 @@ class Summary(pd.DataFrame):
 @one_blas_thread()
 def summarise(fitted: Fitted) -> Summary:
     sampling = Sampling.of(fitted)
-    state, report, numbers = fitted.state, fitted.report, fitted.mode_numbers
+    state = fitted.state
+    report = fitted.report
+    numbers = fitted.mode_numbers
     persistence = Persistence.of(fitted.unsmoothed, state.time.steps[state.seen], pooled_pairs=20)
-    (low, high), distinct, real = (
-        sampling.share_limits(),
-        sampling.distinct(),
-        sampling.above_noise(),
-    )
+    low, high = sampling.share_limits()
+    distinct = sampling.distinct()
+    real = sampling.above_noise()
     columns: dict[str, Any] = {
         "explained_variance_ratio": report.explained,
         "low": low,
@@ -58,10 +58,15 @@ def summarise(fitted: Fitted) -> Summary:
 
 
 def _facts(fitted: Fitted) -> dict[str, str]:
-    state, report, settings = fitted.state, fitted.report, fitted.settings
-    layout, time, outputs = state.layout, state.time, state.outputs
+    state = fitted.state
+    report = fitted.report
+    settings = fitted.settings
+    layout = state.layout
+    time = state.time
+    outputs = state.outputs
     constant = _count_places(outputs.kept & ~outputs.active, layout)
-    left_out, explained = _count_places(~outputs.kept, layout), report.explained.sum()
+    left_out = _count_places(~outputs.kept, layout)
+    explained = report.explained.sum()
     further = len(state.factors.patterns) - state.factors.n_modes
     residual = f"{further} further patterns, and each place's own part"
     likelihood = "not offered by this latent"
@@ -95,14 +100,16 @@ def _facts(fitted: Fitted) -> dict[str, str]:
 
 def _count_places(marked: Array, layout: Layout) -> str:
     """The places of marked outputs: one number, or one for each variable where they differ."""
-    counts, names = [marked[at].sum() for at in layout.slices], layout.names
+    counts = [marked[at].sum() for at in layout.slices]
+    names = layout.names
     if len(set(counts)) == 1:
         return str(counts[0])
     return " and ".join(f"{count} of {name}" for count, name in zip(counts, names, strict=True))
 
 
 def _exactness(fitted: Fitted) -> str:
-    state, reason = fitted.state, fitted.process.approximation
+    state = fitted.state
+    reason = fitted.process.approximation
     if state.factors.record.evidence.covariance is not None:
         return (
             "approximate: gaps enter training as noise on each mode, and by Laplace's method here"

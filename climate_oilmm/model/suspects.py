@@ -18,16 +18,22 @@ from climate_oilmm.field.time.terms import Terms
 from climate_oilmm.model.state import State
 
 # In standard deviations of a place's anomalies. The last is past any weather, however widespread.
-WILD, GROSS, IMPOSSIBLE = 4.0, 8.5, 30.0
+WILD = 4.0
+GROSS = 8.5
+IMPOSSIBLE = 30.0
 # An extreme is real where two of the nearest places that report show this share of it.
-NEAREST, SEARCHED, SHARED = 8, 32, 0.3
+NEAREST = 8
+SEARCHED = 32
+SHARED = 0.3
 # Amounts lie within so many standard deviations of zero. Their tail is so many times longer.
-NEAR_ZERO, LONG_TAIL = 2.5, 6.0
+NEAR_ZERO = 2.5
+LONG_TAIL = 6.0
 # So many places with the same least value have met a floor, as water does when it freezes.
 AT_FLOOR = 10
 MEDIAN_OF = 20_000
 # Errors up to this share of a field's values, and this number, are too few to shape its fit.
-RARE_SHARE, RARE_COUNT = 1e-4, 1000
+RARE_SHARE = 1e-4
+RARE_COUNT = 1000
 
 
 @dataclass(frozen=True)
@@ -51,12 +57,14 @@ class Usual:
     def rough(cls, field: Field, terms: Terms, found: Survey, columns: Arrays) -> Usual:
         """Before there is a model, from the `columns` that `rough_tile` gave."""
         parts = (columns[name] for name in ("rough", "spread", "level", "extreme"))
-        design, seasons = terms.design(field.time), terms.seasons(field.time)
+        design = terms.design(field.time)
+        seasons = terms.seasons(field.time)
         return cls(field, design, seasons, found.active, found.low, *parts)
 
     @classmethod
     def under(cls, state: State, field: Field) -> Usual:
-        climatology, time = state.climatology, field.time
+        climatology = state.climatology
+        time = field.time
         return cls(
             field, climatology.design(time), climatology.terms.seasons(time), state.outputs.active,
             np.fmin.reduce(state.recent), climatology.coefficients,
@@ -68,7 +76,8 @@ class Usual:
     @cached_property
     def amounts(self) -> Array:
         """The outputs of variables like rain, which are never negative but often near zero."""
-        amounts, spread = np.zeros(len(self.low), bool), self.spread.mean(axis=0)
+        amounts = np.zeros(len(self.low), bool)
+        spread = self.spread.mean(axis=0)
         near_zero = self.active & (self.level < NEAR_ZERO * spread)
         # Packing, and a model's numerics, leave rain a hair under zero.
         negative = self.active & (self.low < -1e-3 * spread)
@@ -196,7 +205,9 @@ def rough_tile(design: Array, window: Array, y: Array, _: Arrays) -> tuple[Array
 
 
 def _regressed(design: Array, window: Array, y: Array, used: Array) -> tuple[Arrays, Array]:
-    q, count, whole = design.shape[1], used.sum(axis=0), used.all()
+    q = design.shape[1]
+    count = used.sum(axis=0)
+    whole = used.all()
     ridge = np.diag([1e-12, *[1e-3] * (q - 1)])
     moments = design.T @ (y if whole else np.where(used, y, 0.0))
     if whole:
@@ -226,10 +237,12 @@ def _extreme_tile(anomalies: Array, _: Arrays) -> tuple[Arrays, Arrays]:
 def _neighbours(field: Field, active: Array, outputs: Array) -> Array:
     """Nearest first, padded with -1. Without a position, they are the columns to either side."""
     offsets = np.outer(np.arange(1, SEARCHED // 2 + 1), [1, -1]).ravel()
-    near, places = outputs[:, None] + offsets, Neighbourhood(field.layout.points, active)
+    near = outputs[:, None] + offsets
+    places = Neighbourhood(field.layout.points, active)
     if (placed := np.isin(outputs, places.members)).any():
         found = places.nearest(outputs[placed], SEARCHED)[1]
-        near[placed], near[placed, : found.shape[1]] = -1, found
+        near[placed] = -1
+        near[placed, : found.shape[1]] = found
     ends = [at.stop for at in field.layout.slices]
     block, own = (np.searchsorted(ends, j, side="right") for j in (near, outputs[:, None]))
     return np.where((near >= 0) & (block == own) & (near != outputs[:, None]), near, -1)
@@ -241,7 +254,8 @@ def _lone(usual: Usual, limit: float, outputs: Array, near: Array) -> tuple[Arra
     z = usual.standardised(needed)
     own = z[:, np.searchsorted(needed, outputs)]
     step, which = np.nonzero(np.abs(own) > limit)
-    own, near = own[step, which], near[which]
+    own = own[step, which]
+    near = near[which]
     shares = z[step[:, None], np.searchsorted(needed, near)] / own[:, None]
     reports = (near >= 0) & ~np.isnan(shares)
     agree = reports & (reports.cumsum(axis=1) <= NEAREST) & (shares > SHARED)

@@ -18,7 +18,8 @@ LEAST_CHANGE = 0.1
 
 def thawed(state: State, field: Field) -> State:
     """With those seasons free to vary. A place that never varied has no patterns to do it by."""
-    outputs, seasons = state.outputs, state.climatology.terms.seasons(field.time)
+    outputs = state.outputs
+    seasons = state.climatology.terms.seasons(field.time)
     if not outputs.held_column.any():
         return state
     tile = partial(_change_tile, outputs.held_table, seasons)

@@ -27,7 +27,8 @@ from climate_oilmm.model.thawing import thawed
 
 
 def updated(state: State, field: Field) -> State:
-    old, kept = state.time, len(state.recent)
+    old = state.time
+    kept = len(state.recent)
     if field.time.steps[0] < old.steps[-kept]:
         raise InputError(
             f"The data start at {field.time.label(0)}, but the model can replace only its last "
@@ -46,7 +47,9 @@ def updated(state: State, field: Field) -> State:
 
     # Steps before the first new one only gave context.
     first = int(np.searchsorted(window.time.steps, field.time.steps[0]))
-    record, evidence, at = state.factors.record, fresh.evidence, settled + first
+    record = state.factors.record
+    evidence = fresh.evidence
+    at = settled + first
     known = record.evidence[:at].placed(np.arange(at), len(time))
     evidence = (
         evidence[first:].under(known.prior).placed(np.arange(at, len(time)), len(time), known)
@@ -108,8 +111,10 @@ def _merged(state: State, field: Field, steps: Array) -> Any:
     merge = partial(_merge, len(steps), old_rows, new_rows)
     if not field.lazy:
         return merge(Parcel(state.recent), slice(None), field.values)
-    recent, widths = ship(state.recent), field.values.chunks[1]
-    dtype, bands = np.result_type(state.recent, field.values.dtype), []
+    recent = ship(state.recent)
+    widths = field.values.chunks[1]
+    dtype = np.result_type(state.recent, field.values.dtype)
+    bands = []
     for block, width, end in zip(
         field.values.to_delayed()[0], widths, accumulate(widths), strict=True
     ):

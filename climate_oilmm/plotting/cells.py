@@ -26,7 +26,8 @@ class Cells:
 
     @classmethod
     def of(cls, places: Places) -> Cells:
-        longitude, latitude = places.longitude, places.latitude
+        longitude = places.longitude
+        latitude = places.latitude
         if longitude is None or latitude is None or np.isnan(longitude + latitude).all():
             raise InputError(
                 f"A map needs latitude and longitude, and the places {tuple(places.dims)} "
@@ -50,12 +51,14 @@ class Cells:
     def _regular(cls, longitude: np.ndarray, latitude: np.ndarray, index: np.ndarray) -> Cells:
         if np.ptp(latitude[index[:, 0]]) == 0:
             index = index.T
-        x, y = longitude[index[0]], latitude[index[:, 0]]
+        x = longitude[index[0]]
+        y = latitude[index[:, 0]]
         west = Region.around(x, y).west
         # A column repeated a turn later is drawn once.
         x, columns = np.unique(np.round(x - west, 6) % 360 + west, return_index=True)
         y, rows = np.unique(y, return_index=True)
-        x, y = _edges(x), _edges(y).clip(-90, 90)
+        x = _edges(x)
+        y = _edges(y).clip(-90, 90)
         x = x.clip(max=x[0] + 360)
         region = Region(x[0], x[-1], y[0], y[-1])
         x, y = np.meshgrid(x, y)
@@ -72,7 +75,9 @@ class Cells:
             for z in (self.longitude, self.latitude)
         )
         cut = np.ptp(x, axis=-1) > 180
-        x, y, box = x[cut], y[cut], self.region
+        x = x[cut]
+        y = y[cut]
+        box = self.region
         sides = np.where(x > box.middle, box.west, x), np.where(x < box.middle, box.east, x)
         return cut, np.concatenate([np.stack([side, y], axis=-1) for side in sides])
 
@@ -87,7 +92,8 @@ def _edges(centres: np.ndarray) -> np.ndarray:
 
 def _corners(longitude: np.ndarray, latitude: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Corners of curvilinear cells, found in space, where there is no dateline and no pole."""
-    lon, lat = np.radians(longitude), np.radians(latitude)
+    lon = np.radians(longitude)
+    lat = np.radians(latitude)
     centres = np.cos(lat) * np.cos(lon), np.cos(lat) * np.sin(lon), np.sin(lat)
     x, y, z = (_edges(_edges(component).T).T for component in centres)
     return np.degrees(np.arctan2(y, x)), np.degrees(np.arctan2(z, np.hypot(x, y)))

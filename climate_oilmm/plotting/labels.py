@@ -93,7 +93,8 @@ def legend_above(ax: Axes) -> None:
 def label_points(ax: Axes, points: Collection, labels: Iterable[str]) -> None:
     """Each label takes the side of its point where it covers least, and stays on the map."""
     ax.figure.figure.draw_without_rendering()
-    offsets, transform = np.asarray(points.get_offsets()), points.get_offset_transform()
+    offsets = np.asarray(points.get_offsets())
+    transform = points.get_offset_transform()
     taken = [Bbox([at - 3, at + 3]) for at in transform.transform(offsets)]
     for label, point in zip(labels, offsets, strict=True):
         text = ax.annotate(

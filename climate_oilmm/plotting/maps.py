@@ -83,7 +83,8 @@ def map_columns(
     """Make a column of maps for each set of places, all of one height. Axes come row by row."""
     if ax is not None:
         return map_panels(every[0], rows * len(every), ax=ax, projection=projection)
-    regions, height = [Cells.of(places).region for places in every], 1.8
+    regions = [Cells.of(places).region for places in every]
+    height = 1.8
     widths = [height / np.clip(region.aspect, 0.15, 2.2) for region in regions]
     size = (sum(widths) + 1.6 * len(every), rows * (height + 0.8))
     figure = plt.figure(figsize=size, layout="constrained")
@@ -117,7 +118,8 @@ def colour_scale(
         pad = 0.0 if high - low > 1e-6 * abs(high) else 0.01 * abs(high) or 1.0
         locator = MaxNLocator(18, steps=[1, 2, 5, 10])
         levels = np.asarray(locator.tick_values(low - pad, high + pad))
-    below, above = values.min() < levels[0], values.max() > levels[-1]
+    below = values.min() < levels[0]
+    above = values.max() > levels[-1]
     if diverging:  # One extra colour alone would move white off zero.
         below = above = below or above
     extend: Any = ["neither", "min", "max", "both"][int(below) + 2 * int(above)]
@@ -201,7 +203,8 @@ def draw_map(
         "cmap": mpl.colormaps.get_cmap(cmap or (_DIVERGING if diverging else _SEQUENTIAL)),
         "norm": norm or colour_scale(field, diverging=diverging, limits=limits),
     }
-    low, high = style["norm"].vmin, style["norm"].vmax
+    low = style["norm"].vmin
+    high = style["norm"].vmax
     if diverging and (cmap is None or cmap is WETNESS) and not np.isclose(low or 0, -(high or 0)):
         # White stays at zero.
         ends = 0.5 + np.array([low, high]) / (2 * max(-low, high))
@@ -321,11 +324,13 @@ def _draw_contours(ax: Axes, places: Places, cells: Cells, values: np.ndarray, l
 def _draw_dots(ax: Axes, places: Places, cells: Cells, marked: np.ndarray) -> None:
     x, y, transform = _centres(ax, places, cells)
     # A rim shows the dot on the darkest markers too.
-    size, rim = 0.2 * _marker_size(ax, cells), 0.4
+    size = 0.2 * _marker_size(ax, cells)
+    rim = 0.4
     if cells.is_grid:  # A dot on every cell of a fine grid would hide the colours.
         stride = int(np.sqrt(marked.size / square_inches(ax, cells.region)) / _DOTS_AN_INCH) + 1
         x, y, marked = (z[stride // 2 :: stride, stride // 2 :: stride] for z in (x, y, marked))
-        size, rim = 0.9, 0
+        size = 0.9
+        rim = 0
     style = {"c": "k", "edgecolors": "w", "linewidths": rim, "zorder": 4, **transform}
     ax.scatter(x[marked], y[marked], size, gid="stipple", **style)
 
@@ -334,7 +339,8 @@ def _ticks(norm: Any, region: Region) -> np.ndarray:
     if not isinstance(norm, BoundaryNorm):
         return np.asarray(MaxNLocator().tick_values(norm.vmin or 0, norm.vmax or 0))
     levels = norm.boundaries
-    step, most = levels[1] - levels[0], 7 if region.aspect < 0.5 else 9
+    step = levels[1] - levels[0]
+    most = 7 if region.aspect < 0.5 else 9
     widest = 4 if f"{step:.0e}".startswith("5") else 5  # Either gives round numbers.
     stride = next((k for k in (1, 2) if len(levels) - 1 <= most * k), widest)
     return levels[np.floor(levels / step + 0.25) % stride == 0]

@@ -56,7 +56,8 @@ class ModelPlots:
 
     def __init__(self, model: Any, fitted: Any) -> None:
         """Takes a `Model` and its `Fitted` parts, whose module imports this one."""
-        self._model, self._fitted = model, fitted
+        self._model = model
+        self._fitted = fitted
 
     def basis(
         self,
@@ -192,7 +193,8 @@ class ModelPlots:
         --------
         >>> figure = model.plot.reconstruction(stations, time="1996-07", anomaly=True)
         """
-        model, layout = self._model, self._fitted.layout
+        model = self._model
+        layout = self._fitted.layout
         field = Field.like(data, layout, self._fitted.time)
         step = pick_time(field.time, time, default=-1)
         snapshot = layout.wrap(np.asarray(field.values[[step]]), time=field.time[[step]])
@@ -201,12 +203,14 @@ class ModelPlots:
         def as_map(result: xr.DataArray | xr.Dataset) -> xr.DataArray:
             return one_variable(result, layout, variable).squeeze(layout.time_dim).compute()
 
-        observed, modelled = as_map(snapshot), as_map(model.inverse_transform(latents))
+        observed = as_map(snapshot)
+        modelled = as_map(model.inverse_transform(latents))
         name = variable_name(layout, variable) + " anomaly" * anomaly
         label = with_units("", observed)
         if anomaly:
             climatology = as_map(model.inverse_transform(xr.zeros_like(latents)))
-            observed, modelled = observed - climatology, modelled - climatology
+            observed = observed - climatology
+            modelled = modelled - climatology
         style = self._coloured(style, variable)
         shared = colour_scale(
             observed, modelled, diverging=anomaly, limits=style.pop("limits", None)
@@ -289,7 +293,8 @@ class ModelPlots:
         >>> figure = model.plot.spectra(modes=1)
         """
         chosen = pick_modes(self._model.explained_variance_ratio["mode"], modes)
-        series, time = self._fitted.unsmoothed, self._fitted.state.climatology.seen
+        series = self._fitted.unsmoothed
+        time = self._fitted.state.climatology.seen
         figure, axes = panels(len(chosen), columns=3, size=(3.7, 2.5), ax=ax)
         for mode, panel in zip(chosen, axes, strict=True):
             draw_spectrum(panel, series[:, mode - 1], time)
@@ -379,7 +384,8 @@ def _draw_association(
 ) -> Figure:
     if found["lag"].ndim:
         raise InputError("A map shows one lag. Pass one number as lag=.")
-    chosen, lag = pick_modes(found["mode"], modes), int(found["lag"])
+    chosen = pick_modes(found["mode"], modes)
+    lag = int(found["lag"])
     maps = [found.sel(mode=mode) for mode in chosen]
     when = f", {abs(lag)} step{'s' * (abs(lag) > 1)} {'later' if lag > 0 else 'earlier'}"
     titles = [f"Mode {mode} and {found.name}{when * (lag != 0)}" for mode in chosen]

@@ -40,13 +40,13 @@ def _lines_on_map(name: str, region: Region, projection: ccrs.Projection | None)
     """The lines near a region, in the map's coordinates. The panels of a figure share them."""
     # A projected map shows more than the region in its corners.
     pad = max(region.east - region.west, region.north - region.south) / 2
-    west, east = (
-        max(region.west - pad, region.middle - 180),
-        min(region.east + pad, region.middle + 180),
-    )
-    south, north = (region.south, region.north)
+    west = max(region.west - pad, region.middle - 180)
+    east = min(region.east + pad, region.middle + 180)
+    south = region.south
+    north = region.north
     if not region.is_polar:
-        south, north = south - pad, north + pad
+        south = south - pad
+        north = north + pad
     pieces = []
     for turn in (-360, 0, 360):
         near = shapely.clip_by_rect(_read(name), west - turn, south, east - turn, north)
@@ -64,6 +64,7 @@ def _lines_on_map(name: str, region: Region, projection: ccrs.Projection | None)
 @cache
 def _read(name: str) -> shapely.MultiLineString:
     with np.load(Path(__file__).with_name("outlines.npz")) as file:
-        points, counts = file[f"{name}_steps"].cumsum(axis=0) / 1000, file[f"{name}_counts"]
+        points = file[f"{name}_steps"].cumsum(axis=0) / 1000
+        counts = file[f"{name}_counts"]
     owners = np.repeat(np.arange(len(counts)), counts)
     return shapely.multilinestrings(shapely.linestrings(points, indices=owners))

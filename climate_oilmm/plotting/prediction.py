@@ -53,7 +53,9 @@ class PredictionPlots:
 
     def __init__(self, prediction: Any, distribution: Any, time: TimeAxis) -> None:
         """Takes a `Prediction` and its parts, whose module imports this one."""
-        self._prediction, self._distribution, self._time = prediction, distribution, time
+        self._prediction = prediction
+        self._distribution = distribution
+        self._time = time
         self._layout: Layout = distribution.layout
 
     def map(
@@ -79,7 +81,8 @@ class PredictionPlots:
         --------
         >>> figure = outlook.plot.map(time="1997-02")
         """
-        prediction, layout = self._prediction, self._layout
+        prediction = self._prediction
+        layout = self._layout
         step = pick_time(self._time, time, default=0)
         mean, std = (
             self._at(step, result, variable) for result in (prediction.mean, prediction.std)
@@ -151,10 +154,12 @@ class PredictionPlots:
         --------
         >>> figure = outlook.plot.terciles(words={"Above normal": "Warm"})
         """
-        prediction, layout = self._prediction, self._layout
+        prediction = self._prediction
+        layout = self._layout
         step = pick_time(self._time, time, default=0)
         probability = self._at(step, prediction.terciles(), variable)
-        places, number = places_of(layout, variable), pick_variable(layout, variable)
+        places = places_of(layout, variable)
+        number = pick_variable(layout, variable)
         own = layout.only(layout.names[number])
 
         def marked(values: np.ndarray) -> xr.Variable:
@@ -212,14 +217,16 @@ class PredictionPlots:
         --------
         >>> figure = outlook.plot.series(stations, latitude=40, longitude=-105)
         """
-        prediction, layout, time = (
-            self._prediction,
-            self._layout,
-            self._time,
-        )
-        places, at = places_of(layout, variable), layout.slices[pick_variable(layout, variable)]
-        weights, where = layout.weights("area")[at], "Spatial mean"
-        single, chosen, reduced = prediction, {}, self._distribution.maps.reduction is not None
+        prediction = self._prediction
+        layout = self._layout
+        time = self._time
+        places = places_of(layout, variable)
+        at = layout.slices[pick_variable(layout, variable)]
+        weights = layout.weights("area")[at]
+        where = "Spatial mean"
+        single = prediction
+        chosen = {}
+        reduced = self._distribution.maps.reduction is not None
         if place:
             index, where = pick_place(places, place)
             weights = np.arange(places.size) == index
@@ -257,7 +264,8 @@ class PredictionPlots:
     def _skill(self, skill: Any, step: int, layout: Layout) -> np.ndarray:
         """The skill at each place, from a map, or from a hindcast at this step's lead."""
         if hasattr(skill, "scores"):
-            scores, width = skill.scores(), len(self._averaged(step))
+            scores = skill.scores()
+            width = len(self._averaged(step))
             steps = json.loads(scores.attrs["oilmm_settings"])["steps"]
             lead = int(self._time.steps[step] - self._distribution.source.state.time.steps[-1])
             if steps - scores.sizes["lead"] + 1 != width or not width <= lead <= steps:
@@ -296,14 +304,14 @@ class PredictionPlots:
         self, step: int, result: xr.DataArray | xr.Dataset, variable: str | None
     ) -> xr.DataArray:
         """One step to map. Stations on land say nothing of the sea, so it is left blank."""
-        layout, state = self._layout, self._distribution.source.state
+        layout = self._layout
+        state = self._distribution.source.state
         field = one_variable(result, layout, variable).isel({layout.time_dim: step}).compute()
-        name, places = (
-            layout.blocks[pick_variable(layout, variable)].name,
-            places_of(layout, variable),
-        )
+        name = layout.blocks[pick_variable(layout, variable)].name
+        places = places_of(layout, variable)
         number = [block.name for block in state.layout.blocks].index(name)
-        source, kept = state.layout.blocks[number], state.outputs.kept[state.layout.slices[number]]
+        source = state.layout.blocks[number]
+        kept = state.outputs.kept[state.layout.slices[number]]
         if len(places.dims) == 2 and are_on_land(source.places, kept, source.attrs):
             return field.where(xr.Variable(places.dims, land_in(places).reshape(places.shape)))
         return field
@@ -316,7 +324,8 @@ class PredictionPlots:
         variable: str | None,
     ) -> tuple[TimeAxis, np.ndarray]:
         """The weighted mean of the observations around the prediction, over its places."""
-        layout, time = self._layout, self._time
+        layout = self._layout
+        time = self._time
         field = Field.like(data, layout, time)
         before = np.clip(2 * len(time), 24, 120) if history is None else history
         steps = field.time.steps

@@ -33,7 +33,8 @@ class Region:
         gaps = np.diff(circle, append=circle[0] + 360)
         span = 360 - gaps.max()
         pad = margin * (max(span, np.ptp(latitude)) or 10)
-        south, north = max(latitude.min() - pad, -90), min(latitude.max() + pad, 90)
+        south = max(latitude.min() - pad, -90)
+        north = min(latitude.max() + pad, 90)
         if gaps.max() < _NARROWEST_GAP + 2 * pad:
             west = -180.0 if longitude.min() < 0 else 0.0
             return cls(west, west + 360, south, north)

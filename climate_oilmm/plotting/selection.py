@@ -137,7 +137,8 @@ def _matches(values: np.ndarray, name: str, wanted: Any) -> np.ndarray:
 def _nearest(places: Places, degrees: dict[str, float], allowed: np.ndarray) -> tuple[int, str]:
     if len(degrees) != 2:
         raise InputError(f"Only a {next(iter(degrees))} was given. Give latitude and longitude.")
-    latitude, longitude = degrees["latitude"], degrees["longitude"]
+    latitude = degrees["latitude"]
+    longitude = degrees["longitude"]
     box = Cells.of(places).region
     x = box.unwrap(np.array(longitude))
     if not (box.south <= latitude <= box.north and box.west <= x <= box.east):
@@ -147,7 +148,8 @@ def _nearest(places: Places, degrees: dict[str, float], allowed: np.ndarray) -> 
         )
     assert places.latitude is not None
     assert places.longitude is not None
-    phi, to_phi = np.radians(places.latitude), np.radians(latitude)
+    phi = np.radians(places.latitude)
+    to_phi = np.radians(latitude)
     across = np.cos(np.radians(places.longitude - longitude))
     closeness = np.sin(phi) * np.sin(to_phi) + np.cos(phi) * np.cos(to_phi) * across
     place = int(np.nanargmax(np.where(allowed, closeness, -1)))

@@ -41,7 +41,8 @@ def draw_line(ax: Axes, time: TimeAxis, values: np.ndarray, **style: Any) -> Non
 def draw_plume(ax: Axes, time: TimeAxis, quantiles: np.ndarray, *, markers: bool = True) -> None:
     """Draw the median and central intervals, from the quantiles at `PLUME_LEVELS`."""
     order = np.argsort(time.steps)
-    time, (lowest, low, median, high, highest) = time[order], quantiles[:, order]
+    time = time[order]
+    lowest, low, median, high, highest = quantiles[:, order]
     x = _positions(time)
     marker = "o" if (markers and len(x) <= 12) or len(x) == 1 or len(_holes(time)) else ""
     draw_line(ax, time, median, color=PREDICTED, lw=1.2, marker=marker, ms=2, label="Median")
@@ -58,7 +59,8 @@ def draw_records(
 ) -> Figure:
     """Draw where (time, station) is true, with the stations that closed first at the bottom."""
     silent = np.where(seen.any(axis=0), seen[::-1].argmax(axis=0), len(seen))
-    order, count = np.lexsort((seen.argmax(axis=0), silent)), places.size
+    order = np.lexsort((seen.argmax(axis=0), silent))
+    count = places.size
     figure, (ax,) = panels(1, columns=1, size=(7, np.clip(0.13 * count, 2, 9)), ax=ax)
     x, colours = _positions(time), ListedColormap(["0.92", "#0072B2"])
     ax.pcolormesh(x, np.arange(count), seen.T[order], cmap=colours, clim=(0, 1), rasterized=True)

@@ -45,7 +45,8 @@ class HindcastPlots:
 
     def __init__(self, hindcast: Any, parts: Any) -> None:
         """Takes a `Hindcast` and its parts, whose module imports this one."""
-        self._hindcast, self._parts = hindcast, parts
+        self._hindcast = hindcast
+        self._parts = parts
 
     def skill(
         self,
@@ -66,7 +67,8 @@ class HindcastPlots:
         """
         scores = self._scores(score, "", category, variable)
         figure, (ax,) = panels(1, columns=1, size=(6.6, 4.4), ax=ax)
-        lead, values = scores["lead"].values, scores[score]
+        lead = scores["lead"].values
+        values = scores[score]
         for method, (label, style) in _METHODS.items():
             line = values.sel(forecaster=method)
             if line.notnull().any():
@@ -153,7 +155,8 @@ class HindcastPlots:
         scores = self._scores(score, "_by_start_month", category, variable)
         values = scores[f"{score}_by_start_month"].sel(forecaster="model").transpose(..., "lead")
         figure, (ax,) = panels(1, columns=1, size=(5.6, 1 + 0.27 * len(values)), ax=ax)
-        centre, (rows, leads) = _NO_SKILL.get(score), values.shape
+        centre = _NO_SKILL.get(score)
+        rows, leads = values.shape
         cmap = "viridis" if centre is None else "RdBu_r"
         cells = ax.imshow(values, cmap, _scale(values, centre), aspect="auto")
         ax.set_yticks(range(rows), [calendar.month_abbr[m] for m in scores["start_month"].values])
@@ -246,7 +249,8 @@ class HindcastPlots:
         return names.index(str(variable))
 
     def _scores(self, score: str, suffix: str, category: str, variable: str | None) -> xr.Dataset:
-        position, scores = self._position(variable), self._hindcast.scores()
+        position = self._position(variable)
+        scores = self._hindcast.scores()
         single = [n for n in scores if set(scores[n].dims) <= _SCORE_DIMS]
         _check_choice("score", score, [n for n in single if f"{n}{suffix}" in scores])
         _check_choice("category", category, scores["category"].values.tolist())

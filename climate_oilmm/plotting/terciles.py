@@ -47,7 +47,8 @@ def draw_terciles(
     words: Mapping[str, str] | None = None,
 ) -> None:
     """Colour each place by its likeliest category. It stays white below the first level."""
-    edges, colors = [*levels, 100], colors or {}
+    edges = [*levels, 100]
+    colors = colors or {}
     if len(edges) < 2 or edges[0] < 33 or (np.diff(edges) <= 0).any():
         raise InputError(f"levels are rising percentages from 33, such as {LEVELS}, not {levels}.")
     if set(colors) - set(_CATEGORIES):
@@ -67,10 +68,12 @@ def draw_terciles(
     drawn = draw_map(colour, ax=ax, cmap=cmap, norm=norm, colorbar=False, places=places)
 
     # In inches, since a map such as Chile's is far narrower than its key and title.
-    region, room = Cells.of(places).region, ax.get_position(original=True).width
+    region = Cells.of(places).region
+    room = ax.get_position(original=True).width
     own = np.sqrt(square_inches(ax, region) / region.aspect)
     width = max(own, min(KEY_INCHES, room * ax.figure.figure.get_figwidth()))
-    heading, keys = set_title(ax, title), []
+    heading = set_title(ax, title)
+    keys = []
     if width > own:
         heading.set(x=0.5, ha="center")
     anchor: Any = ax.transAxes

@@ -16,7 +16,8 @@ _RED = "#b2182b"
 
 
 def draw_scree(ax: Axes, summary: pd.DataFrame) -> None:
-    real, distinct = summary["above_noise"], summary["distinct"]
+    real = summary["above_noise"]
+    distinct = summary["distinct"]
     kinds = {
         "Stands out": (real & distinct, PREDICTED, PREDICTED),
         "Like a neighbour": (real & ~distinct, PREDICTED, "white"),

@@ -29,7 +29,9 @@ class Bilinear:
         cls, grid: Grid, valid: np.ndarray, latitude: np.ndarray, longitude: np.ndarray
     ) -> "Bilinear":
         has_value = np.append(valid, False)  # absent cells index the end
-        maps, fractions, lost = [], np.empty((len(latitude), 2)), np.empty(len(latitude))
+        maps = []
+        fractions = np.empty((len(latitude), 2))
+        lost = np.empty(len(latitude))
         for start in range(0, len(latitude), BATCH):
             rows = slice(start, start + BATCH)
             corners = grid.corners(latitude[rows], longitude[rows])
@@ -38,7 +40,8 @@ class Bilinear:
             covered = kept.max(axis=1) == weights.max(axis=1)
             total = np.where(covered, kept.sum(axis=1), np.inf)
             maps.append(rows_to_map(corners.cells, kept / total[:, None], len(valid)))
-            fractions[rows], lost[rows] = corners.fractions, (weights - kept).sum(axis=1)
+            fractions[rows] = corners.fractions
+            lost[rows] = (weights - kept).sum(axis=1)
         return cls(sparse.vstack(maps, format="csr"), fractions, lost)
 
     def error_variance(self, roughness: Roughness) -> np.ndarray:

@@ -40,7 +40,8 @@ def read_climatology(
         months = _twelve_months(*stamps) if time.month is not None else None
         if months is None:
             return _values(climatology, layout, dim, _same_times(time, time.place(*stamps)))
-        cycle, labels = "month", months
+        cycle = "month"
+        labels = months
     weights = _cycle_weights(cycle, labels, time)
     used = np.flatnonzero(weights.any(axis=0))
     values = _values(climatology, layout, dim, used)

@@ -26,14 +26,16 @@ class Conservative:
     @classmethod
     def between(cls, grid: Grid, valid: np.ndarray, target: RegularGrid) -> "Conservative":
         if isinstance(grid, RegularGrid):
-            overlap, source_area = _regular_overlap(grid, target), cell_areas(grid)
+            overlap = _regular_overlap(grid, target)
+            source_area = cell_areas(grid)
         else:
             overlap, source_area = _curvilinear_overlap(grid, target)
         overlap = sparse.csr_array(overlap @ sparse.diags_array(valid.astype(float)))
         covered = overlap.sum(axis=1)
         enough = (covered > 0) & (covered >= (MIN_COVER - 1e-3) * cell_areas(target))
         rows = np.repeat(np.arange(len(covered)), np.diff(overlap.indptr))
-        weights, unresolved = overlap.copy(), overlap.copy()
+        weights = overlap.copy()
+        unresolved = overlap.copy()
         weights.data /= np.where(enough, covered, np.inf)[rows]
         left_out = 1 - overlap.data / source_area[overlap.indices]
         unresolved.data = (weights.data * left_out.round(9)) ** 2
@@ -78,7 +80,8 @@ def _axis_overlap(source: Axis, target: Axis) -> sparse.csr_array:
     cuts = np.concatenate([source.edges(), target.edges()])
     cuts = np.unique(np.r_[0, cuts % 360, 360] if source.is_longitude else cuts)
     middles = (cuts[1:] + cuts[:-1]) / 2
-    rows, columns = _containing(target, middles), _containing(source, middles)
+    rows = _containing(target, middles)
+    columns = _containing(source, middles)
     shared = (rows != ABSENT) & (columns != ABSENT) & (np.diff(cuts) > SAME_DEGREES)
     lengths = np.diff(_measure(source, cuts))[shared]
     shape = len(target.degrees), len(source.degrees)
@@ -117,6 +120,7 @@ def _curvilinear_overlap(
         )
         held = np.flatnonzero(rows != ABSENT)
         overlap += sparse.csr_array((area[held], (rows[held], held)), shape=overlap.shape)
-    rows, columns = _representatives(target.latitude), _representatives(target.longitude)
+    rows = _representatives(target.latitude)
+    columns = _representatives(target.longitude)
     in_use = target.cell(rows[:, None], columns)
     return overlap[(in_use if target.latitude_first else in_use.T).ravel()], source_area

@@ -51,7 +51,8 @@ def grid_of(places: Places, role: str) -> Grid | None:
     shape = tuple(size for size in places.shape if size > 1)
     if places.kind == "regular":
         shape = (1, 1, *shape)[-2:]
-        latitude, longitude = latitude.reshape(shape), longitude.reshape(shape)
+        latitude = latitude.reshape(shape)
+        longitude = longitude.reshape(shape)
         if (latitude == latitude[:, :1]).all() and (longitude == longitude[:1]).all():
             return RegularGrid(Axis(latitude[:, 0], False), Axis(longitude[0], True), True)
         return RegularGrid(Axis(latitude[0], False), Axis(longitude[:, 0], True), False)

@@ -44,7 +44,8 @@ def grid_maps(
     )
     rate = np.zeros(climate.shape)
     rate_variance, per_doubt = np.zeros((2, len(valid)))
-    rate[:, valid], rate_variance[valid] = lapse.rate, lapse.variance
+    rate[:, valid] = lapse.rate
+    rate_variance[valid] = lapse.variance
     per_doubt[valid] = lapse.mean_square
 
     rise = target_height - mapping @ height

@@ -52,7 +52,8 @@ class Axis:
             return np.unique(self.degrees, return_index=True)
         centres, index = np.unique(self.degrees % 360, return_index=True)
         distinct = np.diff(centres, append=centres[0] + 360) > 2 * SAME_DEGREES
-        centres, index = centres[distinct], index[distinct]
+        centres = centres[distinct]
+        index = index[distinct]
         start = (np.diff(centres, append=centres[0] + 360).argmax() + 1) % len(centres)
         return np.concatenate([centres[start:], centres[:start] + 360]), np.roll(index, -start)
 
@@ -72,10 +73,14 @@ class Axis:
         """Give ``ascending`` with one more centre at each end: wrapped around, or absent."""
         centres, index = self.ascending
         if self.periodic:
-            before, after, ends = centres[-1] - 360, centres[0] + 360, (index[-1], index[0])
+            before = centres[-1] - 360
+            after = centres[0] + 360
+            ends = (index[-1], index[0])
         else:
             steps = np.diff(centres) if len(centres) > 1 else np.array([4 * SAME_DEGREES])
-            before, after, ends = centres[0] - steps[0], centres[-1] + steps[-1], (ABSENT, ABSENT)
+            before = centres[0] - steps[0]
+            after = centres[-1] + steps[-1]
+            ends = (ABSENT, ABSENT)
         return np.r_[before, centres, after], np.r_[ends[0], index, ends[1]]
 
     def edges(self) -> np.ndarray:
@@ -89,7 +94,8 @@ class Axis:
         centres = self.padded()[0] if self.periodic else self.ascending[0]
         if len(centres) < 3:
             return np.zeros(len(degrees), dtype=bool)
-        gaps, x = np.diff(centres), self.unwrap(degrees)
+        gaps = np.diff(centres)
+        x = self.unwrap(degrees)
         around = np.maximum(np.r_[0, gaps[:-1]], np.r_[gaps[1:], 0])
         k = np.clip(np.searchsorted(centres, x) - 1, 0, len(gaps) - 1)
         apart = np.minimum(x - centres[k], centres[k + 1] - x)
@@ -114,7 +120,8 @@ class RegularGrid:
 
     @property
     def shape(self) -> tuple[int, int]:
-        rows, columns = len(self.latitude.degrees), len(self.longitude.degrees)
+        rows = len(self.latitude.degrees)
+        columns = len(self.longitude.degrees)
         return (rows, columns) if self.latitude_first else (columns, rows)
 
     def cell(self, row: np.ndarray, column: np.ndarray) -> np.ndarray:
@@ -132,7 +139,8 @@ class RegularGrid:
             for end, last, pole in ((0, 1, -90), (-1, -2, 90)):
                 gap = abs(pole - centres[last])
                 if SAME_DEGREES < gap < 1.01 * abs(centres[end] - centres[last]):
-                    centres[end], index[end] = 2 * pole - centres[last], index[last]
+                    centres[end] = 2 * pole - centres[last]
+                    index[end] = index[last]
                     over_pole[end] = True
         below, north, inside = _bracket(centres, latitude)
         meridians, meridian_index = self.longitude.padded()
@@ -140,7 +148,8 @@ class RegularGrid:
 
         cells = np.empty((len(latitude), 2, 2), dtype=np.int64)
         for up in (0, 1):
-            start, far = west.copy(), over_pole[below + up]
+            start = west.copy()
+            far = over_pole[below + up]
             start[far] = _bracket(meridians, self.longitude.unwrap(longitude[far] + 180))[0]
             for right in (0, 1):
                 cells[:, up, right] = self.cell(index[below + up], meridian_index[start + right])
@@ -153,7 +162,8 @@ class RegularGrid:
 def _bracket(centres: np.ndarray, x: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Give the centre below each x, the fraction of the way to the next, and whether it has one."""
     below = np.clip(np.searchsorted(centres, x, side="right") - 1, 0, len(centres) - 2)
-    past, step = x - centres[below], np.diff(centres)[below]
+    past = x - centres[below]
+    step = np.diff(centres)[below]
     inside = (past >= 0) & (past <= step)
     return below, _snap(np.where(inside, past / step, 0), SAME_DEGREES / step), inside
 
@@ -177,16 +187,19 @@ class CurvilinearGrid:
     @cached_property
     def padded(self) -> tuple[np.ndarray, np.ndarray]:
         """The centres and flat indices with one more ring of cells: wrapped around, or absent."""
-        centres, index = self.centres, np.arange(np.prod(self.shape)).reshape(self.shape)
+        centres = self.centres
+        index = np.arange(np.prod(self.shape)).reshape(self.shape)
         for _ in range(2):
             step = np.linalg.norm(centres[-1] - centres[-2], axis=-1)
             beyond = 2 * centres[-1] - centres[-2]
             wraps = np.linalg.norm(centres[0] - beyond, axis=-1) < step / 2
             if len(centres) > 3 and wraps.sum() > 0.8 * np.isfinite(step + centres[0, :, 0]).sum():
-                ends, end_index = (centres[-1], centres[0]), (index[-1], index[0])
+                ends = (centres[-1], centres[0])
+                end_index = (index[-1], index[0])
             else:
                 absent = np.full_like(index[0], ABSENT)
-                ends, end_index = (2 * centres[0] - centres[1], beyond), (absent, absent)
+                ends = (2 * centres[0] - centres[1], beyond)
+                end_index = (absent, absent)
             centres = np.concatenate([ends[0][None], centres, ends[1][None]]).swapaxes(0, 1)
             index = np.concatenate([end_index[0][None], index, end_index[1][None]]).T
         return centres, index
@@ -201,7 +214,8 @@ class CurvilinearGrid:
             for a in self.padded
         )
         located = np.isfinite(vertices).all(axis=(1, 2))
-        vertices, cells = vertices[located], cells[located]
+        vertices = vertices[located]
+        cells = cells[located]
         middles = vertices.mean(axis=1)
         middles /= np.linalg.norm(middles, axis=1, keepdims=True)
         radii = np.linalg.norm(vertices - middles[:, None], axis=-1).max(axis=1)
@@ -210,7 +224,8 @@ class CurvilinearGrid:
     def corners(self, latitude: np.ndarray, longitude: np.ndarray) -> Corners:
         vertices, all_cells, tree, radii = self._quadrilaterals
         points = unit_vectors(latitude, longitude)
-        cells, fractions = np.full((len(points), 4), ABSENT), np.zeros((len(points), 2))
+        cells = np.full((len(points), 4), ABSENT)
+        fractions = np.zeros((len(points), 2))
         pending = np.flatnonzero(np.isfinite(points).all(axis=1))
         reach = 1.01 * radii.max(initial=0)
         # The nearest middle is nearly always right; long, skewed cells need a wider search.
@@ -219,12 +234,15 @@ class CurvilinearGrid:
             unsolved = np.ones(len(pending), dtype=bool)
             for distance, candidate in zip(distances.T, candidates.T, strict=True):
                 near = unsolved & (distance <= 1.01 * radii.take(candidate, mode="clip"))
-                rows, quad = np.flatnonzero(near), candidate[near]
+                rows = np.flatnonzero(near)
+                quad = candidate[near]
                 found = _invert_bilinear(vertices[quad], points[pending[rows]])
                 found = _snap(found, np.radians(SAME_DEGREES) / radii[quad, None])
                 inside = ((found >= 0) & (found <= 1)).all(axis=1)
-                rows, quad = rows[inside], quad[inside]
-                cells[pending[rows]], fractions[pending[rows]] = all_cells[quad], found[inside]
+                rows = rows[inside]
+                quad = quad[inside]
+                cells[pending[rows]] = all_cells[quad]
+                fractions[pending[rows]] = found[inside]
                 # Where a grid folds or repeats columns, real cells may overlap the added ring.
                 unsolved[rows] = (all_cells[quad] == ABSENT).any(axis=1)
             pending = pending[unsolved & np.isfinite(distances[:, -1])]
@@ -234,15 +252,21 @@ class CurvilinearGrid:
 def _invert_bilinear(vertices: np.ndarray, points: np.ndarray) -> np.ndarray:
     """Find the fractions at which a patch meets the ray through each point."""
     flat = vertices - (vertices @ points[:, :, None]) * points[:, None]
-    origin, first, second = flat[:, 0], flat[:, 2] - flat[:, 0], flat[:, 1] - flat[:, 0]
+    origin = flat[:, 0]
+    first = flat[:, 2] - flat[:, 0]
+    second = flat[:, 1] - flat[:, 0]
     twist = flat[:, 3] - flat[:, 2] - second
 
     def area(a: np.ndarray, b: np.ndarray) -> np.ndarray:
         return np.einsum("qi,qi->q", np.cross(a, b), points)
 
     # Crossing origin + u first + v second + u v twist = 0 with each slope removes one unknown.
-    o_f, o_s, o_t = area(origin, first), area(origin, second), area(origin, twist)
-    f_s, f_t, s_t = area(first, second), area(first, twist), area(second, twist)
+    o_f = area(origin, first)
+    o_s = area(origin, second)
+    o_t = area(origin, twist)
+    f_s = area(first, second)
+    f_t = area(first, twist)
+    s_t = area(second, twist)
     u = _root_near_middle(f_t, o_t + f_s, o_s)
     v = _root_near_middle(s_t, o_t - f_s, o_f)
     return np.stack([u, v], axis=1)

@@ -57,7 +57,8 @@ def solve_neighbourhoods(
     covariance: Covariance, sources: Sites, targets: Sites, index: np.ndarray, noise: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """Give the weights (q, k) of the sources ``index``, and the variance in units of the scale."""
-    weights, variance = np.empty(index.shape), np.empty(len(index))
+    weights = np.empty(index.shape)
+    variance = np.empty(len(index))
     # The cells of a fine grid share their neighbours, and so the costly inverse.
     keys = np.sort(index, axis=1).view(f"V{index[0].nbytes}").ravel()
     by_neighbours = np.argsort(keys)
@@ -68,7 +69,8 @@ def solve_neighbourhoods(
         _, first, group = np.unique(keys[rows], return_index=True, return_inverse=True)
         inverse = _inverses(covariance, sources, members[first], noise)
 
-        near, batch = sources[members], targets[rows]
+        near = sources[members]
+        batch = targets[rows]
         distance = np.linalg.norm(near.position - batch.position[:, None], axis=-1)
         cross = covariance.between(distance, near.height, batch.height[:, None])
         simple = (inverse[group] @ cross[..., None])[..., 0]

@@ -38,14 +38,16 @@ def learn_lapse_rate(
     """
     prior = STANDARD_RATE if temperature else 0.0
     prior_variance = STANDARD_SPREAD**2 if temperature else float(climate.var(axis=1).mean())
-    rate, variance = np.full(climate.shape, prior), np.full(len(sites), prior_variance)
+    rate = np.full(climate.shape, prior)
+    variance = np.full(len(sites), prior_variance)
     known = np.isfinite(sites.height)
     if known.sum() < 3 or prior_variance == 0:
         return LapseRate(rate, variance)
 
     measured = sites[known]
     departure = _departure_from_neighbours(measured)
-    rise, change = departure @ measured.height, departure @ climate[:, known].T
+    rise = departure @ measured.height
+    change = departure @ climate[:, known].T
     leverage = rise @ rise
     if leverage < 1e-12:
         return LapseRate(rate, variance)
@@ -54,7 +56,8 @@ def learn_lapse_rate(
     noise = 2 * np.mean(misfit**2) * len(rise) / (len(rise) - 2) + 1e-12 * prior_variance
     precision = leverage / noise + 1 / prior_variance
     common = (rise @ change / noise + prior / prior_variance) / precision
-    rate[:], variance[:] = common[:, None], 1 / precision
+    rate[:] = common[:, None]
+    variance[:] = 1 / precision
     if regional:
         _, index = measured.nearest(sites, REGION_NEIGHBOURS)
         region = rows_to_map(index, np.ones(index.shape), len(measured))

@@ -72,7 +72,8 @@ def plan(
     terrain : Terrain, optional
         Gives heights to the places that lack one.
     """
-    grid, target = grid_of(source, "source"), grid_of(places, "target")
+    grid = grid_of(source, "source")
+    target = grid_of(places, "target")
     method = method or _default_method(grid, target)
     _check_method(method, grid, target)
     if _same_places(source, places):
@@ -81,7 +82,8 @@ def plan(
 
     sources = sites_of(source, "source")
     valid = valid & np.isfinite(sources.position).all(axis=1)
-    climate, anomalies = np.where(valid, climate, np.nan), np.where(valid, anomalies, np.nan)
+    climate = np.where(valid, climate, np.nan)
+    anomalies = np.where(valid, anomalies, np.nan)
     temperature = _is_temperature(attrs, climate[:, valid], anomalies[:, valid])
     if grid is None or method == "kriging":
         return _krige(source, places, grid, valid, climate, anomalies, temperature, terrain)
@@ -119,7 +121,8 @@ def _krige(
     terrain: Terrain | None,
 ) -> Regridding:
     """Copy to the targets that are source places, and krige to the others within reach."""
-    sources, targets = sites_of(source, "source"), sites_of(places, "target")
+    sources = sites_of(source, "source")
+    targets = sites_of(places, "target")
     covered = np.isfinite(targets.position).all(axis=1)
     if grid is None:
         located = np.isfinite(sources.position).all(axis=1)
@@ -145,7 +148,8 @@ def _krige(
         temperature=temperature,
         grounds=None if terrain is None else (terrain.source[valid], terrain.target[new]),
     )
-    place, pick = _placing(new), _placing(valid).T
+    place = _placing(new)
+    pick = _placing(valid).T
     return Regridding(
         valid=covered,
         climate_map=copies + place @ kriged.climate_map @ pick,
@@ -203,7 +207,8 @@ def _check_method(method: str, grid: Grid | None, target: Grid | None) -> None:
 def _same_places(source: Places, places: Places) -> bool:
     if source.size != places.size:
         return False
-    before, after = np.array(coordinates(source, "source")), np.array(coordinates(places, "target"))
+    before = np.array(coordinates(source, "source"))
+    after = np.array(coordinates(places, "target"))
     namesakes = _namesakes(source, places)
     return not (
         (np.isnan(before) != np.isnan(after)).any()
@@ -215,7 +220,8 @@ def _same_places(source: Places, places: Places) -> bool:
 
 def _namesakes(source: Places, places: Places) -> np.ndarray:
     """Give for each target the index of the station that has the same label, or -1."""
-    ours, theirs = _labels(source), _labels(places)
+    ours = _labels(source)
+    theirs = _labels(places)
     if ours is None or theirs is None or not ours.is_unique:
         return np.full(places.size, -1)
     return ours.get_indexer(theirs)

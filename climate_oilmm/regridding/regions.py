@@ -42,11 +42,13 @@ def _inside(places: Places, region: Any) -> np.ndarray:
         raise InputError("The data have no latitudes and longitudes. Give the mask as a DataArray.")
     if isinstance(region, str) and region in ("land", "sea"):
         return land_in(places) == (region == "land")
-    y, x = places.positions[0], (places.positions[1] + 180) % 360 - 180
+    y = places.positions[0]
+    x = (places.positions[1] + 180) % 360 - 180
     if not isinstance(region, str) or region.lower().endswith(SUFFIXES):
         outline = _polygons(region)
         return np.any([shapely.intersects_xy(outline, x + turn, y) for turn in (-360, 0, 360)], 0)
-    outlines, number = _countries()[0], _country(region)
+    outlines = _countries()[0]
+    number = _country(region)
     inside = shapely.intersects_xy(outlines[number], x, y)
     if places.kind == "points":
         points = shapely.points(x, y)

@@ -25,7 +25,8 @@ def kriging_maps(
     grounds: tuple[Ground, Ground] | None,
 ) -> Regridding:
     """Krige from sources that all have values to targets that are all new."""
-    measured, has_heights = sources, grounds is not None or np.isfinite(sources.height).any()
+    measured = sources
+    has_heights = grounds is not None or np.isfinite(sources.height).any()
     source_ground, target_ground = grounds or (None, None)
     sources, source_doubt = _with_heights(sources, source_ground, measured, source_ground)
     targets, target_doubt = _with_heights(targets, target_ground, measured, source_ground)
@@ -33,9 +34,13 @@ def kriging_maps(
         on_terrain = grounds is not None and np.isfinite(measured.height).sum() <= FEW_HEIGHTS
         teachers = sources if on_terrain else measured
         lapse = learn_lapse_rate(teachers, climate, temperature=temperature, regional=False)
-        rate, rate_variance, per_doubt = lapse.rate[:, :1], lapse.variance[0], lapse.mean_square[0]
+        rate = lapse.rate[:, :1]
+        rate_variance = lapse.variance[0]
+        per_doubt = lapse.mean_square[0]
     else:
-        rate, rate_variance, per_doubt = np.zeros((len(climate), 1)), 0.0, 0.0
+        rate = np.zeros((len(climate), 1))
+        rate_variance = 0.0
+        per_doubt = 0.0
 
     levelled = climate - rate * sources.height
     noise = per_doubt * source_doubt
@@ -55,7 +60,8 @@ def kriging_maps(
         cycle_noise = rate.var() * source_doubt
         cycle_map, *variances = krige(sources, targets, cycle, independent=2, noise=cycle_noise)
         offset += (cycle_map @ cycle.T - climate_map @ cycle.T).T
-        shared, own = shared + variances[0], own + variances[1]
+        shared = shared + variances[0]
+        own = own + variances[1]
     # A wrong lapse rate is wrong for every target at once.
     of_rate = sparse.csr_array(np.sqrt(rate_variance) * rise[:, None])
     climate_error = sparse.hstack([shared_error(climate_map, shared), own_error(own), of_rate])
@@ -76,8 +82,10 @@ def _with_heights(
     A cell lies at the terrain's height. A site lies as far off it, in units of the relief, as the
     stations around it do: in the valleys, mostly. With no terrain, the ground is at zero.
     """
-    lacking, known = np.isnan(sites.height), np.isfinite(stations.height)
-    height, doubt = sites.height.copy(), np.zeros(len(sites))
+    lacking = np.isnan(sites.height)
+    known = np.isfinite(stations.height)
+    height = sites.height.copy()
+    doubt = np.zeros(len(sites))
     if ground is None or their_ground is None:
         if not known.any():
             height[:] = 0
@@ -89,7 +97,8 @@ def _with_heights(
     ground = ground[lacking]
     off = ((stations.height - their_ground.height) / their_ground.relief)[known]
     off = off.clip(-FARTHEST_OFF, FARTHEST_OFF)
-    shift, variance = np.zeros(1), np.ones(1)
+    shift = np.zeros(1)
+    variance = np.ones(1)
     if len(off) > FEW_HEIGHTS and ground.cover.any():
         variance = off.var()
     elif len(off) > FEW_HEIGHTS and lacking.any():

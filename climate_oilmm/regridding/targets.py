@@ -33,7 +33,8 @@ def target_places(
             "an xarray object with latitude and longitude, such as xr.open_dataset('grid.nc')."
         )
 
-    step, grid = float(target), grid_of(source, "source")
+    step = float(target)
+    grid = grid_of(source, "source")
     if isinstance(grid, RegularGrid):
         spans = [_span_of_cells(axis, step) for axis in (grid.latitude, grid.longitude)]
     else:
@@ -71,16 +72,19 @@ def _span_of_cells(axis: Axis, step: float) -> tuple[float, float]:
 def _span_of_points(axis: Axis, step: float) -> tuple[float, float]:
     """Give the first centre and the count of the multiples of the step that enclose the points."""
     centres, _ = axis.ascending
-    low, high = centres[0], centres[-1]
+    low = centres[0]
+    high = centres[-1]
     if low > 180 and axis.degrees.min() < 0:
-        low, high = low - 360, high - 360
+        low = low - 360
+        high = high - 360
     first = np.floor(low / step + SLACK)
     return first * step, np.ceil(high / step - SLACK) - first + 1
 
 
 def _in_convention(east: np.ndarray, longitude: np.ndarray) -> np.ndarray:
     """Put ascending longitudes in the source's range, such as -180 to 180 or 0 to 360."""
-    low, high = np.nanmin(longitude), np.nanmax(longitude)
+    low = np.nanmin(longitude)
+    high = np.nanmax(longitude)
     middle = (east[0] + east[-1]) / 2
     shifted = east - 360 * np.round((middle - (low + high) / 2) / 360)
     margin = east[1] - east[0] if len(east) > 1 else 180

@@ -79,7 +79,8 @@ def choose_terrain(
     if not wanted or np.isfinite(np.r_[heights(source)[valid], heights(places)]).all():
         return None
     ends = [(source, "source"), (places, "target")]
-    grounds, name = [_ground(bundled_heights(), *end) for end in ends], BUNDLED
+    grounds = [_ground(bundled_heights(), *end) for end in ends]
+    name = BUNDLED
     if given is not None:
         finer = [_ground(given, *end) for end in ends]
         if not any(np.isfinite(ground.height).any() for ground in finer):
@@ -110,7 +111,8 @@ def land_in(places: Places) -> np.ndarray:
 
 
 def _ground(raster: Raster, places: Places, role: str) -> Ground:
-    position, size = coordinates(places, role), cell_size(places)
+    position = coordinates(places, role)
+    size = cell_size(places)
     around = RELIEF_CELLS * raster.step[0], RELIEF_CELLS * raster.step[1]
     variance = raster.mean(*position, around, power=2) - raster.mean(*position, around) ** 2
     relief = np.sqrt(np.fmax(variance, 0) / 1e6 + LEAST_RELIEF**2)
@@ -141,7 +143,8 @@ def _read(terrain: object) -> Raster:
     check_memory(8 * ds[name].size, "This terrain", "Cut it to the region, or coarsen it.")
 
     north, east = (Axis(degrees(axis).to_numpy(), i == 1) for i, axis in enumerate(along))
-    (latitude, rows), (longitude, columns) = north.ascending, east.ascending
+    latitude, rows = north.ascending
+    longitude, columns = east.ascending
     steps = []
     for centres in (latitude, longitude):
         even, step = np.linspace(centres[0], centres[-1], len(centres), retstep=True)

@@ -67,7 +67,8 @@ class Components(NamedTuple):
     @classmethod
     def of(cls, record: np.ndarray, weights: np.ndarray, fold: Fold, task: Task) -> "Components":
         """Learn them from the whole field, or from places spread over it."""
-        climate, root = Climate(fold.known(record), task.periods, trend=True), np.sqrt(weights)
+        climate = Climate(fold.known(record), task.periods, trend=True)
+        root = np.sqrt(weights)
         series, patterns, noise = _leading_eofs(climate, root)
         present = climate.seen.sum(axis=1) > 0
         pairs = present[1:] & present[:-1]
@@ -90,13 +91,16 @@ def baseline_forecasts(
 
     `record` is (n, p) equally spaced steps at any of the field's places, NaN where missing.
     """
-    known, targets = fold.known(record), task.averaged(record)
-    level, trended = _Lesson(known, task, trend=False), _Lesson(known, task, trend=True)
+    known = fold.known(record)
+    targets = task.averaged(record)
+    level = _Lesson(known, task, trend=False)
+    trended = _Lesson(known, task, trend=True)
     inverse_model = _InverseModel(trended, components, task)
     count = len(known)
     for init, latest in zip(fold.inits, components.latest, strict=True):
         if init >= count:
-            new, count = np.arange(count, init + 1), init + 1
+            new = np.arange(count, init + 1)
+            count = init + 1
             level.add(new, record[new], targets[new])
             trended.add(new, record[new], targets[new])
         rows = init + task.leads
@@ -139,14 +143,17 @@ class _Lesson:
         for old in np.unique(age):
             at = (age == old) & np.isfinite(last)
             slope[:, at] = [self._slope(lead + old)[at] for lead in leads]
-        before, after = self.steps.variance, self.target.variance
+        before = self.steps.variance
+        after = self.target.variance
         slope = np.minimum(slope, 0.999 * np.sqrt(ratio(after, before)))
-        anomaly, variance = slope * np.nan_to_num(last), after - slope**2 * before
+        anomaly = slope * np.nan_to_num(last)
+        variance = after - slope**2 * before
         return self.target.forecast(len(past) - 1 + leads, anomaly, variance, exposure=1 - slope)
 
     def _slope(self, lag: int) -> np.ndarray:
         if lag not in self._slopes:
-            before, target = self.steps.anomalies[:-lag], self.target
+            before = self.steps.anomalies[:-lag]
+            target = self.target
             product = np.einsum("tp,tp->p", target.anomalies[lag:], before)
             norm = sum_seen(before**2, target.seen[lag:]) + self.steps.variance
             self._slopes[lag] = ratio(product, norm).clip(0)
@@ -161,8 +168,11 @@ class _InverseModel:
     """
 
     def __init__(self, lesson: _Lesson, components: Components, task: Task) -> None:
-        self._target, self._components, self._task = lesson.target, components, task
-        series, steps = components.series, lesson.steps
+        self._target = lesson.target
+        self._components = components
+        self._task = task
+        series = components.series
+        steps = lesson.steps
         self._patterns = regress(series, steps.anomalies, steps.seen, np.ones(series.shape[1]))
         self._by_lag: dict[int, tuple[np.ndarray, np.ndarray]] = {}
 
@@ -188,7 +198,8 @@ class _InverseModel:
 
 def _leading_eofs(climate: Climate, root: np.ndarray) -> tuple[np.ndarray, np.ndarray, float]:
     """Give components (n, m) of unit variance, their patterns (m, p), and the variance left."""
-    anomalies, seen = climate.anomalies, climate.seen
+    anomalies = climate.anomalies
+    seen = climate.seen
     n, p = anomalies.shape
     weighted = anomalies * root
     gram = weighted @ weighted.T if n <= p else weighted.T @ weighted
@@ -197,8 +208,10 @@ def _leading_eofs(climate: Climate, root: np.ndarray) -> tuple[np.ndarray, np.nd
     power, vectors = scipy.linalg.eigh(gram, subset_by_index=(len(gram) - count, len(gram) - 1))
     kept = power > 1e-10 * power[-1]
     series = vectors[:, kept] if n <= p else weighted @ vectors[:, kept] / np.sqrt(power[kept])
-    series, prior = series * np.sqrt(n), np.ones(kept.sum())
-    patterns, noise = regress(series, anomalies, seen, prior), 1e-9 * np.trace(gram) / (n * p)
+    series = series * np.sqrt(n)
+    prior = np.ones(kept.sum())
+    patterns = regress(series, anomalies, seen, prior)
+    noise = 1e-9 * np.trace(gram) / (n * p)
     if kept.any() and seen.shape[1] > 1:
         # Zeros in the gaps shrink the EOFs. Alternating regressions on what was observed mend it.
         for _ in range(3):

@@ -8,7 +8,8 @@ import numpy as np
 from climate_oilmm.verification.forecasts import Forecast
 
 # The ROC tells probabilities apart to half a percent. Reliability needs fuller bins.
-FINE_BINS, COARSE_BINS = 200, 10
+FINE_BINS = 200
+COARSE_BINS = 10
 THRESHOLDS = np.arange(101) / 100
 
 
@@ -61,7 +62,8 @@ def roc_rate(weight: np.ndarray) -> np.ndarray:
 def binned_scores(sums: np.ndarray) -> dict[str, np.ndarray]:
     """From the weight, and the weighted probability and outcome, in each bin: (3, ..., bin)."""
     weight, probability, occurred = coarse(sums)
-    total, filled = weight.sum(axis=-1), np.where(weight > 0, weight, 1)
+    total = weight.sum(axis=-1)
+    filled = np.where(weight > 0, weight, 1)
     usual = weight * (occurred.sum(axis=-1) / total)[..., None]
     return {
         "roc_area": roc_area(sums[0], sums[2]),

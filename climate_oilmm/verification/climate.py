@@ -29,7 +29,9 @@ class Climate:
     def __init__(
         self, values: np.ndarray, periods: Sequence[float], *, trend: bool, overlap: float = 1.0
     ) -> None:
-        self._span, self._trend, self._overlap = len(values), trend, overlap
+        self._span = len(values)
+        self._trend = trend
+        self._overlap = overlap
         self._periods = [period for period in periods if period <= len(values)]
         rows = np.arange(len(values))
         design = self._design(rows)
@@ -39,14 +41,17 @@ class Climate:
             # A prior of two standard deviations over the record: nothing to a long series, but it
             # stops a station of three years from extrapolating its weather for decades.
             ridge[-1] = 0.25
-        self._gram, self._count = np.diag(ridge)[None], np.zeros(1)
-        self._moment, self._energy = np.zeros((values.shape[1], len(ridge))), np.zeros(1)
+        self._gram = np.diag(ridge)[None]
+        self._count = np.zeros(1)
+        self._moment = np.zeros((values.shape[1], len(ridge)))
+        self._energy = np.zeros(1)
         self._origin = np.full(values.shape[1], np.nan)
         self.anomalies, self.seen = self.add(rows, values)
         self.anomalies -= design @ self._coefficients
         self.anomalies *= self.seen
 
-        squares, cycle = self.anomalies**2, _harmonics(rows, self._periods, SPREAD_HARMONICS)
+        squares = self.anomalies**2
+        cycle = _harmonics(rows, self._periods, SPREAD_HARMONICS)
         # Squares are noisy: a dozen values' worth of prior pulls toward an even spread.
         shape = regress(cycle, squares, self.seen, np.r_[1e-8, np.full(cycle.shape[1] - 1, 6)])
         self._season_shape = ratio(shape, ratio(squares.sum(axis=0), self._count))
@@ -59,7 +64,8 @@ class Climate:
         # An observed value as the origin keeps a constant place's anomalies at exactly zero.
         first = values[observed.argmax(axis=0), np.arange(values.shape[1])]
         self._origin = np.where(np.isnan(self._origin), first, self._origin)
-        seen, design = observed.astype(np.float64), self._design(rows)
+        seen = observed.astype(np.float64)
+        design = self._design(rows)
         moved = np.where(observed, values - self._origin, 0.0)
         self._gram = self._gram + _grams(design, seen)
         self._moment += moved.T @ design

@@ -26,7 +26,8 @@ def for_amounts(
     for init, gaussians in zip(fold.inits, baselines, strict=True):
         known = targets[: init + 1] if future else targets
         each = [_season_of(known, row, task) for row in init + task.leads]
-        usual, (centre, spread) = np.stack(each, axis=1), gaussians["climatology"]
+        usual = np.stack(each, axis=1)
+        centre, spread = gaussians["climatology"]
         forecasts = {}
         for name, (mean, std) in gaussians.items():
             scores = ratio(mean - centre + np.multiply.outer(ndtri(LEVELS), std), spread)
@@ -37,7 +38,8 @@ def for_amounts(
 
 def _season_of(known: np.ndarray, row: int, task: Task) -> np.ndarray:
     """(level, place): quantiles of the known values at this row's phase of every cycle."""
-    apart, alike = np.arange(len(known)) - row, np.ones(len(known), bool)
+    apart = np.arange(len(known)) - row
+    alike = np.ones(len(known), bool)
     for period in task.periods:
         alike &= np.abs((apart / period + 0.5) % 1 - 0.5) < max(SAME_PHASE, 0.499 / period)
     if alike.sum() < LEAST_CASES:

@@ -62,7 +62,8 @@ class Quantiles(NamedTuple):
 
     def below(self, values: np.ndarray, side: int = 1) -> np.ndarray:
         """With `side` -1, the probability of less."""
-        own, last = self.values, len(LEVELS) - 1
+        own = self.values
+        last = len(LEVELS) - 1
         # Rounding must not part the values that are tied, as dry ones are.
         values = values + side * (1e-5 * (own[-1] - own[0]) + 1e-6 * np.abs(own[0]) + 1e-100)
         count = sum((level <= values for level in own), np.zeros(values.shape, int))
@@ -73,7 +74,8 @@ class Quantiles(NamedTuple):
 
     def rank(self, observed: np.ndarray) -> np.ndarray:
         seed = zlib.crc32(self.values[-1].tobytes())
-        low, share = self.below(observed, -1), np.random.default_rng(seed).random(observed.shape)
+        low = self.below(observed, -1)
+        share = np.random.default_rng(seed).random(observed.shape)
         return low + share * (self.below(observed) - low)
 
     def quantile(self, levels: np.ndarray) -> np.ndarray:

@@ -83,7 +83,8 @@ def hindcast(
     given: dict = selection.named_fields(data, variable) if field.parts else {None: data}
     records = {}
     for (name, own), part in zip(given.items(), field.parts or [field], strict=True):
-        dim, names = part.time.dim, part.layout.variables
+        dim = part.time.dim
+        names = part.layout.variables
         if name is not None and dim not in own[name].dims:
             dim = find_time_dim(
                 own, name, dims["time_dim"] if dims["time_dim"] in own.dims else None
@@ -125,7 +126,9 @@ class Hindcast:
     """
 
     def __init__(self, trial: Trial) -> None:
-        self._trial, self._layout, self._schedule = trial, trial.layout, trial.schedule
+        self._trial = trial
+        self._layout = trial.layout
+        self._schedule = trial.schedule
 
     def __getitem__(self, name: str) -> Hindcast:
         return Hindcast(self._trial.only(name))
@@ -138,7 +141,8 @@ class Hindcast:
 
         A DataArray, or a Dataset for several variables.
         """
-        schedule, first = self._schedule, self._schedule.rows[0]
+        schedule = self._schedule
+        first = self._schedule.rows[0]
         time = xr.Variable("time", schedule.labels[first:], {"long_name": "time"})
         values = self._trial.task.averaged(self._trial.mapping.record)[first:]
         return self._wrap(values.copy(), {"time": time})
@@ -283,7 +287,9 @@ class Hindcast:
         """
         if self._layout.as_tree:
             return self._layout.tree(lambda name: self[name].scores(rng=rng))
-        trial, layout, generator = self._trial, self._layout, np.random.default_rng(rng)
+        trial = self._trial
+        layout = self._layout
+        generator = np.random.default_rng(rng)
         scores = score_dataset(trial.tallies(), layout, self._schedule.lead, trial.block, generator)
         places = layout.wrap(np.zeros(layout.n_outputs)).coords.to_dataset()
         places = places.drop_vars([*scores.variables], errors="ignore")
@@ -301,15 +307,19 @@ class Hindcast:
         >>> past.summary(leads=1).index[:2].tolist()
         ['model', 'climatology']
         """
-        trial, generator = self._trial, np.random.default_rng(rng)
-        positions, tallies = trial.lead_positions(leads), trial.tallies(detailed=False)
+        trial = self._trial
+        generator = np.random.default_rng(rng)
+        positions = trial.lead_positions(leads)
+        tallies = trial.tallies(detailed=False)
         tables = [score_table(tally, positions, trial.block, generator) for tally in tallies]
         if self._layout.as_dataset or len(tables) > 1:
             return pd.concat(tables, keys=self._layout.names, names=["variable"])
         return tables[0]
 
     def __repr__(self) -> str:
-        schedule, layout, lead = self._schedule, self._layout, self._schedule.lead
+        schedule = self._schedule
+        layout = self._layout
+        lead = self._schedule.lead
         first, last = (schedule.time.label(init) for init in schedule.inits[[0, -1]])
         units = "" if lead.attrs["units"] == "1" else f" {lead.attrs['units']}"
         sizes = (" x ".join(f"{n} {dim}" for dim, n in p.sizes.items()) for p in layout.place_sets)
@@ -338,7 +348,8 @@ class Hindcast:
     def _by_category(self, of_case: Callable[[Case], np.ndarray]) -> Any:
         if self._layout.as_tree:
             return self._layout.tree(lambda name: self[name]._by_category(of_case).to_dataset())
-        schedule, n_outputs = self._schedule, self._layout.n_outputs
+        schedule = self._schedule
+        n_outputs = self._layout.n_outputs
         shape = (len(CATEGORIES), *schedule.valid_rows.shape, n_outputs)
         check_memory(math.prod(shape), "The terciles", "Cut out a region, or use a larger every=.")
         values = np.full(shape, np.nan)

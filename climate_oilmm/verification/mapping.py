@@ -65,12 +65,11 @@ class Mapping:
 
     def of_start(self, prediction: Prediction, init: int, leads: Array) -> tuple[Array, Any]:
         """Which leads a start has, and their `Distribution`. A short season lacks some."""
-        own, mapped, steps = (
-            distribution_of(prediction),
-            self._mapped,
-            self.starts.schedule.time.steps,
-        )
-        source, width = own.source, len(self.window)
+        own = distribution_of(prediction)
+        mapped = self._mapped
+        steps = self.starts.schedule.time.steps
+        source = own.source
+        width = len(self.window)
         wanted = steps[init] + leads[:, None] + np.arange(1 - width, 1)
         columns = rows_at(source.time.steps, wanted, 0.499)
         found = columns.min(axis=1) >= 0
@@ -97,7 +96,9 @@ class Mapping:
     @cached_property
     def record(self) -> Any:
         """(row, output): the observations after the maps in space. It may be a dask array."""
-        schedule, mapped, values = self.starts.schedule, self._mapped, self.field.values
+        schedule = self.starts.schedule
+        mapped = self._mapped
+        values = self.field.values
         if len(schedule.rows) < len(schedule.time):
             rows = rows_at(schedule.rows, np.arange(len(schedule.time)), 0.499)
             values = np.where(rows[:, None] < 0, values.dtype.type(np.nan), values[rows])
@@ -126,6 +127,7 @@ class Mapping:
         return None if self.template is None else distribution_of(self.template)
 
     def _normals(self, state: Any, time: Any) -> Distribution:
-        source, n = Normals(state, time), len(time)
+        source = Normals(state, time)
+        n = len(time)
         maps = Maps.picking(np.arange(n), n, state.outputs.kept)
         return Distribution(source, maps, self.field.layout, lazy=False)

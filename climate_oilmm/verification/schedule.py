@@ -58,7 +58,8 @@ class Schedule:
         refit_every: int | None,
         leave_out: int | None = None,
     ) -> "Schedule":
-        steps, every = whole("steps", steps, 1), whole("every", every, 1)
+        steps = whole("steps", steps, 1)
+        every = whole("every", every, 1)
         if refit_every is not None:
             whole("refit_every", refit_every, 1)
         if not time.regular:
@@ -91,11 +92,13 @@ class Schedule:
                 f"{record}, so start={start!r} leaves {elapsed[-1]:.0f} steps to verify against, "
                 f"fewer than steps={steps}. Choose an earlier start or fewer steps."
             )
-        refits, last_fit = [], None
+        refits = []
+        last_fit = None
         for now in elapsed[due]:
             refits.append(last_fit is None or now - last_fit >= (span or refit_every or np.inf))
             last_fit = now if refits[-1] else last_fit
-        axis, leads = time.at_steps(origin + np.arange(rows[-1] + 1)), np.arange(1, steps + 1)
+        axis = time.at_steps(origin + np.arange(rows[-1] + 1))
+        leads = np.arange(1, steps + 1)
         return cls(axis, rows, inits[due], np.array(refits), leads, every, leave_out)
 
     def __len__(self) -> int:
@@ -149,7 +152,9 @@ class Schedule:
     def labels(self) -> np.ndarray:
         """Each row's time, moved to the start of its year, month or day, as climpred expects."""
         axis = self.time
-        notation, ruler, calendar = axis.notation, axis.ruler, axis.notation.calendar
+        notation = axis.notation
+        ruler = axis.ruler
+        calendar = axis.notation.calendar
         if calendar is None:
             return axis.stamps
         if isinstance(ruler, MonthRuler):

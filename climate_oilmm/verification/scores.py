@@ -110,7 +110,8 @@ def score_dataset(
     ).transpose("variable", ...)
     put("_by_place", ("forecaster", "lead", "variable", *layout.places.dims), maps)
 
-    dims, overall = ("baseline", "lead", "variable"), scores_of(by_start.sum(axis=0))
+    dims = ("baseline", "lead", "variable")
+    overall = scores_of(by_start.sum(axis=0))
     put("_difference", dims, {k: _gain(v) for k, v in overall.items()}, ", model minus baseline")
     resampled = scores_of(resample_blocks(by_start, block, rng))
     limits = {name: interval(_gain(value)) for name, value in resampled.items()}

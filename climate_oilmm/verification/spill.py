@@ -20,9 +20,11 @@ class Spill:
     ndim = 4
 
     def __init__(self, shape: tuple[int, ...], dtype: np.dtype, job: str, remedy: str) -> None:
-        self.shape, self.dtype = shape, dtype
+        self.shape = shape
+        self.dtype = dtype
         self._folder = tempfile.TemporaryDirectory(dir=dask.config.get("temporary-directory", None))
-        self._path, size = Path(self._folder.name, "forecasts"), math.prod(shape) * dtype.itemsize
+        self._path = Path(self._folder.name, "forecasts")
+        size = math.prod(shape) * dtype.itemsize
         if (room := min(shutil.disk_usage(self._folder.name).free, MOST_BYTES)) < size:
             raise InputError(
                 f"{job} needs about {size / 1e9:,.1f} GB of disk, and may use {room / 1e9:,.1f} GB "

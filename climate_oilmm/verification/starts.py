@@ -40,7 +40,9 @@ class Starts:
         fit_options: dict[str, Any],
     ) -> None:
         """`records` has each of several fields by name, or the only one under None."""
-        self.records, self.variable, self.schedule = records, variable, schedule
+        self.records = records
+        self.variable = variable
+        self.schedule = schedule
         self.fit_options = fit_options
         self._fits: dict[tuple[int, int | None], Model] = {}
         self._kept: list[Prediction] = []
@@ -87,7 +89,8 @@ class Starts:
         return stream_threads(forecast, self._updated(fold, predictors, guidance))
 
     def _updated(self, fold: Fold, predictors: Any, guidance: Any) -> Iterator[Model]:
-        model, seen = self._fit(fold.hidden), fold.hidden.start
+        model = self._fit(fold.hidden)
+        seen = fold.hidden.start
         for init in fold.inits:
             if init >= seen:
                 model = model.update(
@@ -98,7 +101,8 @@ class Starts:
 
     def _inside(self, fold: Fold) -> Iterator[Prediction]:
         """Within the record, a forecast is a fill of the steps after those that were seen."""
-        model, rows = self._fit(fold.hidden), self.schedule.rows
+        model = self._fit(fold.hidden)
+        rows = self.schedule.rows
         guidance = self.fit_options.get("guidance")
         for init in fold.inits:
             stop = init + 1 + self.schedule.steps
@@ -134,7 +138,8 @@ class Record:
 
     def between(self, first: int, stop: int, hidden: slice | None) -> Any:
         wanted = slice(*np.searchsorted(self.rows, [first, stop]))
-        data, rows = self.data.isel({self.dim: wanted}), self.rows[wanted]
+        data = self.data.isel({self.dim: wanted})
+        rows = self.rows[wanted]
         if hidden is None:
             return data
         shown = xr.Variable(self.dim, (rows < hidden.start) | (rows >= hidden.stop))

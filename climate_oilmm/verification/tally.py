@@ -52,7 +52,9 @@ class Tally:
     """
 
     def __init__(self, shape: tuple[int, int], groups: Mapping[str, np.ndarray]) -> None:
-        (n_starts, n_leads), n_methods, self.groups = shape, len(METHODS), groups
+        n_starts, n_leads = shape
+        n_methods = len(METHODS)
+        self.groups = groups
         self.by_start = np.zeros((n_starts, len(TERMS) + 3, n_methods, n_leads))
         self.ranks = np.zeros((n_starts, n_methods, n_leads, COARSE_BINS))
         self.binned = {
@@ -67,8 +69,11 @@ class Tally:
         weights: np.ndarray,
     ) -> "Tally":  # fmt: skip
         """Score every start at a band of places."""
-        self, leads = cls(shape, groups), np.arange(shape[1])
-        totals, bins, seen = np.zeros((*self.by_start.shape[1:], len(weights))), [], []
+        self = cls(shape, groups)
+        leads = np.arange(shape[1])
+        totals = np.zeros((*self.by_start.shape[1:], len(weights)))
+        bins = []
+        seen = []
         for start, case in enumerate(cases):
             terms, probability, outcome, rank = _terms(case)
             self.by_start[start] += terms @ weights
@@ -113,7 +118,8 @@ def _terms(case: Case) -> tuple[np.ndarray, ...]:
     unscored = np.isnan(rank).any(axis=0) | ~(high > low)
     with_terciles = ~unscored & np.isfinite(outcome[0])
     probability, outcome = (np.where(with_terciles, p, 0.0) for p in (probability, outcome))
-    anomaly, expected = observed - mean[REFERENCE], mean - mean[REFERENCE]
+    anomaly = observed - mean[REFERENCE]
+    expected = mean - mean[REFERENCE]
     given = (probability * outcome).sum(axis=1)
     terms = np.empty((len(TERMS) + 3, *mean.shape))
     named = {
@@ -137,7 +143,8 @@ def _terms(case: Case) -> tuple[np.ndarray, ...]:
 
 def _roc_by_place(bins: np.ndarray, seen: np.ndarray) -> np.ndarray:
     """Both end in (category, lead, place, start), and `bins` begins with the method."""
-    areas, scored = np.empty(bins.shape[:-1]), seen.max(axis=0)
+    areas = np.empty(bins.shape[:-1])
+    scored = seen.max(axis=0)
     for at in np.ndindex(bins.shape[:3]):
         areas[at] = categories.roc_area(
             *histogram(bins[at], FINE_BINS, scored[at[2]], seen[at[1:]])
@@ -151,7 +158,8 @@ def scores_of(sums: np.ndarray) -> dict[str, np.ndarray]:
 
     The Brier skill is (method, category, ...).
     """
-    total, brier = dict(zip(TERMS, sums, strict=False)), sums[len(TERMS) :].swapaxes(0, 1)
+    total = dict(zip(TERMS, sums, strict=False))
+    brier = sums[len(TERMS) :].swapaxes(0, 1)
     # With three categories, the RPS is the sum of the outer ones' Brier scores.
     rps = brier[:, 0] + brier[:, 2]
     return {

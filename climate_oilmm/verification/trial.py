@@ -31,18 +31,23 @@ from climate_oilmm.verification.tally import Tally, block_length
 EOF_PLACES = 4000
 # Limits on a band's (lead, place) values, so that they stay in the cache, and on those of all its
 # starts, whose probabilities are kept for the ROC.
-CASE_VALUES, STORED_VALUES = 30_000, 3_000_000
+CASE_VALUES = 30_000
+STORED_VALUES = 3_000_000
 HELD_BYTES = 400e6
 # Of the scores and their copy, for each lead: at a place, and in the bins of probability.
-_VALUES_BY_PLACE, _VALUES_BY_BIN = 160, 400_000
+_VALUES_BY_PLACE = 160
+_VALUES_BY_BIN = 400_000
 
 
 class Trial:
     """Everything is worked out on first use, so a chain of maps goes through the starts once."""
 
     def __init__(self, mapping: Mapping, progress: bool | None) -> None:
-        self.mapping, self.layout, self.progress = mapping, mapping.layout, progress
-        schedule, window = mapping.starts.schedule, mapping.window
+        self.mapping = mapping
+        self.layout = mapping.layout
+        self.progress = progress
+        schedule = mapping.starts.schedule
+        window = mapping.window
         self.schedule = replace(schedule, leads=schedule.leads[len(window) - 1 :])
         self.task = Task(self.schedule.leads, schedule.periods, window)
         self._tallies: list[Tally] = []
@@ -74,7 +79,8 @@ class Trial:
 
     def members(self, count: int, rng: np.random.Generator) -> np.ndarray:
         """(member, start, lead, output)."""
-        job, remedy = f"An ensemble of {count}", "Ask for fewer members."
+        job = f"An ensemble of {count}"
+        remedy = "Ask for fewer members."
         return self._gathered(count, lambda _, found: found.sample(count, rng), job, remedy, False)
 
     @one_blas_thread()
@@ -82,7 +88,8 @@ class Trial:
         """One for each variable. Without detail they have only the sums by start."""
         if self._tallies and (self._tallies[0].groups or not detailed):
             return self._tallies
-        shape, groups = self.schedule.valid_rows.shape, {}
+        shape = self.schedule.valid_rows.shape
+        groups = {}
         if detailed:
             groups = {"all": np.zeros(shape, int), **self.schedule.groups}
             size = shape[1] * (_VALUES_BY_PLACE * self.layout.n_outputs + _VALUES_BY_BIN)
@@ -102,9 +109,12 @@ class Trial:
 
     def scored(self, number: int, scorer: Scorer) -> Iterator[tuple[np.ndarray, Any]]:
         """Some of a variable's places at a time, with what `scorer` makes of their cases."""
-        at, schedule = self.layout.slices[number], self.schedule
-        record, weights = self.mapping.record[:, at], self.layout.weights("area")[at]
-        moments, added = self.moments[..., at], self.mapping.added_variance[at]
+        at = self.layout.slices[number]
+        schedule = self.schedule
+        record = self.mapping.record[:, at]
+        weights = self.layout.weights("area")[at]
+        moments = self.moments[..., at]
+        added = self.mapping.added_variance[at]
         if not len(places := np.flatnonzero(_here(np.isfinite(moments[0]).any(axis=(0, 1))))):
             raise InputError(
                 f"No start forecasts {self.layout.names[number]!r} at these leads, so there is "
@@ -155,8 +165,10 @@ class Trial:
 
     def _of_one_kind(self, shapes: dict, forecast: Distribution, outputs: slice) -> np.ndarray:
         """Terciles are slow to find. In standard deviations they hold until the next fit."""
-        source, time = forecast.source, forecast.maps.time
-        moments, quantiles = np.asarray(forecast.moments()), []
+        source = forecast.source
+        time = forecast.maps.time
+        moments = np.asarray(forecast.moments())
+        quantiles = []
         if forecast.amounts.any():
             forecast = replace(forecast, maps=replace(forecast.maps, errors=()))
             quantiles = list(np.asarray(forecast.quantiles(LEVELS)))
@@ -179,7 +191,8 @@ class Trial:
     @one_blas_thread()
     def _gathered(self, count: int, statistic: Callable, job: str, remedy: str, spill: bool) -> Any:
         """`statistic` takes each start's number and distribution to (count, lead, output)."""
-        schedule, dtype = self.schedule, self.mapping.field.values.dtype
+        schedule = self.schedule
+        dtype = self.mapping.field.values.dtype
         shape: Any = (count, *schedule.valid_rows.shape, self.layout.n_outputs)
         size = math.prod(shape) * dtype.itemsize
         if not (spill := spill and size > HELD_BYTES):

@@ -18,7 +18,8 @@ from climate_oilmm.core.kernels import Extent, Kernel, Linear, Matern, Periodic,
 # As a share of the mode's variance. Without it a learned basis could chase a noise-free series.
 NOISE_FLOOR = 1e-5
 # In logarithms: a layer's widths about those of all layers, and the year's harmonics of its noise.
-POOLED_WIDTH, SEASON_VARIANCES = 0.7, {"year": 0.25, "half year": 0.04}
+POOLED_WIDTH = 0.7
+SEASON_VARIANCES = {"year": 0.25, "half year": 0.04}
 
 
 @dataclass(frozen=True)
@@ -86,7 +87,9 @@ class Layer:
     """
 
     def __init__(self, chain: Chain, mode: int) -> None:
-        self.mode, self.kernel, m = mode, chain.kernel, chain.n_modes
+        self.mode = mode
+        self.kernel = chain.kernel
+        m = chain.n_modes
         first = 0 if chain.markov is None else max(0, mode - chain.markov)
         self.parents = np.arange(first, mode if chain.linear or chain.nonlinear else first)
         curved = chain.nonlinear and (chain.curved is None or mode in chain.curved)
@@ -142,7 +145,8 @@ class Layer:
 
     def pull_back_noise(self, theta: Array, t: Array, by_noise: Array, by_theta: Array) -> None:
         by_logs = (by_noise * (self.noise(theta, t) - NOISE_FLOOR)) @ self.waves(t)
-        by_theta[0], by_theta[self.seasons] = by_logs[0], by_logs[1 : 1 + len(theta[self.seasons])]
+        by_theta[0] = by_logs[0]
+        by_theta[self.seasons] = by_logs[1 : 1 + len(theta[self.seasons])]
 
     def linear_amplitudes(self, theta: Array, t: Array | None = None) -> Array:
         """What multiplies the table's `linear_columns`; given times, with each one's wave."""
@@ -170,9 +174,11 @@ def _waves(times: bytes, period: float | None) -> Array:
 
 def _from_the_past(chain: Chain, mode: int) -> list[tuple[list[int], Prior]]:
     """The table's columns of earlier steps, in groups whose weights share a prior."""
-    m, groups = chain.n_modes, []
+    m = chain.n_modes
+    groups = []
     for block, window in enumerate(chain.windows, start=1):
-        own, others = [block * m + mode], [block * m + j for j in range(m) if j != mode]
+        own = [block * m + mode]
+        others = [block * m + j for j in range(m) if j != mode]
         lag = len(window) == 1
         name = f"lag {window.start}" if lag else f"memory {len(window)}"
         mine, theirs = (0.2 / window.start**2, 0.06 / window.start**2) if lag else (0.02, 0.02)
@@ -195,7 +201,8 @@ class Steps:
     """Inputs, (n, d), sorted where d is one, with what the solvers reuse at every evaluation."""
 
     def __init__(self, x: Array, chain: Chain, covariates: Array) -> None:
-        self.x, self.covariates = x, covariates
+        self.x = x
+        self.covariates = covariates
         self.filters = [
             _mean_over(x[:, 0], window, chain.extent.spacing) for window in chain.windows
         ]

@@ -23,7 +23,8 @@ from climate_oilmm.errors import InputError
 EXACT_STEPS = 1500
 MAX_HORIZON = 20_000
 PAST_VALUES = 4_000_000
-MOMENT_DRAWS, POSTERIOR_DRAWS = 2000, 512
+MOMENT_DRAWS = 2000
+POSTERIOR_DRAWS = 512
 RUN_IN = 12
 # From a table of this size, each layer's function is worth a thread.
 THREADED_TABLE = 100_000
@@ -86,7 +87,8 @@ class Conditioned:
 
     def log_density(self, z: Array) -> tuple[float, Array]:
         """The density of modes at this record's inputs, and its derivative."""
-        chain, terms = self.chain, self.chain.kernel.terms()
+        chain = self.chain
+        terms = self.chain.kernel.terms()
         exact = not chain.curved_layers and all(isinstance(term, Matern) for term in terms)
         chain = replace(chain, dense=chain.dense or (not exact and len(z) <= EXACT_STEPS))
         value, _, by_z = Objective.of(chain, self.steps, Evidence.exact(z))(self.thetas, z)
@@ -145,7 +147,8 @@ class Conditioned:
         new = np.unique(x[self.rows_of(x) < 0], axis=0)
         if x.shape[1] > 1 or (self.chain.dense and not self.chain.lags):
             return new
-        last, spacing = self.x[-1, 0], self.chain.extent.spacing
+        last = self.x[-1, 0]
+        spacing = self.chain.extent.spacing
         later = new[new[:, 0] > last, 0]
         if self.chain.lags and len(later):
             horizon = round((later[-1] - last) / spacing)
@@ -160,7 +163,8 @@ class Conditioned:
 
     def _with_run_in(self, x: Array) -> Array:
         """With the absent steps just before new inputs, which a chain with lags depends on."""
-        new, spacing = x[self.rows_of(x) < 0, 0], self.chain.extent.spacing
+        new = x[self.rows_of(x) < 0, 0]
+        spacing = self.chain.extent.spacing
         if not self.chain.lags or not len(new):
             return x
         places = np.rint((new - self.x[0, 0]) / spacing)[:, None]
@@ -218,7 +222,8 @@ class Conditioned:
         targets = self.evidence.mean * boost
         mean, variance = np.empty((2, len(x), self.chain.n_modes))
         for layer, theta in zip(self.chain.layers, self.thetas, strict=True):
-            i, own = layer.mode, layer.noise(theta, x[:, 0])
+            i = layer.mode
+            own = layer.noise(theta, x[:, 0])
             total = noise[:, i] + layer.noise(theta, self.x[:, 0])
             process = DenseProcess(layer.kernel, theta[layer.time], self.x, total, i)
             smooth, covariance = process.conditional(x, targets[:, i])

@@ -52,7 +52,8 @@ class Features:
     """
 
     def __init__(self, layer: Layer, theta: Array, points: Array | None = None) -> None:
-        self.layer, self.theta = layer, theta
+        self.layer = layer
+        self.theta = theta
         self.time_terms = [
             (term, at)
             for term, at in layer.terms
@@ -60,10 +61,8 @@ class Features:
         ]
         self.variance = 0.0
         if len(layer.nonlinear_columns):
-            self.variance, self.reach = (
-                np.exp(theta[layer.nonlinear][0]),
-                np.exp(theta[layer.nonlinear][1:]),
-            )
+            self.variance = np.exp(theta[layer.nonlinear][0])
+            self.reach = np.exp(theta[layer.nonlinear][1:])
             self.points = (
                 inducing_points(len(self.reach)) if points is None else points
             ) / self.reach
@@ -97,7 +96,8 @@ class Features:
 
     def slopes(self, t: Array, table: Array, weights: Array) -> Array:
         """The derivative of features . weights by each column of the table."""
-        layer, count = self.layer, len(self.layer.linear_columns)
+        layer = self.layer
+        count = len(self.layer.linear_columns)
         by_wave = np.eye(3)[:, layer.linear_waves] * layer.linear_amplitudes(self.theta)
         slopes = layer.waves(t)[:, :3] @ (by_wave * weights[:count] @ layer.to_table)
         if self.variance:
@@ -116,16 +116,20 @@ class Features:
 
         They are by each feature's log variance, by any of the features, and by the missed variance.
         """
-        layer, ends = self.layer, np.cumsum([0, *(block.shape[1] for block in blocks)])
+        layer = self.layer
+        ends = np.cumsum([0, *(block.shape[1] for block in blocks)])
         linear, curved, *in_time = (slice(*pair) for pair in pairwise(ends))
-        by_theta, by_parents = np.zeros_like(self.theta), np.zeros((len(t), 0))
+        by_theta = np.zeros_like(self.theta)
+        by_parents = np.zeros((len(t), 0))
         by_theta[layer.linear] = np.bincount(
             layer.linear_groups, by_sizes[linear], layer.linear.stop - layer.linear.start
         )
         for (term, at), own in zip(self.time_terms, in_time, strict=True):
             by_theta[at] = term.features(self.theta[at], np.zeros(0))[1] @ by_sizes[own]
         if self.variance:
-            scaled, points, inverse = self._scaled(table), self.points, self.inverse_factor
+            scaled = self._scaled(table)
+            points = self.points
+            inverse = self.inverse_factor
             total = by_features(curved) - 2 * by_noise[:, None] * blocks[1]
             overlap = blocks[1].T @ total
             weighted = near * (total @ (np.sqrt(self.variance) * inverse))

@@ -21,8 +21,11 @@ def draw_ahead(
     Draw s continues past draw s modulo k. Each draw has a function of the parents and its own
     path in time. `covariates` is (draw, len(x), c). With lags, `x` is sorted and later.
     """
-    chain, steps = smoother.chain, smoother.steps
-    count, horizon, m = len(covariates), len(x), chain.n_modes
+    chain = smoother.chain
+    steps = smoother.steps
+    count = len(covariates)
+    horizon = len(x)
+    m = chain.n_modes
     # One set for the noise and the parts in time, so that the first steps' are uncorrelated.
     normals = balanced_normals(rng, count, horizon + 1, m, 1 + smoother.functions[0].width)
     drawn = _DrawnLayers(smoother, past, x, normals[..., 1:], rng)
@@ -58,18 +61,24 @@ class _DrawnLayers:
     def __init__(
         self, smoother: Smoother, past: Array, x: Array, normals: Array, rng: np.random.Generator
     ) -> None:
-        chain, steps, count = smoother.chain, smoother.steps, len(normals)
-        table, shifts = steps.table(smoother.mean), past - smoother.mean[:, :, None]
+        chain = smoother.chain
+        steps = smoother.steps
+        count = len(normals)
+        table = steps.table(smoother.mean)
+        shifts = past - smoother.mean[:, :, None]
         if smoother.unknowns:
             shifts = smoother.error_shifts(shifts)
         distinct = count // SHARING if count >= 512 and not count % SHARING else count
         shape = (chain.n_modes, 3 if chain.period else 1, table.shape[1])
-        self.slopes, self.usual = np.zeros((distinct, *shape), np.float32), np.zeros(shape)
-        self.functions, self.paths = smoother.functions, np.empty((len(x), count, chain.n_modes))
+        self.slopes = np.zeros((distinct, *shape), np.float32)
+        self.usual = np.zeros(shape)
+        self.functions = smoother.functions
+        self.paths = np.empty((len(x), count, chain.n_modes))
         self.curved: list[Array] = []
         for mode, function in enumerate(smoother.functions):
             design, missed = function.features(steps.x[:, 0], table)
-            process, width = function.process(steps, missed + steps.orphaned), design.shape[1]
+            process = function.process(steps, missed + steps.orphaned)
+            width = design.shape[1]
             errors = (table[:, mode] - design @ function.weights)[:, None] + shifts[:, mode]
             means, path = process.extend(x, np.hstack([design, errors]), normals[:, :, mode])
             deviations = balanced_normals(rng, distinct, width, exact=0) @ function.root.T
@@ -77,11 +86,10 @@ class _DrawnLayers:
             path -= np.tile(means[:, :width] @ deviations.T, count // distinct)
             self.paths[..., mode] = path + means[:, width + np.arange(count) % errors.shape[-1]]
 
-            layer, weights = function.layer, function.weights + deviations
-            amplitudes, at = (
-                layer.linear_amplitudes(function.theta),
-                (mode, layer.linear_waves, layer.linear_columns),
-            )
+            layer = function.layer
+            weights = function.weights + deviations
+            amplitudes = layer.linear_amplitudes(function.theta)
+            at = (mode, layer.linear_waves, layer.linear_columns)
             self.slopes[:, *at] = weights[:, : len(amplitudes)] * amplitudes
             self.usual[at] = function.weights[: len(amplitudes)] * amplitudes
             self.curved.append(weights[:, len(amplitudes) :])
@@ -98,7 +106,8 @@ class _DrawnLayers:
 
     def from_own_step(self, mode: int, t: Array, row: Array) -> tuple[Array, Array | float]:
         """By draw: the rest of a mode's function, and the variance that its features miss."""
-        weights, shared = self.curved[mode], row.reshape(-1, len(self.slopes), row.shape[1])
+        weights = self.curved[mode]
+        shared = row.reshape(-1, len(self.slopes), row.shape[1])
         value = np.einsum("sdk,dk->sd", shared[..., :mode], self.slopes[:, mode, 0, :mode])
         if not weights.size:
             return value.ravel(), 0.0

@@ -16,21 +16,26 @@ class LayerFunction:
     """The weights of a layer's features are N(`weights`, `root` `root`') given the record."""
 
     def __init__(self, layer: Layer, theta: Array, objective: Objective, table: Array) -> None:
-        self.layer, self.theta, self.dense = layer, theta, objective.chain.dense
-        steps, mode = objective.steps, layer.mode
+        self.layer = layer
+        self.theta = theta
+        self.dense = objective.chain.dense
+        steps = objective.steps
+        mode = layer.mode
         stride = -(-len(table) // MAX_DENSE_POINTS)
         points = table[::stride, layer.nonlinear_columns] if self.dense else None
         self.features = Features(layer, theta, points)
         design, missed = self.features(steps.x[:, 0], table)
         process = self.process(steps, objective.noise[:, mode] + missed)
         white = process.whiten(np.column_stack([table[:, mode] * objective.boost[:, mode], design]))
-        gram, self.width = white.T @ white, process.width
+        gram = white.T @ white
+        self.width = process.width
         self.root = inverse_triangle(factorise(gram[1:, 1:] + np.eye(len(gram) - 1), mode)).T
         self.weights = self.root @ (self.root.T @ gram[1:, 0])
 
     def process(self, steps: Steps, added_noise: Array) -> DenseProcess | StateSpaceProcess:
         """The part in time, plus the layer's noise."""
-        layer, theta = self.layer, self.theta
+        layer = self.layer
+        theta = self.theta
         noise = added_noise + layer.noise(theta, steps.x[:, 0])
         if self.dense:
             return DenseProcess(layer.kernel, theta[layer.time], steps.x, noise, layer.mode)
@@ -38,8 +43,10 @@ class LayerFunction:
 
     def of_parents(self, modes: Array) -> Array:
         """For a nonlinear layer: the mean of the part that depends on its step's modes, (k, m)."""
-        features, layer = self.features, self.layer
-        count, now = len(layer.linear_columns), layer.linear_columns < modes.shape[1]
+        features = self.features
+        layer = self.layer
+        count = len(layer.linear_columns)
+        now = layer.linear_columns < modes.shape[1]
         slopes = layer.linear_amplitudes(self.theta) * self.weights[:count]
         heights = self.weights[count : count + len(features.points)] @ features.inverse_factor
         near = similarity(modes[:, layer.nonlinear_columns] / features.reach, features.points)

@@ -92,9 +92,12 @@ class GPAR:
         if period is not None and not (isinstance(period, Real) and 0 < float(period) < np.inf):
             raise InputError(f"period is the length of a year in the units of x, not {period!r}.")
         self.memory = tuple(memories) if several else memories[0]
-        self.period, self.pooled = period, bool(pooled)
-        self.kernel, self.solver = kernel, solver
-        self.linear, self.nonlinear = bool(linear), bool(nonlinear)
+        self.period = period
+        self.pooled = bool(pooled)
+        self.kernel = kernel
+        self.solver = solver
+        self.linear = bool(linear)
+        self.nonlinear = bool(nonlinear)
         self._fitted: ChainProcess | None = None
 
     def __repr__(self) -> str:
@@ -182,7 +185,8 @@ class GPAR:
 
     def _holding(self, process: ChainProcess) -> GPAR:
         other = copy.copy(self)
-        other._fitted, other.num_outputs = process, len(process.units.scale)
+        other._fitted = process
+        other.num_outputs = len(process.units.scale)
         return other
 
 

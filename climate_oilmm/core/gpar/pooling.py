@@ -16,14 +16,16 @@ from climate_oilmm.core.gpar.training import Objective
 ROUNDS = 10
 # A prior's own centre counts as this many weights that the data have settled.
 CENTRE_WEIGHTS = 0.5
-MOST_WIDENING, LEAST_SEASON = 6.0, 1e-3
+MOST_WIDENING = 6.0
+LEAST_SEASON = 1e-3
 # In standard errors. Below it, a nonlinear part would cost most of a layer's time and fit noise.
 CURVED_FROM = 3.5
 
 
 def pooled(objective: Objective, z: Array) -> Chain:
     """The objective's chain, with the priors and the nonlinear parts that these modes support."""
-    chain, (centres, errors) = objective.chain, _centres(objective, z)
+    chain = objective.chain
+    centres, errors = _centres(objective, z)
     curved = [
         mode
         for mode in chain.curved_layers
@@ -45,8 +47,11 @@ def _centres(objective: Objective, z: Array) -> tuple[dict[str, float], list[Arr
 
     With them come each layer's weighted errors.
     """
-    steps, layers = objective.steps, objective.chain.layers
-    table, problems, series = steps.table(z), [], []
+    steps = objective.steps
+    layers = objective.chain.layers
+    table = steps.table(z)
+    problems = []
+    series = []
     start: dict[str, float] = {}
     for layer in layers:
         priors = layer.priors[layer.linear]
@@ -61,15 +66,19 @@ def _centres(objective: Objective, z: Array) -> tuple[dict[str, float], list[Arr
         series.append((columns, weights))
 
     centres = np.array(list(start.values()))
-    variances, noise = centres, np.full(len(layers), 0.5)
+    variances = centres
+    noise = np.full(len(layers), 0.5)
     combinations = [np.empty(0)] * len(layers)
     for _ in range(ROUNDS):
-        squares, settled = CENTRE_WEIGHTS * centres, np.full(len(centres), CENTRE_WEIGHTS)
+        squares = CENTRE_WEIGHTS * centres
+        settled = np.full(len(centres), CENTRE_WEIGHTS)
         for i, (gram, count, groups) in enumerate(problems):
             precision = gram[1:, 1:] / noise[i] + np.diag(1 / variances[groups])
             root = inverse_triangle(factorise(precision, i))
-            weights, doubt = root @ gram[1:, 0] @ root / noise[i], np.einsum("ab,ab->b", root, root)
-            known, errors = 1 - doubt / variances[groups], np.append(1, -weights)
+            weights = root @ gram[1:, 0] @ root / noise[i]
+            doubt = np.einsum("ab,ab->b", root, root)
+            known = 1 - doubt / variances[groups]
+            errors = np.append(1, -weights)
             noise[i] = max(errors @ gram @ errors / max(count - known.sum(), 1), 1e-4)
             combinations[i] = errors
             np.add.at(squares, groups, weights**2)
@@ -77,7 +86,8 @@ def _centres(objective: Objective, z: Array) -> tuple[dict[str, float], list[Arr
         variances = squares / settled
 
     # A harmonic of the logarithm of the noise is estimated with a variance of 4 / steps.
-    waves, excess = layers[0].waves(steps.x[:, 0])[:, 1:], []
+    waves = layers[0].waves(steps.x[:, 0])[:, 1:]
+    excess = []
     left = [c @ errors * np.sqrt(w) for (c, w), errors in zip(series, combinations, strict=True)]
     for (_, weights), squares in zip(series, np.square(left), strict=True):
         harmonics = 2 * (squares / (squares.sum() + 1e-300) - weights / weights.sum()) @ waves

@@ -20,12 +20,14 @@ from climate_oilmm.core.latents.process import Drivers, Process
 from climate_oilmm.core.threads import one_blas_thread
 from climate_oilmm.errors import InputError
 
-DENSE_BY_DEFAULT, DENSE_LIMIT = 120, 5000
+DENSE_BY_DEFAULT = 120
+DENSE_LIMIT = 5000
 # On a longer record a second round for the gaps doubles the time and fills them no better.
 TWO_ROUND_STEPS = 1500
 # Pooled widths are few, and so many steps settle them. The weights still learn from every step.
 # Stretches from all over the record keep one calm season from setting the noise.
-STRETCHES, STRETCH_STEPS = 4, 500
+STRETCHES = 4
+STRETCH_STEPS = 500
 # The name in a saved model of each field of a `Chain`.
 STORED_OPTIONS = {
     name: name for name in ("n_modes", "markov", "lags", "memory", "linear", "nonlinear")
@@ -116,13 +118,15 @@ class ChainProcess(Process):
 
     def training(self, record: Conditioned) -> tuple[Any, Objective]:
         """The steps that the parameters are learned from, and the objective there."""
-        chain, n = record.chain, len(record.x)
+        chain = record.chain
+        n = len(record.x)
         rows: Any = slice(None)
         length = max(STRETCH_STEPS, 20 * max((w[-1] for w in chain.windows), default=0))
         length = max(length, round((chain.period or 0) / chain.extent.spacing / STRETCHES))
         if self.options.pooled and n > STRETCHES * length:
             unknown = np.cumsum(np.append(0, record.evidence.unexplained.mean(axis=1)))
-            lacking, rows = unknown[length:] - unknown[:-length], []
+            lacking = unknown[length:] - unknown[:-length]
+            rows = []
             for part in np.array_split(np.arange(n), STRETCHES):
                 # Its best observed stretch, and of equals the latest.
                 firsts = part[: len(part) - length + 1][::-1]
@@ -149,12 +153,15 @@ class ChainProcess(Process):
 
     @one_blas_thread()
     def moments(self, x: Array, rng: np.random.Generator) -> tuple[Array, Array]:
-        (mean, covariance), scale = self.record.moments(self._placed(x), rng), self.units.scale
+        mean, covariance = self.record.moments(self._placed(x), rng)
+        scale = self.units.scale
         return mean * scale, covariance * np.outer(scale, scale)
 
     @one_blas_thread()
     def draws(self, x: Array, rng: np.random.Generator, count: int) -> Array:
-        record, x, covariates = self.record.to_last_evidence, self._placed(x), None
+        record = self.record.to_last_evidence
+        x = self._placed(x)
+        covariates = None
         if self.drivers is not None and len(ahead := record.ahead_of(x)):
             covariates = self.drivers.draws_at(ahead[:, 0] + self.units.centre[0], rng, count)
         draws = record.draws(x, rng, count, covariates)
@@ -171,7 +178,8 @@ class ChainProcess(Process):
         """The log density of complete modes, and its derivative by them."""
         if evidence.covariance is not None:
             raise InputError("z has missing values. MultiOutput.log_density takes gaps.")
-        record, scale = self.given(x, evidence).record, self.units.scale
+        record = self.given(x, evidence).record
+        scale = self.units.scale
         value, by_sorted = record.log_density(record.evidence.mean)
         by_z = by_sorted[np.argsort(input_order(x))] / scale
         return value - len(x) * float(np.log(scale).sum()), by_z
@@ -191,7 +199,8 @@ class ChainProcess(Process):
         return ChainTerm(self, x)
 
     def saved(self) -> tuple[str, dict[str, tuple[str, Array]], dict[str, Any]]:
-        chain, units = self.record.chain, self.units
+        chain = self.record.chain
+        units = self.units
         arrays = {
             "log_parameters": ("parameter", np.concatenate(self.record.thetas)),
             "input_centre": ("input", units.centre),
@@ -207,7 +216,9 @@ class ChainProcess(Process):
         )
 
     def columns(self) -> dict[str, Any]:
-        scales, noise, parents = [], [], []
+        scales = []
+        noise = []
+        parents = []
         for layer, theta in zip(self.record.chain.layers, self.record.thetas, strict=True):
             chosen = np.exp(theta[[prior.name == "scale" for prior in layer.priors]])
             scales.append(", ".join(f"{scale:.3g}" for scale in chosen))
@@ -222,7 +233,9 @@ class ChainProcess(Process):
         }
 
     def lag_weights(self) -> Array | None:
-        record, scale, m = self.record, self.units.scale, self.record.chain.n_modes
+        record = self.record
+        scale = self.units.scale
+        m = self.record.chain.n_modes
         if not (windows := record.chain.windows):
             return None
         table = record.steps.table(record.evidence.mean)
@@ -265,7 +278,8 @@ class ChainProcess(Process):
     ) -> tuple[Array, Evidence, Array]:
         """The inputs, the evidence and the covariates, sorted, as the chain sees them."""
         order = input_order(x)
-        x, known = x[order], evidence.standardised(units.scale)[order]
+        x = x[order]
+        known = evidence.standardised(units.scale)[order]
         covariates = x[:, :0] if self.drivers is None else self.drivers.known_at(x[:, 0])
         return (x - units.centre) * units.stretch, known, covariates
 
@@ -274,7 +288,9 @@ class ChainTerm:
     """GPAR's part of the joint objective. Its parameters are offsets from where it stands."""
 
     def __init__(self, process: ChainProcess, x: Array) -> None:
-        self.process, self.x, record = process, x, process.record
+        self.process = process
+        self.x = x
+        record = process.record
         self.rows, self.objective = process.training(record)
         self.modes = record.evidence.mean * process.units.scale
         self.size = sum(map(len, record.thetas))
@@ -295,7 +311,8 @@ class ChainTerm:
         ]
 
     def __call__(self, point: Array, modes: Array) -> tuple[float, Array, Array]:
-        thetas, scale = self.thetas(point), self.process.units.scale
+        thetas = self.thetas(point)
+        scale = self.process.units.scale
         by_z = np.zeros_like(modes)
         value, by_thetas, by_z[self.rows] = self.objective(thetas, modes[self.rows] / scale)
         by_point = []
@@ -312,8 +329,10 @@ class ChainTerm:
 
 
 def _chain(options: Any, x: Array, n_modes: int, n_covariates: int) -> Chain:
-    (n, d), lags = x.shape, options.lags
-    span, gaps = float(np.ptp(x[:, 0])), np.diff(np.unique(x[:, 0]))
+    n, d = x.shape
+    lags = options.lags
+    span = float(np.ptp(x[:, 0]))
+    gaps = np.diff(np.unique(x[:, 0]))
     spacing = float(np.quantile(gaps, 0.25, method="lower")) if d == 1 else span / n ** (1 / d)
     if lags and (d > 1 or len(gaps) < n - 1 or lags > n // 4):
         raise InputError(

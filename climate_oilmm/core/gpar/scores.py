@@ -65,7 +65,8 @@ def linear_score(
     layer: Layer, theta: Array, steps: Steps, target: Array, table: Array, noise: Array
 ) -> Score:
     """K is a state-space part plus features, which the Woodbury identity takes care of."""
-    features, t = Features(layer, theta), steps.x[:, 0]
+    features = Features(layer, theta)
+    t = steps.x[:, 0]
     blocks, missed, near = features.evaluate(t, table)
     process = StateSpaceProcess(
         layer.matern_terms(theta), steps.gaps, noise + missed + layer.noise(theta, t)
@@ -82,7 +83,9 @@ def linear_score(
 
     # K^-1 - a a' is the state-space inverse less the outer products of these columns, solved.
     mix = np.zeros_like(gram)
-    mix[0, 0], mix[1:, 0], mix[1:, 1:] = 1.0, -weights, inverse.T
+    mix[0, 0] = 1.0
+    mix[1:, 0] = -weights
+    mix[1:, 1:] = inverse.T
     solved, by_noise, by_terms = process.gradients(white @ mix)
     by_sizes = (np.einsum("ab,ab->a", mix[1:], mix[1:]) - 1) / 2
     by_theta, by_table = features.pull_back(

@@ -25,9 +25,11 @@ from climate_oilmm.core.threads import map_threads, stretches
 
 # The direct solve holds (steps x modes) x unknowns values.
 DIRECT_VALUES = 2_000_000
-MAX_ITERATIONS, MAX_NEWTON_STEPS = 500, 12
+MAX_ITERATIONS = 500
+MAX_NEWTON_STEPS = 12
 # A chain stopped after a few sweeps is narrower than both its start and its target.
-MIN_SWEEPS, MAX_SWEEPS = 8, 40
+MIN_SWEEPS = 8
+MAX_SWEEPS = 40
 # Roughly the nanoseconds allowed for one evaluation of the exact density, times the sweeps.
 SLICE_BUDGET = 4e8
 # The sampler's base is Student's t: from a Gaussian it would hardly reach heavier tails.
@@ -45,7 +47,10 @@ class Smoother:
     def __init__(
         self, chain: Chain, functions: list[LayerFunction], steps: Steps, evidence: Evidence
     ) -> None:
-        self.chain, self.functions, self.steps, self.evidence = chain, functions, steps, evidence
+        self.chain = chain
+        self.functions = functions
+        self.steps = steps
+        self.evidence = evidence
         self.rows = np.flatnonzero(evidence.unexplained.max(axis=1) > 0)
         left, directions = np.linalg.eigh(evidence.covariances[self.rows])
         left = left.clip(0, 1)[:, None, :]
@@ -63,7 +68,8 @@ class Smoother:
 
     def _find_mode(self, curved: bool) -> None:
         """Gauss-Newton, with a step cut short wherever it would leave the tangent far behind."""
-        start, whole_steps = self.evidence.mean, 0
+        start = self.evidence.mean
+        whole_steps = 0
         for number in range(MAX_NEWTON_STEPS):
             # The reference prior is divided out, which pulls outward.
             pull = self.B @ start[self.rows, :, None] - self._seen(self.mode)
@@ -83,7 +89,8 @@ class Smoother:
 
     def _departure(self, step: Array) -> Array:
         """At each bent step: the tangents' worst error, in standard deviations of a layer."""
-        rows, shift = self.rows[self.bent], (self.B @ step)[self.bent]
+        rows = self.rows[self.bent]
+        shift = (self.B @ step)[self.bent]
         worst = np.zeros(len(rows))
         for mode in self.chain.curved_layers if len(rows) else ():
             scale = np.sqrt(self.processes[mode].precision_diagonal[rows])
@@ -95,16 +102,19 @@ class Smoother:
 
         That makes the first step: a child can seldom tell which side of a bend its parent is on.
         """
-        m, steps = self.chain.n_modes, self.steps
+        m = self.chain.n_modes
+        steps = self.steps
         table = steps.table(self.mean)
-        t, width = steps.x[:, 0], m * self.chain.depth
+        t = steps.x[:, 0]
+        width = m * self.chain.depth
         self.errors, noise = np.empty((2, *self.mean.shape))
         self.jacobian = np.empty((self.chain.depth, len(t), m, m))
 
         def tangents(rows: slice) -> None:
             for i, f in enumerate(self.functions):
                 mean, variance = f.moments(t[rows], table[rows])
-                self.errors[rows, i], noise[rows, i] = table[rows, i] - mean, variance
+                self.errors[rows, i] = table[rows, i] - mean
+                noise[rows, i] = variance
                 slopes = f.features.slopes(t[rows], table[rows], f.weights)
                 row = np.eye(m, width)[i] - slopes[:, :width]
                 self.jacobian[:, rows, i] = np.hsplit(row, self.chain.depth)
@@ -139,7 +149,8 @@ class Smoother:
 
     def error_shifts(self, shift: Array) -> Array:
         """How each layer's error moves when the modes, (n, m, column), do."""
-        shifts, rows = self._linear_shifts(shift), self.rows[self.bent]
+        shifts = self._linear_shifts(shift)
+        rows = self.rows[self.bent]
         for mode in self.chain.curved_layers if len(rows) else ():
             shifts[rows, mode] -= self._curvature(mode, shift[rows])
         return shifts
@@ -149,7 +160,9 @@ class Smoother:
 
     def _curvature(self, mode: int, shift: Array) -> Array:
         """How far a layer's function leaves its tangent when the modes at the bent steps move."""
-        function, rows, m = self.functions[mode], self.rows[self.bent], self.chain.n_modes
+        function = self.functions[mode]
+        rows = self.rows[self.bent]
+        m = self.chain.n_modes
         centre = self.mean[rows]
         moved = (centre[:, :, None] + shift).mT.reshape(-1, m)
         parts = np.array_split(moved, len(moved) // BEND_ROWS + 1)
@@ -162,7 +175,8 @@ class Smoother:
     @cached_property
     def _bend_gains(self) -> list[Array]:
         """By mode: how xi answers a change in that mode's function, with earlier modes held."""
-        covariance, gains = self._blocks[self.bent], []
+        covariance = self._blocks[self.bent]
+        gains = []
         for mode, process in enumerate(self.processes):
             row = self.B[self.bent, mode, :, None]
             gain = covariance @ row
@@ -174,7 +188,9 @@ class Smoother:
         """Each mode moves by a function of those before it, so volume is preserved."""
         if not len(self.bent):
             return deviations
-        result, part, B = deviations.copy(), deviations[self.bent], self.B[self.bent]
+        result = deviations.copy()
+        part = deviations[self.bent]
+        B = self.B[self.bent]
         for mode in self.chain.curved_layers:
             part += self._bend_gains[mode] * self._curvature(mode, B @ part)[:, None]
         result[self.bent] = part
@@ -207,8 +223,10 @@ class Smoother:
     def _banded(self) -> Banded:
         """Nearly the precision: as if each step depended on only the one before."""
         n, m = self.mean.shape
-        B, own = np.zeros((n, m, m)), np.tile(np.eye(m), (n, 1, 1))
-        B[self.rows], own[self.rows] = self.B, self._seen(np.eye(m))
+        B = np.zeros((n, m, m))
+        own = np.tile(np.eye(m), (n, 1, 1))
+        B[self.rows] = self.B
+        own[self.rows] = self._seen(np.eye(m))
         scale = np.sqrt(np.column_stack([p.precision_diagonal for p in self.processes]))[..., None]
         weights = [np.pad(f.diagonal(-1), (1, 0)) for f in self.steps.filters]
         before = np.einsum("wt,wtab->tab", np.reshape(weights, (-1, n)), self.jacobian[1:])
@@ -224,7 +242,8 @@ class Smoother:
             flat = right.reshape(self.unknowns, -1)
             return cho_solve((self._factor, True), flat, check_finite=False).reshape(right.shape)
         # Conjugate gradients, for all columns in step.
-        solution, residual = np.zeros_like(right), right.copy()
+        solution = np.zeros_like(right)
+        residual = right.copy()
         direction = self._precondition(residual)
         size = start = np.einsum("tis,tis->s", residual, direction) + 1e-300
         for _ in range(MAX_ITERATIONS):
@@ -273,7 +292,8 @@ class Smoother:
     def moments(self, rng: np.random.Generator, count: int) -> tuple[Array, Array]:
         """Each step's mean and covariance, from draws only where there is no direct way."""
         n, m = self.mean.shape
-        mean, covariance = self.mean.copy(), np.zeros((n, m, m))
+        mean = self.mean.copy()
+        covariance = np.zeros((n, m, m))
         if not self.unknowns:
             return mean, covariance
         sweeps = self.sweeps(count)
@@ -312,14 +332,18 @@ class Smoother:
         others = others.reshape(deviations.shape) * np.sqrt(width)
         level = self._log_weights(deviations) - rng.exponential(size=count)
         angle = rng.uniform(np.zeros(count), 2 * np.pi, (count,))
-        low, high, moving = angle - 2 * np.pi, angle.copy(), np.arange(count)
+        low = angle - 2 * np.pi
+        high = angle.copy()
+        moving = np.arange(count)
         while len(moving):
             turn = angle[moving]
             trial = deviations[..., moving] * np.cos(turn) + others[..., moving] * np.sin(turn)
             taken = (self._log_weights(trial) > level[moving]) | (np.abs(turn) < 1e-6)
             deviations[..., moving[taken]] = trial[..., taken]
-            low, high = np.where(angle < 0, angle, low), np.where(angle < 0, high, angle)
-            angle, moving = rng.uniform(low, high, (count,)), moving[~taken]
+            low = np.where(angle < 0, angle, low)
+            high = np.where(angle < 0, high, angle)
+            angle = rng.uniform(low, high, (count,))
+            moving = moving[~taken]
 
     def log_ratio(self, log_density_at_mean: float) -> float:
         """log E[p(modes) / reference(modes)] over the evidence, by Laplace's method."""

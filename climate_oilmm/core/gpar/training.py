@@ -16,7 +16,8 @@ from climate_oilmm.core.latents.evidence import Evidence
 from climate_oilmm.core.threads import map_threads
 
 # Below these sizes a layer's time goes to the interpreter, which threads cannot share.
-THREADED_DENSE, THREADED_LINEAR = 150, 60_000
+THREADED_DENSE = 150
+THREADED_LINEAR = 60_000
 # Parameters further than this from their prior's centre, in logarithms, would overflow.
 REACH = 18.0
 
@@ -66,7 +67,8 @@ class Objective:
 
         scores = map_threads(of, self.chain.layers, parallel=self.threaded)
         values, by_thetas, by_targets, by_tables = zip(*scores, strict=True)
-        by_table, m = reduce(np.add, by_tables), self.chain.n_modes
+        by_table = reduce(np.add, by_tables)
+        m = self.chain.n_modes
         by_z = np.column_stack(by_targets) * self.boost + self.steps.fold_lags(
             np.hsplit(by_table, range(m, by_table.shape[1], m))
         )

@@ -80,7 +80,8 @@ class Adapter(Process):
     def moments(self, x: Array, rng: np.random.Generator) -> tuple[Array, Array]:
         if (evidence := self._evidence_at(x)) is None:
             return self._predicted(x)
-        mean, covariance = evidence.mean.copy(), evidence.covariances.copy()
+        mean = evidence.mean.copy()
+        covariance = evidence.covariances.copy()
         if (empty := evidence.empty).any():
             mean[empty], covariance[empty] = self._predicted(x[empty])
         return mean, covariance
@@ -112,7 +113,8 @@ class Adapter(Process):
 
     def saved(self) -> tuple[str, dict[str, tuple[str, Array]], dict[str, Any]]:
         """The user's own names may be ones that netCDF refuses, so the arrays are numbered."""
-        own, arrays = require(self.latent, "to_arrays", "Saving a model")(), {}
+        own = require(self.latent, "to_arrays", "Saving a model")()
+        arrays = {}
         for number, (name, value) in enumerate(own.items()):
             array = np.asarray(value)
             if array.dtype.kind not in "biufU":
@@ -154,7 +156,9 @@ class Adapter(Process):
         return method(_plain(x), evidence.mean * boost, noise=noise)
 
     def _predicted(self, x: Array) -> tuple[Array, Array]:
-        result, n, m = self.latent.predict(_plain(x)), len(x), self.n_modes or 0
+        result = self.latent.predict(_plain(x))
+        n = len(x)
+        m = self.n_modes or 0
         if isinstance(result, tuple | list) and len(result) == 2:
             mean, spread = (np.asarray(part, float) for part in result)
             if mean.shape == (n, m) and spread.shape in ((n, m), (n, m, m)):
@@ -184,7 +188,8 @@ class TakingTurns:
     rounds: int = 4
 
     def __call__(self, point: Array, modes: Array) -> tuple[float, Array, Array]:
-        latent, x = self.process.latent, _plain(self.x)
+        latent = self.process.latent
+        x = _plain(self.x)
         return latent.log_density(x, modes), point, latent.log_density_gradient(x, modes)
 
     def finished(self, point: Array, evidence: Evidence, settled: bool) -> Process:

@@ -104,11 +104,14 @@ class Evidence:
         """These steps at `rows` of `count` steps; the rest are empty, or those of `others`."""
         m = len(self.prior)
         if others is None:
-            mean, covariance = np.zeros((count, m)), np.tile(self.prior, (count, 1, 1))
+            mean = np.zeros((count, m))
+            covariance = np.tile(self.prior, (count, 1, 1))
         else:
             others = others.under(self.prior)
-            mean, covariance = others.mean.copy(), others.covariances.copy()
-        mean[rows], covariance[rows] = self.mean, self.covariances
+            mean = others.mean.copy()
+            covariance = others.covariances.copy()
+        mean[rows] = self.mean
+        covariance[rows] = self.covariances
         return Evidence(mean, covariance if covariance.any() else None, self.prior)
 
     def __getitem__(self, rows: Array | slice) -> Evidence:

@@ -47,7 +47,8 @@ class SklearnLatent:
         >>> latent = co.SklearnLatent(LinearRegression())
         >>> _ = latent.fit(np.arange(20.0), np.arange(20.0)[:, None])
         """
-        inputs, modes = as_inputs(x), np.asarray(z, float)
+        inputs = as_inputs(x)
+        modes = np.asarray(z, float)
         added = np.zeros_like(modes) if noise is None else np.asarray(noise, float)
         self.num_outputs = modes.shape[1]
         self._scale = np.sqrt(np.average(modes**2, axis=0, weights=1 / (modes.var(axis=0) + added)))

@@ -70,22 +70,30 @@ class Information:
         With orthogonal noise the modes are T y, the projection of the complete step, so they are
         exact where nothing is missing. With ordinary noise they are the factors themselves.
         """
-        (n, size), inverse, others = self.shift.shape, np.linalg.inv(prior), np.zeros_like(prior)
+        n, size = self.shift.shape
+        inverse = np.linalg.inv(prior)
+        others = np.zeros_like(prior)
         others[m:, m:] = np.linalg.inv(prior[m:, m:])
         usual = np.linalg.inv(self.whole + others)[:, :m] if m and orthogonal_noise else None
-        (mean, variance), (taken, logs) = np.empty((2, n, size)), np.empty((2, n))
-        modes, spread = np.empty((n, m)), np.empty((n, m, m))
+        mean, variance = np.empty((2, n, size))
+        taken, logs = np.empty((2, n))
+        modes = np.empty((n, m))
+        spread = np.empty((n, m, m))
 
         def solve(rows: slice) -> None:
-            precision, shift = self.precision[rows], self.shift[rows]
+            precision = self.precision[rows]
+            shift = self.shift[rows]
             covariance, logs[rows] = invert(precision + inverse)
-            mean[rows], variance[rows] = times_vector(covariance, shift), diagonals(covariance)
+            mean[rows] = times_vector(covariance, shift)
+            variance[rows] = diagonals(covariance)
             taken[rows] = np.einsum("tab,tab->t", covariance, precision)
             if usual is None:
-                modes[rows], spread[rows] = mean[rows, :m], covariance[:, :m, :m]
+                modes[rows] = mean[rows, :m]
+                spread[rows] = covariance[:, :m, :m]
                 return
             # T y = h' project, for the h of the complete step.
-            missing, project = self.whole - precision, usual
+            missing = self.whole - precision
+            project = usual
             if self.missing is not None:
                 missing = self.missing[rows]
                 project = invert(precision + missing + others)[0][:, :, :m]
@@ -107,9 +115,11 @@ def information_sums(
     anomalies: Array, patterns: Array, weights: Array, n_outputs: int = 0
 ) -> tuple[Arrays, Arrays]:
     """One tile's part. `weights` is 1 / noise, by output or by value, and zero to leave out."""
-    seen, n_outputs = ~np.isnan(anomalies), n_outputs or anomalies.shape[1]
+    seen = ~np.isnan(anomalies)
+    n_outputs = n_outputs or anomalies.shape[1]
     anomalies = np.where(seen, anomalies, 0.0)
-    used, outer = seen * weights, packed_outer(patterns.T)
+    used = seen * weights
+    outer = packed_outer(patterns.T)
     by_output = weights if weights.ndim == 1 else weights.mean(axis=0)
     counted = by_output > 0
     weighted = used * anomalies

@@ -17,7 +17,9 @@ from climate_oilmm.core.threads import one_blas_thread
 MAX_ITERATIONS = 300
 # The search ends when this many iterations together gain less than so many nats a mode. In a
 # record of over so many steps, the tolerance grows with its length.
-PATIENCE, TOLERANCE, TOLERANCE_STEPS = 10, 0.01, 250
+PATIENCE = 10
+TOLERANCE = 0.01
+TOLERANCE_STEPS = 250
 NOISE_FLOOR = 1e-12
 
 
@@ -57,7 +59,9 @@ class JointObjective:
         term: Callable[[Array, Array], tuple[float, Array, Array]],
         angle_width: float = ANGLE_WIDTH,
     ) -> None:
-        self.scores, self.m, self.term = scores, m, term
+        self.scores = scores
+        self.m = m
+        self.term = term
         # Under a narrow prior the objective is close to a round bowl, and holds no surprises.
         self.patience = PATIENCE if angle_width > 0.05 else 2
         self.complement = complement or Complement(1.0, 0)
@@ -69,8 +73,10 @@ class JointObjective:
         self.rotation = Rotation(variances, m, len(scores), noise, orthogonal, angle_width)
 
     def __call__(self, point: Array) -> tuple[float, Array]:
-        m, rotation = self.m, self.rotation
-        own, others = point[: len(rotation)], point[len(rotation) :]
+        m = self.m
+        rotation = self.rotation
+        own = point[: len(rotation)]
+        others = point[len(rotation) :]
         turn, shear = rotation.matrices(own)
         turned = self.scores @ turn[:, :m]
         value, by_others, by_modes = self.term(others, turned @ shear)

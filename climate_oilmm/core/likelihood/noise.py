@@ -25,7 +25,8 @@ class Noise:
 
     @classmethod
     def given(cls, noise: Any, active: Array) -> Noise:
-        covariance, p = np.array(noise, float), len(active)
+        covariance = np.array(noise, float)
+        p = len(active)
         if covariance.shape not in ((p,), (p, p)):
             raise InputError(f"noise must be shaped ({p},) or ({p}, {p}), not {covariance.shape}.")
         full = covariance.ndim == 2
@@ -66,9 +67,12 @@ class Noise:
                 weights=self.active / self.covariance,
             )
             return Information.from_sums(sums)
-        y, m = np.asarray(matrix.values, float), basis.shape[1]
+        y = np.asarray(matrix.values, float)
+        m = basis.shape[1]
         patterns, kind = np.unique(np.isfinite(y) & self.active, axis=0, return_inverse=True)
-        precision, shift, misfit = np.zeros((len(y), m, m)), np.zeros((len(y), m)), 0.0
+        precision = np.zeros((len(y), m, m))
+        shift = np.zeros((len(y), m))
+        misfit = 0.0
         whole = basis.T @ self.solve(basis)
         for number, seen in enumerate(patterns):
             if not seen.any():

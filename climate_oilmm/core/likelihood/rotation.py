@@ -9,7 +9,8 @@ import numpy as np
 from climate_oilmm.core.arrays import Array
 
 # Weak priors: radians from the start, and standard deviations of one mode added to another.
-ANGLE_WIDTH, SHEAR_WIDTH = 0.3, 1.0
+ANGLE_WIDTH = 0.3
+SHEAR_WIDTH = 1.0
 
 
 class Rotation:
@@ -21,10 +22,12 @@ class Rotation:
     def __init__(
         self, variances: Array, m: int, n: int, noise: float, orthogonal: bool, angle_width: float
     ) -> None:
-        self.size, self.m = len(variances), m
+        self.size = len(variances)
+        self.m = m
         rows, columns = np.tril_indices(self.size, -1)
         self.angles = rows[columns < m], columns[columns < m]
-        later, earlier = variances[self.angles[0]], variances[self.angles[1]]
+        later = variances[self.angles[0]]
+        earlier = variances[self.angles[1]]
         contrast = (earlier - later) ** 2 / (earlier * later)
         across = np.abs(earlier - later) / noise + later / earlier
         curvature = n * np.where(self.angles[0] < m, 0.1 + 0.1 * contrast, across)
@@ -43,7 +46,8 @@ class Rotation:
 
     def matrices(self, point: Array) -> tuple[Array, Array]:
         """The K x K Cayley rotation, and the m x m shear."""
-        skew, identity = np.zeros((self.size, self.size)), np.eye(self.size)
+        skew = np.zeros((self.size, self.size))
+        identity = np.eye(self.size)
         skew[self.angles] = point[: self.split] * self.angle_scale / 2
         skew -= skew.T.copy()
         shear = np.eye(self.m)

@@ -8,7 +8,8 @@ import numpy as np
 
 from climate_oilmm.core.arrays import Array, symmetric_root
 
-FOLDS, STEPS_A_FACTOR = 5, 3
+FOLDS = 5
+STEPS_A_FACTOR = 3
 SIZES = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32)
 # No mix of one field's factors is taken to follow exactly from the other fields.
 MOST_CORRELATION = 0.999
@@ -43,18 +44,23 @@ def _link(first: Array, second: Array) -> Array:
     Among all the factors, chance alone would make one field seem to foretell the other.
     """
     n = len(first)
-    fold, best, chosen = np.arange(n) * FOLDS // max(n, 1), 0.0, np.zeros((0, 0))
+    fold = np.arange(n) * FOLDS // max(n, 1)
+    best = 0.0
+    chosen = np.zeros((0, 0))
     for size in SIZES:
         if 2 * size * STEPS_A_FACTOR > n:
             break
-        a, b = _whitened(first[:, :size]), _whitened(second[:, :size])
-        both, k = np.hstack([a, b]), a.shape[1]
+        a = _whitened(first[:, :size])
+        b = _whitened(second[:, :size])
+        both = np.hstack([a, b])
+        k = a.shape[1]
         gain = sum(
             _log_density(both, held) - _log_density(both[:, :k], held) - _log_density(b, held)
             for held in fold == np.arange(FOLDS)[:, None]
         )
         if gain > best:
-            best, chosen = gain, a.T @ b / n
+            best = gain
+            chosen = a.T @ b / n
     return chosen
 
 
@@ -65,7 +71,8 @@ def _whitened(series: Array) -> Array:
 
 def _log_density(series: Array, held: Array) -> float:
     """Of the held-out steps, under the covariance of the others, less a constant."""
-    rest, test = series[~held], series[held]
+    rest = series[~held]
+    test = series[held]
     covariance = rest.T @ rest / len(rest) + (1 - MOST_CORRELATION) * np.eye(rest.shape[1])
     squares = np.vdot(test.T, np.linalg.solve(covariance, test.T))
     return -float(squares + len(test) * np.linalg.slogdet(covariance)[1]) / 2

@@ -26,20 +26,25 @@ from climate_oilmm.core.residual.persistence import Persistence, lagged_rows
 from climate_oilmm.core.stacks import Stack, invert
 from climate_oilmm.core.threads import map_threads, stretches
 
-MIN_PASSES, MAX_PASSES, MAX_SMALL_PASSES = 8, 14, 40
+MIN_PASSES = 8
+MAX_PASSES = 14
+MAX_SMALL_PASSES = 40
 SMALL_WORK = 1e8
 SETTLED = 2e-3
 # A larger field is learned on a sample of its outputs first, and then passed over once or twice.
-LARGE_VALUES, SAMPLE_VALUES = 12_000_000, 1_500_000
+LARGE_VALUES = 12_000_000
+SAMPLE_VALUES = 1_500_000
 # As shares of an output's variance: of the usual share, and in any case.
-NOISE_FLOOR, LEAST_NOISE = 0.02, 1e-9
+NOISE_FLOOR = 0.02
+LEAST_NOISE = 1e-9
 POOLED_VALUES = 6
 TREND_POWER = 2
 START_NOISE = 0.2
 # The weight of all outputs together, against that of an output's neighbours.
 EVERYONE = 1e-3
 # The modes that were asked for keep this much prior variance, and this much variance, as shares.
-MODE_PRIOR, LEAST_MODE = 0.01, 1e-6
+MODE_PRIOR = 0.01
+LEAST_MODE = 1e-6
 
 
 @dataclass(frozen=True)
@@ -125,7 +130,8 @@ def fit_factors(
         design, t, weights * found.active, found.votes, found.count, shape, persistent, firm, trend
     )
     apart = _waves_apart(design[found.by_step > 0], problem.waves)
-    problem, p = replace(problem, design=design @ apart), matrix.shape[1]
+    problem = replace(problem, design=design @ apart)
+    p = matrix.shape[1]
     averaging = (
         sparse.csr_array((p, p)) if places is None else places.averaging(found.count.clip(1, 200))
     )
@@ -142,7 +148,8 @@ def fit_factors(
         nobody = sparse.csr_array((len(chosen), len(chosen)))
         small = _iterate(Matrix(matrix.columns(chosen)), some, nobody, count, tick)
         variance, noise = (np.full(p, np.median(a)) for a in (small.variance, small.noise))
-        theta, q = np.zeros((len(small.theta), p)), design.shape[1]
+        theta = np.zeros((len(small.theta), p))
+        q = design.shape[1]
         # The first pass has no centres yet, so its priors must span the coefficients themselves.
         small.prior_variance[1:q] = _usual_size(small.theta[1:q], small.variance, some.votes > 0)
         state = replace(small, theta=theta, variance=variance, noise=noise, columns={})
@@ -153,7 +160,8 @@ def fit_factors(
             state = _step(matrix, problem, state, averaging, persist=False)
             tick()
     _widen_by_neighbours(state, averaging, problem)
-    q, error = len(apart), state.columns["error"]
+    q = len(apart)
+    error = state.columns["error"]
     state.theta[:q] = apart @ state.theta[:q]
     state.columns["error"] = pack(apart @ unpack(np.eye(len(error)), q) @ apart.T).T @ error
     return _on_principal_axes(state, problem)
@@ -164,7 +172,8 @@ def _waves_apart(design: Array, waves: slice) -> Array:
 
     Over one season they are nearly alike, and a prior for each by itself would mean nothing.
     """
-    mix, at = np.eye(design.shape[1]), slice(waves.stop)
+    mix = np.eye(design.shape[1])
+    at = slice(waves.stop)
     if waves.stop > 1:
         root = np.linalg.qr(design[:, at]).R
         mix[at, waves] = np.linalg.inv(root / np.sign(np.diag(root))[:, None])[:, waves]
@@ -193,7 +202,8 @@ def _iterate(
 
 def _start(matrix: Matrix, problem: Problem, averaging: sparse.csr_array, count: int) -> Estimate:
     """A rough climatology output by output, and the leading directions of what it leaves."""
-    (n, q), active = problem.design.shape, problem.votes > 0
+    n, q = problem.design.shape
+    active = problem.votes > 0
     found: Arrays = {}
 
     def multiply(basis: Array) -> Array:
@@ -217,7 +227,8 @@ def _start(matrix: Matrix, problem: Problem, averaging: sparse.csr_array, count:
     )
     prior_variance[: min(q, 1)] = 1e6
     noise = START_NOISE * variance
-    size, columns = len(theta), {"coverage": found["coverage"]}
+    size = len(theta)
+    columns = {"coverage": found["coverage"]}
     second = np.empty((n, size * (size + 1) // 2))
     for rows in stretches(*second.shape):
         second[rows] = packed_outer(np.hstack([problem.design[rows], mean[rows]]))
@@ -233,11 +244,13 @@ def _usual_size(coefficients: Array, variance: Array, active: Array) -> Array:
 
 def _prior_centre(state: Estimate, averaging: sparse.csr_array, problem: Problem) -> Array:
     """Each coefficient regressed on its neighbours' average; the constant follows them fully."""
-    theta, waves = state.theta, problem.waves
+    theta = state.theta
+    waves = problem.waves
     near = (averaging @ theta.T).T
     if state.columns:
         # The cycle comes from the neighbours that saw all of it, or else from all outputs that did.
-        worth, spread = state.columns["coverage"] * problem.votes + 1e-12, np.sqrt(state.variance)
+        worth = state.columns["coverage"] * problem.votes + 1e-12
+        spread = np.sqrt(state.variance)
         usual = np.mean(theta[waves] * worth / spread, axis=1, keepdims=True) * spread
         total = (averaging @ (theta[waves] * worth).T).T + EVERYONE * usual
         near[waves] = total / (averaging @ worth + EVERYONE * worth.mean())
@@ -246,14 +259,17 @@ def _prior_centre(state: Estimate, averaging: sparse.csr_array, problem: Problem
         np.einsum("kj,kj->k", weighted, near) + 1e-300
     )
     if problem.design.shape[1]:
-        near[0], slope[0] = np.where(averaging.sum(axis=1) > 0, near[0], theta[0]), 1.0
+        near[0] = np.where(averaging.sum(axis=1) > 0, near[0], theta[0])
+        slope[0] = 1.0
     near *= slope.clip(0, 1)[:, None]
     return near
 
 
 def _widen_by_neighbours(state: Estimate, averaging: sparse.csr_array, problem: Problem) -> None:
     """A prior's centre is itself in doubt where none of the neighbours saw the whole cycle."""
-    q, waves, error = problem.design.shape[1], problem.waves, state.columns["error"]
+    q = problem.design.shape[1]
+    waves = problem.waves
+    error = state.columns["error"]
     usual = _usual_size(state.theta[waves], state.variance, problem.votes > 0)
     known = averaging @ (problem.count * state.columns["coverage"]) / state.noise
     doubt = (averaging.sum(axis=1) > 0) / (known + 1 / np.outer(usual, state.variance))
@@ -267,7 +283,8 @@ def _step(
     matrix: Matrix, problem: Problem, state: Estimate, averaging: sparse.csr_array, persist: bool
 ) -> Estimate:
     n, q = problem.design.shape
-    size, active = len(state.theta), problem.votes > 0
+    size = len(state.theta)
+    active = problem.votes > 0
     regressors = np.hstack([problem.design, state.mean])
     given = {
         "centre": _prior_centre(state, averaging, problem),
@@ -289,12 +306,15 @@ def _step(
 
     noise = _pooled_noise(found["squares"], state.variance, problem)
     # The sums were weighted by each output's own fresh noise, which pooling moves only a little.
-    precision, second, mean = Stack.among(found, "precision"), state.second, found["shift"]
+    precision = Stack.among(found, "precision")
+    second = state.second
+    mean = found["shift"]
 
     def expect(rows: slice) -> Array:
         firsts, run = precision.runs(rows)
         covariance = invert(precision[firsts] + np.eye(size - q))[0]
-        mean[rows], packed = times_vector(covariance[run], mean[rows]), pack(covariance)[run]
+        mean[rows] = times_vector(covariance[run], mean[rows])
+        packed = pack(covariance)[run]
         second[rows] = packed_outer(np.hstack([problem.design[rows], mean[rows]]))
         second[rows, -packed.shape[1] :] += packed
         return unpack(packed.sum(axis=0), size - q)
@@ -309,8 +329,10 @@ def _step(
     sizes, axes = np.linalg.eigh(root.T @ (scaled @ scaled.T) @ root)
     mix = root @ axes[:, ::-1]
     change = np.eye(size)
-    change[:q, q:], change[q:, q:] = drift, mix.T
-    theta, unmix = change @ found["theta"], np.linalg.inv(mix)
+    change[:q, q:] = drift
+    change[q:, q:] = mix.T
+    theta = change @ found["theta"]
+    unmix = np.linalg.inv(mix)
     firm = slice(q, q + problem.firm)
     shares = sizes[::-1][: problem.firm].clip(1e-30) / problem.votes.sum()
     theta[firm] *= np.sqrt(LEAST_MODE / shares).clip(1)[:, None]
@@ -333,7 +355,8 @@ def _step(
 
 def _pooled_noise(squares: Array, variance: Array, problem: Problem) -> Array:
     """Each output's noise, with a floor, and drawn toward the usual share of the variance."""
-    active, count = problem.votes > 0, problem.count.clip(1)
+    active = problem.votes > 0
+    count = problem.count.clip(1)
     if problem.shape is not None:
         level = np.sum((squares / problem.shape)[active]) / count[active].sum()
         return problem.shape * max(level, LEAST_NOISE * np.mean((variance / problem.shape)[active]))

@@ -14,7 +14,8 @@ def start_tile(
     design: Array, waves: slice, basis: Array, y: Array, given: Arrays
 ) -> tuple[Arrays, Arrays]:
     seen = ~np.isnan(y) & (given["votes"] > 0)
-    q, y = design.shape[1], np.where(seen, y, 0.0)
+    q = design.shape[1]
+    y = np.where(seen, y, 0.0)
     # A trend or a cycle through a short record is held back; the constant is not.
     ridge = np.diag([1e-9, *[0.5] * (q - 1)][:q])
     grams = unpack(seen.T @ packed_outer(design), q)
@@ -36,7 +37,8 @@ def update_tile(
     size = regressors.shape[1]
     y[:, given["votes"] == 0] = np.nan
     seen = ~np.isnan(y)
-    mask, count = seen.astype(float), seen.sum(axis=0).clip(1)
+    mask = seen.astype(float)
+    count = seen.sum(axis=0).clip(1)
     target = y
     if "share" in given:
         remainder = y - regressors @ given["theta"]
@@ -75,12 +77,15 @@ def update_tile(
 
     if "share" in given:
         # The constant and the trend also follow the remainder's slow part, which is not noise.
-        slowest, noise = [0, *range(waves.stop, q)], given["noise"]
+        slowest = [0, *range(waves.stop, q)]
+        noise = given["noise"]
         power = (
             np.minimum(persistence.spectrum(0.0), count) * np.nansum(remainder**2, axis=0) / count
         )
-        overlap, excess = grams[:, :q, slowest], (power - noise).clip(0) / noise**2
-        gain, own = doubt[:, :q, :q] @ overlap, overlap[:, slowest] + 1e-9 * np.eye(len(slowest))
+        overlap = grams[:, :q, slowest]
+        excess = (power - noise).clip(0) / noise**2
+        gain = doubt[:, :q, :q] @ overlap
+        own = overlap[:, slowest] + 1e-9 * np.eye(len(slowest))
         error += excess[:, None, None] * gain @ np.linalg.solve(own, gain.mT)
 
     weight = given["votes"] / given["noise"]

@@ -15,7 +15,8 @@ from climate_oilmm.core.passes import Arrays, Matrix
 
 # Past this many steps the n x n Gram matrix costs more than a few randomised passes.
 GRAM_STEPS = 1200
-POWER_PASSES, OVERSAMPLING = 4, 24
+POWER_PASSES = 4
+OVERSAMPLING = 24
 RANK_TOLERANCE = 1e-11
 
 Describer = Callable[[Array, Array], Arrays]

@@ -18,7 +18,8 @@ from climate_oilmm.core.residual.persistence import Persistence
 from climate_oilmm.core.threads import map_threads, stretches
 
 # Half cycles in the record, and the ratio of variances from which a departure stands by itself.
-SLOW_WAVES, BEYOND_CHANCE = np.arange(2, 8), 9.0
+SLOW_WAVES = np.arange(2, 8)
+BEYOND_CHANCE = 9.0
 
 
 @dataclass(frozen=True)
@@ -56,7 +57,8 @@ class Regression:
         root = np.linalg.cholesky(gram)
         anomalies = (factors - self.design @ drift) @ root
         rotation = np.linalg.eigh(anomalies.T @ anomalies)[1]
-        anomalies, axes = anomalies @ rotation, root @ rotation
+        anomalies = anomalies @ rotation
+        axes = root @ rotation
         estimate = self.root @ (inside + drift) @ axes
         variance = self.variance(Persistence.of(anomalies, self.t, pooled_pairs=0))
         dropped = estimate * self._dropped(estimate**2, variance * np.mean(anomalies**2, axis=0))

@@ -13,7 +13,8 @@ from climate_oilmm.core.likelihood.noise import Noise
 from climate_oilmm.core.passes import Arrays, Matrix
 from climate_oilmm.core.patterns.eofs import signs_in_time
 
-MIN_ROUNDS, MAX_ROUNDS = 3, 100
+MIN_ROUNDS = 3
+MAX_ROUNDS = 100
 # A large field gets fewer rounds, so that rounds times values stays near this.
 WORK = 10_000_000
 SETTLED_NATS = 0.01
@@ -29,11 +30,13 @@ def likeliest_subspace(
     `start` holds up to m such patterns, and `level` is the s2 that goes with them. The noise is
     s2 times `shape`, which is diagonal.
     """
-    weights, identity = shape.active / shape.covariance, np.eye(m)
+    weights = shape.active / shape.covariance
+    identity = np.eye(m)
     fresh = np.random.default_rng(0).standard_normal((m - len(start), len(weights)))
     patterns = np.vstack([start, fresh * np.sqrt(level * shape.variances / shape.active.sum())])
     floor = LEAST_NOISE * np.sum(start**2 @ weights) / shape.active.sum()
-    rounds, before = int(np.clip(WORK // matrix.size, MIN_ROUNDS, MAX_ROUNDS)), -np.inf
+    rounds = int(np.clip(WORK // matrix.size, MIN_ROUNDS, MAX_ROUNDS))
+    before = -np.inf
     for done in range(rounds + 1):
         noise = Noise(level * shape.covariance, shape.active)
         information = noise.information(matrix, patterns.T)
@@ -45,7 +48,8 @@ def likeliest_subspace(
         white = np.linalg.inv(np.linalg.cholesky(second.mean(axis=0)))
         tile = partial(_regression_tile, mean @ white.T, pack(white @ second @ white.T))
         found = matrix.sweep(tile, noise=noise.covariance, active=shape.active)
-        patterns, before = found["patterns"], now
+        patterns = found["patterns"]
+        before = now
         level = float(max(found["squares"] @ weights / found["count"], floor))
     return patterns, mean, level
 
@@ -60,7 +64,8 @@ def on_principal_axes(patterns: Array, factors: Array, weights: Array) -> tuple[
 def _regression_tile(mean: Array, second: Array, y: Array, given: Arrays) -> tuple[Arrays, Arrays]:
     seen = ~np.isnan(y) & given["active"]
     y = np.where(seen, y, 0.0)
-    grams, products = unpack(seen.T @ second, mean.shape[1]), y.T @ mean
+    grams = unpack(seen.T @ second, mean.shape[1])
+    products = y.T @ mean
     total = np.einsum("tj,tj->j", y, y)
     # An output's mean square is the prior variance of its loadings, which steadies a short record.
     ridge = given["noise"] / (given["noise"] + total / seen.sum(axis=0).clip(1))

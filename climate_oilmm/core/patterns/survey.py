@@ -12,7 +12,8 @@ from climate_oilmm.core.passes import Arrays, Matrix, TileFunction
 
 MIN_VALUES = 2
 # Fewer equal values than these can be chance, in data rounded to a tenth of a degree.
-MIN_CONSTANT, MIN_SEASON_CONSTANT = 5, 6
+MIN_CONSTANT = 5
+MIN_SEASON_CONSTANT = 6
 # In rising order, as they are searched by bisection.
 MISSING_CODES = np.array([99, 99.9, 99.99, 999, 999.9, 999.99, 9999, 9999.9, 32767, 32768, 99999])
 FILL_VALUES_FROM = 1e19
@@ -63,10 +64,13 @@ class Survey:
 
     def suspect(self, outputs: slice = slice(None)) -> tuple[int, int, float] | None:
         """The step, output and value of an infinity, or of a missing-data code among others."""
-        low, high, code = self.low[outputs], self.high[outputs], self.code[outputs]
+        low = self.low[outputs]
+        high = self.high[outputs]
+        code = self.code[outputs]
         wrong = np.isinf(code)
         if np.any(low <= high):
-            least, most = np.nanmin(low), np.nanmax(high)
+            least = np.nanmin(low)
+            most = np.nanmax(high)
             margin = (most - least) / 5
             wrong |= (code < least - margin) | (code > most + margin)
         if not wrong.any():
@@ -82,7 +86,8 @@ class Survey:
         kept = np.arange(len(self.low))[outputs][self.kept[outputs]]
         for sign, near, far in ((1, self.low, self.high), (-1, -self.high, -self.low)):
             value = np.fmin.reduce(near[kept], initial=np.inf)
-            holders, others = kept[near[kept] == value], kept[near[kept] > value]
+            holders = kept[near[kept] == value]
+            others = kept[near[kept] > value]
             if len(others) < 2 or 2 * near[others].min() - far[others].max() <= value:
                 continue
             # A summit is far from all the others too, but never joins them and is never steady.
@@ -112,23 +117,26 @@ def _survey_tile(
     low, high = np.full((2, width), np.nan)
     for season in np.unique(seasons):
         part = y[seasons == season]
-        least, most = np.fmin.reduce(part), np.fmax.reduce(part)
-        low, high = np.fmin(low, least), np.fmax(high, most)
+        least = np.fmin.reduce(part)
+        most = np.fmax.reduce(part)
+        low = np.fmin(low, least)
+        high = np.fmax(high, most)
         same = np.flatnonzero(least == most)
         same = same[np.isfinite(part[:, same]).sum(axis=0) >= MIN_SEASON_CONSTANT]
         held[season, same] = least[same]
 
-    code, code_step = np.full(width, np.nan), np.zeros(width, np.int32)
+    code = np.full(width, np.nan)
+    code_step = np.zeros(width, np.int32)
     extremes = np.where(_is_code(low), low, np.where(_is_code(high), high, np.nan))
     for j in np.flatnonzero(~np.isnan(extremes)):
-        code[j], code_step[j] = extremes[j], np.argmax(y[:, j] == extremes[j])
+        code[j] = extremes[j]
+        code_step[j] = np.argmax(y[:, j] == extremes[j])
         others = y[y[:, j] != extremes[j], j]
-        low[j], high[j] = (
-            np.fmin.reduce(others, initial=np.nan),
-            np.fmax.reduce(others, initial=np.nan),
-        )
+        low[j] = np.fmin.reduce(others, initial=np.nan)
+        high[j] = np.fmax.reduce(others, initial=np.nan)
         if np.isinf([low[j], high[j]]).any():
-            code[j], code_step[j] = np.inf, np.argmax(np.isinf(y[:, j]))
+            code[j] = np.inf
+            code_step[j] = np.argmax(np.isinf(y[:, j]))
             low[j] = high[j] = np.nan
 
     columns = beside(y, given)[1] if beside else {}

@@ -42,7 +42,8 @@ def for_shared_noise(
 
     `used` is the share of an output's values that its coefficients take up without that help.
     """
-    used, counted = used.clip(0, MOST_USED), estimation / (noise + estimation)
+    used = used.clip(0, MOST_USED)
+    counted = estimation / (noise + estimation)
     missed = ((1 + used) / (1 - used) * (1 - counted) / (1 + counted) - 1).clip(0)
     return noise * (1 + missed * local.share * np.exp(-spacing / local.reach))
 
@@ -54,7 +55,8 @@ def loading_errors(factors: Array, seen: Array, noise: Array, sizes: Array) -> A
     as the places around were hidden too. `sizes` has the loadings' usual mean squares.
     """
     regressors = np.column_stack([np.ones(len(factors)), factors])
-    outer, size = packed_outer(regressors), regressors.shape[1]
+    outer = packed_outer(regressors)
+    size = regressors.shape[1]
     precision = unpack(seen.T @ outer, size) / noise[:, None, None]
     diagonals(precision)[:] += np.column_stack([1e-6 / noise, 1 / sizes.clip(1e-300)])
     doubt = pack(np.linalg.inv(precision) * (2 - np.eye(size)))

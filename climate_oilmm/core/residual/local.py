@@ -50,7 +50,8 @@ class LocalCorrelation:
         # Predicting without the nearest neighbours too is what pins down the reach.
         far = np.where(np.arange(near.shape[1]) >= LEVELS[0][1], near, -1)
         if len(places.members) > 2000:
-            near, targets = np.vstack([near, far]), np.tile(targets, 2)
+            near = np.vstack([near, far])
+            targets = np.tile(targets, 2)
         values = np.ascontiguousarray(remainders[:, needed], float)
         truth = values[:, targets]
         wanted = np.isfinite(truth)
@@ -78,7 +79,8 @@ class LocalCorrelation:
         self, values: Array, positions: Array, targets: Array, near: Array, wanted: Array
     ) -> tuple[Array, Array]:
         """The mean and variance of `targets`, where `wanted`, given the nearest values seen."""
-        mean, variance = np.zeros(wanted.shape), np.ones(wanted.shape)
+        mean = np.zeros(wanted.shape)
+        variance = np.ones(wanted.shape)
         _krige(
             np.ascontiguousarray(values.T), np.ascontiguousarray(positions / self.reach), targets,
             near, np.ascontiguousarray(wanted), self.share, mean, variance,
@@ -123,11 +125,13 @@ def _krige(
             # The last row of the Cholesky factor holds the kriging weights and variance.
             for a in range(size + 1):
                 one = near[j, chosen[a]] if a < size else targets[j]
-                left, expected = 1.0, 0.0
+                left = 1.0
+                expected = 0.0
                 for b in range(a):
                     entry = correlation[chosen[a], chosen[b]]
                     if entry < 0:
-                        other, squared = near[j, chosen[b]], 0.0
+                        other = near[j, chosen[b]]
+                        squared = 0.0
                         for axis in range(positions.shape[1]):
                             squared += (positions[one, axis] - positions[other, axis]) ** 2
                         entry = share * np.exp(-np.sqrt(squared))
@@ -142,4 +146,5 @@ def _krige(
                     factor[a, a] = 1 / np.sqrt(left)
                     white[a] = (series[one, t] - expected) * factor[a, a]
                 else:
-                    mean[t, j], variance[t, j] = expected, left
+                    mean[t, j] = expected
+                    variance[t, j] = left

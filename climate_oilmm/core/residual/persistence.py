@@ -13,7 +13,8 @@ from climate_oilmm.core.compiling import compiled
 
 LAGS = np.array([1, 2, 3, 4, 6, 9, 12, 18, 24, 36, 60, 100, 200, 400, 1000])
 # A series' own time scale is matched to the first so many lags.
-OWN_LAGS, TIME_SCALES = 9, np.geomspace(0.5, 100, 16)
+OWN_LAGS = 9
+TIME_SCALES = np.geomspace(0.5, 100, 16)
 DRIFT_SCALES = np.geomspace(20, 1280, 13)
 MAX_SHARE = 0.98
 # Each series' autocorrelation is drawn toward that of all, as if by this many pairs of steps.
@@ -75,9 +76,11 @@ class Persistence:
         No one series can tell its drift, so all share its size and scale, unless those are given.
         """
         pooled = products.sum(axis=1, dtype=float) / pairs.sum(axis=1, dtype=float).clip(1)
-        lags, weight = LAGS[: len(pooled)], (pairs.sum(axis=1) > 0) / LAGS[: len(pooled)]
+        lags = LAGS[: len(pooled)]
+        weight = (pairs.sum(axis=1) > 0) / LAGS[: len(pooled)]
         slow, scale = drift or _shared_drift(pooled, lags, weight)
-        decay, weight = np.exp(-lags / TIME_SCALES[:, None]), weight * (lags < LAGS[OWN_LAGS])
+        decay = np.exp(-lags / TIME_SCALES[:, None])
+        weight = weight * (lags < LAGS[OWN_LAGS])
         size = ((decay**2) @ weight + 1e-12)[:, None]
         share, time_scale = np.empty((2, products.shape[1]))
         for start in range(0, len(share), 8192):
@@ -140,7 +143,8 @@ class Persistence:
     def leaving_out(
         self, red: Smoothed, values: Array, added: Array | float
     ) -> tuple[Array, Array]:
-        seen, variance = ~np.isnan(values), red.variance
+        seen = ~np.isnan(values)
+        variance = red.variance
         own = seen * variance / (1 - self.share + added)
         mean = (red.mean - own * np.where(seen, values, 0.0)) / (1 - own)
         return mean, variance / (1 - own) + 1 - self.share
@@ -148,7 +152,8 @@ class Persistence:
 
 def _shared_drift(correlations: Array, lags: Array, weight: Array) -> tuple[float, float]:
     """The share and scale of the slower of the two chains that match these correlations best."""
-    best, root = (np.inf, 0.0, 1.0), np.sqrt(weight * np.sqrt(lags))
+    best = (np.inf, 0.0, 1.0)
+    root = np.sqrt(weight * np.sqrt(lags))
     for slow in DRIFT_SCALES[2 * lags[weight > 0].max(initial=0) >= DRIFT_SCALES]:
         for fast in TIME_SCALES[slow / 6 > TIME_SCALES]:
             decay = np.exp(-lags[:, None] / np.array([fast, slow]))
@@ -205,54 +210,76 @@ def _smooth(
     """The Rauch-Tung-Striebel smoother of a fast chain f and a slow one s, series by series."""
     n, width = values.shape
     for j in range(width):
-        f, s, ff, fs, ss, a, b = 0.0, 0.0, share[0, j], 0.0, share[1, j], 0.0, 0.0
+        f = 0.0
+        s = 0.0
+        ff = share[0, j]
+        fs = 0.0
+        ss = share[1, j]
+        a = 0.0
+        b = 0.0
         for t in range(n):
             if values[t, j] == values[t, j]:
                 inverse = 1 / (ff + 2 * fs + ss + noise[t, j])
-                to_f, to_s, error = ff + fs, fs + ss, (values[t, j] - f - s) * inverse
-                f, s = f + to_f * error, s + to_s * error
-                ff, fs, ss = (
-                    ff - to_f**2 * inverse,
-                    fs - to_f * to_s * inverse,
-                    ss - to_s**2 * inverse,
-                )
+                to_f = ff + fs
+                to_s = fs + ss
+                error = (values[t, j] - f - s) * inverse
+                f = f + to_f * error
+                s = s + to_s * error
+                ff = ff - to_f**2 * inverse
+                fs = fs - to_f * to_s * inverse
+                ss = ss - to_s**2 * inverse
             if not t or gaps[t] != gaps[t - 1]:
-                a, b = np.exp(-gaps[t] * rate[0, j]), np.exp(-gaps[t] * rate[1, j])
-            filtered[t, 0], filtered[t, 1], filtered[t, 2], filtered[t, 3] = f, s, ff, fs
-            filtered[t, 4], filtered[t, 5], filtered[t, 6] = ss, a, b
-            f, s, fs = a * f, b * s, a * b * fs
-            ff, ss = (
-                share[0, j] + a * a * (ff - share[0, j]),
-                share[1, j] + b * b * (ss - share[1, j]),
-            )
+                a = np.exp(-gaps[t] * rate[0, j])
+                b = np.exp(-gaps[t] * rate[1, j])
+            filtered[t, 0] = f
+            filtered[t, 1] = s
+            filtered[t, 2] = ff
+            filtered[t, 3] = fs
+            filtered[t, 4] = ss
+            filtered[t, 5] = a
+            filtered[t, 6] = b
+            f = a * f
+            s = b * s
+            fs = a * b * fs
+            ff = share[0, j] + a * a * (ff - share[0, j])
+            ss = share[1, j] + b * b * (ss - share[1, j])
         for t in range(n - 1, -1, -1):
-            f0, s0, ff0, fs0 = filtered[t, 0], filtered[t, 1], filtered[t, 2], filtered[t, 3]
-            ss0, a, b = filtered[t, 4], filtered[t, 5], filtered[t, 6]
-            pf, ps = (
-                share[0, j] + a * a * (ff0 - share[0, j]),
-                share[1, j] + b * b * (ss0 - share[1, j]),
-            )
+            f0 = filtered[t, 0]
+            s0 = filtered[t, 1]
+            ff0 = filtered[t, 2]
+            fs0 = filtered[t, 3]
+            ss0 = filtered[t, 4]
+            a = filtered[t, 5]
+            b = filtered[t, 6]
+            pf = share[0, j] + a * a * (ff0 - share[0, j])
+            ps = share[1, j] + b * b * (ss0 - share[1, j])
             pc = a * b * fs0
             inverse = 1 / (pf * ps - pc * pc)
             # The gain, row by row.
-            g0, g1 = (
-                (a * ff0 * ps - b * fs0 * pc) * inverse,
-                (b * fs0 * pf - a * ff0 * pc) * inverse,
-            )
-            g2, g3 = (
-                (a * fs0 * ps - b * ss0 * pc) * inverse,
-                (b * ss0 * pf - a * fs0 * pc) * inverse,
-            )
-            df, ds, dff, dfs, dss = f - a * f0, s - b * s0, ff - pf, fs - pc, ss - ps
+            g0 = (a * ff0 * ps - b * fs0 * pc) * inverse
+            g1 = (b * fs0 * pf - a * ff0 * pc) * inverse
+            g2 = (a * fs0 * ps - b * ss0 * pc) * inverse
+            g3 = (b * ss0 * pf - a * fs0 * pc) * inverse
+            df = f - a * f0
+            ds = s - b * s0
+            dff = ff - pf
+            dfs = fs - pc
+            dss = ss - ps
             # The fast chain is split off given the slow one, which leaves the two independent.
-            later_slope, later_fast, later_slow = fs / ss, ff - fs * fs / ss, ss
-            with_f, with_s = g0 * (ff - later_slope * fs), g2 * (ff - later_slope * fs)
+            later_slope = fs / ss
+            later_fast = ff - fs * fs / ss
+            later_slow = ss
+            with_f = g0 * (ff - later_slope * fs)
+            with_s = g2 * (ff - later_slope * fs)
             slow_link = g2 * fs + g3 * ss
-            f, s = f0 + g0 * df + g1 * ds, s0 + g2 * df + g3 * ds
+            f = f0 + g0 * df + g1 * ds
+            s = s0 + g2 * df + g3 * ds
             ff = ff0 + g0 * (g0 * dff + g1 * dfs) + g1 * (g0 * dfs + g1 * dss)
             fs = fs0 + g2 * (g0 * dff + g1 * dfs) + g3 * (g0 * dfs + g1 * dss)
             ss = ss0 + g2 * (g2 * dff + g3 * dfs) + g3 * (g2 * dfs + g3 * dss)
             fast = max(ff - fs * fs / ss, 1e-150)
-            mean[t, j], chains[0, t, j], chains[1, t, j] = f + s, fast, (fs + ss) ** 2 / ss
+            mean[t, j] = f + s
+            chains[0, t, j] = fast
+            chains[1, t, j] = (fs + ss) ** 2 / ss
             link[0, t, j] = (with_f - fs / ss * with_s) / np.sqrt(fast * max(later_fast, 1e-150))
             link[1, t, j] = slow_link / np.sqrt(ss * later_slow)

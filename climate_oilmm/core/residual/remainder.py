@@ -11,7 +11,8 @@ from climate_oilmm.core.passes import Arrays
 from climate_oilmm.core.residual.local import LocalCorrelation
 from climate_oilmm.core.residual.persistence import Persistence, autocorrelations, lagged_rows
 
-SAMPLED_STEPS, SAMPLED_VALUES = 48, 4_000_000
+SAMPLED_STEPS = 48
+SAMPLED_VALUES = 4_000_000
 # A season's variance is drawn toward the year's, as if by this many values.
 SEASON_PRIOR = 8
 LEAST_SEASON_SCALE = 0.3
@@ -56,7 +57,8 @@ class Description:
     """Gathers, tile by tile, the statistics that a `Remainder` is made from."""
 
     def __init__(self, t: Array, seasons: Array, n_seasons: int, n_outputs: int) -> None:
-        self.t, self.earlier = t, lagged_rows(t)
+        self.t = t
+        self.earlier = lagged_rows(t)
         count = int(np.clip(SAMPLED_VALUES // n_outputs, 3, SAMPLED_STEPS))
         self.sampled = np.unique(np.linspace(0, len(t) - 1, count).astype(int))
         self.window = season_window(seasons, n_seasons)
@@ -64,10 +66,12 @@ class Description:
     def __call__(self, anomalies: Array, remainder: Array, slow: Array | None = None) -> Arrays:
         seen = ~np.isnan(anomalies)
         squares = anomalies**2
-        count, weight = np.full(seen.shape[1], len(seen)), self.window.sum(axis=1, keepdims=True)
+        count = np.full(seen.shape[1], len(seen))
+        weight = self.window.sum(axis=1, keepdims=True)
         if not seen.all():
             squares = np.where(seen, squares, 0.0)
-            count, weight = seen.sum(axis=0).clip(1), self.window @ seen
+            count = seen.sum(axis=0).clip(1)
+            weight = self.window @ seen
         variance = squares.sum(axis=0) / count
         by_season = self.window @ squares / np.where(variance > 0, variance, np.inf)
         products, pairs = autocorrelations(remainder, self.earlier)

@@ -216,7 +216,8 @@ def _is_not_space(dim: str, coordinate: xr.Variable | None) -> bool:
 def _claim(name: str, variable: xr.Variable, role: str, ds: xr.Dataset) -> int:
     """Rate a variable for a role: 2 by its metadata, 1 by its name, 0 for no claim."""
     attrs = variable.attrs
-    standard_name, units = str(attrs.get("standard_name", "")), str(attrs.get("units", "")).lower()
+    standard_name = str(attrs.get("standard_name", ""))
+    units = str(attrs.get("units", "")).lower()
     if role == "grid_mapping":
         return 2 * (is_grid_mapping(variable) and not variable.ndim)
     if role == "id":

@@ -39,12 +39,15 @@ def store_coords(coords: xr.Dataset, tag: str) -> tuple[xr.Dataset, dict[str, An
             continue
         values = variable.to_numpy()
         if values.dtype.kind in "iuf":
-            form, plain = "number", values
+            form = "number"
+            plain = values
         elif all(isinstance(value, str) for value in values.flat):
-            form, plain = "text", values.astype(object)
+            form = "text"
+            plain = values.astype(object)
         else:
             texts = [json.dumps(_encode(value)) for value in values.flat]
-            form, plain = "json", np.array(texts, dtype=object).reshape(values.shape)
+            form = "json"
+            plain = np.array(texts, dtype=object).reshape(values.shape)
         key = f"coordinate_{len(entries)}{tag}"
         stored[key] = xr.Variable([dims[dim] for dim in variable.dims], plain)
         entries.append(

@@ -59,16 +59,19 @@ def conversion(
 
     Values without units are taken to be in the target's.
     """
-    have, want = str(source.get("units") or ""), str(target.get("units") or "")
+    have = str(source.get("units") or "")
+    want = str(target.get("units") or "")
     if not have or not want or _factors(have) == _factors(want):
         return 1.0, 0.0
-    have_unit, want_unit = temperature_unit(have), temperature_unit(want)
+    have_unit = temperature_unit(have)
+    want_unit = temperature_unit(want)
     if have_unit is None or want_unit is None:
         raise InputError(
             f"{name!r} is in {have!r}, but the model was fitted in {want!r}. "
             f"Convert the values, and set attrs['units'] = {want!r}."
         )
-    (scale, offset), (want_scale, want_offset) = _TO_KELVIN[have_unit], _TO_KELVIN[want_unit]
+    scale, offset = _TO_KELVIN[have_unit]
+    want_scale, want_offset = _TO_KELVIN[want_unit]
     if difference or is_difference(source) or is_difference(target):
         return scale / want_scale, 0.0
     return scale / want_scale, (offset - want_offset) / want_scale

@@ -54,12 +54,14 @@ def mask_invalid(name: str, variable: xr.Variable, values: Any) -> Any:
 
 def _limits(variable: xr.Variable) -> tuple[float, float]:
     """Give the valid range in the units of the decoded values."""
-    attrs, limits = variable.attrs, np.array([-np.inf, np.inf])
+    attrs = variable.attrs
+    limits = np.array([-np.inf, np.inf])
     both = np.ravel(attrs.get("valid_range", ()))
     given: Any = both if len(both) == 2 else (attrs.get("valid_min"), attrs.get("valid_max"))
     stated = {i: np.ravel(end) for i, end in enumerate(given)}
     stated = {i: end for i, end in stated.items() if end.dtype.kind in "iuf" and end.size == 1}
-    stored, packed = _stored_type(variable), True
+    stored = _stored_type(variable)
+    packed = True
     for i, end in stated.items():
         # CF states them in packed units, but floats on packed integers are unpacked ones.
         packed &= end.dtype.kind != "f" or stored.kind == "f"

@@ -121,7 +121,8 @@ class _DiskCopy:
         with self._lock:
             file = self._file = self._file or self._write()
         for (rows, steps, *others), offset in self._chunks:
-            first, last = max(start, rows.start), min(stop, rows.stop)
+            first = max(start, rows.start)
+            last = min(stop, rows.stop)
             if first < last:
                 share = band[steps, first - start : last - start, *others].swapaxes(0, 1)
                 with self._lock:
@@ -161,7 +162,9 @@ class _Writer:
     """A target for `dask.array.store` that appends each chunk to a file while the next is read."""
 
     def __init__(self, file: IO[bytes], dtype: np.dtype, pool: Executor) -> None:
-        self._file, self._dtype, self._pool = file, dtype, pool
+        self._file = file
+        self._dtype = dtype
+        self._pool = pool
         self.writing = pool.submit(lambda: None)
         self.chunks: list[tuple[tuple[slice, ...], int]] = []
 
@@ -183,7 +186,8 @@ class _Reread:
     """What another process gets for a `_DiskCopy`: slower, as it goes to the source each time."""
 
     def __init__(self, source: da.Array, edges: list[int]) -> None:
-        self._source, self._edges = source, edges
+        self._source = source
+        self._edges = edges
 
     def __call__(self, block_id: tuple[int, int]) -> np.ndarray:
         start, stop = self._edges[block_id[1] : block_id[1] + 2]

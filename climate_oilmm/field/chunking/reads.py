@@ -20,7 +20,8 @@ from dask.utils import key_split
 from climate_oilmm.errors import DataWarning
 
 BLOCK_BYTES = 16_000_000  # The size in which a field is streamed.
-LARGEST_READ_BYTES, MANY_READS = 80_000_000, 100
+LARGEST_READ_BYTES = 80_000_000
+MANY_READS = 100
 SHORTEST_RUN_BYTES = 16_000  # HDF5 reads 64 kB at a time, so shorter runs are mostly waste.
 
 # Besides numpy's ufuncs, the steps known to treat a dask array as they would a numpy array.
@@ -37,7 +38,8 @@ def divide_reads(array: da.Array, encoding: Mapping, row_axis: int) -> da.Array:
     The pieces follow the chunks on disk that `encoding` names. A contiguous variable is cut along
     `row_axis` of `array` where that is efficient, and anything else in the order of storage.
     """
-    layers, files = array.dask.layers, _files(array)
+    layers = array.dask.layers
+    files = _files(array)
     reads = {name.removeprefix("original-"): file for name, file in files.items()}
     sizes = [_nbytes(file) // len(layers[name]) for name, file in reads.items() if name in layers]
     if max(sizes, default=0) <= LARGEST_READ_BYTES:

@@ -119,7 +119,8 @@ def _pair_dims(
     shared = ("latitude", "longitude") if places.kind == "regular" else ("X", "Y", "id")
     for role in shared:
         if role in places.roles and role in roles:
-            mine, theirs = places.coords.variables[places.roles[role]], ds.variables[roles[role]]
+            mine = places.coords.variables[places.roles[role]]
+            theirs = ds.variables[roles[role]]
             if mine.ndim == theirs.ndim == 1 and theirs.dims[0] not in pairs.values():
                 pairs.setdefault(str(mine.dims[0]), str(theirs.dims[0]))
     if len(places.dims) == 1 and not pairs:
@@ -134,7 +135,8 @@ def _match_dim(
     """Give the position along `other` of each entry of `dim`, or None without labels to go by."""
     variables = places.coords.variables
     for role in ("latitude", "longitude") if places.kind == "regular" else ():
-        mine, theirs = variables[places.roles[role]], ds.variables.get(roles.get(role))
+        mine = variables[places.roles[role]]
+        theirs = ds.variables.get(roles.get(role))
         if mine.dims == (dim,) and theirs is not None and theirs.dims == (other,):
             period = 360.0 if role == "longitude" else None
             return _match_numbers(degrees(mine).to_numpy(), degrees(theirs).to_numpy(), period)
@@ -144,7 +146,8 @@ def _match_dim(
             for v in (variables[places.roles["id"]], ds.variables[roles["id"]])
         )
     elif dim in places.coords.indexes and other in ds.indexes:
-        wanted, offered = places.coords.indexes[dim], ds.indexes[other]
+        wanted = places.coords.indexes[dim]
+        offered = ds.indexes[other]
     else:
         return None
     if wanted.nlevels > 1 and set(wanted.names) == set(offered.names):
@@ -169,7 +172,8 @@ def _match_numbers(wanted: np.ndarray, offered: np.ndarray, period: float | None
     tolerance = 0.02 * gaps.min() if gaps.size else _SAME_PLACE_DEGREES
     if period:
         # Shifting first keeps -0.00001 beside 0 and not beside 360.
-        wanted, offered = (wanted + tolerance) % period, (offered + tolerance) % period
+        wanted = (wanted + tolerance) % period
+        offered = (offered + tolerance) % period
     distinct, first = np.unique(offered, return_index=True)
     found = pd.Index(distinct).get_indexer(wanted, method="nearest", tolerance=tolerance)
     return np.where(found < 0, -1, first[found])
@@ -178,9 +182,11 @@ def _match_numbers(wanted: np.ndarray, offered: np.ndarray, period: float | None
 def _combine(
     places: Places, ds: xr.Dataset, pairs: dict[str, str], indexers: dict[str, np.ndarray | None]
 ) -> Match:
-    columns, absent = np.zeros(places.shape, np.int64), np.zeros(places.shape, bool)
+    columns = np.zeros(places.shape, np.int64)
+    absent = np.zeros(places.shape, bool)
     for dim, other in pairs.items():
-        indexer, size = indexers[dim], ds.sizes[other]
+        indexer = indexers[dim]
+        size = ds.sizes[other]
         if indexer is None:
             if size != places.sizes[dim]:
                 raise InputError(
@@ -189,7 +195,8 @@ def _combine(
                 )
             indexer = np.arange(size)
         indexer = indexer.reshape([-1 if each == dim else 1 for each in places.dims])
-        columns, absent = columns * size + indexer, absent | (indexer < 0)
+        columns = columns * size + indexer
+        absent = absent | (indexer < 0)
     complete = len(pairs) == len(places.dims)
     return Match(tuple(pairs.values()), np.where(absent, -1, columns).ravel(), complete)
 

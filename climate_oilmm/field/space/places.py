@@ -139,7 +139,8 @@ class Places:
 
     def describe(self, place: int) -> str:
         """Say where a place is, for a message: "latitude=-12.5, longitude=290"."""
-        parts, index = [], dict(zip(self.dims, np.unravel_index(place, self.shape), strict=True))
+        parts = []
+        index = dict(zip(self.dims, np.unravel_index(place, self.shape), strict=True))
         variables = self.coords.variables
         for dim, i in index.items():
             name = self.roles.get("id", dim) if len(index) == 1 else dim
@@ -214,9 +215,11 @@ def gather_coords(ds: xr.Dataset, dims: Sequence[str], roles: Mapping[str, str])
     kept = [*names, *bounds.values()]
     coords = ds.drop_vars([name for name in ds.variables if name not in kept]).set_coords(kept)
     coords = coords.compute().copy(deep=True)
-    coords.attrs, coords.encoding = {}, {}
+    coords.attrs = {}
+    coords.encoding = {}
     for name, variable in coords.variables.items():
-        variable.attrs, variable.encoding = portable_attrs(variable.attrs), {}
+        variable.attrs = portable_attrs(variable.attrs)
+        variable.encoding = {}
         if name in bounds:
             variable.attrs["bounds"] = bounds[name]
     return coords
@@ -260,7 +263,8 @@ def positions(
 
 def unit_vectors(latitude: np.ndarray, longitude: np.ndarray) -> np.ndarray:
     """Give points on the unit sphere, with x, y and z along a new last axis."""
-    phi, lam = np.radians(latitude), np.radians(longitude)
+    phi = np.radians(latitude)
+    lam = np.radians(longitude)
     return np.stack([np.cos(phi) * np.cos(lam), np.cos(phi) * np.sin(lam), np.sin(phi)], axis=-1)
 
 

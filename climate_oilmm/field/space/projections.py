@@ -15,7 +15,8 @@ def unproject(
     """Give flat latitudes and longitudes in degrees, with NaN off the Earth."""
     import pyproj  # Slow to import, and needed only for projected grids.
 
-    attrs, scales = dict(mapping.attrs), [1.0, 1.0]
+    attrs = dict(mapping.attrs)
+    scales = [1.0, 1.0]
     try:
         crs = pyproj.CRS.from_cf(attrs)
     except (pyproj.exceptions.CRSError, KeyError) as error:

@@ -52,7 +52,8 @@ class Raster:
         middle = column[located][0] if is_global else n_columns / 2
         column = (column - middle + turn / 2) % turn + middle - turn / 2
 
-        edges, cells = [], []
+        edges = []
+        cells = []
         for centre, degrees, step in zip((row, column), size, self.step, strict=True):
             half = np.clip(degrees, step, 360) / step / 2
             edges.append(np.array([centre - half, centre + half])[:, located])

@@ -8,7 +8,8 @@ from climate_oilmm.errors import InputError
 from climate_oilmm.field.space.places import Places, unit_vectors
 
 EARTH_RADIUS_KM = 6371.0
-RAYS, ROUNDS = 96, 5
+RAYS = 96
+ROUNDS = 5
 # Stations within about 10 m of each other share one polygon.
 DECIMALS = 4
 
@@ -21,7 +22,8 @@ def with_polygons(places: Places, used: np.ndarray) -> Places:
         )
     if places.kind != "points":
         return places
-    positions, areas = np.column_stack(places.positions), np.full(places.size, np.nan)
+    positions = np.column_stack(places.positions)
+    areas = np.full(places.size, np.nan)
     used = used & np.isfinite(positions).all(axis=1)
     positions = np.column_stack([positions[:, 0], positions[:, 1] % 360])[used].round(DECIMALS)
     sites, which, sharing = np.unique(positions, axis=0, return_inverse=True, return_counts=True)
@@ -39,9 +41,11 @@ def _areas(latitude: np.ndarray, longitude: np.ndarray) -> np.ndarray:
     from scipy.spatial import KDTree  # Slow to import, and seldom needed.
 
     points = unit_vectors(latitude, longitude)
-    east, north = unit_vectors(0 * latitude, longitude + 90), unit_vectors(latitude + 90, longitude)
+    east = unit_vectors(0 * latitude, longitude + 90)
+    north = unit_vectors(latitude + 90, longitude)
     bearings = 2 * np.pi * (np.arange(RAYS)[:, None, None] + 0.5) / RAYS
-    rays, tree = np.cos(bearings) * east + np.sin(bearings) * north, KDTree(points)
+    rays = np.cos(bearings) * east + np.sin(bearings) * north
+    tree = KDTree(points)
     radius = np.arctan2(
         np.linalg.norm(np.cross(points, points.sum(axis=0)), axis=1), points @ points.sum(axis=0)
     ).max()
@@ -49,12 +53,15 @@ def _areas(latitude: np.ndarray, longitude: np.ndarray) -> np.ndarray:
     moving = np.ones(reach.shape, bool)
     while moving.any():
         # Where another station is nearest to a ray's end, go back to halfway between the two.
-        own, ray, length = points[np.nonzero(moving)[1]], rays[moving], reach[moving]
+        own = points[np.nonzero(moving)[1]]
+        ray = rays[moving]
+        length = reach[moving]
         ends = np.cos(length)[:, None] * own + np.sin(length)[:, None] * ray
         apart = points[tree.query(ends)[1]] - own
         halfway = np.arctan2(np.sum(apart**2, axis=1) / 2, np.sum(ray * apart, axis=1))
         shorter = (halfway > 0) & (halfway < length)
-        reach[moving], moving[moving] = np.where(shorter, halfway, length), shorter
+        reach[moving] = np.where(shorter, halfway, length)
+        moving[moving] = shorter
     # No polygon reaches further than it would if the stations were evenly spread. In that, a
     # cluster counts only as much as it weighs.
     count = len(points)

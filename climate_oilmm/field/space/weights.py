@@ -62,7 +62,9 @@ def _supplied(places: Places, spec: xr.DataArray) -> np.ndarray:
 
 
 def _areas(places: Places) -> np.ndarray:
-    variables, roles, sizes = places.coords.variables, places.roles, places.sizes
+    variables = places.coords.variables
+    roles = places.roles
+    sizes = places.sizes
     if "thiessen" in roles:
         return spread(variables[roles["thiessen"]], sizes)
     stations = "id" in roles or any(is_named(dim, "stations") for dim in places.dims)

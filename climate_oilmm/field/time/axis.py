@@ -55,7 +55,9 @@ class TimeAxis:
     ) -> "TimeAxis":
         """Read a time coordinate and its (n, 2) bounds, keeping the order of the steps."""
         found = Reading.of(coordinate, bounds)
-        instants, edges, calendar = found.instants, found.edges, found.notation.calendar
+        instants = found.instants
+        edges = found.edges
+        calendar = found.notation.calendar
         order = np.argsort(instants)
         ruler = infer_ruler(instants[order], None if edges is None else edges[order], calendar)
         if edges is not None and isinstance(ruler, MonthRuler):
@@ -98,7 +100,8 @@ class TimeAxis:
 
     def counted_as(self, placed: "TimeAxis") -> "TimeAxis | None":
         """Give these times the steps that they have on another ruler, if the two keep in step."""
-        ruler, ahead = self.ruler, np.unique(placed.steps - self.steps)
+        ruler = self.ruler
+        ahead = np.unique(placed.steps - self.steps)
         monthly = isinstance(ruler, MonthRuler)
         if len(ahead) > 1 or not (monthly or self.notation.calendar == placed.notation.calendar):
             return None
@@ -126,7 +129,8 @@ class TimeAxis:
         return len(self.steps)
 
     def __getitem__(self, indexer: Any) -> "TimeAxis":
-        stamps, steps = np.atleast_1d(self.stamps[indexer]), np.atleast_1d(self.steps[indexer])
+        stamps = np.atleast_1d(self.stamps[indexer])
+        steps = np.atleast_1d(self.steps[indexer])
         return replace(self, stamps=stamps, steps=steps)
 
     @property
@@ -168,7 +172,8 @@ class TimeAxis:
     @property
     def period_unit(self) -> tuple[float, str]:
         """The number of steps in a unit that suits the periods of swings, and its name."""
-        year, day = self.steps_per_year, self.steps_per_day
+        year = self.steps_per_year
+        day = self.steps_per_day
         if year is None or day is None:
             return 1.0, "steps"
         return (year, "years") if year < 50 else (day, "days")
@@ -220,7 +225,8 @@ class TimeAxis:
 
     def following(self, count: int) -> "TimeAxis":
         """Give the next steps after the last. A record of one season a year stays in season."""
-        last, calendar = self.steps.max(), self.notation.calendar
+        last = self.steps.max()
+        calendar = self.notation.calendar
         if self.season is None or calendar is None:
             return self.at_steps(last + np.arange(1, count + 1))
         first_day, last_day = self.season
@@ -229,7 +235,8 @@ class TimeAxis:
             year = last + np.arange(1, np.ceil(calendar.year / self._seconds) + 1)
             days = calendar.month_and_day(self.ruler.intervals(year).mean(axis=1))
             in_season = (days - first_day) % 1300 <= (last_day - first_day) % 1300
-            steps, last = np.append(steps, year[in_season]), year[-1]
+            steps = np.append(steps, year[in_season])
+            last = year[-1]
         return self.at_steps(steps[:count])
 
     def at(self, times: Any) -> "TimeAxis":
@@ -284,7 +291,8 @@ class TimeAxis:
 
     def label_without_bounds(self, i: int) -> str:
         """Name a time for a table. A running mean goes by its stamp, and not by its middle."""
-        ruler, calendar = self.ruler, self.notation.calendar
+        ruler = self.ruler
+        calendar = self.notation.calendar
         start, end = ruler.intervals(self.steps[[i]])[0]
         # One interval alone does not show whether it is a step or a run of steps.
         running = ruler.span > ruler.step or len(self) == 1
@@ -332,7 +340,8 @@ class TimeAxis:
     def from_dataset(cls, ds: xr.Dataset) -> "TimeAxis":
         """Undo `to_dataset`."""
         description = json.loads(ds.attrs["time_axis"])
-        notation, members = Notation(**description["notation"]), description.get("members")
+        notation = Notation(**description["notation"])
+        members = description.get("members")
         ruler: Ruler
         if description["ruler_kind"] == "month":
             ruler = MonthRuler(Calendar(notation.calendar_name), **description["ruler"])
@@ -380,7 +389,8 @@ class TimeAxis:
 
     def _spans(self, values: np.ndarray, *, numbers_are_years: bool) -> np.ndarray:
         """Give the first and last instants that a user's times name, as (2, n)."""
-        calendar, kind = self.notation.calendar, self.notation.kind
+        calendar = self.notation.calendar
+        kind = self.notation.kind
         if calendar is None:
             wanted = "m" if self.stamps.dtype.kind == "m" else "iuf"
             if values.dtype.kind not in wanted:
@@ -411,7 +421,8 @@ class TimeAxis:
 
     def _from_calendar(self, instants: np.ndarray, notation: Notation) -> np.ndarray:
         """Move instants to this axis's calendar, keeping their dates."""
-        source, target = notation.calendar, self.notation.calendar
+        source = notation.calendar
+        target = self.notation.calendar
         if source is None or target is None or source == target:
             return instants
         return target.join(*source.split(instants), clip=isinstance(self.ruler, MonthRuler))

@@ -57,12 +57,14 @@ class Calendar:
 
     def join(self, months: Any, seconds: Any, *, clip: bool = False) -> np.ndarray:
         """Undo `split`. A day past the month's end is an error, or with `clip` its last day."""
-        months, seconds = np.asarray(months), np.asarray(seconds)
+        months = np.asarray(months)
+        seconds = np.asarray(seconds)
         start = self.month_start(months)
         length = self.month_start(months + 1) - start
         beyond = seconds >= length
         if beyond.any() and not clip:
-            month, day = months[beyond][0], int(seconds[beyond][0] // DAY) + 1
+            month = months[beyond][0]
+            day = int(seconds[beyond][0] // DAY) + 1
             raise InputError(
                 f"{month // 12:04d}-{month % 12 + 1:02d}-{day:02d} is not a date of the "
                 f"{self.name!r} calendar. Leave it out, or use convert_calendar({self.name!r})."

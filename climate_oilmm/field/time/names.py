@@ -36,7 +36,8 @@ def season_name(time: TimeAxis) -> str | None:
     """As in Dec 2015-Feb 2016 or Jun-Aug 2016, for several months that are not whole years."""
     if not isinstance(time.ruler, MonthRuler):
         return None
-    edges, calendar = time.ruler.intervals(time.steps), time.ruler.calendar
+    edges = time.ruler.intervals(time.steps)
+    calendar = time.ruler.calendar
     (year, first), (last_year, last) = (
         map(int, calendar.format(instant).split()[0].rsplit("-", 2)[:2])
         for instant in (edges.min() + 1, edges.max() - 1)

@@ -38,7 +38,8 @@ class Notation:
     @classmethod
     def of(cls, stamps: np.ndarray, name: str = "", attrs: Mapping | None = None) -> "Notation":
         """Recognise the notation of stamps that have been through `as_stamps`."""
-        attrs, dtype = attrs or {}, stamps.dtype.name
+        attrs = attrs or {}
+        dtype = stamps.dtype.name
         if stamps.dtype.kind == "M":
             return cls("datetime64", dtype, GREGORIAN)
         if stamps.dtype.kind == "O":
@@ -102,7 +103,8 @@ class Notation:
 
     def write(self, instants: np.ndarray) -> np.ndarray:
         """Turn instants into stamps, in a wider type only where the usual one cannot hold them."""
-        calendar, dtype = Calendar(self.calendar_name), np.dtype(self.dtype)
+        calendar = Calendar(self.calendar_name)
+        dtype = np.dtype(self.dtype)
         if self.kind == "cftime":
             return calendar.to_cftime(instants)
         if dtype.kind in "Mm":
@@ -136,7 +138,8 @@ class Notation:
         """Give stamps as datetime64, or as cftime where they are so or `keep_days` needs it."""
         if stamps.dtype.kind in "MO":
             return stamps
-        calendar, instants = Calendar(self.calendar_name), self.read(stamps)
+        calendar = Calendar(self.calendar_name)
+        instants = self.read(stamps)
         if keep_days and calendar.name not in (GREGORIAN, "standard"):
             return calendar.to_cftime(instants)
         instants = Calendar(GREGORIAN).join(*calendar.split(instants), clip=True)

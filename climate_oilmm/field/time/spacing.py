@@ -32,7 +32,8 @@ def _infer_exact_ruler(
     if len(stamps) > 1:
         step, regular = _even_step(stamps)
     else:
-        step, regular = span or (DAY if calendar else 1.0), True
+        step = span or (DAY if calendar else 1.0)
+        regular = True
     if calendar is None:
         return _even_ruler(stamps, bounds, step, regular)
 
@@ -46,7 +47,8 @@ def _infer_exact_ruler(
     near_daily = abs(typical / DAY - 1) < 0.2 and not (regular and step > 0.8 * DAY)
     if near_daily and (np.diff(middles // DAY) > 0).all():
         # Daily values whose hour of observation moves.
-        step, regular = DAY, True
+        step = DAY
+        regular = True
     for unit in (3600.0, 60.0, 1.0):
         whole = max(round(step / unit), 1) * unit
         if abs(whole - step) * (stamps[-1] - stamps[0] + step) / step <= TOLERANCE * step:
@@ -127,7 +129,9 @@ def _month_ruler(
     steps = (months - months[0]) / step
     base = MonthRuler(calendar, int(months[0]), step, span)
     windows = [(int(np.median(calendar.month_of(stamps) - months)), 1), (0, span)]
-    best, best_score, share_near = base, -1.0, 0.0
+    best = base
+    best_score = -1.0
+    share_near = 0.0
     for (start, length), fraction, whole_day in product(windows, (0.0, 1.0, 0.5), (False, True)):
         ruler = replace(
             base, window_start=start, window_length=length, fraction=fraction, whole_day=whole_day
@@ -138,7 +142,8 @@ def _month_ruler(
         offset = round(offset / 60) * 60.0 if np.ptp(misses[-24:]) else offset
         score = float(np.mean(abs(misses - offset) < 600))
         if score > best_score:
-            best, best_score = replace(ruler, offset=offset), score
+            best = replace(ruler, offset=offset)
+            best_score = score
             share_near = float(np.mean(abs(misses - offset) <= 2 * DAY))
     consecutive = len(months) > 1 and np.diff(months).min() == np.median(np.diff(months)) == 1
     return best if share_near >= 0.5 or consecutive else None

@@ -10,14 +10,17 @@ import numpy as np
 from climate_oilmm.errors import InputError
 from climate_oilmm.field.time.axis import TimeAxis
 
-ANNUAL_HARMONICS, DAILY_HARMONICS = 5, 3
+ANNUAL_HARMONICS = 5
+DAILY_HARMONICS = 3
 # Later harmonics of the year are shrunk where the data do not support them, as the trend is.
 FIRM_HARMONICS = 2
-TREND_YEARS, TREND_STEPS = 10, 20
+TREND_YEARS = 10
+TREND_STEPS = 20
 # Two calendar years fall a little short of two mean years.
 TWO_CYCLES = 1.99
 # The k-th harmonic may be this many standard deviations of the weather, over k to this power.
-AMPLITUDE, FALL = 10.0, 2.5
+AMPLITUDE = 10.0
+FALL = 2.5
 # The cycles are unknown where their error has this many times the variance of the weather.
 UNKNOWN = 2.0
 
@@ -42,7 +45,8 @@ class Terms:
     @classmethod
     def choose(cls, time: TimeAxis, climatology: object, trend: object) -> Terms:
         """`time` has the steps with data."""
-        span, harmonics = float(np.ptp(time.elapsed)) + 1, ANNUAL_HARMONICS
+        span = float(np.ptp(time.elapsed)) + 1
+        harmonics = ANNUAL_HARMONICS
         cyclic = climatology is not None and climatology is not False
         if isinstance(climatology, Integral) and not isinstance(climatology, bool):
             harmonics = int(climatology)
@@ -124,7 +128,8 @@ class Terms:
 
     def frequencies(self, time: TimeAxis) -> np.ndarray:
         """Of each column, in cycles a step."""
-        per_year, per_day = time.steps_per_year or 1, time.steps_per_day or 1
+        per_year = time.steps_per_year or 1
+        per_day = time.steps_per_day or 1
         waves = [yearly / per_year + daily / per_day for yearly, daily, _ in self.waves]
         return np.array([0.0, *waves, *[0.5 / self.span] * self.trend])
 
@@ -151,7 +156,8 @@ class Terms:
 
 def _waves(time: TimeAxis, span: float, harmonics: int) -> tuple[Wave, ...]:
     """Those of the cycles that the record covers twice and its steps resolve, slowest first."""
-    per_year, per_day = time.steps_per_year or 0, time.steps_per_day or 0
+    per_year = time.steps_per_year or 0
+    per_day = time.steps_per_day or 0
     annual = min(harmonics, int(per_year / 2)) * (span >= TWO_CYCLES * per_year)
     daily = min(DAILY_HARMONICS, int(per_day / 2 + 1e-6)) * (span >= TWO_CYCLES * per_day)
     pairs = [(k, 0) for k in range(1, annual + 1)] + [(0, k) for k in range(1, daily + 1)]

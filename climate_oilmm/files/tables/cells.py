@@ -129,7 +129,8 @@ class Table:
         return text.categories.str.lower().isin(marks)[text.codes]
 
     def _parse(self, heading: str) -> np.ndarray:
-        text, gap = self.text(heading), self._is_gap(heading)
+        text = self.text(heading)
+        gap = self._is_gap(heading)
         values = _floats(text.cat.categories, self.decimal)[text.cat.codes]
         if (bad := ~gap & ~np.isfinite(values)).any():
             problem = self._remedy(text[bad].iloc[0])
@@ -210,7 +211,8 @@ def _read_table(source: str, text: str, options: Options, as_text: bool) -> Tabl
         names = [f"{n} [{u}]" if n and u else n for n, u in zip(names, units, strict=False)]
     start = below[len(under) - 1] + 1 if under else start
 
-    begin, end = sum(len(line) + 1 for line in lines[:start]), len(text)
+    begin = sum(len(line) + 1 for line in lines[:start])
+    end = len(text)
     while end > begin and _is_note(text[(last := text.rfind("\n", 0, end)) + 1 : end], separator):
         end = last
     if end <= begin:

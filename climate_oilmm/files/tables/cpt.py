@@ -51,7 +51,8 @@ def read_cpt(source: str, text: str, options: Options) -> Record:
         fields.setdefault(tags.get("field", "value"), []).append((tags, block))
     if not fields:
         raise InputError(f"{source} is a CPT file without a block of values. Export it again.")
-    variables, sites = {}, pd.DataFrame()
+    variables = {}
+    sites = pd.DataFrame()
     for field, blocks in fields.items():
         renamed = options.renamed(field)
         if renamed is None:
@@ -138,7 +139,8 @@ def _stack(source: str, blocks: list[tuple[dict[str, str], pd.DataFrame]]) -> xr
     first = blocks[0][1]
     gridded = "time" in first.attrs
     extra = {tag: dim for tag, dim in _DIMS.items() if len({t.get(tag) for t, _ in blocks}) > 1}
-    keys, parts = list[tuple[Any, ...]](), []
+    keys = list[tuple[Any, ...]]()
+    parts = []
     for tags, block in blocks:
         if not block.columns.equals(first.columns) or (
             gridded and not block.index.equals(first.index)
@@ -211,7 +213,9 @@ def _grid_blocks(
     lat, lon = (axis.reshape(places.shape) for axis in places.positions)
     values = values.reshape(len(periods), *places.shape)
     if np.ptp(lat[0]) > 0 or np.ptp(lon[:, 0]) > 0:
-        lat, lon, values = lat.T, lon.T, values.swapaxes(1, 2)
+        lat = lat.T
+        lon = lon.T
+        values = values.swapaxes(1, 2)
     # CPT wants longitudes from west to east, also across the dateline.
     east = np.unwrap(lon[0], period=360)
     order = np.argsort(east)

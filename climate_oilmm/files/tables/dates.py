@@ -59,13 +59,16 @@ def as_stamps(dates: np.ndarray) -> np.ndarray:
 
 
 def _spelt_times(table: Table, roles: dict[str, str], whole: list[str]) -> np.ndarray:
-    text, offsets, spelling = table.text(whole[0]), None, table.options.date_format or ""
+    text = table.text(whole[0])
+    offsets = None
+    spelling = table.options.date_format or ""
     clock = whole[1] if len(whole) == 2 else roles.get("hour")
     if clock is not None and not text.str.contains(":").any():
         offsets = _time_of_day(table, clock, roles)
         if offsets is None or "calendar" in roles or re.search("%[HI]", spelling):
             hours = table.text(clock).str.replace(r"^(\d\d?)$", r"\1:00", regex=True)
-            text, offsets = as_categories(text.astype(object) + " " + hours), None
+            text = as_categories(text.astype(object) + " " + hours)
+            offsets = None
     if "calendar" not in roles:
         dates = _read_dates(table, whole[0], text)
         return dates if offsets is None else dates + offsets
@@ -139,7 +142,8 @@ def _days(starts: np.ndarray, days: np.ndarray, unit: str) -> np.ndarray:
 def _read_dates(table: Table, heading: str, text: pd.Series) -> np.ndarray:
     """The dates that `text` spells, one a row. Errors point at the column `heading`."""
     date_format = table.options.date_format
-    codes, distinct = text.cat.codes.to_numpy(), pd.Series(text.cat.categories, dtype=object)
+    codes = text.cat.codes.to_numpy()
+    distinct = pd.Series(text.cat.categories, dtype=object)
     if distinct[0].endswith(".0"):
         distinct = distinct.str.replace(r"^(\d+)\.0$", r"\1", regex=True)
     if re.search(r"[^\W\d]{3}", distinct[0]):

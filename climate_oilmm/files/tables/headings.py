@@ -64,7 +64,8 @@ def find_roles(table: Table) -> dict[str, list[str]]:
 
 
 def name_columns(table: Table) -> Columns:
-    options, found = table.options, find_roles(table)
+    options = table.options
+    found = find_roles(table)
     roles = _time_roles(table, found)
     # A table may give its dates twice, whole and in parts.
     spare = {*roles.values(), *(h for h in table.headings if options.renamed(h) is None)}
@@ -149,7 +150,8 @@ def find_across(table: Table, columns: Columns) -> tuple[str, dict[str, int]] | 
 def _refuse_unknown_months(
     table: Table, year: str, names: dict[str, str], months: dict[str, int], numbers: list[int]
 ) -> None:
-    call, name = table.options.call, table.options.sole_name
+    call = table.options.call
+    name = table.options.sole_name
     others = [h for h in names if h not in months and table.share_of_numbers(h) >= 0.5]
     if numbers == list(range(1, 14)):
         raise table.doubt(
@@ -310,7 +312,8 @@ def _time_roles(table: Table, found: dict[str, list[str]]) -> dict[str, str]:
 
 
 def _counts_rows(table: Table, heading: str, roles: dict[str, str]) -> bool:
-    options, column = table.options, table.cells[heading]
+    options = table.options
+    column = table.cells[heading]
     if options.maps(heading) or options.wanted(heading) or len(column) < 2:
         return False
     if not (table.starts_like(heading, r"\d{1,15}") and column.iloc[:1000].is_unique):

@@ -53,7 +53,8 @@ def _join_variable(records: list[Record], name: str, coords: dict) -> xr.Variabl
                 f"{field.attrs.get('units')!r} in {record.source}. Give the files the same units."
             )
         cells = np.ix_(*(coords[dim].get_indexer(field.indexes[dim]) for dim in first.dims))
-        old, new = grid[cells], field.to_numpy()
+        old = grid[cells]
+        new = field.to_numpy()
         if (clash := np.abs(old - new) > 0).any():
             at = zip(field.dims, np.argwhere(clash)[0], strict=True)
             where = ", ".join(f"{dim} {field.indexes[dim][k]}" for dim, k in at)

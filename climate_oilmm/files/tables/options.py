@@ -87,7 +87,8 @@ class Options:
         """A heading as `columns` has it, with its units. None for one that is to be left out."""
         if self.columns is None or (key := self.key(self.columns, heading)) is None:
             return heading
-        name, units = self.columns[key], name_and_units(heading)[1]
+        name = self.columns[key]
+        units = name_and_units(heading)[1]
         return f"{name} [{units}]" if name and units and not name_and_units(name)[1] else name
 
     def role(self, heading: str) -> str | None:

@@ -109,7 +109,8 @@ def read_stations(
         for source, stem, text in read_texts(path, options)
     ]
     record = join(_wanted(records, options))
-    data, sites = record.data, record.sites
+    data = record.data
+    sites = record.sites
     if stations is not None:
         if "station" not in data.dims:
             raise InputError(f"{record.source} holds no stations. Leave out their table.")
@@ -196,13 +197,15 @@ def _wanted(records: list[Record], options: Options) -> list[Record]:
 
 
 def _scaled(source: str, name: str, variable: xr.Variable, options: Options) -> xr.Variable:
-    values, units = variable.to_numpy(), variable.attrs.get("units", options.units)
+    values = variable.to_numpy()
+    units = variable.attrs.get("units", options.units)
     if _SCALED.fullmatch(options.units or "") and not _SCALED.fullmatch(units or ""):
         raise InputError(
             f"{source} says that {name!r} is in {units!r}, not in units={options.units!r}. To "
             f"overrule it, rename the column to '{name} [{options.units}]' in columns=."
         )
-    low, high = np.fmin.reduce(values, axis=None), np.fmax.reduce(values, axis=None)
+    low = np.fmin.reduce(values, axis=None)
+    high = np.fmax.reduce(values, axis=None)
     for mark in filter(_GAP_MARK.fullmatch, {f"{low:.10g}", f"{high:.10g}"}):
         doubt = f"holds {mark}. If that marks a gap, pass missing=[{mark}]."
         warnings.warn(f"{source}: {name!r} {doubt}", DataWarning, stacklevel=4)
@@ -216,7 +219,8 @@ def _scaled(source: str, name: str, variable: xr.Variable, options: Options) -> 
         warnings.warn(f"{source}: {name!r} {doubt}", DataWarning, stacklevel=4)
     if scale := _SCALED.fullmatch(units or ""):
         # 263 / 10 is the float that "26.3" spells, and 263 * 0.1 is not.
-        values, units = values / round(1 / float(scale[1])), scale[2]
+        values = values / round(1 / float(scale[1]))
+        units = scale[2]
     return xr.Variable(
         variable.dims, values, {"long_name": name} | ({"units": units} if units else {})
     )

@@ -78,7 +78,8 @@ def check_size(source: str, n_times: int, n_stations: int, n_variables: int, giv
 
 
 def _value_headings(table: Table, columns: Columns, across: list[str]) -> list[str]:
-    options, ids = table.options, columns.roles.get("station")
+    options = table.options
+    ids = columns.roles.get("station")
     # Among stations without ids, the odd number marks a column as one of them.
     numeric = [h for h in columns.rest if table.share_of_numbers(h) >= (0.5 if ids else 1e-12)]
     numeric = [h for h in numeric if options.wanted(h) or not (ids and _is_label(table, ids, h))]
@@ -134,7 +135,8 @@ def _read_long(
 ) -> Record:
     roles = columns.roles
     ids = station_ids(table, roles["station"]).cat
-    stations, shape = ids.codes.to_numpy(int), (len(stamps) + 1, len(ids.categories))
+    stations = ids.codes.to_numpy(int)
+    shape = (len(stamps) + 1, len(ids.categories))
     kinds = table.text(roles["element"]).cat.codes.to_numpy(int) if "element" in roles else 0
     _refuse_repeats(table, columns, (kinds * shape[0] + times[:, 0]) * shape[1] + stations)
     check_vague_ids(table, roles["station"], times[:, 0], stations)
@@ -152,7 +154,8 @@ def _read_long(
     check_size(table.source, len(stamps), shape[1], len(masks) * len(blocks), times.size)
     data = xr.Dataset(coords={"time": stamps, "station": list(ids.categories)})
     for mask, headings in itertools.product(masks, blocks):
-        own, rows = table.rows(mask), slice(None) if np.all(mask) else mask
+        own = table.rows(mask)
+        rows = slice(None) if np.all(mask) else mask
         name, units = _name_and_units(own, roles, headings[0], part)
         if name in data:
             raise table.doubt(f"has two columns for {name!r}", "Rename one in columns=...")
@@ -195,7 +198,8 @@ def _read_wide(table: Table, columns: Columns, values: list[str], times: np.ndar
 
 def _wanted_elements(table: Table, heading: str) -> Table:
     """The rows of the elements that are wanted, with each element spelt in one way."""
-    elements, options = table.text(heading), table.options
+    elements = table.text(heading)
+    options = table.options
     table.refuse(heading, elements == "", "names no element. Fill it in.")
     names = list(elements.cat.categories)
     names = [*filter(options.wanted, names)] or [*filter(options.renamed, names)] or names
@@ -216,7 +220,8 @@ def _name_and_units(
 
 def _unflagged(table: Table, columns: Columns, headings: list[str]) -> np.ndarray:
     """Some columns' numbers, without those that a flag marks as failed."""
-    options, numbers = table.options, table.numbers(headings)
+    options = table.options
+    numbers = table.numbers(headings)
     for flag in columns.flags:
         if key := options.key(options.failed, flag):
             failed = table.text(flag).str.fullmatch(options.failure(key)).to_numpy(bool)

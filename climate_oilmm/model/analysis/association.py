@@ -66,7 +66,8 @@ def _at_lag(fitted: Fitted, field: Field, time: TimeAxis, lag: int) -> Arrays:
             f"with the model, {fitted.time.label(0)} to {fitted.time.label(-1)}. "
             f"Pass data that share at least {FEWEST + 2}."
         )
-    time, modes = time[rows], fitted.modes[seen[earlier[rows]]] @ fitted.report.unit
+    time = time[rows]
+    modes = fitted.modes[seen[earlier[rows]]] @ fitted.report.unit
     design = Terms.choose(time, "auto", fitted.state.climatology.terms.trend).design(time)
     modes = modes - design @ np.linalg.lstsq(design, modes)[0]
     persistence = Persistence.of(modes, time.steps, pooled_pairs=0)
@@ -78,8 +79,11 @@ def _tile(
     _: Arrays,
 ) -> tuple[Arrays, Arrays]:  # fmt: skip
     """Both series lose the cycles and the trend over the steps that each place has."""
-    seen, q = ~np.isnan(y[rows]), design.shape[1]
-    y, mask, count = np.nan_to_num(y[rows]), seen.astype(float), seen.sum(axis=0)
+    seen = ~np.isnan(y[rows])
+    q = design.shape[1]
+    y = np.nan_to_num(y[rows])
+    mask = seen.astype(float)
+    count = seen.sum(axis=0)
     inverse = np.linalg.inv(unpack(mask.T @ packed_outer(design), q) + 1e-9 * np.eye(q))
     anomalies = mask * (y - design @ (inverse @ (y.T @ design)[..., None])[..., 0].T)
     overlap = np.tensordot(mask, design[:, :, None] * modes[:, None], (0, 0))

@@ -59,7 +59,9 @@ def _swings(fitted: Fitted) -> tuple[Array, Array, Array]:
             "Oscillations come from the modes' dependence on their past, which this latent model "
             "does not give. Fit a regular record with latent=GPAR(lags=2)."
         )
-    (depth, m, _), state, modes = weights.shape, fitted.state, fitted.modes
+    depth, m, _ = weights.shape
+    state = fitted.state
+    modes = fitted.modes
     # This takes the last `depth` steps one step on.
     propagator = np.vstack([np.hstack(list(weights)), np.eye((depth - 1) * m, depth * m)])
     roots, vectors = np.linalg.eig(propagator)
@@ -92,7 +94,8 @@ def _in_the_record(series: Array, t: Array, period: float, level: float) -> tupl
     curves = np.stack([waves.real, waves.imag], axis=-1)
     matched = np.linalg.norm(found @ np.linalg.qr(curves).Q, axis=1)
 
-    half, red = np.argmin(abs(lags - period / 2)), Persistence.of(series[:, None], t, 0)
+    half = np.argmin(abs(lags - period / 2))
+    red = Persistence.of(series[:, None], t, 0)
     error = np.sqrt(steps_per_sample(red, red, t).item() / pairs[half])
     return times[matched.argmax()], found[half] < ndtri(level) * error
 

@@ -18,8 +18,10 @@ MOST_PLACES = 20_000
 def rotated(fitted: Fitted, method: str) -> Fitted:
     if method not in ("principal", "varimax"):
         raise InputError(f"There is no rotation {method!r}. Choose 'principal' or 'varimax'.")
-    state, m = fitted.state, fitted.state.factors.n_modes
-    patterns, gram = state.factors.patterns[:m], state.geometry[0][:m, :m]
+    state = fitted.state
+    m = fitted.state.factors.n_modes
+    patterns = state.factors.patterns[:m]
+    gram = state.geometry[0][:m, :m]
     unit, _ = principal_axes(np.atleast_2d(np.cov(fitted.modes.T, bias=True)), gram)
     if method == "varimax":
         loadings = np.linalg.solve(unit, patterns[:, some_of(state.outputs.active, MOST_PLACES)])
@@ -47,13 +49,16 @@ def varimax(loadings: Array, tolerance: float = 1e-10) -> Array:
     Each place's loadings are scaled to unit length first, so its weight drops out.
     """
     loadings = loadings / np.linalg.norm(loadings, axis=0).clip(1e-300)
-    turn, reached = np.eye(len(loadings)), 0.0
+    turn = np.eye(len(loadings))
+    reached = 0.0
     for _ in range(MOST_ROUNDS):
         turned = turn @ loadings
         squares = turned * turned
         slope = turned * (squares - squares.mean(axis=1, keepdims=True)) @ loadings.T
         left, sizes, right = np.linalg.svd(slope)
-        turn, before, reached = left @ right, reached, sizes.sum()
+        turn = left @ right
+        before = reached
+        reached = sizes.sum()
         if reached - before <= tolerance * reached:
             break
     return turn

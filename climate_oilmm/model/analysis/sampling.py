@@ -19,7 +19,9 @@ from climate_oilmm.core.threads import one_blas_thread
 from climate_oilmm.model.analysis.rotation import principal_axes, some_of, varimax
 from climate_oilmm.model.fitted import Fitted
 
-DRAWS, SAMPLED_PLACES, BAND = 120, 500, 16384
+DRAWS = 120
+SAMPLED_PLACES = 500
+BAND = 16384
 # Patterns as congruent as this are commonly taken to be the same.
 STEADY = 0.95
 # Two equal variances have error bars that part one time in three. Widened so, it is one in twenty.
@@ -43,9 +45,12 @@ class Sampling:
 
     @classmethod
     def of(cls, fitted: Fitted) -> Sampling:
-        state, record = fitted.state, fitted.state.factors.record
-        rows, m = state.seen[state.seen < fitted.report.steps], state.factors.n_modes
-        factors, doubt = record.factors[rows], record.variance[rows]
+        state = fitted.state
+        record = fitted.state.factors.record
+        rows = state.seen[state.seen < fitted.report.steps]
+        m = state.factors.n_modes
+        factors = record.factors[rows]
+        doubt = record.variance[rows]
         unseen = np.diag(doubt.mean(axis=0))
         unseen[:m, :m] = record.evidence.covariances[rows].mean(axis=0)
         second = factors.T @ factors / len(rows) + unseen
@@ -86,7 +91,9 @@ class Sampling:
     @cached_property
     def draws(self) -> tuple[Array, Array]:
         """The patterns, (draw, mode, axis) like `shown`, and the variance of the whole field."""
-        state, size, m = self.fitted.state, len(self.variance), len(self.mix)
+        state = self.fitted.state
+        size = len(self.variance)
+        m = len(self.mix)
         normals = np.random.default_rng(0).standard_normal((DRAWS // 2, size, size))
         normals = np.triu(normals) + np.triu(normals, 1).mT
         spread = np.sqrt(np.outer(self.variance, self.variance))
@@ -107,7 +114,8 @@ class Sampling:
     @one_blas_thread()
     def basis_std(self) -> Array:
         """(mode, output): from mixing with other patterns, and from each place's own remainder."""
-        state, report = self.fitted.state, self.fitted.report
+        state = self.fitted.state
+        report = self.fitted.report
         moved = (self.draws[0] * self.spread[:, None] - self.shown).swapaxes(0, 1)
         covariance = moved.mT @ moved / DRAWS
         modes = self.scores @ np.linalg.pinv(self.mix)
@@ -124,11 +132,13 @@ class Sampling:
 
     def share_limits(self) -> tuple[Array, Array]:
         """The 95 % limits of each mode's share of the variance."""
-        share, (patterns, total) = self.fitted.report.explained, self.draws
+        share = self.fitted.report.explained
+        patterns, total = self.draws
         drawn = _log_odds(np.sum(patterns**2, axis=2) / total[:, None])
         found = _log_odds(np.sum(self.shown**2, axis=1) / total.mean())
         # A record flatters its leading patterns as the draws flatter theirs.
-        bias, reach = drawn.mean(axis=0) - found, -ndtri(LEVEL / 2) * drawn.std(axis=0)
+        bias = drawn.mean(axis=0) - found
+        reach = -ndtri(LEVEL / 2) * drawn.std(axis=0)
         # The share that is reported leaves out what gaps hide of a mode.
         whole = _log_odds(np.sum(self.shown**2, axis=1) * self.spread**2 / total.mean())
         low = np.minimum(_log_odds(share), whole) - bias.clip(0) - reach
@@ -146,11 +156,15 @@ class Sampling:
 
     def above_noise(self) -> Array:
         """Each axis against places that vary on their own by all that earlier axes leave."""
-        state, report, m = self.fitted.state, self.fitted.report, len(self.mix)
+        state = self.fitted.state
+        report = self.fitted.report
+        m = len(self.mix)
         places = some_of(state.outputs.active, 10 * SAMPLED_PLACES)
-        p, n = state.outputs.votes.sum(), len(self.t) - len(state.climatology.coefficients)
+        p = state.outputs.votes.sum()
+        n = len(self.t) - len(state.climatology.coefficients)
         squares = self._orthonormal(places) ** 2 * self.variance[:, None]
-        own, seen = state.remainder.variance[places], report.count[places] / len(self.t)
+        own = state.remainder.variance[places]
+        seen = report.count[places] / len(self.t)
         frequencies = (np.arange(400)[:, None] + 0.5) / 800
         of_axes = self.persistence.spectrum(frequencies)
         of_places = state.remainder.persistence[places].spectrum(frequencies)

@@ -22,7 +22,9 @@ def trend_of(state: State) -> Any:
 
 def trend_error(state: State) -> Any:
     """From the slow swings of the factors, and from those of each place's remainder."""
-    climatology, remainder, (_, anomalies) = state.climatology, state.remainder, _drift(state)
+    climatology = state.climatology
+    remainder = state.remainder
+    _, anomalies = _drift(state)
     regression = climatology.regression
     second = anomalies.T @ anomalies / (len(anomalies) - len(climatology.coefficients))
     second += np.diag(state.factors.record.variance[state.seen].mean(axis=0))
@@ -41,7 +43,8 @@ def _drift(state: State) -> tuple[Array, Array]:
     """The factors' own coefficients on the climatology's terms, and what those leave."""
     if not state.climatology.terms.trend:
         raise InputError("This model has no trend. Fit it with trend=True.")
-    regression, factors = state.climatology.regression, state.factors.record.factors[state.seen]
+    regression = state.climatology.regression
+    factors = state.factors.record.factors[state.seen]
     drift = regression.solve(regression.design.T @ factors)
     return drift, factors - regression.design @ drift
 

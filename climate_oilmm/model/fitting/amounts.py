@@ -24,7 +24,9 @@ from climate_oilmm.model.screening import screen
 from climate_oilmm.model.suspects import GROSS, Suspects, Usual, rough_tile
 
 # The months and places around count as so many values of a place's own month.
-POOLED_DRY, POOLED_MEAN, POOLED_SHAPE = 4, 12, 40
+POOLED_DRY = 4
+POOLED_MEAN = 12
+POOLED_SHAPE = 40
 # No place is certain to be wet, or dry.
 LEAST_CHANCE = 1e-4
 # Packing and a model's numerics leave zero a hair off: up to this share of a usual place's record.
@@ -58,7 +60,8 @@ def _gamma_names(given: Any, layout: Layout) -> list[str]:
 
 def _fit_margins(field: Field, names: list[str], options: FitOptions) -> tuple[Margins, float]:
     """With the largest share of dry values in any variable."""
-    layout, terms = field.layout, Terms.choose(field.time, options.climatology, options.trend)
+    layout = field.layout
+    terms = Terms.choose(field.time, options.climatology, options.trend)
     seasons = terms.seasons(field.time)
     rough = partial(rough_tile, terms.design(field.time), season_window(seasons, terms.n_seasons))
     found, columns = screen(field, seasons, None, rough)
@@ -74,14 +77,17 @@ def _fit_margins(field: Field, names: list[str], options: FitOptions) -> tuple[M
     member = 1.0 * (seasons == np.arange(terms.n_seasons)[:, None])
     sums = Matrix(sound.values).sweep(partial(_sums_tile, member), trace=trace)["sums"]
 
-    table, dry_share, points = np.full((3, *sums.shape[1:]), np.nan, np.float32), 0.0, layout.points
+    table = np.full((3, *sums.shape[1:]), np.nan, np.float32)
+    dry_share = 0.0
+    points = layout.points
     for block, at in zip(layout.blocks, layout.slices, strict=True):
         if block.name in names:
             table[..., at] = _pooled(sums[..., at], Neighbourhood(points[at], found.kept[at]))
             dry_share = max(dry_share, 1 - sums[1, :, at].sum() / sums[0, :, at].sum())
     long = found.count >= 2 * max(field.time.steps_per_year or 0, 12)
     never = long & (found.high <= trace)
-    table[0][:, never], trace[never] = 1 - LEAST_CHANCE, np.inf
+    table[0][:, never] = 1 - LEAST_CHANCE
+    trace[never] = np.inf
     return Margins(table, trace), dry_share
 
 
@@ -94,10 +100,8 @@ def _sums_tile(member: Array, y: Array, given: Arrays) -> tuple[Arrays, Arrays]:
 def _pooled(sums: Array, places: Neighbourhood) -> tuple[Array, Array, Array]:
     """A `Gamma`, from the (season, place) counts of all and wet values, and the wet ones' sums."""
     count, wet, total, logs = sums
-    window, others = (
-        season_window(np.arange(len(count)), len(count)),
-        places.averaging(count.sum(0)),
-    )
+    window = season_window(np.arange(len(count)), len(count))
+    others = places.averaging(count.sum(0))
 
     def around(values: Array) -> Array:
         return values + 3 * (others @ values.T).T
@@ -115,9 +119,11 @@ def _pooled(sums: Array, places: Neighbourhood) -> tuple[Array, Array, Array]:
         cycle = ratio(around(top), around(bottom), region, 1) / region.clip(1e-300)
         return ratio(top, bottom, ratio(window @ top, window @ bottom, region, 1) * cycle, weight)
 
-    gaps, free = wet * np.log(total.clip(1e-300) / wet.clip(1)) - logs, (wet - 1).clip(0)
+    gaps = wet * np.log(total.clip(1e-300) / wet.clip(1)) - logs
+    free = (wet - 1).clip(0)
     # The rarer of the two kinds has the more telling ratio.
-    dry, rainy = by_month(count - wet, count, POOLED_DRY), by_month(wet, count, POOLED_DRY)
+    dry = by_month(count - wet, count, POOLED_DRY)
+    rainy = by_month(wet, count, POOLED_DRY)
     return (
         (dry / (dry + rainy)).clip(LEAST_CHANCE, 1 - LEAST_CHANCE),
         shape_of(ratio(gaps, free, wide(gaps, free), POOLED_SHAPE)),

@@ -28,7 +28,9 @@ from climate_oilmm.model.state import RECENT_STEPS, Factors, Outputs, Record, St
 
 VALUES_A_PATTERN = 3
 # A place that saw the whole cycle has a coverage of a half.
-BLIND, BLIND_NEIGHBOURS, FEWEST_BLIND = 0.01, 0.75, 3
+BLIND = 0.01
+BLIND_NEIGHBOURS = 0.75
+FEWEST_BLIND = 3
 
 
 @dataclass(frozen=True)
@@ -54,13 +56,19 @@ class _Patterns:
 
 
 def decompose(outline: Outline, tick: Callable[[], object]) -> Decomposition:
-    field, options, found, terms = outline.field, outline.options, outline.found, outline.terms
-    time, places = field.time, Neighbourhood(field.layout.points, found.active)
+    field = outline.field
+    options = outline.options
+    found = outline.found
+    terms = outline.terms
+    time = field.time
+    places = Neighbourhood(field.layout.points, found.active)
     in_base = options.in_base_period(time[outline.seen], terms)
     describe = Description(time.steps, terms.seasons(time), terms.n_seasons, len(found.count))
-    base, base_steps = None, (time.elapsed[0], np.inf)
+    base = None
+    base_steps = (time.elapsed[0], np.inf)
     if in_base is not None:
-        rows, base = np.flatnonzero(outline.seen)[in_base], np.zeros((terms.n_cycles, len(time)))
+        rows = np.flatnonzero(outline.seen)[in_base]
+        base = np.zeros((terms.n_cycles, len(time)))
         base[:, rows] = np.linalg.pinv(terms.design(time)[rows, : terms.n_cycles])
         base_steps = time.elapsed[rows[0]], time.elapsed[rows[-1]]
     keep = partial(_keep, base)
@@ -69,7 +77,8 @@ def decompose(outline: Outline, tick: Callable[[], object]) -> Decomposition:
     else:
         fitted = _from_em(outline, describe, keep, places, tick)
     tick()
-    columns, m = fitted.columns, fitted.n_modes
+    columns = fitted.columns
+    m = fitted.n_modes
 
     prior, variance = fitted.moments or (fitted.mean.T @ fitted.mean / len(time), 0 * fitted.mean)
     record = replace(Record.exact(fitted.mean, prior[:m, :m]), variance=variance)
@@ -99,7 +108,8 @@ def decompose(outline: Outline, tick: Callable[[], object]) -> Decomposition:
 
 def _on_principal_axes(state: State, m: int) -> State:
     """What the shrinkage handed back to the factors has tilted them a little."""
-    factors, variance = state.factors.record.factors, state.factors.record.variance
+    factors = state.factors.record.factors
+    variance = state.factors.record.variance
     second = factors.T @ factors / len(factors) + np.diag(variance.mean(axis=0))
     return state.with_factors(**vars(principal(state.factors, second, m)))
 
@@ -121,8 +131,10 @@ def in_place(matrix: Array, patterns: Array) -> Array:
 
 
 def _from_eofs(outline: Outline, describe: Description, keep: Callable[..., Arrays]) -> _Patterns:
-    field, active = outline.field, outline.found.active
-    matrix, design = Matrix(field.values), outline.terms.design(field.time)
+    field = outline.field
+    active = outline.found.active
+    matrix = Matrix(field.values)
+    design = outline.terms.design(field.time)
     count = pattern_count(
         outline.mode_count(len(design) - design.shape[1]),
         *matrix.shape,
@@ -137,7 +149,8 @@ def _from_eofs(outline: Outline, describe: Description, keep: Callable[..., Arra
     spectrum = spectrum.leading(max(m, min(count, spectrum.rank // 2)))
     columns = regress(matrix, design, spectrum, active, keep, describe)
 
-    total, scores = columns["anomaly_variance"], spectrum.scores
+    total = columns["anomaly_variance"]
+    scores = spectrum.scores
     variance = corrections.for_new_steps(
         columns["mean_square"], total, scores, field.time.steps, design.shape[1]
     )
@@ -155,16 +168,22 @@ def _from_em(
     outline: Outline, describe: Description, keep: Callable[..., Arrays], places: Neighbourhood,
     tick: Callable[[], object],
 ) -> _Patterns:  # fmt: skip
-    field, options, found, weights = outline.field, outline.options, outline.found, outline.weights
-    matrix, design = Matrix(field.values), outline.terms.design(field.time)
-    q, outputs = design.shape[1], int(np.count_nonzero(weights * found.active))
+    field = outline.field
+    options = outline.options
+    found = outline.found
+    weights = outline.weights
+    matrix = Matrix(field.values)
+    design = outline.terms.design(field.time)
+    q = design.shape[1]
+    outputs = int(np.count_nonzero(weights * found.active))
     rank = int(outline.seen.sum()) - q
     supported = max(1, (int(np.median(found.count[found.active])) - q) // VALUES_A_PATTERN)
     m = min(outline.mode_count(rank), options.fixed_modes or supported)
     count = min(
         pattern_count(m, *matrix.shape, q, options.n_fields), min(outputs, rank) // 2, supported
     )
-    (n, p), size = matrix.shape, max(m, count * options.residual) + q
+    n, p = matrix.shape
+    size = max(m, count * options.residual) + q
     # Each step has half a matrix of the factors and terms, and more where the outputs are many.
     in_hand = outputs_at_once(n, p) * (5 * size**2 + 15 * n) + in_stretches(n, size**2)
     by_step = size**2 / 2 + 12 * size + 6 * min(p, size**2 / 2)
@@ -222,7 +241,8 @@ def _gappy_tile(
     fitted = regressors @ given["theta"]
     columns = keep(y, np.where(np.isnan(y), fitted, y))
     y[:, ~given["active"]] = np.nan
-    remainder, slow = y - fitted, None
+    remainder = y - fitted
+    slow = None
     columns["mean_square"] = np.nansum(remainder**2, axis=0) / np.isfinite(y).sum(axis=0).clip(1)
     if "share" in given:
         slow = Persistence.among(given).smooth(remainder, describe.t).mean
@@ -230,10 +250,13 @@ def _gappy_tile(
 
 
 def _remainder(outline: Outline, columns: Arrays, places: Neighbourhood) -> Remainder:
-    active, options, noise = outline.found.active, outline.options, columns["noise"]
+    active = outline.found.active
+    options = outline.options
+    noise = columns["noise"]
     for at in outline.field.layout.slices:
         noise[at] = np.where(active[at], noise[at].clip(1e-6 * np.mean(noise[at][active[at]])), 1.0)
-    persistence, local = Persistence.fit(columns["products"], columns["pairs"]), LocalCorrelation()
+    persistence = Persistence.fit(columns["products"], columns["pairs"])
+    local = LocalCorrelation()
     if options.residual:
         standard = np.where(active, columns["sample"] / np.sqrt(noise, dtype=np.float32), np.nan)
         local = LocalCorrelation.fit(standard, places)
@@ -244,7 +267,8 @@ def _remainder(outline: Outline, columns: Arrays, places: Neighbourhood) -> Rema
         noise = corrections.for_shared_noise(
             noise, columns["estimation"], columns["used"], local, places.spacing
         )
-    variance, scale = columns.get("variance", noise), columns["season_scale"]
+    variance = columns.get("variance", noise)
+    scale = columns["season_scale"]
     if not options.seasonal_spread:
         scale = np.ones_like(scale)
     return Remainder(

@@ -49,7 +49,8 @@ def outline_each(field: Field, options: FitOptions) -> tuple[list[Outline], Term
     seen = _among(field.time, times)
     terms = Terms.choose(field.time[seen.any(axis=0)], options.climatology, options.trend)
     for outline, time, rows in zip(outlines, times, seen, strict=True):
-        name, own_terms = outline.field.layout.variables[0], outline.terms
+        name = outline.field.layout.variables[0]
+        own_terms = outline.terms
         if len(seen) > 1 and (shared := np.sum(seen[:, rows].sum(axis=0) > 1)) < MIN_STEPS:
             raise InputError(
                 f"{name!r} shares {shared or 'no'} times with the other fields, so nothing links "
@@ -70,7 +71,8 @@ def join(
 ) -> Decomposition:
     if not field.parts:
         return parts[0]
-    time, states = field.time, [part.state for part in parts]
+    time = field.time
+    states = [part.state for part in parts]
     times = [state.climatology.seen for state in states]
     seen = _among(time, times)
     shares = np.array([share for share, _ in _weights(field, options)], float)
@@ -107,7 +109,8 @@ def join(
 
 def _weights(field: Field, options: FitOptions) -> list[tuple[float, Any]]:
     """How much each field counts, and the weights of its places."""
-    names, given = [part.layout.variables[0] for part in field.parts], options.weights
+    names = [part.layout.variables[0] for part in field.parts]
+    given = options.weights
     if not selection.is_several(given):
         return [(1.0, given)] * len(names)
     selection.refuse_unknown(given, names)
@@ -159,11 +162,16 @@ def _outputs(parts: list[Outputs], scales: Array) -> Outputs:
 
 def _climatology(states: list[State], terms: Terms, seen: TimeAxis) -> Climatology:
     """Each field's own, in the shared terms. Its anomalies refer to its own years."""
-    design, cycles = terms.design(seen), terms.n_cycles
-    coefficients, errors, bases = [], [], []
+    design = terms.design(seen)
+    cycles = terms.n_cycles
+    coefficients = []
+    errors = []
+    bases = []
     for state in states:
-        own, every = state.climatology, np.arange(len(state.outputs.kept))
-        q, own_cycles = len(own.coefficients), own.terms.n_cycles
+        own = state.climatology
+        every = np.arange(len(state.outputs.kept))
+        q = len(own.coefficients)
+        own_cycles = own.terms.n_cycles
         change = np.linalg.lstsq(design, own.terms.design(seen), rcond=None)[0]
         coefficients.append(change @ own.coefficients)
         base = state.expected(np.eye(q)[:own_cycles], every) if own.base is None else own.base
@@ -204,7 +212,8 @@ def _remainder(parts: list[Remainder]) -> Remainder:
 
 
 def _recent(state: State, time: TimeAxis) -> Array:
-    steps, own = time.steps[-RECENT_STEPS:], state.time.steps[-len(state.recent) :]
+    steps = time.steps[-RECENT_STEPS:]
+    own = state.time.steps[-len(state.recent) :]
     recent = np.full((len(steps), state.recent.shape[1]), np.nan, state.recent.dtype)
     recent[np.isin(steps, own)] = state.recent[np.isin(own, steps)]
     return recent

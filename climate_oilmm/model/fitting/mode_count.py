@@ -4,17 +4,22 @@ import numpy as np
 
 from climate_oilmm.core.arrays import Array, rows_at
 
-MOST_MODES, FOLDS, LEADS = 24, 5, (1, 2, 3, 6)
+MOST_MODES = 24
+FOLDS = 5
+LEADS = (1, 2, 3, 6)
 # A mode must cut the held-out forecast error by this share of the variance, or hold this much.
-WORTHWHILE, PROMINENT = 0.002, 0.05
+WORTHWHILE = 0.002
+PROMINENT = 0.05
 
 
 def choose_modes(factors: Array, t: Array, total_variance: float) -> int:
     """Compare linear forecasts of all factors from the leading m, on blocks of time left out."""
     factors = factors[:, :MOST_MODES]
     n, most = factors.shape
-    fold, variance = np.arange(n) * FOLDS // n, np.mean(factors**2, axis=0)
-    errors, shares = np.zeros(most), np.zeros(most)
+    fold = np.arange(n) * FOLDS // n
+    variance = np.mean(factors**2, axis=0)
+    errors = np.zeros(most)
+    shares = np.zeros(most)
     for block in range(FOLDS):
         inside = factors[fold != block]
         turned = factors @ np.linalg.eigh(inside.T @ inside)[1][:, ::-1]

@@ -30,27 +30,30 @@ def learn_modes(
     options: FitOptions,
     tick: Callable[[], object],
 ) -> Fitted:
-    m, x = parts.n_modes, field.time.steps[:, None]
+    m = parts.n_modes
+    x = field.time.steps[:, None]
     state = parts.state
-    n, weights, scores = len(x), state.outputs.weights, state.factors.record.factors
+    n = len(x)
+    weights = state.outputs.weights
+    scores = state.factors.record.factors
     outside = float(weights @ parts.mean_square)
     total = float(np.sum(scores**2) / n + outside)
     if state.factors.by_weights:
-        evidence, counted = Evidence.exact(scores), weights[weights > 0]
+        evidence = Evidence.exact(scores)
+        counted = weights[weights > 0]
         complement = Complement(n * outside, n * (len(counted) - m), -np.log(counted).sum())
     else:
         projection = project(state, field.values, field.time)
         state = state.with_factors(record=projection.record)
-        evidence, complement, reference = (
-            projection.record.evidence,
-            None,
-            projection.log_likelihood,
-        )
+        evidence = projection.record.evidence
+        complement = None
+        reference = projection.log_likelihood
     mixing = learn_mixing(
         process, x, evidence, m, complement=complement, learn_basis=options.learn_basis,
         orthogonal=options.orthogonal, angle_width=ANGLE_WIDTH, tick=tick,
     )  # fmt: skip
-    state, process = _mixed(state, mixing.matrix), mixing.process
+    state = _mixed(state, mixing.matrix)
+    process = mixing.process
     evidence = state.factors.record.evidence
     if complement is not None:
         reference = mixing.outside + mixing.evidence.reference_log_density()
@@ -78,9 +81,12 @@ def learn_modes(
 
 def _mixed(state: State, matrix: Array) -> State:
     old = state.factors
-    m, record, change = old.n_modes, old.record, np.eye(len(old.patterns))
+    m = old.n_modes
+    record = old.record
+    change = np.eye(len(old.patterns))
     change[: len(matrix), : len(matrix)] = matrix
-    factors, prior = record.factors @ change, change.T @ old.prior @ change
+    factors = record.factors @ change
+    prior = change.T @ old.prior @ change
     prior[m:] *= np.eye(len(prior))[m:]
     prior[:m, m:] = 0.0
     if old.by_weights:
@@ -95,8 +101,12 @@ def _mixed(state: State, matrix: Array) -> State:
 
 def _with_white_residual(state: State, parts: Decomposition, level: float) -> State:
     """With the further patterns and all persistence left to the noise."""
-    factors, remainder, outputs = state.factors, state.remainder, state.outputs
-    m, record, noise = factors.n_modes, factors.record, remainder.noise + remainder.estimation
+    factors = state.factors
+    remainder = state.remainder
+    outputs = state.outputs
+    m = factors.n_modes
+    record = factors.record
+    noise = remainder.noise + remainder.estimation
     variance = noise * outputs.active
     if factors.by_weights:
         noise = level / outputs.weights.clip(1e-6 * outputs.weights.max())

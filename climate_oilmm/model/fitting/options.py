@@ -17,7 +17,9 @@ from climate_oilmm.field import TimeAxis
 from climate_oilmm.field.time.terms import Terms
 from climate_oilmm.model.state import State
 
-MEMORIES, STEPS_FOR_LAGS, STEPS_FOR_SEASONS = (3, 12, 24), 48, 120
+MEMORIES = (3, 12, 24)
+STEPS_FOR_LAGS = 48
+STEPS_FOR_SEASONS = 120
 
 
 @dataclass(frozen=True)
@@ -105,7 +107,9 @@ class FitOptions:
 
     def settings(self, state: State, predictors: Any, basis_learned: bool) -> dict[str, Any]:
         """What `summary` and output files report."""
-        time, latent, weights = state.time, self.latent_for(state.time), self.weights
+        time = state.time
+        latent = self.latent_for(state.time)
+        weights = self.weights
         whole_record = self.base_period is None
         return {
             "n_modes": state.factors.n_modes,

@@ -23,10 +23,14 @@ from climate_oilmm.model.suspects import GROSS, Suspects, Usual, rough_tile
 
 MIN_STEPS = 6
 # Fewer steps cannot tell more modes apart, and on more they cost too much time for what they add.
-MORE_MODES, MORE_MODES_FROM, MORE_MODES_TO = 12, 300, 1500
-MAX_PATTERNS, EXTRA_PATTERNS = 64, 8
+MORE_MODES = 12
+MORE_MODES_FROM = 300
+MORE_MODES_TO = 1500
+MAX_PATTERNS = 64
+EXTRA_PATTERNS = 8
 # The patterns are held in memory, and with gaps each pass costs n p (patterns + terms)^2.
-PATTERN_VALUES, GAPPY_WORK = 12_000_000, 4.5e10
+PATTERN_VALUES = 12_000_000
+GAPPY_WORK = 4.5e10
 
 
 @dataclass(frozen=True)
@@ -47,10 +51,14 @@ class Outline:
 
     @classmethod
     def of(cls, field: Field, options: FitOptions, errors: Suspects | None = None) -> Outline:
-        (n, p), layout, time = field.values.shape, field.layout, field.time
+        n, p = field.values.shape
+        layout = field.layout
+        time = field.time
         _check_length(field, n)
-        terms, m = Terms.choose(time, options.climatology, options.trend), options.fixed_modes or 8
-        design, held = terms.design(time), pattern_count(m, n, p, 0)
+        terms = Terms.choose(time, options.climatology, options.trend)
+        m = options.fixed_modes or 8
+        design = terms.design(time)
+        held = pattern_count(m, n, p, 0)
         check_memory(
             p * (2 * held + 3 * design.shape[1] + 70)
             + n * (200 * m + 6 * held**2 * (held > MAX_PATTERNS)),
@@ -127,7 +135,8 @@ def _variances(field: Field, design: Array, weights: Array) -> Array:
 
 
 def _variance_tile(design: Array, y: Array, _: Arrays) -> tuple[Arrays, Arrays]:
-    seen, q = ~np.isnan(y), design.shape[1]
+    seen = ~np.isnan(y)
+    q = design.shape[1]
     count = seen.sum(axis=0)
     y = np.where(seen, y - np.nansum(y, axis=0) / count.clip(1), 0.0)
     grams = unpack(seen.T @ packed_outer(design), q) + 1e-6 * np.eye(q)

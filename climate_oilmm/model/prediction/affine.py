@@ -165,5 +165,6 @@ class Windows(TimeAxis):
         return cls(**{f.name: getattr(time, f.name) for f in fields(time)}, firsts=firsts)
 
     def bounds(self) -> Array:
-        starts, ends = self.ruler.intervals(self.firsts), self.ruler.intervals(self.steps)
+        starts = self.ruler.intervals(self.firsts)
+        ends = self.ruler.intervals(self.steps)
         return self.notation.write(np.column_stack([starts[:, 0], ends[:, 1]]))

@@ -39,14 +39,17 @@ def amounts_of(
 def _layers(
     source: Source, columns: Array, values: Array | None, wanted: Wanted, as_anomaly: bool
 ) -> Iterator[Array]:
-    state, scenario, needed = source.state, source.scenario, source.needs(columns)
+    state = source.state
+    scenario = source.scenario
+    needed = source.needs(columns)
     assert state.margins is not None
     gamma = state.margins.at(source.time, columns)
     known: Array = np.full(len(columns), np.nan)
     if values is not None:
         known = values[:, np.searchsorted(needed, columns)].clip(0)
         values = source.scoring(values, needed) if source.scoring else values
-    block, normal = source.block(columns, values), np.zeros(gamma.dry.shape)
+    block = source.block(columns, values)
+    normal = np.zeros(gamma.dry.shape)
     if as_anomaly or isinstance(source, Normals):
         usual = anomaly_spread(state, columns) * state.varying(source.seasons, columns)
         usual *= state.remainder.season_scale[:, columns][source.seasons]
@@ -63,9 +66,11 @@ def _layers(
         return scenario.applied(view, source, plain, wanted.measured[some]) if scenario else view
 
     view = scores(True, slice(0))
-    mean, std = np.broadcast_to(known, normal.shape).astype(float), np.zeros(normal.shape)
+    mean = np.broadcast_to(known, normal.shape).astype(float)
+    std = np.zeros(normal.shape)
     hidden = np.isnan(mean) & ~np.isnan(view.mean)
-    spread, own = view.std(source, plain.time) * hidden, gamma.at(hidden)
+    spread = view.std(source, plain.time) * hidden
+    own = gamma.at(hidden)
     mean[hidden], std[hidden], _ = own.moments(view.mean[hidden], spread[hidden])
     yield np.stack([normal * as_anomaly, mean])
     if wanted.spread:
@@ -84,7 +89,9 @@ def law_of(
 ) -> Single | Ensemble:
     """The distribution that the sum of a band's layers describes."""
     layers[..., ~maps.valid[band]] = np.nan
-    normal, mean, rest = layers[0], layers[1], layers[2:]
+    normal = layers[0]
+    mean = layers[1]
+    rest = layers[2:]
     scale = 100 / np.where(normal > 0, normal, np.nan) if maps.percent else np.ones(1)
     members = wanted.members[len(source.scenario.conditions) if source.scenario else 0 :]
     added = completed(View(0 * mean), maps, band, Wanted(bool(members), members))
@@ -123,7 +130,8 @@ class Single:
         return (np.where(self.spread > 0, amounts, self.expected) - self.shift) * self.scale
 
     def tails(self, above: tuple[bool, ...], edges: Array) -> Array:
-        edges, upper = edges / self.scale + self.shift, np.array(above)[:, None, None]
+        edges = edges / self.scale + self.shift
+        upper = np.array(above)[:, None, None]
         gap = (self.gamma.score(edges.clip(0)) - self.centre) / self.spread.clip(1e-100)
         gap[np.where(upper, edges < 0, edges <= 0)] = -np.inf
         known = np.where(upper, self.expected > edges, self.expected < edges)

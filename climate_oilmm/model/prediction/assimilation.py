@@ -31,11 +31,14 @@ class Assimilated(Posterior):
         del self._unseen
 
     def observe(self, readings: Readings, process: Process) -> tuple[Process, Information]:
-        state, cells, factors = self.state, readings.cells, self.state.factors
+        state = self.state
+        cells = readings.cells
+        factors = self.state.factors
         self.readings = readings
         anomalies = readings.values - state.expected(self.design, cells)
         # Cells that share their remainders count as fewer.
-        alike, points = np.zeros((len(cells),) * 2), state.places.positions[cells]
+        alike = np.zeros((len(cells),) * 2)
+        points = state.places.positions[cells]
         for at, local in state.remainder.local.by_field(cells):
             alike[at, at] = local.share * np.exp(-cdist(points[at], points[at]) / local.reach)
         np.fill_diagonal(alike, 1.0)
@@ -57,7 +60,8 @@ class Assimilated(Posterior):
 
     def _add_unseen_climatology_errors(self, rng: np.random.Generator) -> None:
         """Outside the record the cycles and trend err, in the directions that no station sees."""
-        state, unseen = self.state, self._unseen
+        state = self.state
+        unseen = self._unseen
         errors = state.climatology.shared_errors(state.factor_persistence, rng, len(self.draws))
         errors *= state.factors.spread
         new = self.gappy & ~np.isin(self.time.steps, state.climatology.seen.steps)
@@ -65,9 +69,12 @@ class Assimilated(Posterior):
             self.draws[:, row] += self.design[row] @ errors @ unseen[row].T
 
     def block(self, columns: Array, values: Array | None) -> Block:
-        block, readings = super().block(columns, None), self.readings
+        block = super().block(columns, None)
+        readings = self.readings
         _, own, read = np.intersect1d(columns, readings.cells, return_indices=True)
-        at, mean, left = np.s_[:, own], block.mean.copy(), np.ones(block.mean.shape)
+        at = np.s_[:, own]
+        mean = block.mean.copy()
+        left = np.ones(block.mean.shape)
         noise = readings.noise[:, read]
         left[at] = np.nan_to_num(
             noise / (noise + (block.slow.sum(axis=0) + block.white)[at]), nan=1.0

@@ -23,7 +23,8 @@ from climate_oilmm.model.prediction.shocks import OWN, SHARED, sharing
 
 MOST_VALUES = 500
 # In standard deviations.
-FAR, ROUNDING = 4.0, 1e-3
+FAR = 4.0
+ROUNDING = 1e-3
 # Each direction that is fixed takes one draw's worth of spread from all the others, by chance.
 MOST_OF_THE_DRAWS = 0.1
 INSTEAD = "Give means over regions, or take in whole fields with model.update or model.fill."
@@ -34,7 +35,8 @@ def conditioned(
     distribution: Distribution, view: Distribution, time: TimeAxis, values: Any, error: Any
 ) -> tuple[Distribution, int]:
     """The distribution given these values of the view, and how many they are."""
-    source, layout = distribution.source, view.layout
+    source = distribution.source
+    layout = view.layout
     if view.source.draws is not source.draws:
         raise InputError(
             "The view comes from another prediction. Make both from one, as in "
@@ -62,7 +64,8 @@ def conditioned(
     for row, output, size, (draws, covariance, weights) in zip(
         rows.tolist(), outputs.tolist(), errors, _dependence(view, rows, outputs), strict=True
     ):
-        gap, value = gaps[row, output], wanted[row, output]
+        gap = gaps[row, output]
+        value = wanted[row, output]
         place = f", {layout.describe(output)}" if layout.n_outputs > 1 else ""
         label = f"The value {value:.4g} at {time.label(row)}{place}"
         if draws.any() or any(part.nnz for part in weights.values()):
@@ -79,7 +82,8 @@ def conditioned(
 
 def _table(name: str, given: Any, layout: Layout, time: TimeAxis, quantity: str) -> Array:
     """(time, output) in the view's units, and NaN at the times and places that are left out."""
-    dim, table = layout.time_dim, np.full((len(time), layout.n_outputs), np.nan)
+    dim = layout.time_dim
+    table = np.full((len(time), layout.n_outputs), np.nan)
     if isinstance(given, xr.DataArray | xr.Dataset) and dim in given.coords:
         given = given if dim in given.dims else given.expand_dims(dim)
     flat = np.asarray(layout.flatten(given, quantity=quantity), float)
@@ -108,15 +112,18 @@ def _dependence(
     """For each of these values: a `Condition`'s draws, covariance and weights."""
     if not len(rows):
         return
-    source, maps = view.source, view.maps
-    n, p = len(source.time), len(source.state.outputs.kept)
+    source = view.source
+    maps = view.maps
+    n = len(source.time)
+    p = len(source.state.outputs.kept)
     space = (sparse.eye_array(p, format="csr") if maps.anomaly is None else maps.anomaly)[outputs]
     columns = np.union1d(space.indices, [0])
     check_memory(
         n * (20 * len(columns) + 8 * space.nnz), "This scenario", "Predict fewer steps at a time."
     )
     values = None if source.data is None else np.asarray(source.data[:, source.needs(columns)])
-    block, (field, alone) = source.block(columns, values), sharing(source, columns)
+    block = source.block(columns, values)
+    field, alone = sharing(source, columns)
     factors = source.draws.reshape(len(source.draws), -1).astype(float)
     spreading = {OWN: sparse.csr_array((alone, (np.arange(len(alone)), columns)), (len(alone), p))}
     if field is not None:
@@ -139,9 +146,11 @@ def _check(scenario: Scenario, labels: list[str]) -> None:
             "The values contradict each other, as some of them follow from the rest. "
             "Leave those out, or allow them an error=."
         )
-    distances, surprise = np.abs(scenario.distances[-len(labels) :]), scenario.surprise
+    distances = np.abs(scenario.distances[-len(labels) :])
+    surprise = scenario.surprise
     # So that many ordinary values are no more likely to warn than one.
-    rare, trouble = 2 * ndtr(-FAR), None
+    rare = 2 * ndtr(-FAR)
+    trouble = None
     if 2 * ndtr(-distances.max()) * len(distances) < rare:
         trouble = f"{labels[distances.argmax()]} is {distances.max():.1f} standard deviations from"
     elif chdtrc(len(surprise), surprise @ surprise) < rare:

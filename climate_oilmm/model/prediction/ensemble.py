@@ -28,7 +28,8 @@ class Ensemble:
     def quantiles(self, levels: Array) -> Array:
         rank = (levels * len(self.members) - 0.5).clip(0, len(self.members) - 1)
         ordered = np.sort(self.members, axis=0)
-        low, high = ordered[np.floor(rank).astype(int)], ordered[np.ceil(rank).astype(int)]
+        low = ordered[np.floor(rank).astype(int)]
+        high = ordered[np.ceil(rank).astype(int)]
         return low + (rank % 1)[:, None, None] * (high - low)
 
     def tails(self, above: tuple[bool, ...], edges: Array) -> Array:

@@ -31,9 +31,12 @@ from climate_oilmm.model.prediction.views import View, Wanted, completed, view_o
 BLOCK_VALUES = 1_000_000
 # A larger result is lazy even where the input was in memory.
 LARGEST_EAGER = 10_000_000
-MIXTURE_OUTPUTS, SERIAL_STEPS = 1024, 10_000
+MIXTURE_OUTPUTS = 1024
+SERIAL_STEPS = 10_000
 # For statistics that have no formula. A long period gets fewer.
-MOST_MEMBERS, FEWEST_MEMBERS, MEMBER_STEPS = 1000, 256, 120_000
+MOST_MEMBERS = 1000
+FEWEST_MEMBERS = 256
+MEMBER_STEPS = 120_000
 # Members are drawn in batches of pairs, with about this many steps in each half.
 BATCH_STEPS = 100
 
@@ -48,7 +51,8 @@ class Distribution:
     @property
     def amounts(self) -> Array:
         """Marks the outputs that have a gamma distribution."""
-        names, blocks = self.source.state.amounts, self.layout.blocks
+        names = self.source.state.amounts
+        blocks = self.layout.blocks
         return np.repeat([b.name in names for b in blocks], [b.places.size for b in blocks])
 
     def only(self, name: str) -> Distribution:
@@ -88,10 +92,14 @@ class Distribution:
 
     def _needs(self, wanted: Wanted, amounts: bool) -> tuple[Wanted, int]:
         """A statistic with no formula takes so many more members, the same ones every time."""
-        source, maps, n, count = self.source, self.maps, len(self.source.time), 0
+        source = self.source
+        maps = self.maps
+        n = len(self.source.time)
+        count = 0
         if not wanted.members and (maps.reduction or (amounts and wanted.spread and maps.mixes)):
             count = int(np.clip(MEMBER_STEPS // n, FEWEST_MEMBERS, MOST_MEMBERS))
-            draws, batch = np.arange(count) * len(source.draws) // count, 2 + BATCH_STEPS // n * 2
+            draws = np.arange(count) * len(source.draws) // count
+            batch = 2 + BATCH_STEPS // n * 2
             wanted = self._members(np.split(draws, range(batch, count, batch)), 0)
         conditions = source.scenario.conditions if source.scenario else ()
         return replace(wanted, members=(*conditions, *wanted.members)), count + len(conditions)
@@ -100,9 +108,13 @@ class Distribution:
         self, name: str, wanted: Wanted, leading: tuple[int, ...] = (), arguments: tuple = (),
         given: Any = None,
     ) -> Any:  # fmt: skip
-        source, maps, outputs = self.source, self.maps, self.layout.n_outputs
-        shape, amounts = (*leading, maps.spans.shape[0]), self.amounts
-        needs, inner = {}, 0
+        source = self.source
+        maps = self.maps
+        outputs = self.layout.n_outputs
+        shape = (*leading, maps.spans.shape[0])
+        amounts = self.amounts
+        needs = {}
+        inner = 0
         for kind in np.unique(amounts).tolist():
             needs[kind], count = self._needs(wanted, kind)
             inner = max(inner, count)
@@ -138,7 +150,8 @@ class Distribution:
             whole = ship(array) if lazy else Parcel(array)
             return lambda index: call(_columns)(whole, index)
 
-        data_at, given_at = slicer(source.data), slicer(given)
+        data_at = slicer(source.data)
+        given_at = slicer(given)
 
         def band_result(band: slice) -> Any:
             columns = maps.needs(band)
@@ -169,7 +182,8 @@ class Job:
     arguments: tuple
 
     def piece(self, band: slice, columns: Array, values: Array | None) -> View | Array:
-        source, maps = self.source, self.maps
+        source = self.source
+        maps = self.maps
         if self.amounts[band.start]:
             return amounts_of(source, maps, band, columns, values, self.needs[True])
         return view_of(
@@ -177,7 +191,9 @@ class Job:
         )
 
     def finish(self, band: slice, total: View | Array, given: Any) -> Array:
-        source, maps, wanted = self.source, self.maps, self.needs[self.amounts[band.start]]
+        source = self.source
+        maps = self.maps
+        wanted = self.needs[self.amounts[band.start]]
         law: Any
         if isinstance(total, View):
             view = completed(total, maps, band, wanted)

@@ -21,7 +21,8 @@ from climate_oilmm.model.state import State
 
 # A slope is near a correlation, as the guidance has the observed spread. Beforehand it is positive
 # and small, as in most seasonal forecasts, so that guidance without skill costs little.
-USUAL_SLOPE, SLOPE_WIDTH = 0.1, 0.2
+USUAL_SLOPE = 0.1
+SLOPE_WIDTH = 0.2
 SLOPES = np.linspace(0, 1.5, 601)
 # How far a pattern's own slope may be from the shared one, as a share of it.
 PATTERN_WIDTH = 0.25
@@ -47,12 +48,14 @@ class Trust:
     @classmethod
     def learn(cls, guides: list[Guide], state: State, lag: float) -> Trust:
         steps = np.unique(np.concatenate([guide.steps for guide in guides]))
-        record, size = state.factors.record, np.diag(state.geometry[0])
+        record = state.factors.record
+        size = np.diag(state.geometry[0])
         rows, earlier = (rows_at(state.time.steps, steps - back, 0.499) for back in (0, lag))
         # Persistence stands in for the statistical forecasts that would have been made.
         past = record.factors[earlier] * (earlier >= 0)[:, None]
         past *= state.factor_persistence.correlation(np.abs([lag]))
-        errors, signals = record.factors[rows] - past, np.zeros((len(guides), *past.shape))
+        errors = record.factors[rows] - past
+        signals = np.zeros((len(guides), *past.shape))
         for signal, guide in zip(signals, guides, strict=True):
             signal[np.searchsorted(steps, guide.steps)] = _anomalies(guide, state)
         repeats = ((signals * past).sum(axis=1) @ size) / ((past**2).sum(axis=0) @ size + 1e-300)
@@ -82,7 +85,8 @@ class Trust:
 
 def guided(source: Posterior, guides: tuple[Guide, ...], given: Any) -> tuple[Posterior, str]:
     """The source with the guidance at its unobserved steps, and the words for a history."""
-    state, steps = source.state, source.time.steps
+    state = source.state
+    steps = source.time.steps
     seen = np.union1d(state.climatology.seen.steps, steps[~source.empty])
     wanted = ~np.isin(steps, seen)
     found = read_guidance(guides, given, state, steps[wanted])
@@ -93,9 +97,11 @@ def guided(source: Posterior, guides: tuple[Guide, ...], given: Any) -> tuple[Po
         signal[np.searchsorted(steps, theirs)] = _anomalies(guide, state, theirs, factors)
     present = ~np.isnan(signals[:, :, 0])
     lags = steps - seen[rows_at(seen, steps, np.inf)]
-    means, draws = source.means.copy(), source.draws.copy()
+    means = source.means.copy()
+    draws = source.draws.copy()
     for row in np.flatnonzero(present.any(axis=0)):
-        here, variance = np.flatnonzero(present[:, row]), draws[:, row].var(axis=0)
+        here = np.flatnonzero(present[:, row])
+        variance = draws[:, row].var(axis=0)
         trust = Trust.learn([guides[i] for i in here], state, lags[row])
         means[row], left = trust.applied(signals[here, row], means[row], variance)
         draws[:, row] *= np.sqrt(left / variance)
@@ -129,7 +135,8 @@ def _anomalies(
 ) -> Array:
     """Factors, by default the record's, less the climatology of the record as it now stands."""
     if steps is None or factors is None:
-        steps, factors = guide.steps, guide.record
+        steps = guide.steps
+        factors = guide.record
     then, now = (guide.terms.design(state.time.at_steps(s)) for s in (guide.steps, steps))
     return factors - now @ np.linalg.lstsq(then, guide.record)[0]
 
@@ -137,7 +144,8 @@ def _anomalies(
 def _pooled_slopes(signals: Array, errors: Array) -> tuple[Array, Array]:
     """The posterior means and variances, from (guide, step, factor) and (step, factor)."""
     flat = signals.reshape(len(signals), -1)
-    gram, moments = flat @ flat.T, flat @ errors.ravel()
+    gram = flat @ flat.T
+    moments = flat @ errors.ravel()
     left = errors - np.tensordot(np.linalg.lstsq(gram, moments)[0], signals, 1)
     # Patterns and steps are not independent, so the scores' own scatter sets the noise.
     scores = (signals * left).sum(axis=2).T

@@ -18,7 +18,8 @@ def monthly_means(time: TimeAxis, period: Any) -> tuple[sparse.csr_array, Array]
     record = f"The prediction runs from {time.label(0)} to {time.label(-1)}"
     if not inside.any():
         raise InputError(f"{record}, outside period={period!r}. Fill the data of that period.")
-    months, steps = np.unique(time.month[inside]), time.steps[inside]
+    months = np.unique(time.month[inside])
+    steps = time.steps[inside]
     year = np.ceil(time.steps_per_year or 0)
     around = time.at_steps(np.arange(steps.min() - year, steps.max() + year + 1))
     wanted = (around.steps >= steps.min()) & (around.steps <= steps.max())

@@ -41,7 +41,8 @@ from climate_oilmm.model.screening import without_gross_errors
 from climate_oilmm.model.state import State
 from climate_oilmm.model.suspects import Suspects
 
-FILL_DRAWS, REMEMBERED_STEPS = 256, 240
+FILL_DRAWS = 256
+REMEMBERED_STEPS = 240
 SHORT_RECORD = 60
 # Below this, kriging changes nothing that is worth its time.
 LEAST_LOCAL_SHARE = 0.02
@@ -60,15 +61,19 @@ class Posterior(Source):
         self, state: State, process: Process, time: TimeAxis, rng: np.random.Generator,
         field: Any = None,
     ) -> None:  # fmt: skip
-        n, size, m = len(time), len(state.factors.prior), state.factors.n_modes
+        n = len(time)
+        size = len(state.factors.prior)
+        m = state.factors.n_modes
         if field is None:
-            job, held = "A prediction of", 4 * n * size * FEWEST_DRAWS
+            job = "A prediction of"
+            held = 4 * n * size * FEWEST_DRAWS
         else:
             # Matrices of the factors by step and by output, draws, and a copy of the data.
             per_step = 5 * min(field.values.shape[1], size**2 // 2) + 20 * m**2
             per_step += (size // 2 + 4 * m) * draw_count(n, size, FILL_DRAWS)
             in_hand = outputs_at_once(*field.values.shape) * (size**2 + 10 * n)
-            job, held = "Filling", n * per_step + in_hand + in_stretches(n, 4 * size**2)
+            job = "Filling"
+            held = n * per_step + in_hand + in_stretches(n, 4 * size**2)
             held += 0 if field.lazy else field.values.nbytes // 8
         check_memory(held, f"{job} {n:,} steps", "Ask for fewer at a time.")
         super().__init__(state, time, np.zeros((n, size)))
@@ -76,17 +81,20 @@ class Posterior(Source):
         self.redundancy = 1.0
         self.near: Array | None = None
         self.seasonal = process.seasonal
-        self.errors, self.levels = Suspects.none(), np.ones((n, len(state.layout.blocks)))
+        self.errors = Suspects.none()
+        self.levels = np.ones((n, len(state.layout.blocks)))
         # The factors' variance given each step's own values, which `means` starts from too.
         self.variance = np.tile(state.factors.spread**2, (n, 1))
         self.empty: Any = np.ones(n, bool)
-        self.gappy, information = ~self.empty, None
+        self.gappy = ~self.empty
+        information = None
         if field is None:
             # Without its values, a step of the record has a residual that is not known.
             self.line = time.steps - LONG_AGO * (time.steps <= state.time.steps[-1])
             count = draw_count(n, size)
         else:
-            self.line, count = time.steps, draw_count(n, size, FILL_DRAWS)
+            self.line = time.steps
+            count = draw_count(n, size, FILL_DRAWS)
             process, information = self.observe(field, process)
         state.climatology.warn_of_doubt(time[self.empty | self.gappy])
 
@@ -96,18 +104,21 @@ class Posterior(Source):
         errors = self._add_climatology_errors(rng)
         # The draws give the links between steps. Each step's own covariance is then made exact,
         # so that few draws are enough.
-        empty, gappy = np.flatnonzero(self.empty), np.flatnonzero(self.gappy)
+        empty = np.flatnonzero(self.empty)
+        gappy = np.flatnonzero(self.gappy)
 
         def settle_empty(part: slice) -> None:
             rows = empty[part]
             covariance = np.zeros((len(rows), size, size))
-            covariance[:, :m, :m], diagonals(covariance)[:, m:] = of_modes[rows], variance[rows]
+            covariance[:, :m, :m] = of_modes[rows]
+            diagonals(covariance)[:, m:] = variance[rows]
             diagonals(covariance)[:] += errors[rows]
             self.draws[:, rows] = with_covariance(self.draws[:, rows], covariance)
 
         def settle_gappy(part: slice) -> None:
             assert information is not None
-            rows, own = gappy[part], (information.precision[part], information.shift[part])
+            rows = gappy[part]
+            own = (information.precision[part], information.shift[part])
             covariance = self._condition(rows, *own, of_modes[rows], variance[rows])
             self.draws[:, rows] = with_covariance(self.draws[:, rows], covariance)
 
@@ -122,7 +133,8 @@ class Posterior(Source):
 
     def observe(self, field: Any, process: Process) -> tuple[Process, Information]:
         """Take in the values. Give what they say of the modes, and of gappy steps' factors."""
-        state, factors = self.state, self.state.factors
+        state = self.state
+        factors = self.state.factors
         self.data = field.values if field.lazy else field.values.copy()
         field, found, self.errors = without_gross_errors(state, field)
         self.redundancy = float(state.redundancy.min())
@@ -130,7 +142,8 @@ class Posterior(Source):
         votes = state.outputs.votes * self.redundancy / state.redundancy
         state = replace(state, outputs=replace(state.outputs, votes=votes))
         projection = project(state, field.values, field.time)
-        record, information = projection.record, projection.information
+        record = projection.record
+        information = projection.information
         self.empty = information.count == 0
         self.gappy = (information.unseen > 0) & ~self.empty
         if self.gappy.any():
@@ -138,7 +151,8 @@ class Posterior(Source):
         information = information.discounted(self.gappy, self.discount)
         # A hidden value is the factors themselves plus its own noise.
         solved = information.solved(factors.prior, factors.n_modes, orthogonal_noise=False)
-        self.means[~self.empty], self.means[self.gappy] = record.factors[~self.empty], solved.mean
+        self.means[~self.empty] = record.factors[~self.empty]
+        self.means[self.gappy] = solved.mean
         self.variance[~self.empty] = record.variance[~self.empty]
         self.variance[self.gappy] = solved.variance
         evidence = solved.evidence.placed(self.gappy, len(self.time), record.evidence)
@@ -152,45 +166,54 @@ class Posterior(Source):
 
     def _draw_modes(self, process: Process, rng: np.random.Generator) -> Array:
         """Fill in their means and draws, and give their covariance at each step."""
-        x, m, count = self.time.steps[:, None], self.state.factors.n_modes, len(self.draws)
-        last, sharper = np.flatnonzero(~self.empty).max(initial=-1) + 1, None
+        x = self.time.steps[:, None]
+        m = self.state.factors.n_modes
+        count = len(self.draws)
+        last = np.flatnonzero(~self.empty).max(initial=-1) + 1
+        sharper = None
         if count < MOST_DRAWS and 0 < len(x) - last <= REMEMBERED_STEPS:
             # So few draws would leave the spread noisy past the last values, where it is largest.
             sharper = process.draws(x[last:], rng, MOST_DRAWS)
         modes = process.draws(x, rng, count)
-        self.means[:, :m], covariance = modes.mean(axis=0), np.empty((len(x), m, m))
+        self.means[:, :m] = modes.mean(axis=0)
+        covariance = np.empty((len(x), m, m))
         for rows in stretches(len(x), count * m):
             covariance[rows] = draw_covariance(modes[:, rows])
             self.draws[:, rows, :m] = modes[:, rows] - self.means[rows, :m]
         if sharper is not None:
-            self.means[last:, :m], covariance[last:] = (
-                sharper.mean(axis=0),
-                draw_covariance(sharper),
-            )
+            self.means[last:, :m] = sharper.mean(axis=0)
+            covariance[last:] = draw_covariance(sharper)
         return covariance
 
     def _draw_further_factors(self, rng: np.random.Generator) -> Array:
         """The same where a step lacks values, given the other steps; and give their variance."""
-        state, m = self.state, self.state.factors.n_modes
-        persistence, usual = state.factor_persistence[m:], state.factors.spread[m:]
+        state = self.state
+        m = self.state.factors.n_modes
+        persistence = state.factor_persistence[m:]
+        usual = state.factors.spread[m:]
         scale = (
             state.factor_seasons if self.seasonal else np.ones((12, len(state.factors.prior)))
         )[:, m:]
-        spread, seasons = usual * scale[self.seasons], state.climatology.terms.seasons(state.time)
-        record, last = state.factors.record, np.s_[-REMEMBERED_STEPS:, m:]
+        spread = usual * scale[self.seasons]
+        seasons = state.climatology.terms.seasons(state.time)
+        record = state.factors.record
+        last = np.s_[-REMEMBERED_STEPS:, m:]
         values, added = _as_sites(self.means[:, m:], self.variance[:, m:], usual, spread)
         past, past_added = _as_sites(
             record.factors[last], record.variance[last], usual, usual * scale[seasons[last[0]]]
         )
         red = self._smoothed(persistence, past, values, past_added, added)
         centre, variance = persistence.leaving_out(red, values, added)
-        lacking, draws = self.empty | self.gappy, self.draws[:, :, m:]
+        lacking = self.empty | self.gappy
+        draws = self.draws[:, :, m:]
         self.means[lacking, m:] = (centre * spread)[lacking]
         links = np.roll(red.link, 1, axis=1).astype(np.float32)[:, :, None]
-        links[:, 0], sizes = 0.0, (spread * lacking[:, None]).astype(np.float32)
+        links[:, 0] = 0.0
+        sizes = (spread * lacking[:, None]).astype(np.float32)
         parts = np.sqrt(red.chains, dtype=np.float32)[:, :, None] * sizes[:, None]
         white = np.sqrt(1 - persistence.share, dtype=np.float32) * sizes
-        fresh, chains = np.sqrt((1 - links**2).clip(0)), np.zeros(1, np.float32)
+        fresh = np.sqrt((1 - links**2).clip(0))
+        chains = np.zeros(1, np.float32)
         # Mirrored pairs halve the work, where the rest are enough to span the factors.
         count = len(draws) // (1 + (len(draws) >= 4 * len(state.factors.prior)))
         for t in range(len(sizes)):
@@ -218,11 +241,9 @@ class Posterior(Source):
 
     def _add_climatology_errors(self, rng: np.random.Generator) -> Array:
         """At empty steps: the error of the cycles and trend, less what persistence makes up for."""
-        state, climatology, persistence = (
-            self.state,
-            self.state.climatology,
-            self.state.factor_persistence,
-        )
+        state = self.state
+        climatology = self.state.climatology
+        persistence = self.state.factor_persistence
         variance = np.zeros(self.means.shape)
         if state.remainder.white or not self.empty.any():
             return variance
@@ -233,7 +254,8 @@ class Posterior(Source):
         errors = climatology.shared_errors(persistence, rng, len(self.draws)) * state.factors.spread
         then = climatology.terms.design(self.time.at_steps(before))
         rows = np.stack([np.nan_to_num(self.design[self.empty]), then], 1, dtype=np.float32)
-        flat, carried = errors.swapaxes(0, 1).astype(np.float32, "C"), carried.astype(np.float32)
+        flat = errors.swapaxes(0, 1).astype(np.float32, "C")
+        carried = carried.astype(np.float32)
         for at, row in enumerate(np.flatnonzero(self.empty)):
             own, earlier = np.tensordot(rows[at], flat, 1)
             own -= carried[at] * earlier
@@ -251,18 +273,24 @@ class Posterior(Source):
         """The red part at this source's times, given its own values and the record's last ones."""
         earlier = self.state.time.steps[-len(past) :]
         steps = np.union1d(earlier, self.line)
-        theirs, own = np.searchsorted(steps, earlier), np.searchsorted(steps, self.line)
+        theirs = np.searchsorted(steps, earlier)
+        own = np.searchsorted(steps, self.line)
         series, noise = np.empty((2, len(steps), past.shape[1]))
-        series[theirs], noise[theirs] = past, past_added
-        series[own], noise[own] = values, added
+        series[theirs] = past
+        noise[theirs] = past_added
+        series[own] = values
+        noise[own] = added
         return persistence.smooth(series, steps, noise).at(own)
 
     def needs(self, columns: Array) -> Array:
         return columns if self.near is None else localise(self.near[columns], columns)[0]
 
     def block(self, columns: Array, values: Array | None) -> Block:
-        state, remainder, needed = self.state, self.state.remainder, self.needs(columns)
-        own, patterns = np.searchsorted(needed, columns), state.factors.patterns[:, needed]
+        state = self.state
+        remainder = self.state.remainder
+        needed = self.needs(columns)
+        own = np.searchsorted(needed, columns)
+        patterns = state.factors.patterns[:, needed]
         if values is None:
             values = np.full((len(self.time), len(needed)), np.nan)
         design, seasons, factors = state.recent_steps
@@ -273,24 +301,24 @@ class Posterior(Source):
         unseen = (self.variance.sum(axis=1) / np.sum(state.factors.spread**2)).clip(0, 1)[:, None]
         fitted = state.climatology.at((1 - unseen) * self.design, needed) + self.means @ patterns
         fitted += state.expected(unseen * self.design, needed)
-        spread, persistence = (
-            state.noise_spread(self.seasons, needed),
-            remainder.persistence[needed],
-        )
+        spread = state.noise_spread(self.seasons, needed)
+        persistence = remainder.persistence[needed]
         standard = (self.errors.blanked(values, needed) - fitted) / spread
         red = self._smoothed(persistence, past / state.noise_spread(seasons, needed), standard)
-        rough, fitted, spread = standard - red.mean, fitted[:, own], np.nan_to_num(spread[:, own])
+        rough = standard - red.mean
+        fitted = fitted[:, own]
+        spread = np.nan_to_num(spread[:, own])
         red = Smoothed(*(part.take(own, axis=-1) for part in red))
         del standard
 
-        seen, white_spread = ~np.isnan(values[:, own]), np.sqrt(1 - persistence.share)
+        seen = ~np.isnan(values[:, own])
+        white_spread = np.sqrt(1 - persistence.share)
         hidden = ~seen & state.varying(self.seasons, columns)
-        white, left = np.zeros(hidden.shape), np.ones(hidden.shape)
+        white = np.zeros(hidden.shape)
+        left = np.ones(hidden.shape)
         if self.near is not None:
-            near, positions = (
-                localise(self.near[columns], columns)[1],
-                state.places.positions[needed],
-            )
+            near = localise(self.near[columns], columns)[1]
+            positions = state.places.positions[needed]
             rough /= white_spread
             for at, local in remainder.local.by_field(columns):
                 kriged = local.krige(rough, positions, own[at], near[at], hidden[:, at])
@@ -303,11 +331,10 @@ class Posterior(Source):
         levels = self.levels[:, self._blocks(columns)]
         variance = hidden * spread**2 * (1 + unseen * added) * levels
         loadings = remainder.estimation[columns] + left * self._loading_errors(columns, seen)
-        gain, steady = (
-            hidden
-            * remainder.season_scale[:, columns][self.seasons] ** (unseen * (not self.seasonal)),
-            None,
+        gain = hidden * remainder.season_scale[:, columns][self.seasons] ** (
+            unseen * (not self.seasonal)
         )
+        steady = None
         if self.near is not None:
             # What the redundancy adds to the factors' error is smooth, so kriging takes some back.
             gain = gain * np.sqrt(left + (1 - left) / state.redundancy[columns])
@@ -326,7 +353,8 @@ class Posterior(Source):
 
     def _loading_errors(self, columns: Array, seen: Array) -> Array | float:
         """They matter in a short record with gaps, as far as neighbours share their noise."""
-        state, factors = self.state, self.state.factors
+        state = self.state
+        factors = self.state.factors
         if factors.by_weights or len(state.time) > SHORT_RECORD or not self.gappy.any():
             return 0.0
         # The record's other steps count as seen.
@@ -342,7 +370,8 @@ class Posterior(Source):
 
     @cached_property
     def _loading_sizes(self) -> Array:
-        patterns, active = self.state.factors.patterns, self.state.outputs.active
+        patterns = self.state.factors.patterns
+        active = self.state.outputs.active
         squares = (patterns[:, at][:, active[at]] ** 2 for at in self.state.layout.slices)
         return np.array([block.mean(axis=1) for block in squares])
 

@@ -59,8 +59,10 @@ class Prediction:
         history: tuple[str, ...],
         settings: dict[str, Any],
     ) -> None:
-        self._distribution, self._time = distribution, time
-        self._history, self._settings = history, settings
+        self._distribution = distribution
+        self._time = time
+        self._history = history
+        self._settings = settings
 
     def __getitem__(self, name: str) -> Prediction:
         return Prediction(self._distribution.only(name), self._time, self._history, self._settings)
@@ -80,7 +82,8 @@ class Prediction:
     @property
     def climatology(self) -> Any:
         """The base period's climatology at each time and place, which anomalies refer to."""
-        source, kind = self._distribution.source, Normal if self._maps.reduction else Normals
+        source = self._distribution.source
+        kind = Normal if self._maps.reduction else Normals
         return self._wrap(
             replace(self._distribution, source=kind(source.state, source.time)).mean()
         )
@@ -180,7 +183,8 @@ class Prediction:
         >>> chance = outlook.anomaly().exceedance(2.0)
         """
         self._maps.refuse_if_reduced()
-        maps, layout = replace(self._maps.without_climate(), as_anomaly=True), self._layout
+        maps = replace(self._maps.without_climate(), as_anomaly=True)
+        layout = self._layout
         if percent:
             if not self._distribution.amounts.all():
                 raise InputError(
@@ -203,7 +207,8 @@ class Prediction:
         >>> outlook.spatial_mean(stations.elevation > 2000).std.dims
         ('time',)
         """
-        layout, maps = self._layout, self._distribution.maps
+        layout = self._layout
+        maps = self._distribution.maps
         weights = layout.weights("area") * maps.valid
         if mask is not None:
             from climate_oilmm.regridding.regions import region_weights
@@ -292,7 +297,8 @@ class Prediction:
             return self._layout.tree(lambda name: self[name].normals(period))
         matrix, months = monthly_means(self._time, period)
         means = replace(self._distribution, maps=self._distribution.maps.in_time(matrix))
-        kind, leading = "anomaly_" * means.maps.as_anomaly, {"month": months.astype(np.int32)}
+        kind = "anomaly_" * means.maps.as_anomaly
+        leading = {"month": months.astype(np.int32)}
         parts = [
             self._layout.wrap(means.mean(), leading=leading, quantity=kind[:-1] or "value"),
             self._layout.wrap(means.std(), leading=leading, quantity=f"{kind}std", suffix="_std"),
@@ -466,7 +472,8 @@ class Prediction:
     @cached_property
     def _periods(self) -> TimeAxis:
         """The times, and for means over several steps, bounds that hold them all."""
-        time, rows = self._time, self._maps.spans
+        time = self._time
+        rows = self._maps.spans
         if rows.nnz <= len(time):
             return time
         firsts = np.minimum.reduceat(rows.indices, rows.indptr[:-1])
@@ -479,7 +486,8 @@ class Prediction:
         )
 
     def _facts(self) -> dict[str, str]:
-        layout, time = self._layout, self._time
+        layout = self._layout
+        time = self._time
         return {
             "variable": ", ".join(layout.names),
             "is": ", ".join(self._history),

@@ -16,7 +16,8 @@ from climate_oilmm.model.prediction.affine import AddedError, Offset
 from climate_oilmm.model.prediction.evaluation import Distribution
 from climate_oilmm.model.prediction.sources import Normal
 
-SAMPLE_FIELDS, SAMPLE_VALUES = 120, 12_000_000
+SAMPLE_FIELDS = 120
+SAMPLE_VALUES = 12_000_000
 # Height, or the trend of the places around, changes amounts by at most this factor.
 MOST_SCALING = 3.0
 
@@ -31,7 +32,9 @@ def regridded(
     mask_sea: bool,
 ) -> tuple[Distribution, str]:
     """The distribution on the target's places, and the words for it in a result's history."""
-    layout, maps, source = distribution.layout, distribution.maps, distribution.source
+    layout = distribution.layout
+    maps = distribution.maps
+    source = distribution.source
     if climatology is not None and maps.as_anomaly:
         raise InputError(
             "These are anomalies, so they take no climatology. Regrid before anomaly()."
@@ -42,7 +45,9 @@ def regridded(
             "Anomalies added to another climatology could be negative amounts. Regrid "
             "anomaly(percent=True), and scale your climatology by that."
         )
-    blocks, targets, terrains = list(zip(layout.blocks, layout.slices, strict=True)), {}, {}
+    blocks = list(zip(layout.blocks, layout.slices, strict=True))
+    targets = {}
+    terrains = {}
     for places in layout.place_sets:
         here = [(block, at) for block, at in blocks if block.places is places]
         valid = np.any([maps.valid[at] for _, at in here], axis=0)
@@ -118,7 +123,8 @@ def _for_amounts(
     plan: regridding.Regridding, climate: Array, anomalies: Array
 ) -> regridding.Regridding:
     """One map with no negative weight, scaled to the target's annual mean, and relative errors."""
-    weights, climate = plan.anomaly_map.maximum(0), np.nan_to_num(climate)
+    weights = plan.anomaly_map.maximum(0)
+    climate = np.nan_to_num(climate)
     plain = weights @ climate.mean(axis=0) / weights.sum(axis=1).clip(1e-300)
     wanted = plan.climate_map @ climate.mean(axis=0)
     if plan.offset is not None:
@@ -136,8 +142,10 @@ def _for_amounts(
 
 def _typical_fields(distribution: Distribution) -> tuple[Array, Array]:
     """On the distribution's present places: the climatology by season, and sample anomalies."""
-    state, maps = distribution.source.state, distribution.maps
-    columns, design = np.arange(len(state.outputs.kept)), state.climatology.regression.design
+    state = distribution.source.state
+    maps = distribution.maps
+    columns = np.arange(len(state.outputs.kept))
+    design = state.climatology.regression.design
     seasons = np.arange(state.climatology.terms.n_seasons)
     member = state.climatology.terms.seasons(state.climatology.seen) == seasons[:, None]
     # A season that the record lacks gets the mean of the others.

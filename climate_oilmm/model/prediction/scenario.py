@@ -75,7 +75,8 @@ class Scenario:
 
     def measure(self, member: Drawn) -> Array:
         """The whitened z of members of a sample."""
-        rng, z = np.random.default_rng((member.seed, member.number)), self.draws[member.draws]
+        rng = np.random.default_rng((member.seed, member.number))
+        z = self.draws[member.draws]
         z = z + np.sqrt(self.noise) * rng.standard_normal(z.shape)
         for key, (rows, places, weights) in self._sets.items():
             z += (weights @ member.shocks(key, rows, places).reshape(len(z), -1).T).T
@@ -83,7 +84,8 @@ class Scenario:
 
     def applied(self, view: View, source: Source, maps: Maps, measured: Sequence[Array]) -> View:
         """`view` has the conditions as its first members, and then any that were `measured`."""
-        count, noise = len(self.conditions), np.asarray(view.noise)
+        count = len(self.conditions)
+        noise = np.asarray(view.noise)
         gain = np.tensordot(self.whiten.T, np.nan_to_num(noise[:count]), 1)
         view = replace(view, mean=view.mean + np.tensordot(self.surprise, gain, 1))
         if measured:
@@ -91,7 +93,8 @@ class Scenario:
         if view.loadings is None:
             return view
         # The draws take their part of the correction, and the Gaussian remainder takes the rest.
-        own, z = np.array(view.own), self.draws @ self.whiten
+        own = np.array(view.own)
+        z = self.draws @ self.whiten
         for row, (loadings, draws) in enumerate(view.factor_parts(source.draws, maps.time)):
             total = gain[:, row].T
             of_remainder = total - loadings @ (draws.T @ z / len(z))

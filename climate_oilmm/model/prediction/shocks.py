@@ -15,7 +15,8 @@ from scipy import sparse
 from climate_oilmm.core.arrays import Array
 from climate_oilmm.model.prediction.sources import Source
 
-OWN, SHARED = 0, 1
+OWN = 0
+SHARED = 1
 # Random numbers belong to fixed tiles of places, so every band sees the same ones.
 NOISE_TILE = 64
 
@@ -54,7 +55,8 @@ class Drawn:
 
 def sharing(source: Source, columns: Array) -> tuple[sparse.csr_array | None, Array]:
     """A unit shock at each output is  field @ (shocks at knots) + alone * (a shock of its own)."""
-    places, parts = source.state.places, list(source.state.remainder.local.by_field(columns))
+    places = source.state.places
+    parts = list(source.state.remainder.local.by_field(columns))
     if not any(local.share for _, local in parts):
         return None, np.ones(len(columns))
     rows = [c.share**0.5 * places.smooth_field(columns[at], c.reach) for at, c in parts]

@@ -20,7 +20,9 @@ from climate_oilmm.model.climatology import OwnErrors
 from climate_oilmm.model.state import State
 
 # Draws of the factors are held in memory, so a long period gets fewer.
-MOST_DRAWS, FEWEST_DRAWS, DRAW_VALUES = 1000, 64, 12_000_000
+MOST_DRAWS = 1000
+FEWEST_DRAWS = 64
+DRAW_VALUES = 12_000_000
 
 
 @dataclass(frozen=True)
@@ -80,11 +82,11 @@ class Source:
     linked: int | None = None
 
     def __init__(self, state: State, time: TimeAxis, means: Array) -> None:
-        self.state, self.time, self.means = state, time, means
-        self.design, self.seasons = (
-            state.climatology.design(time),
-            state.climatology.terms.seasons(time),
-        )
+        self.state = state
+        self.time = time
+        self.means = means
+        self.design = state.climatology.design(time)
+        self.seasons = state.climatology.terms.seasons(time)
         self.draws = np.zeros((1, len(time), len(state.factors.patterns)))
 
     def needs(self, columns: Array) -> Array:
@@ -137,8 +139,10 @@ class Normal(Source):
 
     def __init__(self, state: State, time: TimeAxis) -> None:
         super().__init__(state, time, np.zeros((len(time), 0)))
-        climatology, record = state.climatology, state.factors.record
-        steps, cycles = climatology.seen.elapsed, climatology.terms.n_cycles
+        climatology = state.climatology
+        record = state.factors.record
+        steps = climatology.seen.elapsed
+        cycles = climatology.terms.n_cycles
         in_base = (steps >= climatology.base_steps[0]) & (steps <= climatology.base_steps[1])
         inside = state.seen[in_base]
         factors = record.factors[inside] - record.factors[inside].mean(axis=0)
@@ -153,7 +157,8 @@ class Normal(Source):
         series = np.hstack([factors, climatology.regression.design[in_base, cycles:]])
         # On their principal axes the factors are uncorrelated, which makes a spread cheap.
         self.axes = np.linalg.eigh(np.atleast_2d(np.cov(series.T)))[1]
-        series, self.linked = series @ self.axes, 0
+        series = series @ self.axes
+        self.linked = 0
         count = min(len(series), draw_count(len(time), series.shape[1]))
         starts = np.arange(count) * len(series) // count
         offsets = np.rint(time.steps - time.steps[0]).astype(int)
@@ -161,18 +166,17 @@ class Normal(Source):
         self.draws -= self.draws.mean(axis=0)
 
     def block(self, columns: Array, values: Array | None) -> Block:
-        state, remainder = self.state, self.state.remainder
-        normal, gain = (
-            state.normal(self.design, self.seasons, columns),
-            remainder.season_scale[:, columns][self.seasons] * state.varying(self.seasons, columns),
+        state = self.state
+        remainder = self.state.remainder
+        normal = state.normal(self.design, self.seasons, columns)
+        gain = remainder.season_scale[:, columns][self.seasons] * state.varying(
+            self.seasons, columns
         )
         trend = state.expected(
             np.eye(self.design.shape[1])[state.climatology.terms.n_cycles :], columns
         )
-        persistence, variance = (
-            remainder.persistence[columns],
-            gain**2 * remainder.variance[columns],
-        )
+        persistence = remainder.persistence[columns]
+        variance = gain**2 * remainder.variance[columns]
         shares, scales = (part[:, None] for part in persistence.chains)
         link = np.exp(-np.diff(self.time.steps, append=np.inf)[:, None] / scales)
         patterns = self.axes.T @ np.vstack([state.factors.patterns[:, columns], trend])

@@ -42,20 +42,23 @@ def model_edges(anomaly: Distribution) -> Any:
 
 def empirical_edges(anomaly: Distribution, reference: Any) -> Any:
     """The same, from data on the model's places, in the base period and the same month."""
-    source, time = anomaly.source, anomaly.maps.time
+    source = anomaly.source
+    time = anomaly.maps.time
     state = source.state
     anomaly.maps.refuse_if_reduced()
     if state.layout.as_tree and not anomaly.layout.as_tree:
         reference = {name: state.layout.entry(reference, name) for name in anomaly.layout.variables}
     field = Field.like(reference, state.layout, state.time)
     found = screen_for(state, scored(state, field))
-    steps, seasons = field.time.steps, state.climatology.terms.seasons(field.time)
+    steps = field.time.steps
+    seasons = state.climatology.terms.seasons(field.time)
     inside = (steps >= state.climatology.base_steps[0]) & (
         steps <= state.climatology.base_steps[1]
     ) | (state.climatology.base is None)
     cases = []
     for row in range(time.shape[0]):
-        own, weights = time[[row]].indices, time[[row]].data
+        own = time[[row]].indices
+        weights = time[[row]].data
         ends = steps[inside & (seasons == source.seasons[own.max()])]
         rows = rows_at(
             steps, ends[:, None] + source.time.steps[own] - source.time.steps[own.max()], 0.499

@@ -56,7 +56,8 @@ class View:
         )
 
     def std(self, source: Source, time: sparse.csr_array) -> Array:
-        variance, draws = self.own + 0 * self.mean, source.draws
+        variance = self.own + 0 * self.mean
+        draws = source.draws
         singly = self.correction is None and np.all(np.diff(time.indptr) == 1)
         linked = source.linked if singly else None
         if singly and self.plain:
@@ -78,12 +79,14 @@ class View:
         at = self.loadings if callable(self.loadings) else self.loadings.__getitem__
         at = lru_cache(maxsize=int(np.diff(time.indptr).max()))(at)
         for row, (start, stop) in enumerate(pairwise(time.indptr)):
-            steps, weights = time.indices[start:stop], time.data[start:stop]
+            steps = time.indices[start:stop]
+            weights = time.data[start:stop]
             loadings = at(steps[0]) if len(steps) == 1 else np.hstack([at(step) for step in steps])
             own = (draws[:, steps] * weights[:, None]).reshape(len(draws), -1)
             if self.correction is not None:
                 more, theirs = self.correction
-                loadings, own = np.hstack([loadings, more[:, row].T]), np.hstack([own, theirs])
+                loadings = np.hstack([loadings, more[:, row].T])
+                own = np.hstack([own, theirs])
             yield loadings, own
 
 
@@ -150,7 +153,9 @@ def view_of(
 
 def completed(view: View, maps: Maps, band: slice, wanted: Wanted) -> View:
     """With what does not come from the source: offsets, added errors and outputs with no value."""
-    mean, own, noise = view.mean, view.own, view.noise
+    mean = view.mean
+    own = view.own
+    noise = view.noise
     for offset in maps.offsets:
         mean = mean + maps.time @ offset.table[:, band][offset.rows]
     for error in maps.errors:
@@ -159,8 +164,10 @@ def completed(view: View, maps: Maps, band: slice, wanted: Wanted) -> View:
             passing = np.outer(maps.time.power(2).sum(axis=1), carry.power(2) @ error.passing)
             own = own + passing + carry.power(2) @ error.steady
         if wanted.members:
-            places, n = np.unique(carry.indices), maps.time.shape[1]
-            carry, draws = carry[:, places], []
+            places = np.unique(carry.indices)
+            n = maps.time.shape[1]
+            carry = carry[:, places]
+            draws = []
             for member in wanted.members:
                 normals = member.shocks(error.key, n + 1, places)
                 errors = normals[:, :n] * np.sqrt(error.passing[places])
@@ -191,7 +198,8 @@ def _independent_parts(block: Block, time: sparse.csr_array, row: int) -> Iterat
     """
     at = slice(time.indptr[row], time.indptr[row + 1])
     weights = dict(zip(time.indices[at], time.data[at], strict=True))
-    first, carried = min(weights), 0.0
+    first = min(weights)
+    carried = 0.0
     for step in range(max(weights), first - 1, -1):
         weight = weights.get(step, 0.0)
         carried = weight * np.sqrt(block.slow[:, step]) + block.link[:, step] * carried

@@ -47,7 +47,9 @@ class DenseProcess:
     width = 1
 
     def __init__(self, kernel: Kernel, theta: Array, x: Array, noise: Array, mode: int) -> None:
-        self.kernel, self.theta, self.x = kernel, theta, x
+        self.kernel = kernel
+        self.theta = theta
+        self.x = x
         self.factor = factorise(kernel_matrix(kernel, theta, x, x) + np.diag(noise), mode)
 
     def whiten(self, values: Array) -> Array:

@@ -60,7 +60,8 @@ def whiten(
     state: Array, filtered: Array,
 ) -> None:  # fmt: skip
     """Write standardised innovations to `out`, and leave the last `filtered` state."""
-    size, width = len(h), values.shape[1]
+    size = len(h)
+    width = values.shape[1]
     for t in range(len(values)):
         for c in range(width):
             out[t, c] = values[t, c]
@@ -84,7 +85,8 @@ def whiten_transposed(
     adjoints: Array, later: Array, now: Array,
 ) -> None:  # fmt: skip
     """Apply the transpose of `whiten`. Keep each predicted state's adjoint if there is room."""
-    size, width = len(h), white.shape[1]
+    size = len(h)
+    width = white.shape[1]
     for t in range(len(white) - 1, -1, -1):
         _product(At[kind[t]], later, now)
         inverse = 1.0 / spread[t]
@@ -131,15 +133,18 @@ def adjoint_moments(
     with_self: Array, with_state: Array, state: Array, filtered: Array,
 ) -> None:  # fmt: skip
     """Sum, over columns, each adjoint's product with itself and with the filtered state before."""
-    size, width = gain.shape[1], white.shape[1]
+    size = gain.shape[1]
+    width = white.shape[1]
     for t in range(len(white)):
         for i in range(size):
             for j in range(size):
-                own, cross = 0.0, 0.0
+                own = 0.0
+                cross = 0.0
                 for c in range(width):
                     own += adjoints[t, i, c] * adjoints[t, j, c]
                     cross += adjoints[t, i, c] * filtered[j, c]
-                with_self[t, i, j], with_state[t, i, j] = own, cross
+                with_self[t, i, j] = own
+                with_state[t, i, j] = cross
         for i in range(size):
             weight = gain[t, i] * spread[t]
             for c in range(width):

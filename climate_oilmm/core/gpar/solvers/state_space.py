@@ -34,18 +34,22 @@ class StateSpaceProcess:
     """`terms` has the smoothness, log variance and log scale of each Matern term."""
 
     def __init__(self, terms: list[tuple[float, float, float]], gaps: Gaps, noise: Array) -> None:
-        self.terms, self.gaps = terms, gaps
+        self.terms = terms
+        self.gaps = gaps
         ends = np.cumsum([0] + [len(_FORMS[nu][1]) for nu, _, _ in terms])
         self.blocks = [slice(ends[i], ends[i + 1]) for i in range(len(terms))]
-        size, n = max(int(ends[-1]), 1), len(noise)
+        size = max(int(ends[-1]), 1)
+        n = len(noise)
         self.width = size
-        self.h, self.stationary = np.zeros(size), np.zeros((size, size))
+        self.h = np.zeros(size)
+        self.stationary = np.zeros((size, size))
         for (nu, log_variance, _), block in zip(terms, self.blocks, strict=True):
             self.h[block.start] = 1.0
             self.stationary[block, block] = np.exp(log_variance) * _FORMS[nu][1]
         self.A, self.A_by_scale, Q = self._transitions(gaps.sizes)
         self.At = np.ascontiguousarray(self.A.mT)
-        self.gain, self.spread = np.empty((n, size)), np.empty(n)
+        self.gain = np.empty((n, size))
+        self.spread = np.empty(n)
         self.filtered = np.empty((n, size, size))
         kalman.filter_covariances(
             self.A, self.At, Q, gaps.kind, self.stationary.copy(), self.h,
@@ -68,7 +72,8 @@ class StateSpaceProcess:
 
     def _forward(self, values: Array) -> tuple[Array, Array]:
         values = np.ascontiguousarray(values)
-        white, states = np.empty_like(values), self._states(values)
+        white = np.empty_like(values)
+        states = self._states(values)
         kalman.whiten(
             self.A, self.gaps.kind, self.h, self.gain, self.spread, values, white, *states
         )
@@ -92,7 +97,8 @@ class StateSpaceProcess:
 
     @cached_property
     def _precisions(self) -> tuple[Array, Array]:
-        diagonal, states = np.empty_like(self.spread), np.empty_like(self.filtered)
+        diagonal = np.empty_like(self.spread)
+        states = np.empty_like(self.filtered)
         kalman.precisions(
             self.A, self.At, self.gaps.kind, self.h, self.gain, self.spread, diagonal, states,
             *np.zeros((3, *self.stationary.shape)), np.zeros(self.width),
@@ -111,7 +117,8 @@ class StateSpaceProcess:
         n, size = self.gain.shape
         adjoints = np.empty((n, size, white.shape[1]))
         solved = self.whiten_transposed(white, adjoints)
-        with_self, with_state = np.empty_like(self.filtered), np.empty_like(self.filtered)
+        with_self = np.empty_like(self.filtered)
+        with_state = np.empty_like(self.filtered)
         kalman.adjoint_moments(
             self.A, self.gaps.kind, self.gain, self.spread, white, adjoints, with_self, with_state,
             *self._states(white),
@@ -137,10 +144,12 @@ class StateSpaceProcess:
         A, _, Q = self._transitions(np.diff(x[:, 0], prepend=self.gaps.last))
         roots = symmetric_root(Q)
         mean = self._forward(values)[1]
-        means, draws = np.empty((len(x), values.shape[1])), np.empty((len(x), len(normals)))
+        means = np.empty((len(x), values.shape[1]))
+        draws = np.empty((len(x), len(normals)))
         state = symmetric_root(self.filtered[-1]) @ normals[:, 0].T
         for step in range(len(x)):
             mean = A[step] @ mean
             state = A[step] @ state + roots[step] @ normals[:, step + 1].T
-            means[step], draws[step] = self.h @ mean, self.h @ state
+            means[step] = self.h @ mean
+            draws[step] = self.h @ state
         return means, draws
