@@ -23,7 +23,7 @@ BEYOND_CHANCE = 9.0
 
 
 @dataclass(frozen=True)
-class Regression:
+class Shrinkage:
     """The climatology's terms at the steps `t`, their frequencies, and those to shrink.
 
     Each term is judged by what it adds to those before it: over part of the year the harmonics
@@ -91,6 +91,9 @@ class Regression:
             noise = variance[group].sum(axis=0)
             dropped[group] = noise / np.maximum(squares[group].sum(axis=0), noise + 1e-300)
         return dropped
+
+
+Regression = Shrinkage
 
 
 def in_patterns(maps: Array, patterns: Array, weights: Array) -> tuple[Array, Array]:

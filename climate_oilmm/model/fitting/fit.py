@@ -13,6 +13,7 @@ from climate_oilmm.core.latents.protocol import Latent
 from climate_oilmm.core.threads import one_blas_thread
 from climate_oilmm.errors import InputError
 from climate_oilmm.field import Data, Field, selection
+from climate_oilmm.model.fitted import Fitted
 from climate_oilmm.model.fitting.amounts import as_scores
 from climate_oilmm.model.fitting.decomposition import Decomposition, decompose
 from climate_oilmm.model.fitting.joining import join, outline_each
@@ -29,7 +30,6 @@ from climate_oilmm.model.progress import progress_bar
 from climate_oilmm.model.running_means import warn_of_running_means
 
 
-@one_blas_thread()
 def fit(
     data: Data,
     variable: str | Sequence[str] | None = None,
@@ -120,26 +120,40 @@ def fit(
     (('mode', 'station'), (3, 40))
     """
     options = FitOptions(
-        n_modes, time_dim, weights, climatology, base_period, trend, learn_basis, orthogonal, noise,
-        latent, predictors, predictor_lag, residual, seasonal_spread, progress, distribution,
-    )  # fmt: skip
-    dims = {"time_dim": time_dim, "level_dim": level_dim}
-    if member_dim is None:
-        field = Field.from_xarray(data, variable, **dims)
-    elif selection.is_several(data) or predictors is not None or guidance is not None:
-        raise InputError(
-            "member_dim does not go with several fields, predictors or guidance. Select one member."
-        )
-    else:
-        field = Field.of_members(data, variable, member_dim, **dims)
+        n_modes=n_modes,
+        distribution=distribution,
+        time_dim=time_dim,
+        level_dim=level_dim,
+        member_dim=member_dim,
+        weights=weights,
+        climatology=climatology,
+        base_period=base_period,
+        trend=trend,
+        learn_basis=learn_basis,
+        orthogonal=orthogonal,
+        noise=noise,
+        latent=latent,
+        predictors=predictors,
+        predictor_lag=predictor_lag,
+        guidance=guidance,
+        residual=residual,
+        seasonal_spread=seasonal_spread,
+        progress=progress,
+    )
+    return Model(fit_field(read_field(data, variable, options), options))
+
+
+@one_blas_thread()
+def fit_field(field: Field, options: FitOptions) -> Fitted:
+    """The method, stage by stage."""
     process = process_of(options.latent_for(field.time))
-    with progress_bar(progress) as bar:
+    with progress_bar(options.progress) as bar:
         field, margins = as_scores(field, options)
         outlines, terms = outline_each(field, options)
-        if predictors is not None:
-            state = reduced(predictors, field.time, options)
+        if options.predictors is not None:
+            state = reduced(options.predictors, field.time, options)
             process = process.driven_by(
-                Predictors.fit(predictors, predictor_lag, field.time, terms, state)
+                Predictors.fit(options.predictors, options.predictor_lag, field.time, terms, state)
             )
         each = [decompose(outline, bar.update) for outline in outlines]
         field = _without_errors(field, outlines, each)
@@ -149,7 +163,19 @@ def fit(
         bar.set_description("Learning the modes")
         fitted = learn_modes(field, parts, process, options, bar.update)
     warn_of_running_means(fitted.state)
-    return Model(replace(fitted, guides=fit_guides(guidance, fitted.state)))
+    return replace(fitted, guides=fit_guides(options.guidance, fitted.state))
+
+
+def read_field(data: Data, variable: str | Sequence[str] | None, options: FitOptions) -> Field:
+    """The data as a (time, output) matrix, in which an ensemble's members follow each other."""
+    dims = {"time_dim": options.time_dim, "level_dim": options.level_dim}
+    if options.member_dim is None:
+        return Field.from_xarray(data, variable, **dims)
+    if selection.is_several(data) or options.predictors is not None or options.guidance is not None:
+        raise InputError(
+            "member_dim does not go with several fields, predictors or guidance. Select one member."
+        )
+    return Field.of_members(data, variable, options.member_dim, **dims)
 
 
 def _without_errors(field: Field, outlines: list[Outline], each: list[Decomposition]) -> Field:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,7 +11,7 @@ from climate_oilmm.core.arrays import Array
 from climate_oilmm.core.checks import whole
 from climate_oilmm.core.gpar.gpar import GPAR
 from climate_oilmm.core.latents.adapter import resolve_modes
-from climate_oilmm.errors import DataWarning, InputError
+from climate_oilmm.errors import InputError, warn
 from climate_oilmm.field import TimeAxis
 from climate_oilmm.field.time.terms import Terms
 from climate_oilmm.model.state import State
@@ -22,26 +21,29 @@ STEPS_FOR_LAGS = 48
 STEPS_FOR_SEASONS = 120
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class FitOptions:
     """As `fit` describes them. The `n_fields` of one model share the budget of patterns."""
 
-    n_modes: Any
-    time_dim: str | None
-    weights: Any
-    climatology: Any
-    base_period: Any
-    trend: Any
-    learn_basis: bool
-    orthogonal: bool
-    noise: str | None
-    latent: Any
-    predictors: Any
-    predictor_lag: int
-    residual: bool
-    seasonal_spread: bool
-    progress: bool | None
+    n_modes: Any = None
     distribution: Any = "normal"
+    time_dim: str | None = None
+    level_dim: str | None = None
+    member_dim: str | None = None
+    weights: Any = "area"
+    climatology: Any = "auto"
+    base_period: Any = None
+    trend: Any = "auto"
+    learn_basis: bool = True
+    orthogonal: bool = True
+    noise: str | None = None
+    latent: Any = None
+    predictors: Any = None
+    predictor_lag: int = 1
+    guidance: Any = None
+    residual: bool = True
+    seasonal_spread: bool = True
+    progress: bool | None = None
     n_fields: int = 1
 
     def __post_init__(self) -> None:
@@ -101,8 +103,7 @@ class FitOptions:
             end is not None and out for end, out in zip(ends, beyond.within(period), strict=True)
         ):
             used = _label(time, time.steps[inside][[0, -1]])
-            message = f"base_period={period!r} reaches beyond the data, so only {used} is used."
-            warnings.warn(message, DataWarning, stacklevel=6)
+            warn(f"base_period={period!r} reaches beyond the data, so only {used} is used.")
         return inside
 
     def settings(self, state: State, predictors: Any, basis_learned: bool) -> dict[str, Any]:
