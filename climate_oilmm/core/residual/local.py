@@ -8,14 +8,18 @@ from itertools import pairwise
 
 import numpy as np
 from scipy.optimize import minimize
+from scipy.spatial.distance import cdist
 from scipy.special import expit
 
 from climate_oilmm.core.arrays import Array
-from climate_oilmm.core.compiling import compiled
-from climate_oilmm.core.residual.neighbours import LEVELS, Neighbourhood
+from climate_oilmm.core.kriging import simple_kriging
+from climate_oilmm.core.residual.neighbours import NEAREST_CANDIDATES, Neighbourhood
 
+# Under an exponential correlation, the nearest dozen screen off nearly all the others.
 NEIGHBOURS = 12
+# A small nugget keeps the kriging system regular where two outputs share a position.
 MAX_SHARE = 0.995
+# Enough held-out values to fit two parameters.
 SAMPLE_VALUES = 2000
 
 
@@ -40,7 +44,7 @@ class LocalCorrelation:
 
     @classmethod
     def fit(cls, remainders: Array, places: Neighbourhood) -> LocalCorrelation:
-        """From standardised remainders at a few steps: the best leave-out predictive density."""
+        """From standardised remainders at a few steps: the best leave-one-out density."""
         if not places.spacing:
             return cls()
         seen = np.isfinite(remainders).sum() / len(places.members)
@@ -48,7 +52,7 @@ class LocalCorrelation:
         near = places.candidates(targets)
         needed, near, targets = localise(near, targets)
         # Predicting without the nearest neighbours too is what pins down the reach.
-        far = np.where(np.arange(near.shape[1]) >= LEVELS[0][1], near, -1)
+        far = np.where(np.arange(near.shape[1]) >= NEAREST_CANDIDATES, near, -1)
         if len(places.members) > 2000:
             near = np.vstack([near, far])
             targets = np.tile(targets, 2)
@@ -76,18 +80,35 @@ class LocalCorrelation:
         return at(minimize(cost, [0, 0.5], method="Nelder-Mead", options=options).x)
 
     def krige(
-        self, values: Array, positions: Array, targets: Array, near: Array, wanted: Array
+        self,
+        values: Array,
+        positions: Array,
+        targets: Array,
+        near: Array,
+        wanted: Array,
+        noise: Array | None = None,
     ) -> tuple[Array, Array]:
-        """The mean and variance of `targets`, where `wanted`, given the nearest values seen."""
-        mean = np.zeros(wanted.shape)
-        variance = np.ones(wanted.shape)
-        _krige(
-            np.ascontiguousarray(values.T), np.ascontiguousarray(positions / self.reach), targets,
-            near, np.ascontiguousarray(wanted), self.share, mean, variance,
-            np.empty((near.shape[1] + 1,) * 2), np.zeros((NEIGHBOURS + 1,) * 2),
-            np.zeros(NEIGHBOURS), np.zeros(NEIGHBOURS + 1, np.int64),
-        )  # fmt: skip
-        return mean, variance
+        """The mean and variance of `targets`, where `wanted`, given the nearest values seen.
+
+        `noise` is the error variance of each of the standardised `values` (n, p). To use a
+        target's own observation, list the target first in its row of `near`.
+        """
+        return simple_kriging(
+            values,
+            noise,
+            positions / self.reach,
+            share=self.share,
+            targets=targets,
+            candidates=near,
+            wanted=wanted,
+            count=NEIGHBOURS,
+        )
+
+    def matrix(self, positions: Array) -> Array:
+        """The correlation (p, p) of one field's outputs at these positions."""
+        correlation = self.share * np.exp(-cdist(positions, positions) / self.reach)
+        np.fill_diagonal(correlation, 1.0)
+        return correlation
 
 
 def localise(near: Array, targets: Array) -> tuple[Array, Array, Array]:
@@ -98,53 +119,3 @@ def localise(near: Array, targets: Array) -> tuple[Array, Array, Array]:
         np.where(near >= 0, np.searchsorted(needed, near), -1),
         np.searchsorted(needed, targets),
     )
-
-
-@compiled
-def _krige(
-    series: Array, positions: Array, targets: Array, near: Array, wanted: Array, share: float,
-    mean: Array, variance: Array, correlation: Array, factor: Array, white: Array, chosen: Array,
-) -> None:  # fmt: skip
-    count = near.shape[1]
-    for j in range(len(targets)):
-        # Row and column `count` are the target's. Entries are worked out when first needed.
-        for a in range(count + 1):
-            for b in range(count + 1):
-                correlation[a, b] = -1.0
-        for t in range(series.shape[1]):
-            if not wanted[t, j]:
-                continue
-            size = 0
-            for c in range(count):
-                if near[j, c] >= 0 and not np.isnan(series[near[j, c], t]):
-                    chosen[size] = c
-                    size += 1
-                    if size == NEIGHBOURS:
-                        break
-            chosen[size] = count
-            # The last row of the Cholesky factor holds the kriging weights and variance.
-            for a in range(size + 1):
-                one = near[j, chosen[a]] if a < size else targets[j]
-                left = 1.0
-                expected = 0.0
-                for b in range(a):
-                    entry = correlation[chosen[a], chosen[b]]
-                    if entry < 0:
-                        other = near[j, chosen[b]]
-                        squared = 0.0
-                        for axis in range(positions.shape[1]):
-                            squared += (positions[one, axis] - positions[other, axis]) ** 2
-                        entry = share * np.exp(-np.sqrt(squared))
-                        correlation[chosen[a], chosen[b]] = entry
-                    for k in range(b):
-                        entry -= factor[a, k] * factor[b, k]
-                    entry *= factor[b, b]
-                    factor[a, b] = entry
-                    left -= entry * entry
-                    expected += entry * white[b]
-                if a < size:
-                    factor[a, a] = 1 / np.sqrt(left)
-                    white[a] = (series[one, t] - expected) * factor[a, a]
-                else:
-                    mean[t, j] = expected
-                    variance[t, j] = left
