@@ -1,14 +1,15 @@
-"""Models that earlier releases saved still open, predict and update."""
+"""Models that earlier releases saved still open whole, predict and update."""
 
+import json
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
 import xarray as xr
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy.stats import norm
 
 import climate_oilmm as co
-from climate_oilmm.core.residual import corrections
 from tests.fixtures import saved_models
 
 # An updated model's forecast runs past the end of the saved guidance.
@@ -20,39 +21,81 @@ SAVED = [
     for case in saved_models.CASES
     if version == saved_models.FORMAT_VERSION or saved_models.archive(case, version).exists()
 ]
+# What a format stored under a name that has since gone, or changed its meaning. The results that
+# depend on these are still compared below.
+CONVERTED = {
+    1: {"model/estimation_variance", "model/mode_unit", "model/residual", "model/steady_variance"},
+}
+# Sums are taken in another order on another processor.
+ROUNDING = 1e-9
+PREDICTIONS = ["forecast", "regional_anomaly", "fill", "fill_of_record", "update"]
 
 
 @pytest.fixture(scope="module", params=SAVED, ids=lambda saved: "{}-format_{}".format(*saved))
 def saved(request, tmp_path_factory):
-    path = saved_models.unpack(*request.param, tmp_path_factory.mktemp("saved"))
+    case, version = request.param
+    path = saved_models.unpack(case, version, tmp_path_factory.mktemp("saved"))
     with xr.open_datatree(path.with_name("results.nc")) as tree:
         then = {name: node.to_dataset().load() for name, node in tree.children.items()}
-    model, given = co.load(path), then.pop("inputs")
-    with pytest.MonkeyPatch.context() as patch:
-        if request.param[1] == 1:
-            # The first release did not widen a fill at the steps that its patterns fit badly.
-            patch.setattr(corrections, "step_levels", lambda squares, _: np.ones_like(squares))
-        now = saved_models.results(model, given)
-    return SimpleNamespace(model=model, given=given, then=then, now=now)
+    model = co.load(path)
+    given = then.pop("inputs")
+    now = saved_models.results(model, given)
+    return SimpleNamespace(path=path, version=version, model=model, given=given, then=then, now=now)
 
 
-def test_the_basis_and_the_modes_are_the_same(saved):
-    xr.testing.assert_equal(saved.now["stored"], saved.then["stored"])
-    xr.testing.assert_allclose(saved.now["derived"], saved.then["derived"], rtol=0, atol=0.02)
+def contents(path):
+    """Each array and value of a model's file, as "group/name"."""
+    found = {}
+    with xr.open_datatree(path, decode_times=False, decode_timedelta=False) as tree:
+        for group, node in tree.children.items():
+            values = json.loads(node.attrs.get("values", "{}"))
+            arrays = {name: array.values for name, array in node.data_vars.items()}
+            found |= {f"{group}/{name}": value for name, value in (values | arrays).items()}
+    return found
 
 
-@pytest.mark.parametrize(
-    "name", ["forecast", "regional_anomaly", "fill", "fill_of_record", "update"]
-)
-def test_a_prediction_is_the_same_up_to_its_draws(saved, name):
+def moments(saved, name):
+    """For each variable: the mean and spread now, and then, at the values that are predicted."""
     now, then = xr.align(saved.now[name], saved.then[name], join="exact")
     assert set(now) == set(then)
     for mean in (key for key in then if key.startswith("mean")):
         std = mean.replace("mean", "std", 1)
-        assert_array_equal(now[mean].isnull(), then[mean].isnull())
-        # The draws may differ from one release, or one numpy, to the next.
-        assert not (abs(now[mean] - then[mean]) > 0.15 * then[std] + 1e-9).any()
-        assert_allclose(now[std], then[std], rtol=0.15)
+        known = then[mean].notnull().values
+        assert_array_equal(now[mean].notnull(), known)
+        yield [results[key].values[known] for results in (now, then) for key in (mean, std)]
+
+
+def test_all_that_was_stored_is_written_again(saved, tmp_path):
+    saved.model.save(tmp_path / "again.nc")
+    then = contents(saved.path)
+    now = contents(tmp_path / "again.nc")
+    for name in sorted(set(then) - CONVERTED.get(saved.version, set())):
+        # These are copied and never computed, so they are exact.
+        np.testing.assert_equal(now[name], then[name], err_msg=name)
+
+
+def test_the_basis_and_the_modes_are_the_same(saved):
+    xr.testing.assert_allclose(saved.now["stored"], saved.then["stored"], ROUNDING, ROUNDING)
+    xr.testing.assert_allclose(saved.now["derived"], saved.then["derived"], rtol=0, atol=0.02)
+
+
+@pytest.mark.parametrize("name", PREDICTIONS)
+def test_a_mean_is_the_same_up_to_its_draws(saved, name):
+    for mean, _, saved_mean, saved_std in moments(saved, name):
+        assert np.all(abs(mean - saved_mean) <= 0.15 * saved_std + ROUNDING)
+
+
+@pytest.mark.parametrize("name", PREDICTIONS)
+def test_an_interval_is_calibrated_for_the_saved_distribution(saved, name):
+    """A release may recalibrate spreads. Were the saved ones right, its own would still serve."""
+    for _, std, _, saved_std in moments(saved, name):
+        exact = saved_std < ROUNDING
+        assert_allclose(std[exact], 0, atol=ROUNDING)
+        if not exact.all():
+            ratio = std[~exact] / saved_std[~exact]
+            coverage = 2 * norm.cdf(norm.ppf(0.95) * ratio) - 1
+            assert 0.85 < coverage.mean() < 0.95
+            assert_allclose(np.log(ratio), 0, atol=np.log(2))
 
 
 def test_it_is_updated_saved_and_opened_again(saved, tmp_path):
@@ -62,4 +105,4 @@ def test_it_is_updated_saved_and_opened_again(saved, tmp_path):
     forecast = again.forecast(3)
     found = saved_models.labelled(mean=forecast.mean, std=forecast.std)
     xr.testing.assert_allclose(found, saved.now["update"])
-    xr.testing.assert_equal(again.basis, saved.model.basis)
+    xr.testing.assert_allclose(again.basis, saved.model.basis, ROUNDING, ROUNDING)
