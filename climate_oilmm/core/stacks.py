@@ -3,12 +3,38 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
 from climate_oilmm.core.arrays import Array, unpack
 from climate_oilmm.core.compiling import compiled
-from climate_oilmm.core.passes import Arrays
+from climate_oilmm.core.passes import Arrays, Summed
+
+
+class StackSums(NamedTuple):
+    """A tile's part of a `Stack`: the `total`, (step, entry), or its terms by output.
+
+    Where there are fewer outputs than entries, the terms take less room than their sums.
+    """
+
+    total: Summed | None
+    weights: Array | None
+    outer: Array | None
+
+    @classmethod
+    def of(cls, weights: Array, outer: Array, n_outputs: int) -> StackSums:
+        """From (step, output) weights and (output, entry) packed matrices, of so many in all."""
+        if n_outputs < outer.shape[1]:
+            return cls(None, weights, outer.T)
+        return cls(weights @ outer, None, None)
+
+    def stack(self) -> Stack:
+        if self.total is not None:
+            return Stack(self.total)
+        assert self.weights is not None
+        assert self.outer is not None
+        return Stack(self.weights, self.outer.T)
 
 
 @dataclass(frozen=True)

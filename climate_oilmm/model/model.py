@@ -16,12 +16,11 @@ import xarray as xr
 from climate_oilmm.core.arrays import Array, Seed
 from climate_oilmm.core.checks import whole
 from climate_oilmm.core.latents.adapter import refuse_density
-from climate_oilmm.core.latents.process import Process
 from climate_oilmm.core.threads import one_blas_thread
 from climate_oilmm.errors import InputError
-from climate_oilmm.field import Data, Field, TimeAxis
+from climate_oilmm.field import Data, TimeAxis
 from climate_oilmm.field.cf import axes
-from climate_oilmm.model import storage
+from climate_oilmm.model import inference, storage
 from climate_oilmm.model.analysis.association import associate
 from climate_oilmm.model.analysis.oscillations import oscillations_of
 from climate_oilmm.model.analysis.rotation import rotated
@@ -30,25 +29,16 @@ from climate_oilmm.model.analysis.trend import trend_error, trend_of
 from climate_oilmm.model.borrowing import extended_to
 from climate_oilmm.model.censoring import scored
 from climate_oilmm.model.fitted import Fitted
-from climate_oilmm.model.guidance import updated_guides
-from climate_oilmm.model.margins import Scored
 from climate_oilmm.model.members import by_member
 from climate_oilmm.model.outliers import find_outliers
 from climate_oilmm.model.prediction.affine import Maps
 from climate_oilmm.model.prediction.assimilation import Assimilated
 from climate_oilmm.model.prediction.evaluation import Distribution
-from climate_oilmm.model.prediction.guided import guided
-from climate_oilmm.model.prediction.posterior import Posterior
 from climate_oilmm.model.prediction.prediction import Prediction
 from climate_oilmm.model.prediction.sources import Source
-from climate_oilmm.model.predictors import warn_of_idle_predictors
-from climate_oilmm.model.projection import record_of
 from climate_oilmm.model.readings import Readings
-from climate_oilmm.model.screening import screen, warn_of_other_months, without_gross_errors
-from climate_oilmm.model.state import State
+from climate_oilmm.model.screening import screen
 from climate_oilmm.model.summary import summarise
-from climate_oilmm.model.thawing import thawed
-from climate_oilmm.model.updating import updated
 
 if TYPE_CHECKING:
     from climate_oilmm.plotting import ModelPlots
@@ -254,11 +244,8 @@ class Model:
         >>> model.transform(stations[60:]).shape
         (12, 2)
         """
-        field, found, _ = without_gross_errors(self._state, self._read(data))
-        record = record_of(self._state, field.values, field.time, found.count)
-        x = field.time.steps[:, None]
-        evidence = record.evidence
-        modes = self._fitted.process.including(x, evidence).modes(x, evidence)
+        field = inference.read(self._fitted, data)
+        modes = inference.transform(self._fitted, field)
         return self._fitted.labelled(modes[field.order], field.time[field.order])
 
     def inverse_transform(self, latents: xr.DataArray) -> Any:
@@ -344,20 +331,11 @@ class Model:
         >>> list(model.fill(stations[60:]).to_dataset())
         ['tmax', 'tmax_std', 'tmax_filled']
         """
-        state = self._state if mask is None else extended_to(self._state, mask)
-        field = self._read(data, state)
-        words = ""
-        source = Posterior(
-            thawed(state, field),
-            self._fitted.process,
-            field.time,
-            np.random.default_rng(rng),
-            field,
-        )
-        if isinstance(field, Scored):
-            source = source.changed(data=field.amounts.copy(), scoring=field.scoring)
-        if guidance is not None:
-            source, words = guided(source, self._fitted.guides, guidance)
+        fitted = self._fitted
+        if mask is not None:
+            fitted = replace(fitted, state=extended_to(fitted.state, mask))
+        field = inference.read(fitted, data)
+        source, words = inference.fill(fitted, field, guidance=guidance, rng=rng)
         return self._prediction(source, field.order, "gaps filled" + words, field.lazy)
 
     @one_blas_thread()
@@ -414,17 +392,10 @@ class Model:
         >>> model.update(stations[60:]).forecast(1).mean.time.dt.year.item()
         1998
         """
-        state = updated(self._state, self._read(data))
-        if self._fitted.process.drivers is not None and predictors is None:
-            raise InputError(
-                "This model has predictors. Pass their latest values: update(data, predictors=...)."
-            )
-        process = self._with_predictors(predictors, state.time.steps[-1])
-        process = process.given(state.time.steps[:, None], state.factors.record.evidence)
-        fitted = replace(
-            self._fitted, state=state, process=process, order=np.arange(len(state.time))
+        field = inference.read(self._fitted, data)
+        return Model(
+            inference.update(self._fitted, field, predictors=predictors, guidance=guidance)
         )
-        return Model(replace(fitted, guides=updated_guides(fitted.guides, guidance, state)))
 
     @one_blas_thread()
     def outliers(self, data: Data, *, threshold: float = 6.0) -> pd.DataFrame:
@@ -435,7 +406,7 @@ class Model:
         >>> list(model.outliers(stations).columns[-3:])
         ['value', 'expected', 'score']
         """
-        field = self._read(data)
+        field = scored(self._state, inference.read(self._fitted, data))
         screen(field, np.zeros(len(field.time), int))
         return find_outliers(self._state, field, threshold)
 
@@ -479,11 +450,6 @@ class Model:
     def _repr_html_(self) -> str:
         return self.summary()._repr_html_()
 
-    def _read(self, data: Data, state: State | None = None) -> Field:
-        field = Field.like(data, self._state.layout, self._state.time)
-        warn_of_other_months(field.time)
-        return scored(state or self._state, field)
-
     def _field_of(self, modes: Array, time: TimeAxis, rows: Array) -> Any:
         return self._prediction(
             Source(self._state, time, modes), rows, "reconstruction", self._fitted.lazy
@@ -501,24 +467,10 @@ class Model:
         if time.members:
             time.members.refuse_early(time.steps)
         _, first, rows = np.unique(time.steps, return_index=True, return_inverse=True)
-        process = self._with_predictors(predictors, np.inf)
-        if predictors is not None:
-            warn_of_idle_predictors(process, self._state.time)
-        if process.drivers is not None:
-            given = "as given, and otherwise " * (predictors is not None)
-            action += f" (later values of the predictors {given}forecast from their own past)"
-        alone = Posterior(self._state, process, time[first], np.random.default_rng(rng))
-        source, words = guided(alone, self._fitted.guides, guidance)
+        source, words = inference.predict(
+            self._fitted, time[first], predictors=predictors, guidance=guidance, rng=rng
+        )
         return self._prediction(source, rows, action + words, self._fitted.lazy)
-
-    def _with_predictors(self, given: Any, until: float) -> Process:
-        process = self._fitted.process
-        terms = self._state.climatology.terms
-        if given is None:
-            return process
-        if process.drivers is None:
-            raise InputError("This model was fitted without predictors. Pass them to fit first.")
-        return process.driven_by(process.drivers.extended(given, self._state.time, terms, until))
 
 
 def load(path: str | PathLike[str], *, latent: type | None = None) -> Model:

@@ -14,8 +14,8 @@ import numpy as np
 
 from climate_oilmm.core.arrays import LOG_2PI, Array, diagonals, packed_outer, times_vector, unpack
 from climate_oilmm.core.latents.evidence import Evidence
-from climate_oilmm.core.passes import Arrays
-from climate_oilmm.core.stacks import Stack, invert
+from climate_oilmm.core.passes import Arrays, Summed
+from climate_oilmm.core.stacks import Stack, StackSums, invert
 from climate_oilmm.core.threads import map_threads, stretches
 
 
@@ -136,3 +136,53 @@ def information_sums(
         return sums, columns
     more = Stack.parts("missing", weights - used, outer, n_outputs)
     return sums | more[0], columns | more[1]
+
+
+class InformationSums(NamedTuple):
+    """A tile's part of an `Information`, with `whole` packed."""
+
+    precision: StackSums
+    shift: Summed
+    whole: Summed
+    misfit: Summed
+    n_observed: Summed
+    n_missing: Summed
+    missing: StackSums | None
+
+    @classmethod
+    def of(
+        cls, anomalies: Array, patterns: Array, weights: Array, n_outputs: int = 0
+    ) -> InformationSums:
+        """`weights` is 1 / noise, by output or by value, and zero to leave a value out.
+
+        `n_outputs` is the number in all tiles together, if there are others.
+        """
+        observed = ~np.isnan(anomalies)
+        n_outputs = n_outputs or anomalies.shape[1]
+        anomalies = np.where(observed, anomalies, 0.0)
+        used = observed * weights
+        outer = packed_outer(patterns.T)
+        by_output = weights if weights.ndim == 1 else weights.mean(axis=0)
+        counted = by_output > 0
+        weighted = used * anomalies
+        logs = np.log(np.where(weights > 0, weights, 1.0)) - LOG_2PI * counted
+        return cls(
+            precision=StackSums.of(used, outer, n_outputs),
+            shift=weighted @ patterns.T,
+            whole=by_output @ outer,
+            misfit=np.vdot(weighted, anomalies) - np.sum(observed * logs),
+            n_observed=np.count_nonzero(used, axis=1),
+            n_missing=(~observed & counted).sum(axis=1),
+            missing=None if weights.ndim == 1 else StackSums.of(weights - used, outer, n_outputs),
+        )
+
+    def information(self) -> Information:
+        return Information(
+            self.precision.stack(),
+            self.shift,
+            unpack(self.whole, self.shift.shape[1]),
+            float(self.misfit),
+            self.n_observed,
+            self.n_missing,
+            self.missing and self.missing.stack(),
+        )
