@@ -18,7 +18,7 @@ from climate_oilmm.core.arrays import (
     unpack,
 )
 from climate_oilmm.core.passes import Matrix
-from climate_oilmm.core.patterns.shrinkage import Regression
+from climate_oilmm.core.patterns.shrinkage import Shrinkage
 from climate_oilmm.core.residual.persistence import Persistence
 from climate_oilmm.errors import DataWarning
 from climate_oilmm.field import TimeAxis
@@ -44,10 +44,10 @@ class Climatology:
     base_steps: tuple[float, float]
 
     @cached_property
-    def regression(self) -> Regression:
+    def regression(self) -> Shrinkage:
         terms = self.terms
         seen = self.seen
-        return Regression(
+        return Shrinkage(
             terms.design(seen),
             seen.steps,
             terms.frequencies(seen),

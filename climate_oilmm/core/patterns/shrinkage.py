@@ -93,9 +93,6 @@ class Shrinkage:
         return dropped
 
 
-Regression = Shrinkage
-
-
 def in_patterns(maps: Array, patterns: Array, weights: Array) -> tuple[Array, Array]:
     """The patterns' weighted Gram matrix, and the maps' coordinates in them."""
 
