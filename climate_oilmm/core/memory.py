@@ -1,4 +1,7 @@
-"""Refuse a job that this process has no room for, before it starts."""
+"""The memory budget: the sizes that work is cut to, and the refusal of a job that cannot fit.
+
+The sizes count array entries. They are the same on every machine, and so the results are too.
+"""
 
 from collections.abc import Iterator
 from contextlib import suppress
@@ -7,6 +10,15 @@ from pathlib import Path, PurePosixPath
 import psutil
 
 from climate_oilmm.errors import InputError
+
+# An array this large and its temporaries stay in the processor's cache.
+CACHE_VALUES = 250_000
+# What one task reads: enough to hide the cost of scheduling it, and one for each thread is small.
+BAND_VALUES = 4_000_000
+# The largest array of a size that the library is free to choose, such as draws: about 100 MB.
+HELD_VALUES = 12_000_000
+# A file up to this size is loaded, which is faster than reading it again in each pass.
+LARGEST_LOAD_BYTES = 200_000_000
 
 GIGABYTE = 1e9
 MEMBERSHIP = Path("/proc/self/cgroup")

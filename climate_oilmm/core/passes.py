@@ -1,21 +1,28 @@
-"""Passes over the (n, p) matrix, band by band and in float64. Only these cost anything in p."""
+"""Map a function over bands of columns: on threads, on dask's scheduler, or lazily.
+
+`map_bands` and `lazy_bands` take any bands. `Matrix.map` is a pass over the (n, p) data, built on
+the first. Only such passes cost anything in p.
+"""
 
 from __future__ import annotations
 
 import sys
 import uuid
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache, partial
 from importlib import import_module
-from itertools import islice
-from typing import Annotated, Any, TypeAlias, TypeVar, get_args, get_type_hints
+from itertools import accumulate, islice
+from typing import Annotated, Any, NamedTuple, TypeAlias, TypeVar, get_args, get_type_hints
 
 import dask
+import dask.array as da
 import numpy as np
+from dask.delayed import Delayed
 from dask.system import CPU_COUNT
 
 from climate_oilmm.core.arrays import Array
+from climate_oilmm.core.memory import BAND_VALUES, CACHE_VALUES
 from climate_oilmm.core.threads import one_blas_thread, stream_threads
 
 Arrays: TypeAlias = dict[str, Array]
@@ -27,11 +34,64 @@ TileFunction: TypeAlias = Callable[[Array, Arrays], tuple[Arrays, Arrays]]
 Summed: TypeAlias = Annotated[Array, "summed"]
 Result = TypeVar("Result")
 
-BAND_VALUES = 4_000_000
-# A tile and its temporaries stay in the processor's cache.
-TILE_VALUES = 250_000
-MIN_TILE = 128
-MAX_TILE = 2048
+# Matrix products on narrower tiles are inefficient.
+MIN_TILE_WIDTH = 128
+# Tile functions also hold a small matrix for each output, however short the record.
+MAX_TILE_WIDTH = 2048
+
+
+def map_bands(
+    function: Callable[..., Result], bands: Iterable[tuple], lazy: bool, batch: int | None = None
+) -> Iterator[Result]:
+    """`function(*band)` for each band, in order and a few at a time, so that none pile up.
+
+    If `lazy`, dask's scheduler does the work, `batch` bands at once (by default one a thread), and
+    the arguments may be dask collections, as for `as_task`.
+    """
+    if not lazy:
+        yield from stream_threads(lambda band: function(*band), bands)
+        return
+    if batch is None:
+        client = cluster_client()
+        batch = max(sum(client.nthreads().values()), 1) if client else CPU_COUNT
+    task = as_task(function)
+    tasks = (task(*band) for band in bands)
+    while some := list(islice(tasks, batch)):
+        yield from dask.compute(*some)
+
+
+def lazy_bands(
+    function: Callable[..., Array],
+    bands: Iterable[tuple],
+    leading: tuple[int, ...],
+    widths: Sequence[int],
+    dtype: Any = float,
+) -> da.Array:
+    """A dask array whose chunks are `function(*band)`, each shaped (*leading, its width)."""
+    task = as_task(function)
+    chunks = [
+        da.from_delayed(task(*band), (*leading, width), dtype)
+        for band, width in zip(bands, widths, strict=True)
+    ]
+    return da.concatenate(chunks, axis=-1)
+
+
+def as_task(function: Callable[..., Any]) -> Callable[..., Delayed]:
+    """Like `dask.delayed`, but whatever `function` holds goes to each worker only once.
+
+    Arguments that are dask arrays or other tasks arrive computed. The rest arrive untouched.
+    """
+    shipped = ship(function)
+    return lambda *arguments: dask.delayed(_call)(shipped, *map(_argument, arguments))
+
+
+def column_reader(array: Any, lazy: bool) -> Callable[[Any], Any]:
+    """Maps an index to the argument `array[..., index]` of a band. No array gives None."""
+    if array is None:
+        return lambda index: None
+    read = partial(_columns, array)
+    # Slicing in a task avoids a copy of each band's columns in the graph.
+    return as_task(read) if lazy and not dask.is_dask_collection(array) else read
 
 
 def cluster_client() -> Any:
@@ -45,11 +105,11 @@ def cluster_client() -> Any:
         return None
 
 
-@dataclass(frozen=True, eq=False)
 class Parcel:
     """Keeps dask from hashing or searching through what it holds."""
 
-    content: Any
+    def __init__(self, content: Any) -> None:
+        self.content = content
 
 
 def ship(content: Any, to_all: bool = True) -> Any:
@@ -57,15 +117,34 @@ def ship(content: Any, to_all: bool = True) -> Any:
     client = cluster_client()
     if client is None:
         return dask.delayed(Parcel(content), name=f"parcel-{uuid.uuid4().hex}", traverse=False)
-    # Every worker gets a copy, so that losing one loses nothing.
+    # With a copy on every worker, losing one loses nothing.
     return client.scatter(Parcel(content), broadcast=to_all, hash=False)
+
+
+def _argument(value: Any) -> Any:
+    if isinstance(value, da.Array):
+        return value.rechunk(-1).to_delayed().item()
+    if isinstance(value, Delayed):
+        return value
+    if isinstance(value, np.ndarray) and value.size > CACHE_VALUES:
+        # A large graph holds up a cluster's scheduler.
+        return ship(value, to_all=False)
+    return Parcel(value)
+
+
+def _call(function: Parcel, *arguments: Any) -> Any:
+    return function.content(*(a.content if isinstance(a, Parcel) else a for a in arguments))
+
+
+def _columns(array: Any, index: Any) -> Any:
+    return array[..., index]
 
 
 @dataclass(frozen=True)
 class Matrix:
-    """numpy values, or dask values with all steps in one chunk.
+    """(n, p) numpy values, or dask values with all steps in one chunk.
 
-    `less` is a pair, (n, q) and (q, p), whose product is taken off the values in every pass.
+    `less` is a pair, (n, q) and (q, p), whose product is subtracted in every pass.
     """
 
     values: Any
@@ -91,129 +170,98 @@ class Matrix:
         It returns an array by output, or a NamedTuple of such arrays, of `Summed` ones, of None
         and of further NamedTuples. The result has the same type, for the whole matrix.
         """
-        found = self.sweep(partial(_flat_tile, function), columns=np.arange(self.shape[1]))
-        return _rebuilt(found)
+        n, p = self.shape
+        tile_width = _tile_width(n, p)
+        lazy = not isinstance(self.values, np.ndarray)
+        if lazy:
+            starts = [0, *accumulate(self.values.chunks[1][:-1])]
+            blocks = self.values.to_delayed()[0]
+        else:
+            # At least two bands for each thread, where there are tiles enough.
+            tiles = np.clip(p // (2 * CPU_COUNT * tile_width), 1, BAND_VALUES // CACHE_VALUES)
+            starts = list(range(0, p, tiles * tile_width))
+            blocks = np.split(self.values, starts[1:], axis=1)
+        # A cluster gets all bands at once, as it may have to shuffle the field for each batch.
+        batch = len(starts) if cluster_client() else 4 * CPU_COUNT
+        over_band = partial(_map_tiles, function, self.less, tile_width)
+        total: Any = None
+        with one_blas_thread():
+            results = map_bands(over_band, zip(blocks, starts, strict=True), lazy, batch)
+            for start, result in zip(starts, results, strict=True):
+                total = _merge(total, result, start, p)
+        return total
 
     def sweep(self, function: TileFunction, **per_output: Array) -> Arrays:
         """One pass. The result has both the sums and the per-output arrays, by name."""
-        sums: Arrays = {}
-        joined: Arrays = {}
-        with one_blas_thread():
-            for start, (band_sums, columns) in self._bands(
-                Parcel((function, per_output, self.less, _tile_width(*self.shape)))
-            ):
-                _add(sums, band_sums)
-                _place(joined, columns, start, self.shape[1])
+        sums, joined = self.map(partial(_named_tile, function, per_output))
         return sums | joined
-
-    def _bands(self, job: Parcel) -> Any:
-        """Results in order, a few bands at a time, so that they never pile up."""
-        if isinstance(self.values, np.ndarray):
-            n, p = self.shape
-            tile = _tile_width(n, p)
-            width = tile * int(np.clip(p // (2 * CPU_COUNT * tile), 1, 16))
-            yield from stream_threads(
-                lambda s: (s, _band(job, self.values[:, s : s + width], s)), range(0, p, width)
-            )
-            return
-        starts = np.cumsum((0, *self.values.chunks[1]))[:-1].tolist()
-        blocks = self.values.to_delayed()[0]
-        shipped = ship(job.content)
-        size = len(starts) if cluster_client() else 4 * CPU_COUNT
-        for first in range(0, len(starts), size):
-            part = range(first, min(first + size, len(starts)))
-            tasks = [dask.delayed(_band)(shipped, blocks[i], starts[i]) for i in part]
-            yield from zip(starts[first : first + size], dask.compute(*tasks), strict=True)
 
     def columns(self, chosen: Array) -> Array:
         """A few outputs, in memory."""
         return np.asarray(self.values[:, chosen], float)
 
 
-def map_bands(function: Callable[..., Any], bands: Iterable[tuple], lazy: bool) -> Iterator[Any]:
-    """Results in order, a few at a time. If `lazy`, each band's first argument is a dask array."""
-    if not lazy:
-        yield from stream_threads(lambda band: function(*band), bands)
-        return
-    client = cluster_client()
-    bands = iter(bands)
-    shipped = ship(function)
-    size = max(sum(client.nthreads().values()), 1) if client else CPU_COUNT
-    while batch := list(islice(bands, size)):
-        tasks = (dask.delayed(_call)(shipped, first, ship(rest, False)) for first, *rest in batch)
-        yield from dask.compute(*tasks)
+class _Named(NamedTuple):
+    sums: Summed
+    joined: Array
 
 
-def _call(function: Parcel, first: Any, rest: Parcel) -> Any:
-    return function.content(first, *rest.content)
+def _named_tile(function: Any, per_output: Arrays, tile: Array, at: slice) -> Any:
+    return _Named(*function(tile, {name: a[..., at] for name, a in per_output.items()}))
 
 
 def outputs_at_once(n: int, p: int) -> int:
+    """How many outputs the threads work on together, in a pass over an (n, p) matrix."""
     return min(p, CPU_COUNT * _tile_width(n, p))
 
 
 def _tile_width(n: int, p: int) -> int:
-    """A long record of few outputs is still cut, to share it among the cores."""
-    return int(np.clip(TILE_VALUES // n, np.clip(-(-p // 4), 8, MIN_TILE), MAX_TILE))
+    # A long record of few outputs is still cut in four, to share it among the cores.
+    narrowest = np.clip(-(-p // 4), 8, MIN_TILE_WIDTH)
+    return int(np.clip(CACHE_VALUES // n, narrowest, MAX_TILE_WIDTH))
 
 
-def _band(job: Parcel, values: Array, start: int) -> tuple[Arrays, Arrays]:
-    function, per_output, less, step = job.content
-    width = values.shape[1]
-    sums: Arrays = {}
-    joined: Arrays = {}
-    for first in range(0, width, step):
+def _map_tiles(
+    function: Callable[[Array, slice], Any],
+    less: tuple[Array, Array] | None,
+    tile_width: int,
+    band: Array,
+    start: int,
+) -> Any:
+    total = None
+    for first in range(0, band.shape[1], tile_width):
         # float32 sums of temperatures in kelvin lose whole degrees.
-        tile = np.array(values[:, first : first + step], np.float64, order="C")
-        at = slice(start + first, start + first + tile.shape[1])
+        tile = np.array(band[:, first : first + tile_width], np.float64, order="C")
+        columns = slice(start + first, start + first + tile.shape[1])
         if less is not None:
-            tile -= less[0] @ less[1][:, at]
-        tile_sums, columns = function(tile, {name: a[..., at] for name, a in per_output.items()})
-        _add(sums, tile_sums)
-        _place(joined, columns, first, width)
-    return sums, joined
+            tile -= less[0] @ less[1][:, columns]
+        total = _merge(total, function(tile, columns), first, band.shape[1])
+    return total
 
 
-def _add(totals: Arrays, parts: Arrays) -> None:
-    for name, part in parts.items():
-        if name in totals:
-            totals[name] += part
-        else:
-            totals[name] = np.array(part)
-
-
-def _place(joined: Arrays, columns: Arrays, start: int, width: int) -> None:
-    for name, part in columns.items():
-        if name not in joined:
-            joined[name] = np.empty((*part.shape[:-1], width), part.dtype)
-        joined[name][..., start : start + part.shape[-1]] = part
+def _merge(total: Any, part: Any, start: int, width: int, summed: bool = False) -> Any:
+    """Put the result for the columns from `start` into that for all `width` of them."""
+    if part is None:
+        return total
+    if isinstance(part, dict):
+        total = total or {}
+        return total | {k: _merge(total.get(k), v, start, width, summed) for k, v in part.items()}
+    if isinstance(part, tuple):
+        kind = type(part)
+        fields = zip(total or [None] * len(part), part, _summed_fields(kind), strict=True)
+        return kind(*(_merge(old, new, start, width, add) for old, new, add in fields))
+    if summed:
+        if total is None:
+            return np.array(part)
+        total += part
+        return total
+    if total is None:
+        total = np.empty((*part.shape[:-1], width), part.dtype)
+    total[..., start : start + part.shape[-1]] = part
+    return total
 
 
 @cache
-def _summed_fields(kind: type) -> set[str]:
+def _summed_fields(kind: Any) -> list[bool]:
     hints = get_type_hints(kind, include_extras=True)
-    return {name for name, hint in hints.items() if Summed in (hint, *get_args(hint))}
-
-
-def _flat_tile(function: Any, tile: Array, given: Arrays) -> tuple[Any, Any]:
-    columns = given["columns"]
-    sums: dict = {}
-    joined: dict = {}
-
-    def visit(value: Any, path: tuple, summed: bool) -> None:
-        if isinstance(value, tuple):
-            for name, part in zip(value._fields, value, strict=True):  # type: ignore[attr-defined]
-                visit(part, (*path, (type(value), name)), name in _summed_fields(type(value)))
-        elif value is not None:
-            (sums if summed else joined)[path] = value
-
-    visit(function(tile, slice(columns[0], columns[-1] + 1)), (), False)
-    return sums, joined
-
-
-def _rebuilt(found: dict) -> Any:
-    if not found or () in found:
-        return found.get(())
-    kind = next(iter(found))[0][0]
-    parts = ({p[1:]: v for p, v in found.items() if p[0][1] == name} for name in kind._fields)
-    return kind(*map(_rebuilt, parts))
+    return [Summed in (hints[name], *get_args(hints[name])) for name in kind._fields]

@@ -12,10 +12,10 @@ import scipy.linalg  # noqa: F401  (its BLAS must be loaded before the pools are
 from dask.system import CPU_COUNT
 from threadpoolctl import ThreadpoolController
 
+from climate_oilmm.core.memory import CACHE_VALUES
+
 Item = TypeVar("Item")
 Result = TypeVar("Result")
-
-STRETCH_VALUES = 250_000
 
 _lock = Lock()
 _limits: list[Any] = []
@@ -46,6 +46,7 @@ def one_blas_thread() -> Iterator[None]:
 def map_threads(
     function: Callable[[Item], Result], items: Iterable[Item], *, parallel: bool = True
 ) -> list[Result]:
+    """Results in order, all at once."""
     items = list(items)
     if not parallel or len(items) < 2:
         return [function(item) for item in items]
@@ -67,10 +68,10 @@ def stream_threads(function: Callable[[Item], Result], items: Iterable[Item]) ->
 
 def stretches(n: int, width: int) -> list[slice]:
     """Runs of `n` rows, so short that a few arrays of this width stay in the processor's cache."""
-    length = max(STRETCH_VALUES // max(width, 1), 16)
+    length = max(CACHE_VALUES // max(width, 1), 16)
     return [slice(start, min(start + length, n)) for start in range(0, n, length)]
 
 
 def in_stretches(n: int, width: int) -> int:
     """About how many values the threads hold while they work through such runs."""
-    return 8 * min(n * width, CPU_COUNT * STRETCH_VALUES)
+    return 8 * min(n * width, CPU_COUNT * CACHE_VALUES)
