@@ -1,6 +1,5 @@
 """Labelled data as a (time, output) matrix."""
 
-import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
@@ -10,7 +9,7 @@ import dask.array as da
 import numpy as np
 import xarray as xr
 
-from climate_oilmm.errors import DataWarning, InputError
+from climate_oilmm.errors import InputError, warn
 from climate_oilmm.field import selection
 from climate_oilmm.field.cf import axes
 from climate_oilmm.field.cf.metadata import portable_attrs
@@ -25,7 +24,8 @@ from climate_oilmm.field.time.reading import show
 
 BAND_VALUES = 4_000_000
 LARGEST_LOAD_BYTES = 200_000_000
-_MOST_STAMPINGS = 4
+# More stamps than this in a month are weekly or finer data, not merged monthly variables.
+_MAX_STAMPS_A_MONTH = 4
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,6 +56,11 @@ class Field:
         """Whether the values are a dask array."""
         return isinstance(self.values, da.Array)
 
+    @property
+    def fields(self) -> tuple["Field", ...]:
+        """Each field alone, at its own times. There is always at least one."""
+        return self.parts or (self,)
+
     def at_rows(self, kept: np.ndarray) -> "Field":
         """Give the steps that a mask marks."""
         rows = np.flatnonzero(kept)
@@ -64,7 +69,7 @@ class Field:
         return Field(self.layout, time, self.values[rows], np.arange(len(rows)), parts)
 
     def with_parts(self, parts: Sequence["Field"]) -> "Field":
-        """Give the same fields with other values. A single field is its own only part."""
+        """Give the same `fields` with other values."""
         if not self.parts:
             return parts[0]
         if tuple(parts) == self.parts:
@@ -134,7 +139,7 @@ class Field:
 
     @classmethod
     def like(cls, data: selection.Data, layout: Layout, time: TimeAxis) -> "Field":
-        """Read other data onto a model's places, ruler and units. Absent places are NaN."""
+        """Read other data onto a model's places, time steps and units. Absent places are NaN."""
         if layout.as_tree:
             return cls._like_several(data, layout, time)
         ds = selection.as_dataset(data)
@@ -166,11 +171,9 @@ class Field:
             part = _take_columns(part, match.columns)
             parts.append(part if (scale, offset) == (1, 0) else part * scale + offset)
         if unused := n_offered - np.count_nonzero(np.bincount(match.columns + 1)[1:]):
-            warnings.warn(
+            warn(
                 f"{unused} of the {n_offered} places in the data are not in the model, and are "
-                "left out. Fit again to include them.",
-                DataWarning,
-                stacklevel=2,
+                "left out. Fit again to include them."
             )
         return cls._sorted(layout, placed, parts)
 
@@ -178,7 +181,7 @@ class Field:
     def _of_several(
         cls, fields: dict[str, xr.Dataset], time_dim: str | None, level_dim: str | None
     ) -> "Field":
-        """The first field's time dimension and ruler serve them all."""
+        """The first field's time dimension and time step serve them all."""
         parts: list[Field] = []
         every_dim = {dim for name, ds in fields.items() for dim in ds[name].dims}
         for name, ds in fields.items():
@@ -232,9 +235,8 @@ class Field:
         for name in layout.variables:
             if name in parts:
                 rows = np.full(len(time), -1)
-                rows[np.searchsorted(time.steps, parts[name].time.steps)] = range(
-                    len(parts[name].time)
-                )
+                steps = parts[name].time.steps
+                rows[np.searchsorted(time.steps, steps)] = np.arange(len(steps))
                 columns.append(_take_columns(parts[name].values.T, rows).T)
             else:
                 columns.append(full((len(time), layout.only(name).n_outputs), np.nan, dtype="f4"))
@@ -262,7 +264,7 @@ def _refuse_staggered_months(ds: xr.Dataset, names: Sequence[str], time: TimeAxi
         return
     months = calendar.month_of(time.notation.read(time.stamps))
     distinct, counts = np.unique(months, return_counts=True)
-    if counts.max() > _MOST_STAMPINGS or len(shared := distinct[counts > 1]) < 3:
+    if counts.max() > _MAX_STAMPS_A_MONTH or len(shared := distinct[counts > 1]) < 3:
         return
     rows = np.flatnonzero(np.isin(months, shared[:: 1 + len(shared) // 12]))
     for name in names:
@@ -308,7 +310,7 @@ def _take_columns(values: Any, columns: np.ndarray) -> Any:
     if np.array_equal(columns, np.arange(values.shape[1])):
         return values
     absent = columns < 0
-    # An absent place borrows a neighbour's column, so that each band reads few other bands.
+    # An absent place takes a neighbour's column, so that each band reads few other bands.
     last_present = np.maximum.accumulate(np.where(absent, absent.argmin(), np.arange(len(absent))))
     taken = values[:, columns[np.where(absent, last_present, np.arange(len(absent)))]]
     return np.where(absent, values.dtype.type(np.nan), taken) if absent.any() else taken
