@@ -3,7 +3,8 @@
 import inspect
 import warnings
 
-_PASSED_OVER = ("climate_oilmm.", "contextlib", "tqdm")
+# Modules whose frames lie between the user's call and a warning.
+_INTERNAL_MODULES = ("climate_oilmm.", "contextlib", "tqdm")
 
 
 class InputError(ValueError):
@@ -18,7 +19,7 @@ def warn(message: str) -> None:
     """Give a `DataWarning` at the user's own line, however deep in the library it arises."""
     level = 1
     frame = inspect.currentframe()
-    while frame and frame.f_globals.get("__name__", "").startswith(_PASSED_OVER):
-        level = level + 1
+    while frame and frame.f_globals.get("__name__", "").startswith(_INTERNAL_MODULES):
+        level += 1
         frame = frame.f_back
     warnings.warn(message, DataWarning, stacklevel=level)

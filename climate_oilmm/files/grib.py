@@ -1,6 +1,5 @@
 """Date the fields of a GRIB file by the times or intervals that their values belong to."""
 
-import warnings
 from collections.abc import Callable
 from pathlib import Path
 
@@ -8,7 +7,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from climate_oilmm.errors import DataWarning
+from climate_oilmm.errors import warn
 
 
 def dated(data: xr.Dataset, path: Path, reopen: Callable[..., xr.Dataset]) -> xr.Dataset:
@@ -32,11 +31,9 @@ def dated(data: xr.Dataset, path: Path, reopen: Callable[..., xr.Dataset]) -> xr
     dim = "valid_time" if "valid_time" in data.coords else "time"
     bounds = np.unique(np.column_stack([start, end]).astype(np.int64), axis=0).astype("M8[s]")
     if not len(bounds) == len(set(start)) == len(set(end)) == data[dim].size:
-        warnings.warn(
+        warn(
             f"The fields of {path} cover unlike intervals, as running totals do, so each is dated "
-            "by the end of its interval. Name one variable, or take differences first.",
-            DataWarning,
-            stacklevel=2,
+            "by the end of its interval. Name one variable, or take differences first."
         )
         return data
     if not data[dim].ndim:

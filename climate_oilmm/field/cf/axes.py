@@ -226,9 +226,9 @@ def _claim(name: str, variable: xr.Variable, role: str, ds: xr.Dataset) -> int:
     if variable.dtype.kind not in "iuf":
         return 0
     if role in ("X", "Y"):
-        return (2 if is_marked(variable, role) else is_named(name, role)) * (
-            variable.dims == (name,)
-        )
+        if variable.dims != (name,):
+            return 0
+        return 2 if is_marked(variable, role) else is_named(name, role)
     if role == "elevation":
         if name in ds.dims or (not variable.ndim and name.lower() == "height"):
             return 0
@@ -239,7 +239,8 @@ def _claim(name: str, variable: xr.Variable, role: str, ds: xr.Dataset) -> int:
         in_area_units = re.fullmatch(r"[ck]?m(eters?)?(\^|\*\*)?2", units) is not None
         by_name = is_named(name, role) or (in_area_units and name in ds.coords)
         return (2 if standard_name == "cell_area" else by_name) * (variable.ndim > 0)
+    claim = 2 if is_marked(variable, role) else is_named(name, role)
     # Rotated and projected axes are often called lat and lon, or given their units.
-    if standard_name.startswith(("grid_", "projection_")) or in_metres(units):
+    if not claim or standard_name.startswith(("grid_", "projection_")):
         return 0
-    return 2 if is_marked(variable, role) else is_named(name, role)
+    return claim if units.startswith("deg") or not in_metres(units) else 0

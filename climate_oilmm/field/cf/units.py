@@ -1,6 +1,6 @@
-"""Recognise the spellings of units, and convert between them."""
+"""Recognise the spellings of units, and convert between them with pint."""
 
-import math
+import functools
 import re
 from collections.abc import Mapping
 from typing import Any
@@ -8,26 +8,25 @@ from typing import Any
 from climate_oilmm.errors import InputError
 
 SINCE = re.compile(r"\s*(\w+?)s?\s+since\s+(.+)", re.IGNORECASE)
-_SPELLINGS = {"K": "k|kelvins?", "degC": "c|cel[sc]ius|centigrade", "degF": "f|fahrenheit"}
-# kelvin = scale * value + offset
-_TO_KELVIN = {"K": (1.0, 0.0), "degC": (1.0, 273.15), "degF": (5 / 9, 459.67 * 5 / 9)}
-_METRES = {
-    "m|met(er|re)s?": 1.0,
-    "km|kilomet(er|re)s?": 1000.0,
-    "ft|feet|foot|international_f(oo|ee)t": 0.3048,
-    "us[_ ]survey[_ ]f(oo|ee)t|us-ft": 1200 / 3937,
+# To pint, C and F are the coulomb and the farad.
+_TEMPERATURES = {"K": "k|kelvins?", "degC": "c|cel[sc]ius|centigrade", "degF": "f|fahrenheit"}
+# The field's own spellings, as patterns, each with pint's.
+_SPELLINGS = {
+    r"us[_ ]survey[_ ]f(oo|ee)t|us-ft": "survey_foot",
+    r"\bgpm\b": "m",
+    r"\bmb\b": "mbar",
+    r"(?<=[A-Za-z])(?=-?\d)": "**",  # UDUNITS writes powers as in "kg m-2 s-1".
 }
-_RADIANS = {"rad(ians?)?": 1.0, "(u|µ|micro)rad(ians?)?": 1e-6, "deg(rees?)?": math.pi / 180}
 
 
 def in_metres(units: Any) -> float | None:
     """Give the size of a unit of length, or None for other units."""
-    return _look_up(units, _METRES)
+    return _ratio(str(units or "").strip().lower(), "m")
 
 
 def in_radians(units: Any) -> float | None:
     """Give the size of a unit of angle, or None for other units."""
-    return _look_up(units, _RADIANS)
+    return _ratio(str(units or "").strip().lower(), "rad")
 
 
 def has_elapsed_units(attrs: Mapping) -> bool:
@@ -38,7 +37,7 @@ def has_elapsed_units(attrs: Mapping) -> bool:
 def temperature_unit(units: Any) -> str | None:
     """Give "K", "degC" or "degF" for any spelling of these, and None for other units."""
     text = re.sub(r"[\s_.\[\]()°º]", "", str(units).replace("℃", "C")).lower()
-    for unit, spelling in _SPELLINGS.items():
+    for unit, spelling in _TEMPERATURES.items():
         if re.fullmatch(f"(deg(ree)?s?)?({spelling})", text):
             return unit
     return None
@@ -61,28 +60,49 @@ def conversion(
     """
     have = str(source.get("units") or "")
     want = str(target.get("units") or "")
-    if not have or not want or _factors(have) == _factors(want):
+    have_unit = temperature_unit(have) or have.strip("[] ")
+    want_unit = temperature_unit(want) or want.strip("[] ")
+    if not have or not want or have_unit == want_unit:
         return 1.0, 0.0
-    have_unit = temperature_unit(have)
-    want_unit = temperature_unit(want)
-    if have_unit is None or want_unit is None:
+    scale = _ratio(have_unit, want_unit)
+    # Pint's month has 30.44 days, which no month of a record has.
+    if scale is None or ("month" in have) != ("month" in want):
         raise InputError(
             f"{name!r} is in {have!r}, but the model was fitted in {want!r}. "
             f"Convert the values, and set attrs['units'] = {want!r}."
         )
-    scale, offset = _TO_KELVIN[have_unit]
-    want_scale, want_offset = _TO_KELVIN[want_unit]
     if difference or is_difference(source) or is_difference(target):
-        return scale / want_scale, 0.0
-    return scale / want_scale, (offset - want_offset) / want_scale
+        return scale, 0.0
+    return scale, float(_registry().convert(0.0, _parse(have_unit), _parse(want_unit)))
 
 
-def _look_up(units: Any, sizes: Mapping[str, float]) -> float | None:
-    text = str(units).strip().lower()
-    return next((size for spelling, size in sizes.items() if re.fullmatch(spelling, text)), None)
+def _ratio(have: str, want: str) -> float | None:
+    """How many of `want` make one of `have`. None if they are unknown or of different kinds."""
+    if have == want:
+        return 1.0
+    if not have:
+        return None
+    registry = _registry()
+    try:
+        have_size, have_base = registry.get_root_units(_parse(have))
+        want_size, want_base = registry.get_root_units(_parse(want))
+    except Exception:  # Pint lets through whatever its tokenizer and its evaluation raise.
+        return None
+    return float(have_size / want_size) if have_base == want_base else None
 
 
-def _factors(units: str) -> list[tuple[str, int]]:
-    """Split units so that "m/s", "m s-1" and "m s**-1" compare equal."""
-    found = re.findall(r"(/?)\s*([^\s/*^\d\[\]-]+|[\d.]+)(?:\*\*|\^)?(-?\d+)?", units)
-    return sorted((base, int(power or 1) * (-1 if slash else 1)) for slash, base, power in found)
+def _parse(units: str) -> Any:
+    for pattern, spelling in _SPELLINGS.items():
+        units = re.sub(pattern, spelling, units)
+    return _registry().parse_units(units)
+
+
+@functools.cache
+def _registry() -> Any:
+    """Built on first use, as it takes a third of a second.
+
+    Importing cf-xarray's registry would replace the one that the user's own program has set.
+    """
+    import pint
+
+    return pint.UnitRegistry()

@@ -7,7 +7,7 @@ import dask
 import numpy as np
 import xarray as xr
 
-from climate_oilmm.errors import DataWarning
+from climate_oilmm.errors import warn
 
 
 def mask_invalid(name: str, variable: xr.Variable, values: Any) -> Any:
@@ -41,12 +41,10 @@ def mask_invalid(name: str, variable: xr.Variable, values: Any) -> Any:
         if np.isnan(spread) and (ends[0] < ends[1] or ends[2] < ends[3]):
             return values
         if not as_stored and np.fmin(low - ends[1], ends[2] - high) < spread / 10:
-            warnings.warn(
+            warn(
                 f"{name!r} runs smoothly past its valid range, {low:g} to {high:g}, as if that "
                 "were left over from before some arithmetic, so every value is kept. Delete the "
-                "attribute, and mask any bad values with .where().",
-                DataWarning,
-                stacklevel=2,
+                "attribute, and mask any bad values with .where()."
             )
             return values
     return np.where(outside, values.dtype.type(np.nan), values)

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from climate_oilmm.errors import DataWarning, InputError
+from climate_oilmm.errors import InputError, warn
 from climate_oilmm.files.tables.escaping import unprotect
 from climate_oilmm.files.tables.header import (
     DATE,
@@ -67,7 +67,7 @@ class Table:
         return replace(self, cells=self.cells.assign(**{heading: column}))
 
     def warn(self, problem: str) -> None:
-        warnings.warn(f"{self.source}: {problem}", DataWarning, stacklevel=5)
+        warn(f"{self.source}: {problem}")
 
     def refuse(self, heading: str, bad: Any, problem: str) -> None:
         """Raise an error about the first of the cells that `bad` marks in a column, if any."""

@@ -1,12 +1,10 @@
 """The records of several files as one."""
 
-import warnings
-
 import numpy as np
 import pandas as pd
 import xarray as xr
 
-from climate_oilmm.errors import DataWarning, InputError
+from climate_oilmm.errors import InputError, warn
 from climate_oilmm.files.tables.reshaping import Record, check_size
 
 # Services resurvey their stations, which moves them by less than this many degrees.
@@ -73,10 +71,8 @@ def _join_sites(records: list[Record]) -> pd.DataFrame:
     position = stated.filter(["lat", "lon"])
     moves = position - sites.loc[stated.index, position.columns].to_numpy()
     if (moved := (moves.abs() > _SAME_PLACE).any(axis=1)).any():
-        warnings.warn(
+        warn(
             f"The files put station {stated.index[moved][0]!r} in different places, and the last "
-            "is kept. If they are different stations, give each an id of its own.",
-            DataWarning,
-            stacklevel=4,
+            "is kept. If they are different stations, give each an id of its own."
         )
     return sites

@@ -2,7 +2,6 @@
 
 import os
 import re
-import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -11,7 +10,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from climate_oilmm.errors import DataWarning, InputError
+from climate_oilmm.errors import InputError, warn
 from climate_oilmm.field import TimeAxis
 from climate_oilmm.files.opening import find_files
 from climate_oilmm.files.tables import cpt, psl
@@ -208,7 +207,7 @@ def _scaled(source: str, name: str, variable: xr.Variable, options: Options) -> 
     high = np.fmax.reduce(values, axis=None)
     for mark in filter(_GAP_MARK.fullmatch, {f"{low:.10g}", f"{high:.10g}"}):
         doubt = f"holds {mark}. If that marks a gap, pass missing=[{mark}]."
-        warnings.warn(f"{source}: {name!r} {doubt}", DataWarning, stacklevel=4)
+        warn(f"{source}: {name!r} {doubt}")
     if (
         not units
         and _TEMPERATURE.fullmatch(plain(name))
@@ -216,7 +215,7 @@ def _scaled(source: str, name: str, variable: xr.Variable, options: Options) -> 
         and not (values % 1 > 0).any()
     ):
         doubt = f"reaches {high:g}, in whole numbers. If they are tenths, pass units='0.1 degC'."
-        warnings.warn(f"{source}: {name!r} {doubt}", DataWarning, stacklevel=4)
+        warn(f"{source}: {name!r} {doubt}")
     if scale := _SCALED.fullmatch(units or ""):
         # 263 / 10 is the float that "26.3" spells, and 263 * 0.1 is not.
         values = values / round(1 / float(scale[1]))

@@ -1,14 +1,13 @@
 """What a table says of each station: its position, its height and any other labels."""
 
 import re
-import warnings
 from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
-from climate_oilmm.errors import DataWarning, InputError
+from climate_oilmm.errors import InputError, warn
 from climate_oilmm.files.tables.cells import Table
 from climate_oilmm.files.tables.headings import find_roles
 from climate_oilmm.files.tables.vocabulary import name_and_units, plain
@@ -147,11 +146,9 @@ def site_coordinates(sites: pd.DataFrame) -> dict[str, xr.Variable]:
             coords[name] = xr.Variable("station", text, {"long_name": name.replace("_", " ")})
     unplaced = sites.index[sites.filter(["lat", "lon"]).isna().any(axis=1)]
     if len(unplaced):
-        warnings.warn(
+        warn(
             f"{len(unplaced)} of the stations, such as {unplaced[0]!r}, lack a latitude or "
-            "longitude. Add them to map or regrid those stations.",
-            DataWarning,
-            stacklevel=3,
+            "longitude. Add them to map or regrid those stations."
         )
     return coords
 

@@ -72,10 +72,12 @@ def test_anomalies_are_scaled_but_not_shifted():
     assert_allclose(like(other, fitted).values, fitted.values.reshape(6, -1))
 
 
-def test_other_units_must_agree_in_all_but_spelling():
+def test_other_units_must_be_of_one_kind():
     fitted = grid().assign_attrs(units="m s**-1")
     assert like(grid().assign_attrs(units="m/s"), fitted).values[0, 0] == fitted[0, 0, 0]
-    for units in ("km/h", "m s-2", "K"):
+    converted = like(grid().assign_attrs(units="km/h"), fitted).values[0, 0]
+    assert converted == pytest.approx(fitted[0, 0, 0].item() / 3.6)
+    for units in ("m s-2", "K"):
         with pytest.raises(InputError, match=f"is in '{units}'"):
             like(grid().assign_attrs(units=units), fitted)
 
