@@ -1,16 +1,18 @@
-"""The entry point: the list of commands, and how a run ends."""
+"""The entry point: the list of commands, and how errors and warnings reach the user."""
 
+import ast
+import re
+import shlex
 import signal
 import sys
 import warnings
 from collections.abc import Sequence
 from importlib.metadata import version
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
-from climate_oilmm.command import catalog, demo, fill, fit, forecast, hindcast, update
-from climate_oilmm.command.messages import complain, show_warning
+from climate_oilmm.command import commands, hindcast
 from climate_oilmm.command.options import with_option_groups
 from climate_oilmm.errors import InputError
 
@@ -22,16 +24,35 @@ app = typer.Typer(
     context_settings={"help_option_names": ["--help", "-h"], "max_content_width": 100},
 )
 for command in (
-    demo.demo,
-    fit.fit,
-    update.outliers,
-    update.update,
-    forecast.forecast,
-    fill.fill,
+    commands.demo,
+    commands.fit,
+    commands.outliers,
+    commands.update,
+    commands.forecast,
+    commands.fill,
     hindcast.hindcast,
-    catalog.catalog,
+    commands.catalog,
 ):
     app.command()(with_option_groups(command))
+# Keywords of the library that the command has as options of the same name.
+_KEYWORDS = (
+    "n_modes|time_dim|date_format|decimal|encoding|missing|refit_every|every|start|steps"
+    "|stations|units|sheet|skip_rows|leave_out|predictor_lag|threshold"
+)
+# The library's remedies are Python. Each pattern gives the option that does the same.
+_AS_OPTIONS = [
+    (r"ds\.sel\((\w+)=.*combine_first.*", r"--merge \1, or in Python \g<0>"),
+    (r"ds\.isel\((\w+)=0\), or average over it, ds\.mean\(.*\)", r"with --select \1=LABEL"),
+    (r"\bfit\(('[^']*')\)", r"--variable \1"),
+    (r"\bvariables=\[\.\.\.\]", "--variable"),
+    (r"\bcolumns=(?=\.)", "--column"),
+    (r"\bmissing=\[(.*?)\]", r"missing=\1"),
+    (r"\bbase_period=\('?(.*?)'?, '?(.*?)'?\)", r"--base-period \1/\2"),
+    (r"(?<=[ /])None(?=/| holds| reaches)", ""),
+    (r"update\(data, predictors=\.\.\.\)", "--predictors FILE"),
+    (r"\bguidance=(?= )", "--guidance"),
+    (r"\b(trend|climatology)=False", r"--no-\1"),
+]
 
 
 def _print_version(wanted: bool) -> None:
@@ -59,22 +80,56 @@ def main(arguments: Sequence[str] | None = None) -> int:
     previous = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     try:
         with warnings.catch_warnings():
-            warnings.showwarning = show_warning
+            warnings.showwarning = _show_warning
             # Either type of date will do, and the advice is for Python.
             warnings.filterwarnings("ignore", "Unable to decode time axis into full numpy")
             return app(arguments, prog_name="climate-oilmm", standalone_mode=False) or 0
     except typer.TyperException as error:
-        complain("Error", f"{error.format_message()} See --help.")
+        _complain("Error", f"{error.format_message()} See --help.")
         return 2
     except (InputError, OSError, MemoryError) as error:
-        complain("Error", str(error) or "Out of memory. Cut the data by --period, --lat or --lon.")
+        _complain("Error", str(error) or "Out of memory. Cut the data by --period, --lat or --lon.")
         return 1
     except SystemExit as stop:
         return int(stop.code or 0)
     except RuntimeError as error:
         if not str(error).startswith("NetCDF"):
             raise
-        complain("Error", f"An input is damaged ({error}). Fetch it again.")
+        _complain("Error", f"An input is damaged ({error}). Fetch it again.")
         return 1
     finally:
         signal.signal(signal.SIGTERM, previous)
+
+
+def _complain(kind: str, message: str) -> None:
+    """Print an error or a warning as one line."""
+    message = " ".join(map(_table_options, message.splitlines()))
+    for pattern, option in _AS_OPTIONS:
+        message = re.sub(pattern, option, message)
+    message = re.sub(
+        rf"\b({_KEYWORDS})=", lambda found: f"--{found[1].replace('_', '-')} ", message
+    )
+    typer.echo(f"{kind}: {message}", err=True)
+
+
+def _table_options(line: str) -> str:
+    """Spell a line that is a call of `read_stations` as the command's options."""
+    if not line.startswith("    read_stations("):
+        return line
+    try:
+        keywords = ast.parse(line.strip(), mode="eval").body.keywords  # type: ignore[attr-defined]
+        given = {keyword.arg: ast.literal_eval(keyword.value) for keyword in keywords}
+    except (SyntaxError, ValueError, AttributeError):
+        return line
+    words = []
+    for name, value in given.items():
+        flag = {"name": "variable", "variables": "variable", "columns": "column"}.get(name, name)
+        if isinstance(value, dict):
+            value = [f"{key}={entry or ''}" for key, entry in value.items()]
+        for entry in value if isinstance(value, list) else [value]:
+            words.append(shlex.join([f"--{flag.replace('_', '-')}", str(entry)]))
+    return " ".join(dict.fromkeys(words))
+
+
+def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
+    _complain("Warning", str(message))

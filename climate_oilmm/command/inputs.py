@@ -7,9 +7,9 @@ from typing import Any
 
 import netCDF4
 import xarray as xr
+from typer import echo
 
 import climate_oilmm as co
-from climate_oilmm.command.messages import say
 from climate_oilmm.command.options import Fitting, Outside, Source, parse_period
 from climate_oilmm.errors import DataWarning, InputError
 from climate_oilmm.field import Field, Places, selection
@@ -18,8 +18,9 @@ from climate_oilmm.field.field import LARGEST_LOAD_BYTES
 from climate_oilmm.files import cuts
 from climate_oilmm.files.opening import find_files, is_table, open_files
 from climate_oilmm.files.tables import read_places, read_stations
-from climate_oilmm.model.model import Model, fitted_of
-from climate_oilmm.model.storage import VERSION_ATTRIBUTE
+from climate_oilmm.model import storage
+from climate_oilmm.model.fitted import Fitted
+from climate_oilmm.model.model import Model
 
 # These also describe a table of sites after --grid.
 _SITE_OPTIONS = ("missing", "decimal", "encoding", "columns")
@@ -46,18 +47,30 @@ class Data:
         field = self.field()
         places = " x ".join(map(str, field.layout.places.shape))
         time = field.time
-        steps = f"one step, {field.time.label(0)}"
+        steps = f"one step, {time.label(0)}"
         if len(time) > 1:
             steps = f"{len(time)} {time.frequency} steps, {time.label(0)} to {time.label(-1)}"
         say(f"{verb} {', '.join(field.layout.names)}: {steps}, at {places or 1} places")
         # A table that was misunderstood may still fit, so say how it was read.
         attrs = self.dataset.attrs
-        if said := [f"{k[5:]} {v}" for k, v in attrs.items() if str(k).startswith("read_")]:
+        said = [
+            f"{k.removeprefix('read_')} {v}" for k, v in attrs.items() if str(k).startswith("read_")
+        ]
+        if said:
             say(f"Read: {'; '.join(said)}")
 
     def fit(self, **options: Any) -> Model:
         self.announce("Fitting")
         return co.fit(self.dataset, self.variable, time_dim=self.time_dim, **options)
+
+    def update(self, saved: Fitted, **outside: Any) -> Model:
+        self.announce("Updating")
+        return Model(saved).update(self.dataset, **outside)
+
+
+def say(text: str) -> None:
+    """Report progress, on the stream that a pipe leaves alone."""
+    echo(text, err=True)
 
 
 def input_paths(source: Source, *others: Path | str | None) -> list[Path]:
@@ -66,7 +79,7 @@ def input_paths(source: Source, *others: Path | str | None) -> list[Path]:
     return [*find_files(source.files), *named]
 
 
-def read_data(source: Source, model: Model | None = None, *, only_new: bool = False) -> Data:
+def read_data(source: Source, model: Fitted | None = None, *, only_new: bool = False) -> Data:
     """Open and cut the data. A model that they are meant for supplies the defaults.
 
     With `only_new`, the steps that are too old for the model to be updated with are left out.
@@ -76,7 +89,7 @@ def read_data(source: Source, model: Model | None = None, *, only_new: bool = Fa
             f"{source.files[0]} is a fitted model, and this needs data. Name the data's file; "
             "forecast and fill take a model beside it after --model."
         )
-    wanted = source.variable or (list(fitted_of(model).layout.variables) if model else None)
+    wanted = source.variable or (list(model.layout.variables) if model else None)
     dataset = selection.as_dataset(_open(source, wanted or []))
     for choice in source.select or ():
         dim, equals, label = choice.partition("=")
@@ -84,8 +97,8 @@ def read_data(source: Source, model: Model | None = None, *, only_new: bool = Fa
             raise InputError(f"--select takes DIM=LABEL, as number=0, not {choice!r}.")
         dataset = cuts.select_entry(dataset, dim, label)
     time_dim = source.time_dim
-    if time_dim is None and model is not None and fitted_of(model).layout.time_dim in dataset.dims:
-        time_dim = fitted_of(model).layout.time_dim
+    if time_dim is None and model is not None and model.layout.time_dim in dataset.dims:
+        time_dim = model.layout.time_dim
     names = selection.choose_variables(dataset, wanted, time_dim)
     time_dim = axes.find_time_dim(dataset, names[0], time_dim)
     dataset = dataset.drop_vars(_other_fields(dataset, names, time_dim))
@@ -103,7 +116,7 @@ def read_data(source: Source, model: Model | None = None, *, only_new: bool = Fa
     # A fit makes several passes, and what fits in memory need be read and unpacked only once.
     if dataset.nbytes <= LARGEST_LOAD_BYTES:
         dataset = dataset.compute()
-    level = model and fitted_of(model).layout.blocks[0].level
+    level = model and model.layout.blocks[0].level
     return Data(
         dataset, names[0] if len(names) == 1 else names, time_dim, level[0] if level else None
     )
@@ -116,13 +129,13 @@ def is_model(source: Source) -> bool:
         return False
     try:
         with netCDF4.Dataset(paths[0]) as file:
-            return VERSION_ATTRIBUTE in file.ncattrs()
+            return storage.VERSION_ATTRIBUTE in file.ncattrs()
     except OSError:
         # Reading it as data names the cause.
         return False
 
 
-def load_source_model(source: Source, fitting: Fitting) -> Model:
+def load_source_model(source: Source, fitting: Fitting) -> Fitted:
     (path,) = find_files(source.files)
     free = ("files", *_SITE_OPTIONS)
     given = {name: value for name, value in vars(source).items() if name not in free}
@@ -130,10 +143,10 @@ def load_source_model(source: Source, fitting: Fitting) -> Model:
     return load_model(path, fitting)
 
 
-def load_model(path: Path, fitting: Fitting) -> Model:
+def load_model(path: Path, fitting: Fitting) -> Fitted:
     refuse_options(vars(fitting), f"the model in {path} is already fitted")
-    model = co.load(find_files([path])[0])
-    if fitted_of(model).layout.as_tree:
+    model = storage.read(find_files([path])[0], None)
+    if model.layout.as_tree:
         raise InputError(
             f"The model in {path} has several fields, and the command takes one. "
             "Use it from Python, with climate_oilmm.load."
@@ -149,12 +162,14 @@ def read_outside(outside: Outside, source: Source) -> dict[str, Any]:
     for name, path in vars(outside).items():
         if path is None:
             continue
-        if not is_table((paths := find_files([path]))[0]):
+        paths = find_files([path])
+        if not is_table(paths[0]):
             found[name] = open_files(paths)
             continue
         # A name settles that the columns are series, whatever they are called.
         named: dict = {"name": "index"} if name == "predictors" else {}
-        found[name] = table = read_stations(paths, **named, **spelling)
+        table = read_stations(paths, **named, **spelling)
+        found[name] = table
         if named and "station" in table.dims:
             found[name] = xr.Dataset(
                 {
@@ -229,9 +244,9 @@ def _without_marks(dataset: xr.Dataset, marks: list[str]) -> xr.Dataset:
     return dataset
 
 
-def _without_settled_steps(dataset: xr.Dataset, time_dim: str, model: Model) -> xr.Dataset:
-    steps = fitted_of(model).time.place(*axes.time_coordinate(dataset, time_dim)).steps
-    recent = steps >= fitted_of(model).time.steps[-len(fitted_of(model).state.recent)]
+def _without_settled_steps(dataset: xr.Dataset, time_dim: str, model: Fitted) -> xr.Dataset:
+    steps = model.time.place(*axes.time_coordinate(dataset, time_dim)).steps
+    recent = steps >= model.time.steps[-len(model.state.recent)]
     # If all are old, the update says so.
     return dataset.isel({time_dim: recent}) if recent.any() else dataset
 

@@ -8,16 +8,17 @@ from typing import Any
 
 import xarray as xr
 from tqdm.dask import TqdmCallback
+from typer import echo
 
-from climate_oilmm.command.messages import wrote
+from climate_oilmm.command.inputs import Data
 from climate_oilmm.command.options import Source
 from climate_oilmm.errors import InputError
 from climate_oilmm.field import Layout, Places
-from climate_oilmm.field.time.names import season_name
+from climate_oilmm.field.time.names import season_name, time_of_result
 from climate_oilmm.files.atomic import atomic_path
-from climate_oilmm.files.results import check_folder, write_result
-from climate_oilmm.model.model import Model, fitted_of
-from climate_oilmm.model.prediction.prediction import Prediction, distribution_of, layout_of
+from climate_oilmm.files.results import check_folder, check_format, write_result
+from climate_oilmm.model.model import Model
+from climate_oilmm.model.prediction.prediction import Prediction
 from climate_oilmm.verification import Hindcast
 
 _CHANCES = {
@@ -25,6 +26,10 @@ _CHANCES = {
     "normal": "probability of the middle tercile of",
     "above": "probability of the upper tercile of",
 }
+
+
+def wrote(path: Path, what: str) -> None:
+    echo(f"Wrote {path}: {what}")
 
 
 def save_result(
@@ -72,25 +77,47 @@ def require_map(places: Places, option: str) -> None:
         )
 
 
+def check_places(
+    path: Path, places: Places, target: xr.Dataset | float | None, figures: Path | None
+) -> None:
+    """Raise unless a forecast at `places`, or regridded to `target`, can be written and drawn."""
+    if target is not None or figures is not None:
+        require_map(places, "--figures" if target is None else "--grid")
+    if isinstance(target, float):
+        check_format(path, None)
+    else:
+        check_format(path, places if target is None else Places.of(target))
+
+
 def figure_names(layout: Layout) -> Iterable[tuple[str, str]]:
     """Each variable, with what tells its figures from those of the others."""
     several = len(layout.names) > 1
     return ((name, f"_{name.replace('/', '_')}" if several else "") for name in layout.names)
 
 
-def draw_model(model: Model, data: xr.Dataset, folder: Path) -> None:
-    for name, tag in figure_names(fitted_of(model).layout):
+def draw_model(model: Model, data: Data, folder: Path) -> None:
+    for name, tag in figure_names(data.field().layout):
         figure = model.plot.basis(variable=name)
         save_figure(figure, folder / f"basis{tag}.png", "a map of each mode")
-        figure = model.plot.reconstruction(data, anomaly=True, variable=name)
+        figure = model.plot.reconstruction(data.dataset, anomaly=True, variable=name)
         what = "one step's anomaly, observed and rebuilt from the modes"
         save_figure(figure, folder / f"reconstruction{tag}.png", what)
     save_figure(model.plot.latents(), folder / "latents.png", "each mode's series and forecast")
 
 
-def period_of(prediction: Prediction) -> str:
-    """All the steps that it covers, those that a running mean begins with included."""
-    time = distribution_of(prediction).source.time
+def draw_outlook(
+    outlook: Prediction, layout: Layout, folder: Path, terciles: bool, mask: xr.DataArray | None
+) -> None:
+    for name, tag in figure_names(layout):
+        figure = outlook.plot.map(variable=name)
+        save_figure(figure, folder / f"forecast{tag}.png", "the first step's mean and spread")
+        if terciles:
+            figure = outlook.plot.terciles(variable=name, mask=mask)
+            save_figure(figure, folder / f"terciles{tag}.png", "the first step's likeliest tercile")
+
+
+def period_of(result: xr.Dataset, time_dim: str) -> str:
+    time = time_of_result(result, time_dim)
     return season_name(time) or " to ".join(dict.fromkeys([time.label(0), time.label(-1)]))
 
 
@@ -106,7 +133,11 @@ def score_dataset(past: Hindcast) -> xr.Dataset:
 
 
 def outlook_dataset(
-    prediction: Prediction, *, terciles: bool = False, quantiles: Sequence[float] = ()
+    prediction: Prediction,
+    layout: Layout,
+    *,
+    terciles: bool = False,
+    quantiles: Sequence[float] = (),
 ) -> xr.Dataset:
     """The mean and spread, with a variable for each tercile and quantile.
 
@@ -124,7 +155,7 @@ def outlook_dataset(
             suffix = f"q{100 * level:g}".replace(".", "_")
             extras.append((suffix, values.isel(quantile=i, drop=True), f"{level:g} quantile of"))
     for suffix, result, label in extras:
-        for name in layout_of(prediction).variables:
+        for name in layout.variables:
             variable = (result[name] if isinstance(result, xr.Dataset) else result).variable.copy()
             variable.attrs["long_name"] = f"{label} {dataset[name].attrs.get('long_name', name)}"
             if "grid_mapping" in dataset[name].attrs:

@@ -30,7 +30,9 @@ _TABLE_SUFFIXES = (".csv", *cpt.SUFFIXES)
 RESULT_SUFFIXES = (".nc", ".zarr", *_TABLE_SUFFIXES, *geotiff.SUFFIXES)
 
 
-def check_destination(path: Path, inputs: Sequence[Path], suffixes: Sequence[str]) -> None:
+def check_destination(
+    path: Path, inputs: Sequence[Path], suffixes: Sequence[str] = RESULT_SUFFIXES
+) -> None:
     """Raise unless a result can be written at `path` without harm to the inputs."""
     _check_apart(path, inputs)
     suffix = path.suffix.lower()
