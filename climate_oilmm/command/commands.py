@@ -5,6 +5,7 @@ from typing import Annotated
 
 from typer import Argument, Option, echo
 
+import climate_oilmm as co
 from climate_oilmm.command.options import Fitting, Mapped, Outside, Source
 from climate_oilmm.errors import InputError
 
@@ -15,7 +16,6 @@ def demo(
     ] = Path("demo"),
 ) -> None:
     """Fit, map and forecast two bundled samples, with no network."""
-    from climate_oilmm import catalog
     from climate_oilmm.command import inputs, outputs
 
     outputs.check_figures(out, [])
@@ -23,17 +23,18 @@ def demo(
 
     inputs.say("1. A grid: North American air temperature (Met Office, scenario A1B).")
     inputs.say("   These are annual means of climate model output, not observations.")
-    grid = inputs.Data(catalog.open("north_america"), "air_temperature", "time")
-    model = grid.fit()
+    grid = co.catalog.open("north_america")
+    fitted = inputs.Data(grid, "air_temperature", "time").fit()
+    model = co.Model(fitted)
     model.save(out / "model.nc")
     outputs.wrote(out / "model.nc", "the fitted model")
-    outputs.draw_model(model, grid, out)
+    outputs.draw_model(model, fitted.layout, grid, out)
     forecast = model.forecast(10).to_dataset()
     outputs.save_result(forecast, out / "forecast.nc", "the next 10 years, mean and spread")
 
     inputs.say("\n2. Stations with gaps: observed monthly maximum temperature in Colorado (NCAR).")
-    stations = catalog.open("colorado").sel(time=slice("1968", "1997"))
-    model = inputs.Data(stations, "tmax", "time").fit()
+    stations = co.catalog.open("colorado").sel(time=slice("1968", "1997"))
+    model = co.Model(inputs.Data(stations, "tmax", "time").fit())
     outlook = model.forecast(3).regrid(catalog.open("colorado_elevation"))
     what = "the next 3 months on a 4 km elevation grid"
     outputs.save_result(outlook.to_dataset(), out / "colorado_forecast.nc", what)
@@ -66,12 +67,13 @@ def fit(
     data = inputs.read_data(source)
     if figures is not None:
         outputs.require_map(data.field().layout.places, "--figures")
-    model = data.fit(**options)
+    fitted = data.fit(**options)
+    model = co.Model(fitted)
     model.save(out)
     echo(repr(model))
     outputs.wrote(out, "the fitted model")
     if figures is not None:
-        outputs.draw_model(model, data, figures)
+        outputs.draw_model(model, fitted.layout, data.dataset, figures)
 
 
 def update(
@@ -90,8 +92,9 @@ def update(
     check_destination(out, inputs.input_paths(source, model, *outside.paths), [".nc"])
     saved = inputs.load_model(model, Fitting())
     data = inputs.read_data(source, saved, only_new=True)
-    data.update(saved, **inputs.read_outside(outside, source)).save(out)
-    outputs.wrote(out, f"the model, up to {inputs.load_model(out, Fitting()).time.label(-1)}")
+    updated = data.update(saved, **inputs.read_outside(outside, source))
+    co.Model(updated).save(out)
+    outputs.wrote(out, f"the model, up to {updated.time.label(-1)}")
 
 
 def outliers(
@@ -112,15 +115,14 @@ def outliers(
     from climate_oilmm.command import inputs, outputs
     from climate_oilmm.files.results import check_destination
     from climate_oilmm.files.tables.writer import write_table
-    from climate_oilmm.model.model import Model
 
     if out is not None:
         check_destination(out, inputs.input_paths(source, model), [".csv"])
     options = fitting.keywords()
     saved = inputs.load_model(model, fitting) if model else None
     data = inputs.read_data(source, saved)
-    fitted = Model(saved) if saved else data.fit(**options)
-    table = fitted.outliers(data.dataset, threshold=threshold)
+    fitted = saved or data.fit(**options)
+    table = co.Model(fitted).outliers(data.dataset, threshold=threshold)
     if out is not None:
         write_table(table, out)
         outputs.wrote(out, "1 suspect value" if len(table) == 1 else f"{len(table)} suspect values")
@@ -164,7 +166,6 @@ def forecast(
     """
     from climate_oilmm.command import inputs, outputs
     from climate_oilmm.files.results import check_destination
-    from climate_oilmm.model.model import Model
 
     paths = inputs.input_paths(source, model, mapping.grid, mapping.terrain, *outside.paths)
     check_destination(out, paths)
@@ -186,29 +187,27 @@ def forecast(
     # The places are checked first, so that a wrong --out does not cost a fit.
     saved = inputs.load_model(model, fitting) if model else None
     if saved is None and inputs.is_model(source):
-        saved = inputs.load_source_model(source, fitting)
-        layout = saved.layout
-        outputs.check_places(out, layout.places, target, figures)
-        fitted = Model(saved)
+        fitted = inputs.load_source_model(source, fitting)
+        outputs.check_places(out, fitted.layout.places, target, figures)
         ahead = given
     else:
         data = inputs.read_data(source, saved, only_new=True)
-        layout = (saved or data.field()).layout
-        outputs.check_places(out, layout.places, target, figures)
+        outputs.check_places(out, (saved or data.field()).layout.places, target, figures)
         fitted = data.update(saved, **given) if saved else data.fit(**options, **given)
         ahead = {"guidance": given.get("guidance")}
 
-    outlook = mapping.applied(fitted.forecast(steps, **ahead), target, heights)
+    layout = fitted.layout
+    outlook = mapping.applied(co.Model(fitted).forecast(steps, **ahead), target, heights)
     outlook = outlook.anomaly(percent=True) if percent else outlook
     result = outputs.outlook_dataset(outlook, layout, terciles=terciles, quantiles=quantile or ())
     mask = None
     if reporting is not None:
         if len(layout.places.dims) != 1:
             raise InputError("--reporting is for stations, and this is a grid. Leave it out.")
-        found = fitted.reporting(reporting)
+        found = co.Model(fitted).reporting(reporting)
         mask = found.to_dataarray().any("variable") if hasattr(found, "data_vars") else found
         result = result.isel({layout.places.dims[0]: mask.to_numpy()})
-    what = f"the forecast for {outputs.period_of(result, layout.time_dim)}"
+    what = f"the forecast for {outputs.period_of(fitted.time.following(steps))}"
     outputs.save_result(result, out, what, source, first=layout.time_dim, tidy=tidy)
     if figures is not None:
         outputs.draw_outlook(outlook, layout, figures, terciles, mask)
@@ -230,18 +229,16 @@ def fill(
     """
     from climate_oilmm.command import inputs, outputs
     from climate_oilmm.files.results import check_destination, check_format
-    from climate_oilmm.model.model import Model
 
     check_destination(out, inputs.input_paths(source, model))
     options = fitting.keywords()
     saved = inputs.load_model(model, fitting) if model else None
     data = inputs.read_data(source, saved)
     check_format(out, data.field().layout.places)
-    fitted = Model(saved) if saved else data.fit(**options)
-    filled = fitted.fill(data.dataset).to_dataset()
+    fitted = saved or data.fit(**options)
+    filled = co.Model(fitted).fill(data.dataset).to_dataset()
     what = "the record with its gaps filled, their spread, and a flag on each"
-    time_dim = saved.layout.time_dim if saved else data.time_dim
-    outputs.save_result(filled, out, what, source, first=time_dim)
+    outputs.save_result(filled, out, what, source, first=fitted.layout.time_dim)
 
 
 def catalog(
@@ -255,9 +252,7 @@ def catalog(
 
     Example: climate-oilmm catalog colorado -o colorado.nc
     """
-    from climate_oilmm import catalog as library
-
-    entries = library.entries().set_index("name")
+    entries = co.catalog.entries().set_index("name")
     if name is None:
         if out is not None:
             raise InputError(f"Name the data set to write: {', '.join(entries.index)}.")
@@ -276,7 +271,7 @@ def catalog(
         from climate_oilmm.files.results import check_destination
 
         check_destination(out, [])
-        data = library.open(name)
+        data = co.catalog.open(name)
         for variable in data.coords.variables.values():
             if variable.dtype.kind in "OU" and isinstance(variable.to_numpy().flat[0], str):
                 # Characters, unlike netCDF-4 strings, are labels to CF checkers and to CDO.

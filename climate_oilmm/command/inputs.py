@@ -9,7 +9,6 @@ import netCDF4
 import xarray as xr
 from typer import echo
 
-import climate_oilmm as co
 from climate_oilmm.command.options import Fitting, Outside, Source, parse_period
 from climate_oilmm.errors import DataWarning, InputError
 from climate_oilmm.field import Field, Places, selection
@@ -18,9 +17,10 @@ from climate_oilmm.field.field import LARGEST_LOAD_BYTES
 from climate_oilmm.files import cuts
 from climate_oilmm.files.opening import find_files, is_table, open_files
 from climate_oilmm.files.tables import read_places, read_stations
-from climate_oilmm.model import storage
+from climate_oilmm.model import inference, storage
 from climate_oilmm.model.fitted import Fitted
-from climate_oilmm.model.model import Model
+from climate_oilmm.model.fitting.fit import fit_field, read_field
+from climate_oilmm.model.fitting.options import FitOptions
 
 # These also describe a table of sites after --grid.
 _SITE_OPTIONS = ("missing", "decimal", "encoding", "columns")
@@ -59,13 +59,14 @@ class Data:
         if said:
             say(f"Read: {'; '.join(said)}")
 
-    def fit(self, **options: Any) -> Model:
+    def fit(self, **keywords: Any) -> Fitted:
         self.announce("Fitting")
-        return co.fit(self.dataset, self.variable, time_dim=self.time_dim, **options)
+        options = FitOptions(time_dim=self.time_dim, **keywords)
+        return fit_field(read_field(self.dataset, self.variable, options), options)
 
-    def update(self, saved: Fitted, **outside: Any) -> Model:
+    def update(self, saved: Fitted, **outside: Any) -> Fitted:
         self.announce("Updating")
-        return Model(saved).update(self.dataset, **outside)
+        return inference.update(saved, inference.read(saved, self.dataset), **outside)
 
 
 def say(text: str) -> None:

@@ -11,6 +11,7 @@ from typer import Argument, Option
 
 from climate_oilmm.errors import InputError
 
+# The fields of `Source` that are keywords of `read_stations`.
 _TABLE_OPTIONS = (
     *("stations", "columns", "units", "missing", "failed", "sheet", "skip_rows", "date_format"),
     *("decimal", "encoding"),
@@ -90,9 +91,7 @@ class Source:
 
     def table_keywords(self) -> dict[str, Any]:
         """The options that were given, as keywords of `read_stations`."""
-        given = {
-            name: value for name in _TABLE_OPTIONS if (value := getattr(self, name)) is not None
-        }
+        given = {k: v for k, v in vars(self).items() if k in _TABLE_OPTIONS and v is not None}
         for name, example in (("columns", "TAG=time"), ("failed", "Q_TG=1")):
             if bad := [text for text in given.get(name, ()) if "=" not in text]:
                 raise InputError(f"--{name} takes a pair such as {example}, not {bad[0]!r}.")

@@ -10,11 +10,10 @@ import xarray as xr
 from tqdm.dask import TqdmCallback
 from typer import echo
 
-from climate_oilmm.command.inputs import Data
 from climate_oilmm.command.options import Source
 from climate_oilmm.errors import InputError
-from climate_oilmm.field import Layout, Places
-from climate_oilmm.field.time.names import season_name, time_of_result
+from climate_oilmm.field import Layout, Places, TimeAxis
+from climate_oilmm.field.time.names import season_name
 from climate_oilmm.files.atomic import atomic_path
 from climate_oilmm.files.results import check_folder, check_format, write_result
 from climate_oilmm.model.model import Model
@@ -95,11 +94,11 @@ def figure_names(layout: Layout) -> Iterable[tuple[str, str]]:
     return ((name, f"_{name.replace('/', '_')}" if several else "") for name in layout.names)
 
 
-def draw_model(model: Model, data: Data, folder: Path) -> None:
-    for name, tag in figure_names(data.field().layout):
+def draw_model(model: Model, layout: Layout, data: xr.Dataset, folder: Path) -> None:
+    for name, tag in figure_names(layout):
         figure = model.plot.basis(variable=name)
         save_figure(figure, folder / f"basis{tag}.png", "a map of each mode")
-        figure = model.plot.reconstruction(data.dataset, anomaly=True, variable=name)
+        figure = model.plot.reconstruction(data, anomaly=True, variable=name)
         what = "one step's anomaly, observed and rebuilt from the modes"
         save_figure(figure, folder / f"reconstruction{tag}.png", what)
     save_figure(model.plot.latents(), folder / "latents.png", "each mode's series and forecast")
@@ -116,8 +115,7 @@ def draw_outlook(
             save_figure(figure, folder / f"terciles{tag}.png", "the first step's likeliest tercile")
 
 
-def period_of(result: xr.Dataset, time_dim: str) -> str:
-    time = time_of_result(result, time_dim)
+def period_of(time: TimeAxis) -> str:
     return season_name(time) or " to ".join(dict.fromkeys([time.label(0), time.label(-1)]))
 
 
