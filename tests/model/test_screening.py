@@ -1,7 +1,5 @@
 """Bad values in fit, update and fill: said aloud, and kept from moving anything else."""
 
-import inspect
-
 import numpy as np
 import pytest
 import xarray as xr
@@ -10,7 +8,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import climate_oilmm as co
 from climate_oilmm.field import Field
 from climate_oilmm.model.fitting.options import FitOptions
-from climate_oilmm.model.fitting.outline import Outline
+from climate_oilmm.model.fitting.setup import FitSetup
 from tests.model import fields
 
 pytestmark = pytest.mark.filterwarnings("error::climate_oilmm.DataWarning")
@@ -152,9 +150,7 @@ def test_a_record_of_winters_may_skip_the_summer(celsius):
 )
 def test_real_records_keep_their_extremes(real_file, prefix, name, errors):
     field = Field.from_xarray(xr.load_dataset(real_file(prefix, ".nc")), name)
-    given = inspect.signature(co.fit).parameters
-    defaults = {key: p.default for key, p in given.items() if key in FitOptions.__annotations__}
-    assert len(Outline.of(field, FitOptions(**defaults)).errors) == errors
+    assert len(FitSetup.of(field, FitOptions()).errors) == errors
 
 
 def test_a_step_in_other_units_at_every_place_is_warned_of(celsius, model):

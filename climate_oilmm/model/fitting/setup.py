@@ -1,0 +1,197 @@
+"""The fit setup: the first pass over a field, which screens it and settles what is to be fitted."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from climate_oilmm.core.arrays import Array
+from climate_oilmm.core.checks import check_modes
+from climate_oilmm.core.memory import HELD_VALUES, check_memory
+from climate_oilmm.core.passes import Matrix, Summed
+from climate_oilmm.core.patterns.columns import MIN_VALUES, ColumnStatistics, tile_statistics
+from climate_oilmm.core.patterns.eofs import GRAM_STEPS, anomalies_of
+from climate_oilmm.core.regression import masked_regression
+from climate_oilmm.core.residual.remainder import season_window
+from climate_oilmm.errors import InputError
+from climate_oilmm.field import Field
+from climate_oilmm.field.time.terms import Terms
+from climate_oilmm.model.fitting.options import FitOptions
+from climate_oilmm.model.quality import checks
+from climate_oilmm.model.quality.baseline import Baseline, Climate, trimmed_regression
+from climate_oilmm.model.quality.gross_errors import GrossErrors, find_gross_errors
+
+# Fewer leave too little to learn a mean, a variance and a persistence from.
+MIN_STEPS = 6
+# The leading modes that most records resolve.
+DEFAULT_MODES = 8
+# The default for records of MORE_MODES_STEPS.
+MORE_MODES = 12
+# Fewer steps cannot tell more modes apart, and on more they cost too much time for what they add.
+MORE_MODES_STEPS = range(300, 1501)
+# Each step's covariance of the factors grows with the square of their number.
+MAX_PATTERNS = 64
+# The residual needs some patterns beyond the modes, whatever they cost.
+EXTRA_PATTERNS = 8
+# With gaps, each pass costs n p (patterns + terms)^2 operations.
+GAPPY_WORK = 4.5e10
+# One gap makes a complete field's fit ten times slower. Gross errors up to this share of its
+# values, and a thousand in all, are too few to shape it, and take their expectations.
+IMPUTED_SHARE = 1e-4
+
+
+class _FirstPass(NamedTuple):
+    statistics: ColumnStatistics
+    climate: Climate
+    gram: Summed | None
+
+
+@dataclass(frozen=True)
+class FitSetup:
+    """`field` is without the gross `errors`. `seen` marks the steps with data.
+
+    `gram` is the weighted anomalies' (step, step) Gram matrix, if the first pass could make it.
+    """
+
+    field: Field
+    options: FitOptions
+    statistics: ColumnStatistics
+    seen: Array
+    terms: Terms
+    weights: Array
+    gram: Array | None
+    errors: GrossErrors
+
+    found = property(lambda self: self.statistics)  # OLD
+
+    @classmethod
+    def of(cls, field: Field, options: FitOptions) -> FitSetup:
+        time = field.time
+        _check_length(field, len(time))
+        terms = Terms.choose(time, options.climatology, options.trend)
+        n_terms = terms.design(time).shape[1]
+        _check_size(field, options.fixed_modes or DEFAULT_MODES, n_terms)
+        # Polygons depend on which stations have data, which the first pass has yet to find.
+        polygons = isinstance(options.weights, str) and options.weights == "thiessen"
+        several = len(field.layout.blocks) > 1
+        weights = field.layout.weights(options.weights)
+        no_gram = polygons or several or len(time) > GRAM_STEPS or options.noise == "per_output"
+        field, first, errors = _screened(field, terms, None if no_gram else weights)
+
+        statistics = first.statistics
+        active = statistics.active
+        if polygons:
+            field = replace(field, layout=field.layout.with_polygons(statistics.kept))
+            weights = field.layout.weights("area")
+        seen = statistics.by_step > 0
+        check_modes(
+            options.fixed_modes, int(np.count_nonzero(weights * active)), len(time) - n_terms
+        )
+        if not seen.all():
+            _check_length(field, int(seen.sum()))
+            terms = Terms.choose(time[seen], options.climatology, options.trend)
+        total = np.mean([weights[at] @ active[at] for at in field.layout.slices])
+        if several:
+            variances = _variances(field, terms.design(time), weights * active, statistics.count)
+            weights = weights / variances
+        gram = None if first.gram is None else first.gram / total
+        return cls(field, options, statistics, seen, terms, weights / total, gram, errors)
+
+    def mode_count(self, rank: int) -> int:
+        outputs = int(np.count_nonzero(self.weights * self.statistics.active))
+        default = MORE_MODES if rank in MORE_MODES_STEPS else DEFAULT_MODES
+        return check_modes(self.options.fixed_modes, outputs, rank, default)
+
+
+def _screened(
+    field: Field, terms: Terms, gram_weights: Array | None
+) -> tuple[Field, _FirstPass, GrossErrors]:
+    """The field without its gross errors, and the first pass over that. Clean data take one."""
+    design = terms.design(field.time)
+    seasons = terms.seasons(field.time)
+    window = season_window(seasons, terms.n_seasons)
+    tile = partial(_first_tile, design, np.linalg.qr(design)[0], seasons, window, gram_weights)
+    first = Matrix(field.values).map(tile)
+    statistics = first.statistics
+    checks.refuse_invalid_values(field, statistics)
+    if not statistics.kept.any():
+        raise InputError(
+            f"{field.layout.names[0]!r} has no place with at least {MIN_VALUES} values. "
+            "Check the selection."
+        )
+    active = statistics.active
+    baseline = Baseline.pooled(field.layout, design, seasons, first.climate, statistics.low, active)
+    checks.refuse_flags(field, statistics)
+    checks.warn_of_skew(field, statistics, baseline)
+    checks.warn_of_far_steps(field, baseline)
+    errors = find_gross_errors(field, baseline)
+    if not len(errors):
+        return field, first, errors
+    rare = len(errors) <= min(IMPUTED_SHARE * len(design) * active.sum(), 1000)
+    field = errors.removed_from(field, impute=rare and statistics.complete)
+    return field, Matrix(field.values).map(tile), errors
+
+
+def _first_tile(
+    design: Array,
+    orthonormal_design: Array,
+    seasons: Array,
+    window: Array,
+    gram_weights: Array | None,
+    y: Array,
+    columns: slice,
+) -> _FirstPass:
+    statistics = tile_statistics(y, seasons)
+    climate = trimmed_regression(design, window, y)
+    varying = (statistics.count >= MIN_VALUES) & (statistics.low != statistics.high)
+    gappy = np.any(statistics.count[varying] < len(y))
+    if gram_weights is None or gappy or np.isinf(statistics.code).any():
+        return _FirstPass(statistics, climate, None)
+    weighted = anomalies_of(y, orthonormal_design, varying)
+    weighted *= np.sqrt(gram_weights[columns])
+    return _FirstPass(statistics, climate, weighted @ weighted.T)
+
+
+def pattern_count(m: int, n: int, p: int, gappy_terms: int, n_fields: int = 1) -> int:
+    count = min(MAX_PATTERNS, HELD_VALUES // p) // n_fields
+    if gappy_terms:
+        count = min(count, int(np.sqrt(GAPPY_WORK / (n * p))) - gappy_terms)
+    return max(count, m + EXTRA_PATTERNS)
+
+
+def _check_length(field: Field, steps: int) -> None:
+    if steps < MIN_STEPS:
+        raise InputError(
+            f"{field.layout.names[0]!r} has too few time steps: {steps}, where a fit "
+            f"needs at least {MIN_STEPS}. Use a longer record."
+        )
+
+
+def _check_size(field: Field, n_modes: int, n_terms: int) -> None:
+    n_steps, n_outputs = field.values.shape
+    n_patterns = pattern_count(n_modes, n_steps, n_outputs, 0)
+    per_output = 2 * n_patterns + 3 * n_terms + 70
+    per_step = 200 * n_modes + (6 * n_patterns**2 if n_patterns > MAX_PATTERNS else 0)
+    check_memory(
+        n_outputs * per_output + n_steps * per_step,
+        f"A fit of {n_modes} modes to {n_steps:,} steps of {n_outputs:,} outputs",
+        "Cut the region, coarsen the grid (data.coarsen), or ask for fewer modes.",
+    )
+
+
+def _variances(field: Field, design: Array, weights: Array, count: Array) -> Array:
+    """Each output's block's mean anomaly variance, so that every block counts equally."""
+
+    def residual_squares(y: Array, _: slice) -> Array:
+        return np.nansum((y - design @ masked_regression(design, y).coefficients) ** 2, axis=0)
+
+    squares = Matrix(field.values).map(residual_squares)
+    variances = np.ones(len(weights))
+    for name, at in zip(field.layout.names, field.layout.slices, strict=True):
+        if not weights[at].any():
+            raise InputError(f"{name!r} is missing or constant everywhere. Leave it out.")
+        variances[at] = weights[at] @ squares[at] / (weights[at] @ count[at])
+    return variances

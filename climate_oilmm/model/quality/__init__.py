@@ -1,0 +1,1 @@
+"""Quality control: input checks, gross errors and outliers."""

@@ -1,0 +1,218 @@
+"""The input checks. Each refuses or warns of one kind of mistake, and says where it is.
+
+check                     applies to
+refuse_invalid_values     all data
+warn_of_far_steps         all data that are screened
+refuse_flags              the record to be fitted
+warn_of_skew              the record to be fitted
+warn_of_running_means     the record, once it is fitted
+warn_of_other_units       data given to a fitted model
+warn_of_other_months      data given to a fitted model
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+import numpy as np
+import pandas as pd
+
+from climate_oilmm.core.arrays import Array
+from climate_oilmm.core.passes import Matrix
+from climate_oilmm.core.patterns.columns import ColumnStatistics, column_statistics
+from climate_oilmm.errors import InputError, warn
+from climate_oilmm.field import Field, TimeAxis
+from climate_oilmm.field.time.names import MONTHS
+from climate_oilmm.field.time.rulers import MonthRuler
+from climate_oilmm.model.quality.baseline import (
+    GROSS_ERROR_Z,
+    IMPOSSIBLE_Z,
+    Baseline,
+    anomaly_spread,
+)
+from climate_oilmm.model.state import State
+
+# A mistake at fewer places than this is as likely mistyped, and is left to the buddy check.
+MIN_PLACES = 3
+# A sample of this many places shows what holds at most of them.
+SAMPLED_PLACES = 300
+# One normal score in 4,000 is lower, so a place with none higher was not just in a drought.
+DRIEST_SCORE = -3.5
+
+
+def check_values(field: Field) -> ColumnStatistics:
+    """One pass, for data that need no other check."""
+    statistics = column_statistics(Matrix(field.values))
+    refuse_invalid_values(field, statistics)
+    return statistics
+
+
+def refuse_invalid_values(field: Field, statistics: ColumnStatistics) -> None:
+    for name, at in _variables(field):
+        if invalid := statistics.invalid_value(at):
+            step, output, value = invalid
+            kind = "looks like a missing-value code"
+            remedy = f"~np.isclose(data, {value:.7g})"
+            if np.isinf(value):
+                kind = "is not finite"
+                remedy = "np.isfinite(data)"
+            raise InputError(
+                f"{name!r} is {value:.7g} at {field.time.label(step)}, "
+                f"{field.layout.describe(output)}, which {kind}. Mark such values as missing "
+                f"first: data.where({remedy})"
+            )
+
+
+def refuse_flags(field: Field, statistics: ColumnStatistics) -> None:
+    """A flag at places that never vary does the fit no harm, so it is only warned of."""
+    for name, at in _variables(field):
+        if flag := _flag(statistics, at):
+            value, holders = flag
+            step = int(np.argmax(Matrix(field.values).columns(holders[:1]) == value))
+            message = (
+                f"{name!r} is {value:.7g} at {len(holders):,} of the places, as at "
+                f"{field.time.label(step)}, {field.layout.describe(holders[0])}. So far from all "
+                "other values, that looks like a flag for land, ice or missing data. Mark such "
+                f"values as missing first: data.where(~np.isclose(data, {value:.7g}))"
+            )
+            if not statistics.constant[holders].all():
+                raise InputError(message)
+            warn(message)
+
+
+def _flag(statistics: ColumnStatistics, at: slice) -> tuple[float, Array] | None:
+    """A shared value, further from all others than those range over, and the outputs with it."""
+    kept = at.start + np.flatnonzero(statistics.kept[at])
+    # The highest value is the lowest of the negated data.
+    for sign, low, high in (
+        (1, statistics.low, statistics.high),
+        (-1, -statistics.high, -statistics.low),
+    ):
+        value = np.fmin.reduce(low[kept], initial=np.inf)
+        holders = kept[low[kept] == value]
+        others = kept[low[kept] > value]
+        if len(others) < 2 or 2 * low[others].min() - high[others].max() <= value:
+            continue
+        # A summit is far from all the others too, but never joins them and is never constant.
+        in_a_season = (statistics.seasonal_constant[:, holders] == sign * value).any()
+        joining = np.sum(high[holders] >= low[others].min())
+        if statistics.constant[holders].any() or in_a_season or joining >= MIN_PLACES:
+            return sign * float(value), holders
+    return None
+
+
+def warn_of_skew(field: Field, statistics: ColumnStatistics, baseline: Baseline) -> None:
+    # Values that are symmetric and never negative stay under twice their mean.
+    skewed = baseline.skewed & (statistics.high > 2.5 * baseline.climate.mean)
+    active = statistics.active
+    for name, at in _variables(field):
+        if np.sum((skewed & active)[at]) > active[at].sum() / 4:
+            warn(
+                f"{name!r} is never negative and is strongly skewed, as rain is, but the model is "
+                "Gaussian: its low quantiles will be negative, and its terciles biased. Fit it "
+                "with distribution='gamma', or --distribution gamma in the command."
+            )
+
+
+def warn_of_far_steps(field: Field, baseline: Baseline) -> None:
+    """Buddies confirm each other, so a step that is wrong everywhere passes for weather."""
+    far = baseline.may_exceed(GROSS_ERROR_Z)
+    reporting = baseline.judged & ~np.isnan(baseline.climate.extreme)
+    for name, at in _variables(field):
+        seen = at.start + np.flatnonzero(reporting[at])
+        if far[seen].sum() < max(len(seen) / 10, MIN_PLACES):
+            continue
+        sample = seen[:: 1 + len(seen) // SAMPLED_PLACES]
+        size = np.abs(baseline.sizes(Matrix(field.values).columns(sample), sample))
+        # Impossible values are set aside, with a warning of their own.
+        count = np.sum((size > GROSS_ERROR_Z) & (size <= IMPOSSIBLE_Z), axis=1)
+        wrong = (2 * count > np.isfinite(size).sum(axis=1)) & (count >= MIN_PLACES)
+        if wrong.any():
+            warn(
+                f"{name!r} is over {GROSS_ERROR_Z} standard deviations from its climatology at "
+                f"most places in {wrong.sum()} of the steps, from "
+                f"{field.time.label(int(wrong.argmax()))}. Check those for zeros, other units, "
+                "anomalies or another variable."
+            )
+
+
+def warn_of_other_units(
+    field: Field, statistics: ColumnStatistics, state: State, mean: Array
+) -> Array:
+    """`mean` is that of each output's values. Returns the outputs of the variables warned of."""
+    level = state.climatology.coefficients[0]
+    cycle = np.abs(state.climatology.coefficients[1:]).sum(axis=0)
+    reach = cycle + GROSS_ERROR_Z * anomaly_spread(state)
+    far = (statistics.low > level + reach) | (statistics.high < level - reach)
+    scored = np.zeros(len(far), bool) if state.margins is None else state.margins.gamma
+    # Normal scores stop where the dry ones begin, however small the amounts. But no drought or
+    # flood keeps their mean three standard errors beyond 1.5.
+    lasting = np.abs(mean) > 1.5 + 3 / np.sqrt(statistics.count.clip(1))
+    far |= scored & ((statistics.high < DRIEST_SCORE) | lasting)
+    seen = state.outputs.active & (statistics.count > 0)
+    far &= seen
+    warned = np.zeros(len(far), bool)
+    for name, at in _variables(field):
+        if 2 * far[at].sum() > seen[at].sum():
+            warned[at] = True
+            first = at.start + int(far[at].argmax())
+            where = field.layout.describe(first)
+            example = f": {statistics.low[first]:.4g} at {where}, whose mean is {level[first]:.4g}"
+            if scored[first]:
+                example = f", such as {where}"
+            warn(
+                f"{name!r} is far from the model's climatology at most places{example}. Check its "
+                "units attribute, and that values and anomalies are not mixed."
+            )
+    return warned
+
+
+def warn_of_other_months(time: TimeAxis) -> None:
+    """With one value a year, the stamps do not tell a record of Julys from one of annual means."""
+    ruler = time.ruler
+    if isinstance(ruler, MonthRuler) and ruler.span < ruler.step and not time.bounded:
+        instants = time.notation.read(time.stamps), ruler.stamps(time.steps)
+        given, usual = map(ruler.calendar.month_of, instants)
+        if (other := given != usual).any():
+            at = int(other.argmax())
+            warn(
+                f"The model's times are stamped in {MONTHS[usual[at] % 12]}, but the data have "
+                f"{MONTHS[given[at] % 12]}, which counts as {time.label(at)}. Check that they "
+                "cover the same part of the year."
+            )
+
+
+def warn_of_running_means(state: State) -> None:
+    """Second differences of a mean of w steps have a correlation near -0.5 at lag w alone.
+
+    Weather has none beyond lag 2, and an oscillation has one at other lags too.
+    """
+    time = state.time[state.seen]
+    factors = state.factors
+    if not time.regular or len(time) < 60 or np.ptp(time.steps) > 2 * len(time):
+        return
+    modes = pd.DataFrame(factors.record.factors[state.seen, : factors.n_modes], time.steps)
+    differences = modes.reindex(np.arange(time.steps[0], time.steps[-1] + 1)).diff().diff()
+    if time.steps_per_year == 12:
+        differences -= differences.groupby(differences.index % 12).transform("mean")
+    values = np.nan_to_num((differences / differences.std()).to_numpy())
+
+    def correlation(lag: int) -> float:
+        found = np.vdot(values[lag:], values[:-lag]) / (np.vdot(values, values) or 1)
+        # Taking off each month's mean over k years leaves a correlation of -1 / k a year apart.
+        return float(found + lag / len(values) if lag == time.steps_per_year else found)
+
+    width = min(range(3, 13), key=correlation)
+    chance = 4.5 / np.sqrt(values.size)
+    periodic = max(correlation(1), correlation(2 * width))
+    later = max(abs(correlation(lag)) for lag in range(width + 3, width + 7))
+    if correlation(width) < -max(0.3, chance, 2 * later) and periodic < 0.2:
+        warn(
+            f"The data look like running means of {width} steps. Those overlap, so forecasts of "
+            "them seem far more skilful than they are. Fit the single steps, and take "
+            f"rolling_mean({width}) of the forecast or the hindcast."
+        )
+
+
+def _variables(field: Field) -> Iterator[tuple[str, slice]]:
+    return zip(field.layout.names, field.layout.slices, strict=True)

@@ -1,0 +1,241 @@
+"""Gross errors: values far from their climatology, which no other values bear out.
+
+Every caller applies the same two tests. A buddy check picks the suspects, and their leave-one-out
+score decides. A fitted model supplies the score's reference; without one, the buddies do.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from climate_oilmm.core.arrays import Array
+from climate_oilmm.core.memory import BAND_VALUES
+from climate_oilmm.core.passes import Matrix
+from climate_oilmm.core.residual.neighbours import Neighbourhood
+from climate_oilmm.errors import warn
+from climate_oilmm.field import Field
+from climate_oilmm.model.margins import Scored
+from climate_oilmm.model.quality.baseline import (
+    GROSS_ERROR_Z,
+    IMPOSSIBLE_Z,
+    SUSPECT_Z,
+    Baseline,
+    Climate,
+    signs_of_skew,
+    trimmed_regression,
+)
+from climate_oilmm.model.quality.score import Reference, score_suspects
+
+# The ring around a grid cell. Four times as many are searched, as many may not report.
+BUDDIES = 8
+# A buddy confirms an extreme if it shows this share of it: a local peak is seldom sharper.
+CONFIRMING_SHARE = 0.3
+# Under this score the other values explain a suspect, however large. `outliers` starts here too.
+EXPLAINED_SCORE = 6.0
+# Over this score even a suspect under GROSS_ERROR_Z is an error. Real local events stay below it.
+CERTAIN_SCORE = 25.0
+
+
+@dataclass(frozen=True)
+class GrossErrors:
+    """The row, column and value of each, what the others imply for it, and its anomaly's size."""
+
+    steps: Array
+    outputs: Array
+    values: Array
+    expected: Array
+    size: Array
+
+    @classmethod
+    def none(cls) -> GrossErrors:
+        return cls(*np.zeros((2, 0), int), *np.zeros((3, 0)))
+
+    def __len__(self) -> int:
+        return len(self.steps)
+
+    def blanked(self, values: Array, columns: Array | None = None, impute: bool = False) -> Array:
+        """These sorted columns, or all, with NaN or the expectation in place of each error."""
+        columns = np.arange(values.shape[1]) if columns is None else columns
+        inside = np.isin(self.outputs, columns)
+        if not inside.any():
+            return values
+        values = values.copy()
+        at = self.steps[inside], np.searchsorted(columns, self.outputs[inside])
+        values[at] = self.expected[inside] if impute else np.nan
+        return values
+
+    def removed_from(self, field: Field, impute: bool = False) -> Field:
+        def band(values: Array, block_info: Any = None) -> Array:
+            return self.blanked(values, np.arange(*block_info[0]["array-location"][1]), impute)
+
+        if not len(self):
+            return field
+        if field.lazy:
+            return replace(field, values=field.values.map_blocks(band, meta=field.values))
+        return replace(field, values=self.blanked(field.values, impute=impute))
+
+    def warn(self, field: Field) -> None:
+        """Name the worst three, if there are any."""
+        if not len(self):
+            return
+        worst = np.argsort(-self.size)[:3]
+        steps = self.steps[worst]
+        outputs = self.outputs[worst]
+        values = self.values[worst]
+        expected = self.expected[worst]
+        if isinstance(field, Scored):
+            values, expected = field.in_units(steps, outputs, expected)
+        named = [
+            f"{value:.4g} at {field.time.label(step)}, {field.layout.describe(output)}, "
+            f"where the others imply {implied:.4g}"
+            for step, output, value, implied in zip(steps, outputs, values, expected, strict=True)
+        ]
+        if len(self) > len(named):
+            named.append(f"and {len(self) - len(named):,} more")
+        warn(
+            f"Values that look like gross errors are treated as missing: {'; '.join(named)}. "
+            "Correct them, or set them to NaN. model.outliers(data) lists all doubtful values."
+        )
+
+
+def find_gross_errors(
+    field: Field, baseline: Baseline, reference: Reference | None = None
+) -> GrossErrors:
+    layout = field.layout
+    return _gross_errors(field.values, baseline, layout.points, layout.slices, reference)
+
+
+def gross_errors_in(
+    values: Array,
+    design: Array | None = None,
+    *,
+    spread: Array | float | None = None,
+    points: Array | None = None,
+) -> GrossErrors:
+    """The same for a plain (time, series) matrix, whose series may each have their own units.
+
+    The climatology is a trimmed regression on `design`, by default a constant. Given a `spread`,
+    the values are anomalies with that standard deviation. Only series with `points` have buddies.
+    """
+    n_steps, n_series = values.shape
+    if not values.size:
+        return GrossErrors.none()
+    design = np.ones((n_steps, 1)) if design is None else design
+    nowhere = np.zeros(n_series, bool)
+    if spread is None:
+        climate = trimmed_regression(design, np.ones((1, n_steps)), values)
+        near_zero, negative = signs_of_skew(climate, np.fmin.reduce(values))
+        skewed = near_zero & ~negative
+    else:
+        zeros = np.zeros((design.shape[1], n_series))
+        climate = Climate(zeros, zeros[:1] + spread, zeros[0], np.fmax.reduce(np.abs(values)))
+        skewed = nowhere
+    # A series that is constant but for a few steps, such as an indicator, has no scale to judge by.
+    scale = np.where(climate.spread > 1e-9 * np.abs(climate.mean), climate.spread, np.inf)
+    baseline = Baseline(design, np.zeros(n_steps, int), climate, scale, skewed, nowhere)
+    return _gross_errors(values, baseline, points, [slice(0, n_series)], None)
+
+
+def _gross_errors(
+    values: Any,
+    baseline: Baseline,
+    points: Array | None,
+    variables: Sequence[slice],
+    reference: Reference | None,
+) -> GrossErrors:
+    # Most columns of a whole record pass SUSPECT_Z somewhere, and would all be read again.
+    limit = GROSS_ERROR_Z if reference is None else SUSPECT_Z
+    candidates = np.flatnonzero(baseline.may_exceed(limit))
+    if not len(candidates):
+        return GrossErrors.none()
+    buddies = _buddies(points, variables, baseline.judged, candidates)
+    batches = _batches(values, candidates, buddies)
+    found = [_buddy_check(baseline, limit, *batch) for batch in batches]
+    steps, outputs, size = map(np.concatenate, zip(*found, strict=True))
+    if reference is None:
+        suspected = np.isin(candidates, outputs)
+        batches = _batches(values, candidates[suspected], buddies[suspected, :BUDDIES])
+        score, value, expected = _score_by_buddies(baseline, batches, steps, outputs)
+    else:
+        score, value, expected = score_suspects(reference, values, steps, outputs)
+    expected = np.where(baseline.skewed[outputs], expected.clip(0), expected)
+    wrong = np.abs(score) > np.where(size > GROSS_ERROR_Z, EXPLAINED_SCORE, CERTAIN_SCORE)
+    return GrossErrors(steps[wrong], outputs[wrong], value[wrong], expected[wrong], size[wrong])
+
+
+def _buddies(
+    points: Array | None, variables: Sequence[slice], usable: Array, outputs: Array
+) -> Array:
+    """Nearest first, padded with -1. Without a position, they are the columns to either side."""
+    if points is None:
+        return np.zeros((len(outputs), 0), int)
+    near = outputs[:, None] + np.outer(np.arange(1, 2 * BUDDIES + 1), [1, -1]).ravel()
+    places = Neighbourhood(points, usable)
+    placed = np.isin(outputs, places.members)
+    if placed.any():
+        found = places.others(outputs[placed], near.shape[1])
+        near[placed] = -1
+        near[placed, : found.shape[1]] = found
+    ends = [at.stop for at in variables]
+    alike = np.searchsorted(ends, near, "right") == np.searchsorted(ends, outputs, "right")[:, None]
+    return np.where((near >= 0) & alike, near, -1)
+
+
+def _batches(values: Any, outputs: Array, buddies: Array) -> Iterator[tuple[Array, ...]]:
+    """Some outputs, their buddies, the sorted columns of both, and those columns' values."""
+    if not len(outputs):
+        return
+    n_steps, n_outputs = values.shape
+    count = 1 + min(n_outputs, buddies.size) * n_steps // BAND_VALUES
+    for part in np.array_split(np.arange(len(outputs)), min(count, len(outputs))):
+        near = buddies[part]
+        columns = np.union1d(near[near >= 0], outputs[part])
+        yield outputs[part], near, columns, Matrix(values).columns(columns)
+
+
+def _buddy_check(
+    baseline: Baseline, limit: float, outputs: Array, near: Array, columns: Array, y: Array
+) -> tuple[Array, Array, Array]:
+    """The steps, outputs and sizes of anomalies over `limit` that too few buddies confirm."""
+    z = baseline.sizes(y, columns)
+    own = z[:, np.searchsorted(columns, outputs)]
+    step, which = np.nonzero(np.abs(own) > limit)
+    own = own[step, which]
+    near = near[which]
+    shares = z[step[:, None], np.searchsorted(columns, near)] / own[:, None]
+    reports = (near >= 0) & ~np.isnan(shares)
+    agree = reports & (reports.cumsum(axis=1) <= BUDDIES) & (shares > CONFIRMING_SHARE)
+    # Two must agree, but in a thin network one may be all that there is to ask.
+    confirmed = agree.sum(axis=1) >= np.clip(reports.sum(axis=1) // 2, 1, 2)
+    # Ice comes and goes cell by cell.
+    confirmed |= (baseline.near_floor[near] & (near >= 0))[:, :BUDDIES].any(axis=1)
+    suspect = ~confirmed | (np.abs(own) > IMPOSSIBLE_Z)
+    return step[suspect], outputs[which[suspect]], np.abs(own[suspect])
+
+
+def _score_by_buddies(
+    baseline: Baseline, batches: Iterator[tuple[Array, ...]], steps: Array, outputs: Array
+) -> Array:
+    """`score_suspects`, against a factor model of each batch's own columns."""
+    result = np.zeros((3, len(steps)))
+    for own, _, columns, y in batches:
+        y = y[:, baseline.judged[columns]]
+        columns = columns[baseline.judged[columns]]
+        inside = np.flatnonzero(np.isin(outputs, columns))
+        at = steps[inside], np.searchsorted(columns, outputs[inside])
+        trusted = y.copy()
+        trusted[at] = np.nan
+        reference = Reference.of_sample(
+            trusted,
+            baseline.design,
+            baseline.seasons,
+            baseline.climate.coefficients[:, columns],
+            baseline.scale[:, columns],
+        )
+        wanted = np.isin(outputs[inside], own)
+        result[:, inside[wanted]] = score_suspects(reference, y, *at)[:, wanted]
+    return result
