@@ -1,9 +1,8 @@
 """Sparse linear maps from a field's places to others, with the error that they add."""
 
 from climate_oilmm.regridding.climatology import read_climatology
-from climate_oilmm.regridding.planning import Method, NoOverlap, check_size, plan
-from climate_oilmm.regridding.result import Regridding
-from climate_oilmm.regridding.targets import target_places
+from climate_oilmm.regridding.methods import Regridding
+from climate_oilmm.regridding.planning import Method, NoOverlap, check_size, plan, target_places
 from climate_oilmm.regridding.terrain import TerrainOption, are_on_land, choose_terrain, land_in
 
 __all__ = [

@@ -1,14 +1,12 @@
 """Read a user's own climatology at the places and times of a prediction."""
 
-import warnings
-
 import numpy as np
 import pandas as pd
 import xarray as xr
 from scipy import sparse
 from scipy.linalg import solve_circulant
 
-from climate_oilmm.errors import DataWarning, InputError
+from climate_oilmm.errors import InputError, warn
 from climate_oilmm.field import Layout, TimeAxis, selection
 from climate_oilmm.field.cf import axes
 from climate_oilmm.field.time.calendars import DAY, Calendar
@@ -116,11 +114,9 @@ def _cycle_weights(cycle: str, labels: np.ndarray, time: TimeAxis) -> np.ndarray
             f"distinct whole numbers from 1 to {known[-1]}."
         )
     if (time.steps_per_day or 0) > 1.5:
-        warnings.warn(
+        warn(
             f"The climatology is by {cycle}, so the {time.frequency} result has no daily cycle. "
-            "To keep one, give the climatology at the prediction's own times.",
-            DataWarning,
-            stacklevel=2,
+            "To keep one, give the climatology at the prediction's own times."
         )
 
     weights = np.zeros((len(time), len(known)))

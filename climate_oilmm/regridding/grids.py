@@ -6,12 +6,14 @@ from functools import cached_property
 import numpy as np
 from scipy.spatial import cKDTree
 
+from climate_oilmm.field import Places
 from climate_oilmm.field.space.places import unit_vectors
-from climate_oilmm.regridding.sites import SAME_DEGREES
+from climate_oilmm.regridding.sites import SAME_DEGREES, coordinates
 
-ABSENT = -1  # the index of a cell beyond the edge
-SEAM = 1.5  # longitudes go round the globe if the last gap is under this many of the widest
-HOLE = 4.5  # a gap of this many times the steps around it is not part of the grid
+# The index of a cell beyond the edge.
+ABSENT = -1
+# A gap of more times the steps around it was cut out of the grid. Stretched grids stay below.
+HOLE_STEPS = 4.5
 
 
 @dataclass(frozen=True)
@@ -26,16 +28,8 @@ class Corners:
     fractions: np.ndarray
 
     def weights(self) -> np.ndarray:
-        first, second = self.fractions.T
-        return np.stack(
-            [
-                (1 - first) * (1 - second),
-                (1 - first) * second,
-                first * (1 - second),
-                first * second,
-            ],
-            axis=1,
-        )
+        first, second = np.stack([1 - self.fractions.T, self.fractions.T], axis=-1)
+        return (first[:, :, None] * second[:, None]).reshape(-1, 4)
 
 
 @dataclass(frozen=True)
@@ -62,7 +56,8 @@ class Axis:
         centres, _ = self.ascending
         if not self.is_longitude or len(centres) < 3:
             return False
-        return bool(centres[0] + 360 - centres[-1] < SEAM * np.diff(centres).max())
+        # A missing column would make the gap across the seam two steps.
+        return bool(centres[0] + 360 - centres[-1] < 1.5 * np.diff(centres).max())
 
     @property
     def step(self) -> float:
@@ -93,13 +88,13 @@ class Axis:
         """Tell the coordinates that lie where rows or columns were cut out."""
         centres = self.padded()[0] if self.periodic else self.ascending[0]
         if len(centres) < 3:
-            return np.zeros(len(degrees), dtype=bool)
+            return np.zeros(degrees.shape, dtype=bool)
         gaps = np.diff(centres)
         x = self.unwrap(degrees)
         around = np.maximum(np.r_[0, gaps[:-1]], np.r_[gaps[1:], 0])
         k = np.clip(np.searchsorted(centres, x) - 1, 0, len(gaps) - 1)
         apart = np.minimum(x - centres[k], centres[k + 1] - x)
-        return (gaps[k] > HOLE * around[k]) & (apart > around[k] / 2)
+        return (gaps[k] > HOLE_STEPS * around[k]) & (apart > around[k] / 2)
 
     def unwrap(self, degrees: np.ndarray) -> np.ndarray:
         """Express coordinates in the turn of the circle that ``ascending`` uses."""
@@ -123,6 +118,14 @@ class RegularGrid:
         rows = len(self.latitude.degrees)
         columns = len(self.longitude.degrees)
         return (rows, columns) if self.latitude_first else (columns, rows)
+
+    @property
+    def square_degrees(self) -> float:
+        """The usual cell's extent in latitude times that in longitude."""
+        return self.latitude.step * self.longitude.step
+
+    def in_hole(self, latitude: np.ndarray, longitude: np.ndarray) -> np.ndarray:
+        return self.latitude.in_hole(latitude) | self.longitude.in_hole(longitude)
 
     def cell(self, row: np.ndarray, column: np.ndarray) -> np.ndarray:
         """Give the flat index of the cells at these latitude and longitude indices."""
@@ -153,7 +156,7 @@ class RegularGrid:
             start[far] = _bracket(meridians, self.longitude.unwrap(longitude[far] + 180))[0]
             for right in (0, 1):
                 cells[:, up, right] = self.cell(index[below + up], meridian_index[start + right])
-        cells[~(inside & between)] = ABSENT
+        cells[~(inside & between) | self.in_hole(latitude, longitude)] = ABSENT
         if self.latitude_first:
             return Corners(cells.reshape(-1, 4), np.stack([north, east], axis=1))
         return Corners(cells.transpose(0, 2, 1).reshape(-1, 4), np.stack([east, north], axis=1))
@@ -183,6 +186,14 @@ class CurvilinearGrid:
     @property
     def shape(self) -> tuple[int, int]:
         return self.centres.shape[0], self.centres.shape[1]
+
+    @property
+    def square_degrees(self) -> float:
+        """The usual cell's extent in latitude times that in longitude."""
+        centres = self.centres
+        sides = np.cross(np.diff(centres, axis=0)[:, 1:], np.diff(centres, axis=1)[1:])
+        cos_latitude = np.maximum(np.hypot(centres[1:, 1:, 0], centres[1:, 1:, 1]), 1e-6)
+        return np.nanmedian(np.linalg.norm(sides, axis=-1) / cos_latitude) * np.degrees(1) ** 2
 
     @cached_property
     def padded(self) -> tuple[np.ndarray, np.ndarray]:
@@ -274,9 +285,39 @@ def _invert_bilinear(vertices: np.ndarray, points: np.ndarray) -> np.ndarray:
 
 def _root_near_middle(a: np.ndarray, b: np.ndarray, c: np.ndarray) -> np.ndarray:
     """Give the root of a x^2 + b x + c that is nearest to a half, or NaN."""
-    b, c = b + a, c + b / 2 + a / 4
+    # The same quadratic in x - 1/2.
+    c = c + b / 2 + a / 4
+    b = b + a
     with np.errstate(invalid="ignore", divide="ignore"):
         return 0.5 - 2 * c / (b + np.copysign(np.sqrt(b * b - 4 * a * c), b))
 
 
 Grid = RegularGrid | CurvilinearGrid
+
+
+def grid_of(places: Places, role: str) -> Grid | None:
+    """Give the grid that the places form, or None for scattered points and for several tiles."""
+    latitude, longitude = coordinates(places, role)
+    shape = tuple(size for size in places.shape if size > 1)
+    if places.kind == "regular":
+        shape = (1, 1, *shape)[-2:]
+        latitude = latitude.reshape(shape)
+        longitude = longitude.reshape(shape)
+        if (latitude == latitude[:, :1]).all() and (longitude == longitude[:1]).all():
+            return RegularGrid(Axis(latitude[:, 0], False), Axis(longitude[0], True), True)
+        return RegularGrid(Axis(latitude[0], False), Axis(longitude[:, 0], True), False)
+    if places.kind == "curvilinear" and len(shape) == 2:
+        return CurvilinearGrid(unit_vectors(latitude, longitude).reshape(*shape, 3))
+    return None
+
+
+def cell_size(places: Places) -> tuple[float, float | np.ndarray]:
+    """Give the usual height and width of the cells in degrees, which are zero for sites."""
+    grid = grid_of(places, "target")
+    if grid is None or min(grid.shape) == 1:
+        return 0.0, 0.0
+    if isinstance(grid, RegularGrid):
+        return grid.latitude.step, grid.longitude.step
+    sides = [np.linalg.norm(np.diff(grid.centres, axis=axis), axis=-1) for axis in (0, 1)]
+    side = float(np.degrees(np.sqrt(np.nanmedian(sides[0]) * np.nanmedian(sides[1]))))
+    return side, side / np.cos(np.radians(coordinates(places, "target")[0])).clip(side / 360)

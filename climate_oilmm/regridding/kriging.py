@@ -1,14 +1,157 @@
-"""Ordinary kriging in local neighbourhoods, with variances checked by leaving sites out."""
+"""Ordinary kriging of sites with heights: a covariance learned from fields, and its weights."""
+
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import sparse
+from scipy.optimize import minimize
+from scipy.spatial.distance import cdist
 from scipy.special import ndtri, stdtrit
 
-from climate_oilmm.regridding.covariance import Covariance, learn_covariance
-from climate_oilmm.regridding.sites import Sites, rows_to_map, taper
+from climate_oilmm.core.kriging import ordinary_kriging
+from climate_oilmm.regridding.sites import ADJACENT, Sites, rows_to_map, taper
 
-BATCH = 1024
-PRIOR_SITES = 8  # the weight of the whole network in a neighbourhood's error level
+# The likelihood is that of a few compact blocks of sites, which bounds its cubic cost.
+BLOCK_SIZE = 128
+MAX_BLOCKS = 12
+# Targets at a time, so that their covariance matrices take a few megabytes.
+KRIGING_BATCH = 1024
+
+
+@dataclass(frozen=True)
+class Covariance:
+    """A sum of four parts, in the distance d and the heights z of two sites.
+
+    - regional: Matern 3/2 in d;
+    - local: exponential in a distance that counts the difference in height too;
+    - lapse: z z' times an exponential in d, which is a lapse rate that varies from place to place;
+    - nugget: what is a site's own, and no neighbour shares.
+
+    The parts' sizes are relative to the local one, and ``scale`` turns them into a variance.
+    """
+
+    regional: float
+    regional_length: float
+    local_length: float
+    local_height: float
+    lapse: float
+    lapse_length: float
+    nugget: float
+    scale: float = 1.0
+
+    def between(self, distance: np.ndarray, z: np.ndarray, other_z: np.ndarray) -> np.ndarray:
+        """Give the covariance of distinct sites, in units of ``scale``."""
+        regional, local, lapse = self._parts(distance, z, other_z)
+        return regional + local + lapse
+
+    def variance(self, z: np.ndarray) -> np.ndarray:
+        """Give the variance of a site, in units of ``scale``."""
+        # The jitter keeps the matrix of sites at one position regular, however small the nugget.
+        return (self.regional + 1 + self.lapse * z**2) * (1 + 1e-8) + self.nugget
+
+    def among(self, distance: np.ndarray, z: np.ndarray) -> np.ndarray:
+        """Give the covariance matrices (..., n, n) of sites with heights (..., n)."""
+        matrix = self.between(distance, z[..., :, None], z[..., None, :])
+        np.einsum("...ii->...i", matrix)[...] = self.variance(z)
+        return matrix
+
+    def gradients(self, distance: np.ndarray, z: np.ndarray) -> np.ndarray:
+        """Give the derivatives (7, n, n) of ``among`` in the logarithms of the parameters."""
+        regional, local, lapse = self._parts(distance, z[:, None], z)
+        far = distance / self.regional_length
+        across = (distance / self.local_length) ** 2
+        up = ((z[:, None] - z) / self.local_height) ** 2
+        decay = local / np.sqrt(across + up + 1e-300)
+        return np.stack(
+            [
+                regional,
+                regional * far**2 / (1 + far),
+                decay * across,
+                decay * up,
+                lapse,
+                lapse * distance / self.lapse_length,
+                self.nugget * np.eye(len(z)),
+            ]
+        )
+
+    def _parts(
+        self, distance: np.ndarray, z: np.ndarray, other_z: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        far = distance / self.regional_length
+        near = (distance / self.local_length) ** 2 + ((z - other_z) / self.local_height) ** 2
+        return (
+            self.regional * (1 + far) * np.exp(-far),
+            np.exp(-np.sqrt(near)),
+            self.lapse * z * other_z * np.exp(-distance / self.lapse_length),
+        )
+
+
+def learn_covariance(sites: Sites, fields: np.ndarray, independent: float) -> Covariance:
+    """Find the most probable covariance of fields (k, n), each with an unknown constant mean.
+
+    Compact blocks of sites are taken as independent, so the cost is bounded. The fields count
+    as ``independent`` draws against a unit normal prior on each log parameter, which decides
+    where there are few sites.
+    """
+    blocks = []
+    for members in _blocks(sites.position):
+        values = fields[:, members] - fields[:, members].mean(axis=1, keepdims=True)
+        position = sites.position[members]
+        scatter = values.T @ values / len(values)
+        blocks.append((cdist(position, position), sites.height[members], scatter))
+    extent = max(float(np.median([distance.mean() for distance, _, _ in blocks])), 1.0)
+    prior = np.log([3.0, extent, extent / 2, 2.0, 0.3, extent, 0.1])
+    if not any(scatter.any() for _, _, scatter in blocks):
+        return replace(Covariance(*np.exp(prior)), scale=0.0)
+
+    def objective(logs: np.ndarray) -> tuple[float, np.ndarray]:
+        value, gradient, _ = restricted_deviance(logs, blocks)
+        offset = logs - prior
+        return value + offset @ offset / independent, gradient + 2 * offset / independent
+
+    bounds = [(centre - 9, centre + 9) for centre in prior]
+    options = {"maxiter": 60, "ftol": 1e-10, "gtol": 1e-2}
+    logs = minimize(objective, prior, jac=True, method="L-BFGS-B", bounds=bounds, options=options).x
+    return replace(Covariance(*np.exp(logs)), scale=restricted_deviance(logs, blocks)[2])
+
+
+def restricted_deviance(
+    logs: np.ndarray, blocks: list[tuple[np.ndarray, np.ndarray, np.ndarray]]
+) -> tuple[float, np.ndarray, float]:
+    """Give -2 log likelihood per field at the best scale, its gradient, and that scale.
+
+    Each block is its distances, heights and scatter matrix. Terms free of ``logs`` are dropped.
+    """
+    covariance = Covariance(*np.exp(logs))
+    size = sum(np.trace(scatter) for _, _, scatter in blocks)
+    contrasts = sum(len(z) - 1 for _, z, _ in blocks)
+    log_determinant = misfit = 0.0
+    determinant_gradient, misfit_gradient = np.zeros((2, len(logs)))
+    for distance, z, scatter in blocks:
+        matrix = covariance.among(distance, z)
+        inverse = np.linalg.inv(matrix)
+        total = inverse.sum(axis=1)
+        precision = inverse - np.outer(total, total) / total.sum()  # of the contrasts
+        gradients = covariance.gradients(distance, z).reshape(len(logs), -1)
+        log_determinant += np.linalg.slogdet(matrix)[1] + np.log(total.sum())
+        misfit += float(np.vdot(precision, scatter))
+        determinant_gradient += gradients @ precision.ravel()
+        misfit_gradient -= gradients @ (precision @ scatter @ precision).ravel()
+    value = log_determinant + contrasts * np.log(misfit / size)
+    return value, determinant_gradient + contrasts * misfit_gradient / misfit, misfit / contrasts
+
+
+def _blocks(position: np.ndarray) -> list[np.ndarray]:
+    """Halve the sites along their widest axis until the parts are small; keep an even choice."""
+    blocks = [np.arange(len(position))]
+    while len(blocks[0]) > BLOCK_SIZE:
+        halves = []
+        for members in blocks:
+            along = position[members, np.ptp(position[members], axis=0).argmax()]
+            halves += np.array_split(members[np.argsort(along, kind="stable")], 2)
+        blocks = halves
+    chosen = np.linspace(0, len(blocks) - 1, min(len(blocks), MAX_BLOCKS))
+    return [blocks[round(i)] for i in chosen]
 
 
 def krige(
@@ -30,8 +173,8 @@ def krige(
     base = np.median(sources.height)
     sources = Sites(sources.position, sources.height - base)
     targets = Sites(targets.position, targets.height - base)
-    clean = noise == 0 if np.count_nonzero(noise == 0) > 2 else slice(None)
-    covariance = learn_covariance(sources[clean], fields[:, clean], independent)
+    exact = noise == 0 if np.count_nonzero(noise == 0) > 2 else slice(None)
+    covariance = learn_covariance(sources[exact], fields[:, exact], independent)
     noise = noise / (covariance.scale or 1.0)
 
     if len(sources) <= 2 * neighbours:
@@ -41,10 +184,11 @@ def krige(
     if covariance.scale > 0:
         # One covariance serves mountains and plains alike, but their errors differ.
         misfit = _left_out_misfit(covariance, sources, fields, noise, neighbours)
+        # The mean of the whole network counts as much as one ring of neighbours.
         closeness = taper(distance)
-        local = np.einsum("qk,qk->q", closeness, misfit[index]) + PRIOR_SITES * misfit.mean()
-        scale = local / (closeness.sum(axis=1) + PRIOR_SITES)
-        # The scale is itself a guess from few sites, so errors follow Student's t.
+        local = np.einsum("qk,qk->q", closeness, misfit[index]) + ADJACENT * misfit.mean()
+        scale = local / (closeness.sum(axis=1) + ADJACENT)
+        # The scale is estimated from few sites, so errors follow Student's t.
         freedom = max((len(sources) - 1) * independent, 2)
         scale *= (stdtrit(freedom, 0.95) / ndtri(0.95)) ** 2
     else:
@@ -59,40 +203,36 @@ def solve_neighbourhoods(
     """Give the weights (q, k) of the sources ``index``, and the variance in units of the scale."""
     weights = np.empty(index.shape)
     variance = np.empty(len(index))
-    # The cells of a fine grid share their neighbours, and so the costly inverse.
+    # The cells of a fine grid share their neighbours, and so the costly factorisation.
     keys = np.sort(index, axis=1).view(f"V{index[0].nbytes}").ravel()
     by_neighbours = np.argsort(keys)
-    for start in range(0, len(index), BATCH):
-        rows = by_neighbours[start : start + BATCH]
+    for start in range(0, len(index), KRIGING_BATCH):
+        rows = by_neighbours[start : start + KRIGING_BATCH]
         order = np.argsort(index[rows], axis=1)
         members = np.take_along_axis(index[rows], order, axis=1)
         _, first, group = np.unique(keys[rows], return_index=True, return_inverse=True)
-        inverse = _inverses(covariance, sources, members[first], noise)
+        distinct = sources[members[first]]
+        among = covariance.among(_distances_among(distinct.position), distinct.height)
+        np.einsum("gkk->gk", among)[...] += noise[members[first]]
 
         near = sources[members]
         batch = targets[rows]
         distance = np.linalg.norm(near.position - batch.position[:, None], axis=-1)
         cross = covariance.between(distance, near.height, batch.height[:, None])
-        simple = (inverse[group] @ cross[..., None])[..., 0]
-        level = inverse.sum(axis=2)[group]
-        shortfall = 1 - simple.sum(axis=1)
-        multiplier = shortfall / level.sum(axis=1)
-        weights[rows[:, None], order] = simple + multiplier[:, None] * level
-        explained = np.einsum("qk,qk->q", simple, cross)
-        variance[rows] = covariance.own(batch.height) - explained + multiplier * shortfall
+        prior_variance = covariance.variance(batch.height)
+        weights[rows[:, None], order], variance[rows] = ordinary_kriging(
+            among, cross, prior_variance, group
+        )
     return weights, np.maximum(variance, covariance.nugget)
 
 
-def _inverses(
-    covariance: Covariance, sources: Sites, members: np.ndarray, noise: np.ndarray
-) -> np.ndarray:
-    position = sources.position[members] - sources.position[members[:, :1]]
+def _distances_among(position: np.ndarray) -> np.ndarray:
+    """Give the distances (g, k, k) within each group of positions (g, k, 3)."""
+    # Taken from the Earth's centre, the products would lose short distances to rounding.
+    position = position - position[:, :1]
     products = position @ position.transpose(0, 2, 1)
     squares = np.einsum("gkk->gk", products)
-    distance = np.sqrt(np.maximum(squares[:, :, None] + squares[:, None] - 2 * products, 0))
-    matrix = covariance.among(distance, sources.height[members])
-    np.einsum("gkk->gk", matrix)[...] += noise[members]
-    return np.linalg.inv(matrix)
+    return np.sqrt(np.maximum(squares[:, :, None] + squares[:, None] - 2 * products, 0))
 
 
 def _left_out_misfit(

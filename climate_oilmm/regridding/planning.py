@@ -1,35 +1,143 @@
-"""Choose a method of regridding, and work out its maps and errors."""
+"""From what a user asks for to a regridding: the places of the target, and the method."""
 
-from dataclasses import replace
+from numbers import Real
 from typing import Literal, get_args
 
 import numpy as np
-import pandas as pd
+import xarray as xr
 from scipy import sparse
 
 from climate_oilmm.core.memory import check_memory
 from climate_oilmm.errors import InputError
 from climate_oilmm.field import Places
 from climate_oilmm.field.cf.units import is_difference, temperature_unit
-from climate_oilmm.regridding.bilinear import Bilinear
-from climate_oilmm.regridding.conservative import Conservative
-from climate_oilmm.regridding.geometry import coordinates, grid_of, heights, sites_of
-from climate_oilmm.regridding.gridded import grid_maps
-from climate_oilmm.regridding.grids import Grid, RegularGrid
-from climate_oilmm.regridding.reach import coincident, within_reach
-from climate_oilmm.regridding.result import Regridding
-from climate_oilmm.regridding.sites import SAME_DEGREES, SAME_HEIGHT
-from climate_oilmm.regridding.stations import kriging_maps
+from climate_oilmm.regridding.grids import Axis, Grid, RegularGrid, grid_of
+from climate_oilmm.regridding.methods import Regridding, SourceFields, grid_maps, kriging_maps
+from climate_oilmm.regridding.sites import (
+    Sites,
+    coincident,
+    coordinates,
+    heights,
+    namesakes,
+    placing,
+    same_places,
+    within_reach,
+)
 from climate_oilmm.regridding.terrain import Terrain
+from climate_oilmm.regridding.weights import Bilinear, Conservative
 
 Method = Literal["bilinear", "conservative", "kriging"]
 
+# One float64 map of this size takes 400 MB.
+MAX_CELLS = 50_000_000
+# The share of a cell by which rounded coordinates may miss.
+SLACK = 1e-3
+# More places take many minutes, and are likelier a mistyped resolution than a wish.
 MOST_KRIGED = 5_000_000
-VALUES_PER_KRIGED = 450  # of float64, at the peak
+# The float64 values that a target takes at the peak, as measured.
+VALUES_PER_KRIGED = 450
 
 
 class NoOverlap(InputError):
     """No place of the target would get a value."""
+
+
+def target_places(
+    target: xr.Dataset | xr.DataArray | float, source: Places, valid: np.ndarray
+) -> Places:
+    """Give the places of ``target``, or for a number, a grid of that many degrees over the source.
+
+    The grid spans a regular source whole, and otherwise its ``valid`` (p,) places.
+    """
+    latitude, longitude = coordinates(source, "source")
+    if isinstance(target, xr.Dataset | xr.DataArray):
+        places = Places.of(target)
+        coordinates(places, "target")
+        return places
+    if isinstance(target, bool) or not isinstance(target, Real) or not 0 < float(target) <= 180:
+        found = repr(target) if np.isscalar(target) else f"a {type(target).__name__}"
+        raise InputError(
+            f"Cannot regrid to {found}. Give a resolution in degrees, above 0 and at most 180, or "
+            "an xarray object with latitude and longitude, such as xr.open_dataset('grid.nc')."
+        )
+
+    step = float(target)
+    grid = grid_of(source, "source")
+    if isinstance(grid, RegularGrid):
+        spans = [_span_of_cells(axis, step) for axis in (grid.latitude, grid.longitude)]
+    else:
+        used = valid & np.isfinite(latitude + longitude)
+        axes = Axis(latitude[used], False), Axis(longitude[used], True)
+        spans = [_span_of_points(axis, step) for axis in axes]
+    (south, rows), (west, columns) = spans
+    columns = min(columns, np.ceil(360 / step - SLACK))
+    if not rows <= MAX_CELLS / columns:
+        raise InputError(
+            f"A resolution of {step:g} degrees makes {rows:g} x {columns:g} cells over the "
+            f"source, and the limit is {MAX_CELLS:,}. Choose a coarser one, or give the grid of a "
+            "smaller region as the target."
+        )
+    north = (south + step * np.arange(rows)).round(10)
+    north = np.unique(north[np.abs(north) < 90 + step / 2].clip(-90, 90))
+    east = _in_convention((west + step * np.arange(columns)).round(10), longitude)
+    if isinstance(grid, RegularGrid) and grid.latitude.degrees[0] > grid.latitude.degrees[-1]:
+        north = north[::-1]
+    return Places.of(_grid_dataset(north, east, source, grid))
+
+
+def _span_of_cells(axis: Axis, step: float) -> tuple[float, float]:
+    """Give the first centre and the count: between the source's centres, or tiling its cells."""
+    centres, _ = axis.ascending
+    first = float(axis.degrees.min()) if axis.periodic else centres[0]
+    if step <= axis.step * (1 + SLACK) or len(centres) == 1:
+        extent = 360 if axis.periodic else centres[-1] - centres[0]
+        return first, np.floor(extent / step + SLACK) + 1
+    edges = axis.edges()
+    count = max(np.floor((edges[-1] - edges[0]) / step + 0.5 + SLACK), 1)
+    return first - (centres[0] - edges[0]) + step / 2, count
+
+
+def _span_of_points(axis: Axis, step: float) -> tuple[float, float]:
+    """Give the first centre and the count of the multiples of the step that enclose the points."""
+    centres, _ = axis.ascending
+    low = centres[0]
+    high = centres[-1]
+    if low > 180 and axis.degrees.min() < 0:
+        low = low - 360
+        high = high - 360
+    first = np.floor(low / step + SLACK)
+    return first * step, np.ceil(high / step - SLACK) - first + 1
+
+
+def _in_convention(east: np.ndarray, longitude: np.ndarray) -> np.ndarray:
+    """Put ascending longitudes in the source's range, such as -180 to 180 or 0 to 360."""
+    low = np.nanmin(longitude)
+    high = np.nanmax(longitude)
+    middle = (east[0] + east[-1]) / 2
+    shifted = east - 360 * np.round((middle - (low + high) / 2) / 360)
+    margin = east[1] - east[0] if len(east) > 1 else 180
+    if shifted[0] >= low - margin and shifted[-1] <= high + margin:
+        return shifted.round(10)
+    west = -180 if low < 0 else 0
+    return np.sort(((east - west) % 360 + west).round(10))
+
+
+def _grid_dataset(
+    north: np.ndarray, east: np.ndarray, source: Places, grid: Grid | None
+) -> xr.Dataset:
+    """Label a grid, with the dimension names and order of a regular source."""
+    axes = [
+        ("lat", north, {"standard_name": "latitude", "units": "degrees_north", "axis": "Y"}),
+        ("lon", east, {"standard_name": "longitude", "units": "degrees_east", "axis": "X"}),
+    ]
+    if isinstance(grid, RegularGrid) and source.shape == grid.shape:
+        ordered = axes if grid.latitude_first else axes[::-1]
+        axes = [(dim, *axis[1:]) for dim, axis in zip(source.dims, ordered, strict=True)]
+    cells = np.broadcast_to(False, [len(values) for _, values, _ in axes])
+    return xr.Dataset(
+        {"cells": ([name for name, _, _ in axes], cells)},
+        coords={name: (name, values, attrs) for name, values, attrs in axes},
+    )
 
 
 def check_size(source: Places, places: Places, method: Method | None) -> None:
@@ -76,80 +184,59 @@ def plan(
     target = grid_of(places, "target")
     method = method or _default_method(grid, target)
     _check_method(method, grid, target)
-    if _same_places(source, places):
+    if same_places(source, places):
         identity = sparse.csr_array(sparse.diags_array(valid.astype(float)))
         return Regridding.copying(valid.copy(), identity)
 
-    sources = sites_of(source, "source")
-    valid = valid & np.isfinite(sources.position).all(axis=1)
-    climate = np.where(valid, climate, np.nan)
-    anomalies = np.where(valid, anomalies, np.nan)
-    temperature = _is_temperature(attrs, climate[:, valid], anomalies[:, valid])
-    if grid is None or method == "kriging":
-        return _krige(source, places, grid, valid, climate, anomalies, temperature, terrain)
-
-    weights: Bilinear | Conservative
-    if method == "conservative" and isinstance(target, RegularGrid):
-        weights = Conservative.between(grid, valid, target)
-    else:
-        weights = Bilinear.between(grid, valid, *coordinates(places, "target"))
-    if (hole := _in_hole(grid, places)).any():
-        weights = replace(weights, map=_placing(~hole) @ weights.map[~hole])
-    if weights.map.nnz == 0:
-        raise _no_overlap(source, places, valid)
-    return grid_maps(
-        weights,
-        grid.shape,
+    sources = Sites.of(source, "source")
+    valid = valid & sources.located
+    fields = SourceFields(
         sources,
-        heights(places),
-        valid=valid,
-        climate=climate,
-        anomalies=anomalies,
-        temperature=temperature,
-        terrain=terrain,
+        valid,
+        np.where(valid, climate, np.nan),
+        np.where(valid, anomalies, np.nan),
+        _is_temperature(attrs, climate[:, valid], anomalies[:, valid]),
     )
-
-
-def _krige(
-    source: Places,
-    places: Places,
-    grid: Grid | None,
-    valid: np.ndarray,
-    climate: np.ndarray,
-    anomalies: np.ndarray,
-    temperature: bool,
-    terrain: Terrain | None,
-) -> Regridding:
-    """Copy to the targets that are source places, and krige to the others within reach."""
-    sources = sites_of(source, "source")
-    targets = sites_of(places, "target")
-    covered = np.isfinite(targets.position).all(axis=1)
     if grid is None:
-        located = np.isfinite(sources.position).all(axis=1)
+        targets = Sites.of(places, "target")
+        covered = targets.located
+        located = sources.located
         covered[covered] = within_reach(sources[located], valid[located], targets[covered])
     else:
-        bilinear = Bilinear.between(grid, valid, *coordinates(places, "target"))
-        covered = (np.diff(bilinear.map.indptr) > 0) & ~_in_hole(grid, places)
+        weights: Bilinear | Conservative
+        if method == "conservative" and isinstance(target, RegularGrid):
+            weights = Conservative.between(grid, valid, target)
+        else:
+            weights = Bilinear.between(grid, valid, *coordinates(places, "target"))
+        covered = np.diff(weights.map.indptr) > 0
     if not covered.any():
         raise _no_overlap(source, places, valid)
+    if grid is not None and method != "kriging":
+        return grid_maps(weights, grid.shape, fields, heights(places), terrain)
 
-    copies = coincident(sources, valid, targets[covered], _namesakes(source, places)[covered])
-    copies = _placing(covered) @ copies
+    targets = Sites.of(places, "target")
+    copies = coincident(sources, valid, targets[covered], namesakes(source, places)[covered])
+    copies = placing(covered) @ copies
     if terrain is not None and grid is None and terrain.target.cover.any():
         copies = sparse.csr_array(copies.shape)  # A cell is not the station at its centre.
+    return _copy_or_krige(fields, targets, covered, copies, terrain)
+
+
+def _copy_or_krige(
+    source: SourceFields,
+    targets: Sites,
+    covered: np.ndarray,
+    copies: sparse.csr_array,
+    terrain: Terrain | None,
+) -> Regridding:
+    """Krige to the covered targets that the map `copies` leaves empty."""
     new = covered & (np.diff(copies.indptr) == 0)
     if not new.any():
         return Regridding.copying(covered, copies)
-    kriged = kriging_maps(
-        sources[valid],
-        targets[new],
-        climate[:, valid],
-        anomalies[:, valid],
-        temperature=temperature,
-        grounds=None if terrain is None else (terrain.source[valid], terrain.target[new]),
-    )
-    place = _placing(new)
-    pick = _placing(valid).T
+    grounds = None if terrain is None else (terrain.source[source.valid], terrain.target[new])
+    kriged = kriging_maps(source, targets[new], grounds)
+    place = placing(new)
+    pick = placing(source.valid).T
     return Regridding(
         valid=covered,
         climate_map=copies + place @ kriged.climate_map @ pick,
@@ -160,31 +247,12 @@ def _krige(
     )
 
 
-def _in_hole(grid: Grid, places: Places) -> np.ndarray:
-    if not isinstance(grid, RegularGrid):
-        return np.zeros(places.size, dtype=bool)
-    latitude, longitude = coordinates(places, "target")
-    return grid.latitude.in_hole(latitude) | grid.longitude.in_hole(longitude)
-
-
-def _placing(chosen: np.ndarray) -> sparse.csr_array:
-    """Give the map that puts values for the chosen places back among all places."""
-    return sparse.eye_array(len(chosen), format="csr")[:, np.flatnonzero(chosen)]
-
-
 def _default_method(grid: Grid | None, target: Grid | None) -> Method:
     if grid is None:
         return "kriging"
     if not isinstance(target, RegularGrid):
         return "bilinear"
-    if isinstance(grid, RegularGrid):
-        square_degrees = grid.latitude.step * grid.longitude.step
-    else:
-        centres = grid.centres
-        sides = np.cross(np.diff(centres, axis=0)[:, 1:], np.diff(centres, axis=1)[1:])
-        ring = np.maximum(np.hypot(centres[1:, 1:, 0], centres[1:, 1:, 1]), 1e-6)
-        square_degrees = np.nanmedian(np.linalg.norm(sides, axis=-1) / ring) * np.degrees(1) ** 2
-    coarser = 0 < 1.01 * square_degrees < target.latitude.step * target.longitude.step
+    coarser = 0 < 1.01 * grid.square_degrees < target.square_degrees
     return "conservative" if coarser else "bilinear"
 
 
@@ -202,36 +270,6 @@ def _check_method(method: str, grid: Grid | None, target: Grid | None) -> None:
             "method='conservative' needs a target on a regular grid of at least 2 latitudes and "
             "2 longitudes, to know its cells. Use method='bilinear'."
         )
-
-
-def _same_places(source: Places, places: Places) -> bool:
-    if source.size != places.size:
-        return False
-    before = np.array(coordinates(source, "source"))
-    after = np.array(coordinates(places, "target"))
-    namesakes = _namesakes(source, places)
-    return not (
-        (np.isnan(before) != np.isnan(after)).any()
-        or (np.abs((after - before + 180) % 360 - 180) > SAME_DEGREES).any()
-        or (np.abs(heights(places) - heights(source)) > SAME_HEIGHT).any()
-        or ((namesakes >= 0) & (namesakes != np.arange(len(namesakes)))).any()
-    )
-
-
-def _namesakes(source: Places, places: Places) -> np.ndarray:
-    """Give for each target the index of the station that has the same label, or -1."""
-    ours = _labels(source)
-    theirs = _labels(places)
-    if ours is None or theirs is None or not ours.is_unique:
-        return np.full(places.size, -1)
-    return ours.get_indexer(theirs)
-
-
-def _labels(places: Places) -> pd.Index | None:
-    if len(places.dims) != 1:
-        return None
-    name = places.roles.get("id", places.dims[0])
-    return places.coords[name].to_index() if name in places.coords else None
 
 
 def _is_temperature(attrs: dict, climate: np.ndarray, anomalies: np.ndarray) -> bool:

@@ -16,9 +16,8 @@ from climate_oilmm.errors import InputError
 from climate_oilmm.field import Layout, Places
 from climate_oilmm.regridding.terrain import land_in
 
-SUFFIXES = (".geojson", ".json", ".shp")
-# In degrees. A coastal station often lies this far outside an outline drawn at 1:50 million.
-OFFSHORE = 0.2
+# A coastal station often lies this far outside an outline drawn at 1:50 million.
+OFFSHORE_DEGREES = 0.2
 _KINDS = "a map, 'land', 'sea', a country, polygons, a GeoJSON or shape file, or a list of those"
 
 
@@ -44,7 +43,7 @@ def _inside(places: Places, region: Any) -> np.ndarray:
         return land_in(places) == (region == "land")
     y = places.positions[0]
     x = (places.positions[1] + 180) % 360 - 180
-    if not isinstance(region, str) or region.lower().endswith(SUFFIXES):
+    if not isinstance(region, str) or region.lower().endswith((".geojson", ".json", ".shp")):
         outline = _polygons(region)
         return np.any([shapely.intersects_xy(outline, x + turn, y) for turn in (-360, 0, 360)], 0)
     outlines = _countries()[0]
@@ -52,7 +51,7 @@ def _inside(places: Places, region: Any) -> np.ndarray:
     inside = shapely.intersects_xy(outlines[number], x, y)
     if places.kind == "points":
         points = shapely.points(x, y)
-        near = np.flatnonzero(~inside & shapely.dwithin(outlines[number], points, OFFSHORE))
+        near = np.flatnonzero(~inside & shapely.dwithin(outlines[number], points, OFFSHORE_DEGREES))
         inside[near] = shapely.STRtree(outlines).nearest(points[near]) == number
     return inside
 

@@ -4,13 +4,76 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+import pandas as pd
 from scipy import sparse
-from scipy.spatial import cKDTree
 
-EARTH_RADIUS = 6371.0  # km
-SAME_DEGREES = 2e-5  # what float32 makes of a longitude
-SAME_DISTANCE = 0.003  # km; the same on the ground
-SAME_HEIGHT = 0.001  # km
+from climate_oilmm.core.residual.neighbours import Neighbourhood
+from climate_oilmm.errors import InputError
+from climate_oilmm.field import Places
+from climate_oilmm.field.space.places import EARTH_RADIUS_KM, unit_vectors
+
+# What rounding to float32 makes of a longitude.
+SAME_DEGREES = 2e-5
+# Elevations are given to the metre.
+SAME_HEIGHT_KM = 0.001
+# The first ring of neighbours, as around a cell of a grid.
+ADJACENT = 8
+# Anomalies of temperature further apart have little in common.
+MAX_REACH_KM = 1200.0
+
+
+@dataclass(frozen=True)
+class Sites:
+    """Earth-centred positions (n, 3) and heights (n,), in km. What is unknown is NaN."""
+
+    position: np.ndarray
+    height: np.ndarray
+
+    @classmethod
+    def of(cls, places: Places, role: str) -> "Sites":
+        return cls(EARTH_RADIUS_KM * unit_vectors(*coordinates(places, role)), heights(places))
+
+    def __len__(self) -> int:
+        return len(self.position)
+
+    def __getitem__(self, index: np.ndarray | slice) -> "Sites":
+        return Sites(self.position[index], self.height[index])
+
+    @property
+    def located(self) -> np.ndarray:
+        return np.isfinite(self.position).all(axis=1)
+
+    @cached_property
+    def _search(self) -> Neighbourhood:
+        return Neighbourhood(self.position)
+
+    def nearest(self, targets: "Sites", count: int) -> tuple[np.ndarray, np.ndarray]:
+        """Give the distances and indices (q, count or fewer) of the sites nearest each target."""
+        return self._search.around(targets.position, count)
+
+    def neighbours(self, count: int) -> np.ndarray:
+        """Give the indices of each site's nearest other sites."""
+        return self._search.others(np.arange(len(self)), count)
+
+
+def coordinates(places: Places, role: str) -> tuple[np.ndarray, np.ndarray]:
+    """Give the latitudes and longitudes, or refuse the "source" or "target" that has none."""
+    if places.latitude is None or places.longitude is None:
+        raise InputError(
+            f"The {role} of the regridding (dimensions {places.dims}) has no latitude and "
+            "longitude. Give it coordinates named 'lat' and 'lon', or a CF grid mapping."
+        )
+    if not np.isfinite(places.latitude + places.longitude).any():
+        raise InputError(
+            f"The {role} of the regridding has no place with both a latitude and a longitude. "
+            "Check its coordinates, and any selection made from it."
+        )
+    return places.latitude, places.longitude
+
+
+def heights(places: Places) -> np.ndarray:
+    """Give the heights in km, NaN where unknown."""
+    return np.full(places.size, np.nan) if places.elevation is None else places.elevation / 1e3
 
 
 def rows_to_map(columns: np.ndarray, weights: np.ndarray, n_sources: int) -> sparse.csr_array:
@@ -24,35 +87,91 @@ def rows_to_map(columns: np.ndarray, weights: np.ndarray, n_sources: int) -> spa
     return matrix
 
 
+def placing(chosen: np.ndarray) -> sparse.csr_array:
+    """Give the map that puts values for the chosen places back among all places."""
+    return sparse.eye_array(len(chosen), format="csr")[:, np.flatnonzero(chosen)]
+
+
 def taper(distance: np.ndarray) -> np.ndarray:
     """Weigh neighbours (n, k), nearest first, so that no jump shows where the last one changes."""
     return 1 - (distance / (1.001 * distance[:, -1:] + 1e-9)) ** 2
 
 
-@dataclass(frozen=True)
-class Sites:
-    """Earth-centred positions (n, 3) and heights (n,), in km. An unknown height is NaN."""
+def within_reach(sources: Sites, valid: np.ndarray, targets: Sites) -> np.ndarray:
+    """Tell which targets (q,) are near enough to the valid sources to get a value.
 
-    position: np.ndarray
-    height: np.ndarray
+    A source reaches as far as its eighth neighbour, but at least as far as the median source
+    does, and otherwise no farther than 1200 km.
+    """
+    position = np.unique(sources.position[valid], axis=0)
+    distinct = Sites(position, np.zeros(len(position)))
+    radius = distinct.nearest(distinct, ADJACENT + 1)[0][:, -1]
+    radius = np.maximum(np.minimum(radius, MAX_REACH_KM), np.median(radius))
+    distance, index = distinct.nearest(targets, 4 * ADJACENT)
+    reached = ((distance <= radius[index]) | _is_zero(distance)).any(axis=1)
+    if _is_mask(sources, valid):
+        reached &= valid[sources.nearest(targets, 1)[1][:, 0]]
+    return reached
 
-    def __len__(self) -> int:
-        return len(self.position)
 
-    def __getitem__(self, index: np.ndarray | slice) -> "Sites":
-        return Sites(self.position[index], self.height[index])
+def _is_zero(distance: np.ndarray) -> np.ndarray:
+    """Tell the distances that come only of rounding both coordinates."""
+    return distance <= np.sqrt(2) * EARTH_RADIUS_KM * np.radians(SAME_DEGREES)
 
-    @cached_property
-    def tree(self) -> cKDTree:
-        return cKDTree(self.position)
 
-    def nearest(self, others: "Sites", count: int) -> tuple[np.ndarray, np.ndarray]:
-        """Give the distances and indices (len(others), count or fewer) of my nearest sites."""
-        return self.tree.query(others.position, k=range(1, min(count, len(self)) + 1))
+def _is_mask(sources: Sites, valid: np.ndarray) -> bool:
+    """Tell land in an ocean mesh, which comes in patches, from stations that happen to be empty."""
+    if min(valid.sum(), (~valid).sum()) < ADJACENT:
+        return False
+    valid_around = valid[sources.neighbours(2)].mean(axis=1)
+    cohesion = min(valid_around[valid].mean(), 1 - valid_around[~valid].mean())
+    # Gaps at random give at most a half.
+    return bool(cohesion > 0.8)
 
-    def neighbours(self, count: int) -> np.ndarray:
-        """Give the indices of each site's nearest other sites."""
-        _, index = self.nearest(self, count + 1)
-        # Among repeated coordinates a site need not come first in its own list.
-        itself = index == np.arange(len(self))[:, None]
-        return np.take_along_axis(index, np.argsort(itself, axis=1, kind="stable"), axis=1)[:, :-1]
+
+def coincident(
+    sources: Sites, valid: np.ndarray, targets: Sites, namesakes: np.ndarray
+) -> sparse.csr_array:
+    """Give the map (q, p) that copies a source to each target at the same place and height.
+
+    Of several such sources a target takes the one that has its label (``namesakes`` (q,) holds
+    that index, or -1), and otherwise their mean.
+    """
+    usable = np.flatnonzero(valid)
+    distance, index = sources[usable].nearest(targets, ADJACENT)
+    index = usable[index]
+    apart = np.abs(sources.height[index] - targets.height[:, None]) > SAME_HEIGHT_KM
+    same = _is_zero(distance) & ~apart
+    named = same & (index == namesakes[:, None])
+    same = np.where(named.any(axis=1, keepdims=True), named, same)
+    return rows_to_map(index, same / np.maximum(same.sum(axis=1, keepdims=True), 1), len(sources))
+
+
+def same_places(source: Places, places: Places) -> bool:
+    if source.size != places.size:
+        return False
+    before = np.array(coordinates(source, "source"))
+    after = np.array(coordinates(places, "target"))
+    named = namesakes(source, places)
+    return not (
+        (np.isnan(before) != np.isnan(after)).any()
+        or (np.abs((after - before + 180) % 360 - 180) > SAME_DEGREES).any()
+        or (np.abs(heights(places) - heights(source)) > SAME_HEIGHT_KM).any()
+        or ((named >= 0) & (named != np.arange(len(named)))).any()
+    )
+
+
+def namesakes(source: Places, places: Places) -> np.ndarray:
+    """Give for each target the index of the station that has the same label, or -1."""
+    ours = _labels(source)
+    theirs = _labels(places)
+    if ours is None or theirs is None or not ours.is_unique:
+        return np.full(places.size, -1)
+    return ours.get_indexer(theirs)
+
+
+def _labels(places: Places) -> pd.Index | None:
+    if len(places.dims) != 1:
+        return None
+    name = places.roles.get("id", places.dims[0])
+    return places.coords[name].to_index() if name in places.coords else None

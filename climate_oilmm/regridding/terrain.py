@@ -1,9 +1,10 @@
-"""Choose a terrain for places that lack a height, and read the ground under them from it."""
+"""Heights: the terrain under places that lack one, and how the climate changes with height."""
 
 from dataclasses import dataclass, replace
 
 import numpy as np
 import xarray as xr
+from scipy import sparse
 
 from climate_oilmm.core.memory import check_memory
 from climate_oilmm.errors import InputError
@@ -11,17 +12,25 @@ from climate_oilmm.field import Places, selection
 from climate_oilmm.field.cf import axes
 from climate_oilmm.field.space.places import degrees, metres
 from climate_oilmm.field.space.terrain import Raster, bundled_heights, on_land
-from climate_oilmm.regridding.geometry import cell_size, coordinates, heights
-from climate_oilmm.regridding.grids import Axis
+from climate_oilmm.regridding.grids import Axis, cell_size
+from climate_oilmm.regridding.sites import ADJACENT, Sites, coordinates, heights, rows_to_map
 
 TerrainOption = bool | xr.DataArray | xr.Dataset | None
 
-BUNDLED = "ETOPO5"
-SITE_CELLS = 3  # positions are rounded, and much of a terrain is coarser than its cells
-RELIEF_CELLS = 5  # the width of the box whose relief says how far a site may lie off the terrain
-LEAST_RELIEF = 0.04  # km; what a terrain gets wrong on a plain
-CONTRADICTION = 4  # reliefs; real networks lie a median 0.3 to 0.9 of one off the terrain
-LOWEST, HIGHEST = -11_100, 9_000  # m
+# A site's height is the mean over this many cells each way: positions are rounded, and much of a
+# terrain is coarser than its cells.
+SITE_CELLS = 3
+# The width of the box whose relief says how far a site may lie off the terrain.
+RELIEF_CELLS = 5
+# What a terrain gets wrong on a plain.
+LEAST_RELIEF_KM = 0.04
+# Real networks lie a median 0.3 to 0.9 reliefs off the terrain. Beyond this, they contradict it.
+MAX_RELIEFS_OFF = 4
+# In K per km: the standard atmosphere's rate, and a prior spread that reaches the dry adiabat's.
+STANDARD_LAPSE_RATE = -6.5
+LAPSE_RATE_STD = 3.0
+# A regional lapse rate comes from a box of 7 x 7 cells.
+REGION_NEIGHBOURS = 48
 REMEDY = "Give heights in metres on an even grid of latitudes and longitudes, or True or False."
 
 
@@ -47,8 +56,8 @@ class Ground:
         return Ground(self.height[index], self.relief[index], self.cover[index])
 
     @property
-    def doubt(self) -> np.ndarray:
-        """The variance of a place's height where nothing else is known. A mean is surer."""
+    def variance(self) -> np.ndarray:
+        """The variance of a place's height where nothing else is known. A mean varies less."""
         return self.relief**2 / (1 + self.cover)
 
 
@@ -80,7 +89,7 @@ def choose_terrain(
         return None
     ends = [(source, "source"), (places, "target")]
     grounds = [_ground(bundled_heights(), *end) for end in ends]
-    name = BUNDLED
+    name = "ETOPO5"
     if given is not None:
         finer = [_ground(given, *end) for end in ends]
         if not any(np.isfinite(ground.height).any() for ground in finer):
@@ -90,10 +99,10 @@ def choose_terrain(
             )
         lacking = [np.isnan(ground.height) for ground in finer]
         is_whole = not (lacking[0][valid].any() or lacking[1].any())
-        name = "given" if is_whole else f"given, and {BUNDLED} beyond it"
+        name = "given" if is_whole else f"given, and {name} beyond it"
         grounds = list(map(_patched, finer, grounds))
     off = ((heights(source) - grounds[0].height) / grounds[0].relief)[valid]
-    if option is None and np.isfinite(off).any() and np.nanmedian(abs(off)) > CONTRADICTION:
+    if option is None and np.isfinite(off).any() and np.nanmedian(abs(off)) > MAX_RELIEFS_OFF:
         return None  # These stations are not in this landscape, as with made-up data.
     return Terrain(name, *grounds)
 
@@ -115,7 +124,7 @@ def _ground(raster: Raster, places: Places, role: str) -> Ground:
     size = cell_size(places)
     around = RELIEF_CELLS * raster.step[0], RELIEF_CELLS * raster.step[1]
     variance = raster.mean(*position, around, power=2) - raster.mean(*position, around) ** 2
-    relief = np.sqrt(np.fmax(variance, 0) / 1e6 + LEAST_RELIEF**2)
+    relief = np.sqrt(np.fmax(variance, 0) / 1e6 + LEAST_RELIEF_KM**2)
     cover = np.broadcast_to(size[0] * size[1] / np.prod(raster.step), places.size)
     box = size if cover.any() else (SITE_CELLS * raster.step[0], SITE_CELLS * raster.step[1])
     return Ground(raster.mean(*position, box) / 1e3, relief, cover)
@@ -152,10 +161,85 @@ def _read(terrain: object) -> Raster:
             raise InputError(f"terrain's cells are unevenly spaced. {REMEDY}")
         steps.append(step)
     values = metres(ds.variables[name].transpose(*dims)).to_numpy()[np.ix_(rows, columns)]
-    if (absurd := (values < LOWEST) | (values > HIGHEST)).any() or (values == -9999).any():
-        found = values[absurd][0] if absurd.any() else -9999
-        raise InputError(f"terrain holds {found:g} m, which is no height. Set such flags to NaN.")
+    # Below the deepest trench, above the highest peak, or the usual flag between the two.
+    flags = values[(values < -11_100) | (values > 9_000) | (values == -9999)]
+    if len(flags):
+        raise InputError(
+            f"terrain holds {flags[0]:g} m, which is no height. Set such flags to NaN."
+        )
     row, column = np.nonzero(values < 0)
     # The bundled terrain is below zero only in dry depressions.
     values[row, column] *= bundled_heights().mean(latitude[row], longitude[column]) < -1
     return Raster(values, latitude[0] - steps[0] / 2, longitude[0] - steps[1] / 2, tuple(steps))
+
+
+@dataclass(frozen=True)
+class LapseRate:
+    """A change per km (s, p), and the variance (p,) of the rate that holds at a new place."""
+
+    rate: np.ndarray
+    variance: np.ndarray
+
+    @property
+    def mean_square(self) -> np.ndarray:
+        """The variance (p,) that a height with a variance of one square km brings."""
+        return np.mean(self.rate**2, axis=0) + self.variance
+
+
+def learn_lapse_rate(
+    sites: Sites, climate: np.ndarray, *, temperature: bool, regional: bool
+) -> LapseRate:
+    """Regress the climate (s, p) on height, both as departures from the neighbours' plane.
+
+    Departures leave out the horizontal gradient, which would pass for a lapse rate wherever
+    the land slopes. Where heights hardly differ the prior decides: the standard atmosphere for
+    a temperature, and no change for anything else. With ``regional``, each place gets the rate
+    of its surroundings, shrunk toward the common one.
+    """
+    prior = STANDARD_LAPSE_RATE if temperature else 0.0
+    prior_variance = LAPSE_RATE_STD**2 if temperature else float(climate.var(axis=1).mean())
+    rate = np.full(climate.shape, prior)
+    variance = np.full(len(sites), prior_variance)
+    known = np.isfinite(sites.height)
+    if known.sum() < 3 or prior_variance == 0:
+        return LapseRate(rate, variance)
+
+    measured = sites[known]
+    departure = _departure_from_neighbours(measured)
+    rise = departure @ measured.height
+    change = departure @ climate[:, known].T
+    leverage = rise @ rise
+    if leverage < 1e-12:
+        return LapseRate(rate, variance)
+    misfit = change - np.outer(rise, rise @ change / leverage)
+    # Neighbouring departures share their sites: about every second one is independent.
+    noise = 2 * np.mean(misfit**2) * len(rise) / (len(rise) - 2) + 1e-12 * prior_variance
+    precision = leverage / noise + 1 / prior_variance
+    common = (rise @ change / noise + prior / prior_variance) / precision
+    rate[:] = common[:, None]
+    variance[:] = 1 / precision
+    if regional:
+        _, index = measured.nearest(sites, REGION_NEIGHBOURS)
+        region = rows_to_map(index, np.ones(index.shape), len(measured))
+        misfit = change - np.outer(rise, common)
+        local_noise = region @ np.mean(misfit**2, axis=1) * 2 / index.shape[1] + 1e-3 * noise
+        spread = np.mean(common**2) / 9 + 1 / precision  # rates differ by about a third
+        local_precision = region @ rise**2 / local_noise + 1 / spread
+        rate += (region @ (rise[:, None] * misfit)).T / (local_noise * local_precision)
+        variance += 1 / local_precision
+    return LapseRate(rate, variance)
+
+
+def _departure_from_neighbours(sites: Sites) -> sparse.csr_array:
+    """Give the map from values to their departures from a plane through the nearest others."""
+    index = sites.neighbours(ADJACENT)
+    offsets = sites.position[index] - sites.position[:, None]
+    centre = offsets.mean(axis=1, keepdims=True)
+    offsets -= centre
+    moments = offsets.transpose(0, 2, 1) @ offsets
+    # The ridge drops directions in which the neighbours hardly spread, the vertical among them.
+    ridge = 0.01 * np.einsum("pii->p", moments) + 1e-9
+    tilt = np.linalg.solve(moments + ridge[:, None, None] * np.eye(3), centre.transpose(0, 2, 1))
+    weights = 1 / index.shape[1] - (offsets @ tilt)[..., 0]
+    departure = sparse.eye_array(len(sites)) - rows_to_map(index, weights, len(sites))
+    return sparse.diags_array(1 / np.sqrt(1 + np.sum(weights**2, axis=1))) @ departure

@@ -5,8 +5,7 @@ from scipy.spatial.distance import cdist
 from sklearn.gaussian_process import GaussianProcessRegressor
 from sklearn.gaussian_process.kernels import ConstantKernel, Matern, WhiteKernel
 
-from climate_oilmm.regridding.covariance import Covariance, restricted_deviance
-from climate_oilmm.regridding.kriging import solve_neighbourhoods
+from climate_oilmm.regridding.kriging import Covariance, restricted_deviance, solve_neighbourhoods
 from climate_oilmm.regridding.sites import Sites
 from tests.regridding.places import grid, moved, planned, random_fields, smooth, stations
 

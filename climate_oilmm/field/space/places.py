@@ -14,9 +14,10 @@ from climate_oilmm.errors import InputError
 from climate_oilmm.field import selection
 from climate_oilmm.field.cf import axes
 from climate_oilmm.field.cf.metadata import portable_attrs
-from climate_oilmm.field.cf.units import in_metres
-from climate_oilmm.field.space.projections import unproject
+from climate_oilmm.field.cf.units import in_metres, in_radians
 
+EARTH_RADIUS_KM = 6371.0
+# Standard gravity in m/s2, which turns a geopotential into a height.
 GRAVITY = 9.80665
 
 
@@ -249,7 +250,7 @@ def positions(
     """Give the latitude and longitude of every place, in degrees, and NaN where it has none."""
     if "latitude" not in roles or "longitude" not in roles:
         x, y = (coords[roles[role]].variable for role in ("X", "Y"))
-        return unproject(coords[roles["grid_mapping"]], *(v.set_dims(dict(sizes)) for v in (x, y)))
+        return _unproject(coords[roles["grid_mapping"]], *(v.set_dims(dict(sizes)) for v in (x, y)))
     angles = [coords.variables[roles[role]] for role in ("latitude", "longitude")]
     latitude, longitude = (spread(degrees(angle), sizes) for angle in angles)
     if angles[0].ndim == 2:
@@ -266,6 +267,56 @@ def unit_vectors(latitude: np.ndarray, longitude: np.ndarray) -> np.ndarray:
     phi = np.radians(latitude)
     lam = np.radians(longitude)
     return np.stack([np.cos(phi) * np.cos(lam), np.cos(phi) * np.sin(lam), np.sin(phi)], axis=-1)
+
+
+def _unproject(
+    mapping: xr.DataArray, x: xr.Variable, y: xr.Variable
+) -> tuple[np.ndarray, np.ndarray]:
+    """Give flat latitudes and longitudes in degrees, with NaN off the Earth."""
+    import pyproj  # Slow to import, and needed only for projected grids.
+
+    attrs = dict(mapping.attrs)
+    scales = [1.0, 1.0]
+    try:
+        crs = pyproj.CRS.from_cf(attrs)
+    except (pyproj.exceptions.CRSError, KeyError) as error:
+        raise InputError(
+            f"Cannot read the grid mapping {mapping.name!r}: {error}. "
+            "Correct its attributes, or give the data latitude and longitude coordinates."
+        ) from error
+    if crs.is_projected:
+        unit = crs.axis_info[0].unit_conversion_factor
+        height = attrs.get("perspective_point_height")
+        for i, (axis, key) in enumerate(((x, "false_easting"), (y, "false_northing"))):
+            length = _metres_per_unit(axis, height) or unit
+            scales[i] = length / unit
+            # CF has the offsets in the axes' units, and pyproj reads them as metres. One that
+            # would go round the Earth was written in metres after all.
+            offset = float(attrs.get(key, 0)) * length
+            if abs(offset) < 1e8:
+                attrs[key] = offset
+        crs = pyproj.CRS.from_cf(attrs)
+    geographic = crs.source_crs if crs.is_derived and crs.is_geographic else crs.geodetic_crs
+    transformer = pyproj.Transformer.from_crs(crs, geographic, always_xy=True)
+    longitude, latitude = transformer.transform(
+        *(v.to_numpy().astype(float).ravel() * s for v, s in zip((x, y), scales, strict=True))
+    )
+    on_earth = np.isfinite(latitude)
+    return np.where(on_earth, latitude, np.nan), np.where(on_earth, longitude, np.nan)
+
+
+def _metres_per_unit(axis: xr.Variable, satellite_height: float | None) -> float | None:
+    """Give the size of an axis's unit, or None where it states none."""
+    units = str(axis.attrs.get("units", ""))
+    if satellite_height and (radians := in_radians(units)):
+        # PROJ wants a geostationary scanning angle times the satellite's height.
+        return radians * float(satellite_height)
+    if in_metres(units) is None and units not in ("", "1"):
+        raise InputError(
+            f"The projected x or y is in {units!r}, which is not a known length. Convert both to "
+            "metres and set attrs['units'] = 'm', or give the data latitude and longitude."
+        )
+    return in_metres(units)
 
 
 def _dates_the_input(variable: xr.Variable) -> bool:

@@ -12,7 +12,8 @@ from numpy.typing import ArrayLike
 from scipy import ndimage
 
 FILE = Path(__file__).with_name("terrain.npz")
-MOSTLY = 0.5
+# A mean over an area needs values on half of it, less what rounding loses.
+MIN_COVER = 0.499
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,7 +68,7 @@ class Raster:
         window = self.values[np.ix_(*cells)].astype(float)
         known = _box_sums(np.isfinite(window), *edges)
         total = _box_sums(np.nan_to_num(window) ** power, *edges)
-        result[located] = total / np.where(known > (MOSTLY - 1e-3) * area, known, np.nan)
+        result[located] = total / np.where(known > MIN_COVER * area, known, np.nan)
         return result
 
 

@@ -6,8 +6,8 @@ from scipy.spatial import SphericalVoronoi
 
 import climate_oilmm as co
 from climate_oilmm.field import Places
-from climate_oilmm.field.space.places import unit_vectors
-from climate_oilmm.field.space.thiessen import EARTH_RADIUS_KM, with_polygons
+from climate_oilmm.field.space.places import EARTH_RADIUS_KM, unit_vectors
+from climate_oilmm.field.space.weights import with_polygons
 from tests.model import fields
 
 
