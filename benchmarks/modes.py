@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 
 import climate_oilmm as co
-from tests.model.known_fields import PLACES, WAVES, field, quick_fit, swinging
+from tests.model.known_fields import PLACES, WAVES, field, oscillating, quick_fit
 
 SPREADS, TREND = np.array([2.0, 1.2, 0.7]), 0.2
 
@@ -40,11 +40,11 @@ def trial(seed: int, gaps: float) -> dict[str, float]:
     }
 
 
-def swings(seed: int) -> dict[str, float]:
-    """With the default latent model, on swings that are clear and on swings that are weak."""
+def oscillations(seed: int) -> dict[str, float]:
+    """With the default latent model, on clear oscillations and on weak ones."""
     found = {}
     for (period, damping), kind in product([(20, 15), (44, 12)], ["travelling", "standing"]):
-        data = swinging(seed, period, damping, travels=kind == "travelling")
+        data = oscillating(seed, period, damping, travels=kind == "travelling")
         first = co.fit(data, n_modes=3).oscillations().reindex(oscillation=[1]).squeeze()
         for name in ("period", "damping_time", "significant"):
             found[f"{kind}, {period} and {damping}: {name}"] = float(first[name])
@@ -70,6 +70,6 @@ if __name__ == "__main__":
         for gaps in (0.0, 0.4)
     }
     print(pd.DataFrame(found).round(2))
-    swung = pd.DataFrame([swings(seed) for seed in seeds[:6]])
-    print(swung.agg(["mean", "min", "max"]).T.round(2))
+    recovered = pd.DataFrame([oscillations(seed) for seed in seeds[:6]])
+    print(recovered.agg(["mean", "min", "max"]).T.round(2))
     pacific()

@@ -20,11 +20,15 @@ from matplotlib.ticker import MaxNLocator
 
 from climate_oilmm.errors import InputError
 from climate_oilmm.field import Places
-from climate_oilmm.plotting.cells import Cells
-from climate_oilmm.plotting.labels import name_of, set_title, with_units
-from climate_oilmm.plotting.outlines import draw_outlines
-from climate_oilmm.plotting.panels import AxesLike, letter_panels, panels
-from climate_oilmm.plotting.region import Region
+from climate_oilmm.plotting.geography import Cells, Region, draw_outlines
+from climate_oilmm.plotting.panels import (
+    AxesLike,
+    letter_panels,
+    name_of,
+    panels,
+    set_title,
+    with_units,
+)
 
 NO_DATA = "0.85"  # Not white, which is zero on a diverging scale.
 # Without their darkest parts, on which coastlines would not show.
@@ -32,9 +36,12 @@ _DIVERGING = ListedColormap(mpl.colormaps["RdBu_r"](np.linspace(0.06, 0.94, 256)
 _SEQUENTIAL = ListedColormap(mpl.colormaps["viridis"](np.linspace(0.18, 1, 256)))
 WETNESS = ListedColormap(mpl.colormaps["BrBG"](np.linspace(0.06, 0.94, 256)))
 SPREAD = ListedColormap(mpl.colormaps["BuPu"](np.linspace(0.1, 0.9, 256)))
-_MOST_STATIONS = 1500  # Markers have no outline beyond this: the outlines would hide the colours.
-_MOST_VECTOR_CELLS = 20_000  # A finer grid is an image in a PDF, which would take megabytes a map.
-_DOTS_AN_INCH = 16
+# The outlines of more markers would hide their colours.
+_MAX_OUTLINED_MARKERS = 1500
+# A finer grid is an image in a PDF, where its cells would take megabytes a map.
+_MAX_VECTOR_CELLS = 20_000
+# Denser stippling would hide the colours.
+_DOTS_PER_INCH = 16
 
 Limits = float | tuple[float, float] | Literal["shared"] | None
 
@@ -244,9 +251,16 @@ def draw_maps(
     norm = None if limits is None else max(scales, key=lambda s: (s.vmax, s.extend == "both"))
     for i, (field, title, panel) in enumerate(zip(fields, titles, axes, strict=True)):
         draw_map(
-            field, ax=panel, diverging=True, norm=norm, title=title, label=label, places=places,
-            stipple=None if stipples is None else stipples[i], **style,
-        )  # fmt: skip
+            field,
+            ax=panel,
+            diverging=True,
+            norm=norm,
+            title=title,
+            label=label,
+            places=places,
+            stipple=None if stipples is None else stipples[i],
+            **style,
+        )
     return figure
 
 
@@ -275,7 +289,7 @@ def _position(ax: Axes, longitude: np.ndarray, region: Region) -> tuple[np.ndarr
 
 def _draw_cells(ax: Axes, cells: Cells, values: np.ndarray, style: dict) -> Collection:
     ax.set_facecolor(NO_DATA)
-    as_image = values.size > _MOST_VECTOR_CELLS
+    as_image = values.size > _MAX_VECTOR_CELLS
     # Edges in the cells' own colours close the hairlines that PDF viewers leave between them.
     edges = {"linewidth": 0} if as_image else {"linewidth": 0.1, "edgecolors": "face"}
     style = style | {"rasterized": as_image, "antialiased": False} | edges
@@ -297,7 +311,8 @@ def _draw_points(ax: Axes, cells: Cells, values: np.ndarray, style: dict) -> Col
     x, transform = _position(ax, cells.longitude, cells.region)
     known = np.isfinite(values)
     size = _marker_size(ax, cells)
-    style = style | {"edgecolors": "0.15", "linewidths": 0.3 * (len(values) <= _MOST_STATIONS)}
+    outline = 0.3 if len(values) <= _MAX_OUTLINED_MARKERS else 0.0
+    style = style | {"edgecolors": "0.15", "linewidths": outline}
     if not known.all():
         absent = x[~known], cells.latitude[~known]
         ax.scatter(*absent, s=size / 4, c="0.6", marker="x", linewidths=0.5, **transform)
@@ -327,7 +342,7 @@ def _draw_dots(ax: Axes, places: Places, cells: Cells, marked: np.ndarray) -> No
     size = 0.2 * _marker_size(ax, cells)
     rim = 0.4
     if cells.is_grid:  # A dot on every cell of a fine grid would hide the colours.
-        stride = int(np.sqrt(marked.size / square_inches(ax, cells.region)) / _DOTS_AN_INCH) + 1
+        stride = int(np.sqrt(marked.size / square_inches(ax, cells.region)) / _DOTS_PER_INCH) + 1
         x, y, marked = (z[stride // 2 :: stride, stride // 2 :: stride] for z in (x, y, marked))
         size = 0.9
         rim = 0

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from functools import partial
 from typing import Any, Unpack
 
 import numpy as np
@@ -10,19 +11,9 @@ import xarray as xr
 from matplotlib.figure import Figure
 from scipy.special import ndtr
 
-from climate_oilmm.core.links import find_links
-from climate_oilmm.core.significance import discoveries
+from climate_oilmm.core.significance import discoveries, find_links
 from climate_oilmm.errors import InputError
 from climate_oilmm.field import Field, Places
-from climate_oilmm.plotting.dependence import draw_links, draw_parents
-from climate_oilmm.plotting.labels import (
-    legend_above,
-    name_of,
-    set_heading,
-    set_title,
-    units_of,
-    with_units,
-)
 from climate_oilmm.plotting.maps import (
     WETNESS,
     MapStyle,
@@ -32,7 +23,24 @@ from climate_oilmm.plotting.maps import (
     map_columns,
     map_panels,
 )
-from climate_oilmm.plotting.panels import AxesLike, letter_panels, panels
+from climate_oilmm.plotting.modes import (
+    draw_links,
+    draw_parents,
+    draw_scree,
+    draw_spectrum,
+    lag_text,
+)
+from climate_oilmm.plotting.panels import (
+    AxesLike,
+    legend_above,
+    letter_panels,
+    name_of,
+    panels,
+    set_heading,
+    set_title,
+    units_of,
+    with_units,
+)
 from climate_oilmm.plotting.selection import (
     is_amount,
     one_variable,
@@ -43,7 +51,6 @@ from climate_oilmm.plotting.selection import (
     variable_name,
 )
 from climate_oilmm.plotting.series import PLUME_LEVELS, draw_line, draw_plume, label_time
-from climate_oilmm.plotting.variance import draw_scree, draw_spectrum
 
 
 class ModelPlots:
@@ -205,9 +212,10 @@ class ModelPlots:
 
         observed = as_map(snapshot)
         modelled = as_map(model.inverse_transform(latents))
-        name = variable_name(layout, variable) + " anomaly" * anomaly
+        name = variable_name(layout, variable)
         label = with_units("", observed)
         if anomaly:
+            name += " anomaly"
             climatology = as_map(model.inverse_transform(xr.zeros_like(latents)))
             observed = observed - climatology
             modelled = modelled - climatology
@@ -217,28 +225,12 @@ class ModelPlots:
         )
         places = places_of(layout, variable)
         figure, axes = map_panels(places, 3, ax=ax, projection=style.pop("projection", None))
-        for panel, title, values in zip(
-            axes, ("Data", "Reconstruction"), (observed, modelled), strict=False
-        ):
-            draw_map(
-                values,
-                ax=panel,
-                diverging=anomaly,
-                norm=shared,
-                title=title,
-                label=label,
-                places=places,
-                **style,
-            )
-        draw_map(
-            observed - modelled,
-            ax=axes[2],
-            diverging=True,
-            cmap=self._coloured({}, variable).get("cmap"),
-            title="Data minus reconstruction",
-            label=label,
-            places=places,
-        )
+        draw = partial(draw_map, label=label, places=places)
+        draw(observed, ax=axes[0], title="Data", diverging=anomaly, norm=shared, **style)
+        draw(modelled, ax=axes[1], title="Reconstruction", diverging=anomaly, norm=shared, **style)
+        error = observed - modelled
+        own_colours = self._coloured({}, variable)
+        draw(error, ax=axes[2], title="Data minus reconstruction", diverging=True, **own_colours)
         if ax is None:
             set_heading(figure, f"{name}, {field.time.label(step)}")
         return figure
@@ -250,9 +242,9 @@ class ModelPlots:
         every_parent: bool = False,
         ax: AxesLike | None = None,
     ) -> Figure:
-        """Draw the links between modes that the data support: leads, and bends at the same step.
+        """Draw the links between modes that the data support: leads, and nonlinear terms.
 
-        The surest come first, on as many axes as `ax` holds.
+        The most significant come first, on as many axes as `ax` holds.
 
         Parameters
         ----------
@@ -318,10 +310,14 @@ class ModelPlots:
         error = one_variable(self._model.trend_std, layout, variable)
         units = units_of(xr.DataArray(attrs=layout.blocks[pick_variable(layout, variable)].attrs))
         return draw_maps(
-            [trend], [f"{variable_name(layout, variable)}: trend"], places_of(layout, variable),
-            label=f"{units} per decade".strip(), ax=ax, stipples=[_significant(trend, error)],
+            [trend],
+            [f"{variable_name(layout, variable)}: trend"],
+            places_of(layout, variable),
+            label=f"{units} per decade".strip(),
+            ax=ax,
+            stipples=[_significant(trend, error)],
             **self._coloured(style, variable),
-        )  # fmt: skip
+        )
 
     def correlation(
         self,
@@ -387,8 +383,7 @@ def _draw_association(
     chosen = pick_modes(found["mode"], modes)
     lag = int(found["lag"])
     maps = [found.sel(mode=mode) for mode in chosen]
-    when = f", {abs(lag)} step{'s' * (abs(lag) > 1)} {'later' if lag > 0 else 'earlier'}"
-    titles = [f"Mode {mode} and {found.name}{when * (lag != 0)}" for mode in chosen]
+    titles = [f"Mode {mode} and {found.name}{lag_text(lag)}" for mode in chosen]
     stipples = [each["significant"] for each in maps]
     figure = draw_maps(
         maps, titles, Places.of(maps[0]), label=label, ax=ax, stipples=stipples, **style

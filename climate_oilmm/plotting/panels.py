@@ -1,19 +1,37 @@
-"""The axes of a figure: new ones in a grid, or the caller's own."""
+"""The panels of a figure, and the text on them.
+
+Names and units come from users' files, so no text is read as mathtext.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import re
+import textwrap
+from collections.abc import Iterable, Mapping, Sequence
 from string import ascii_lowercase
 from typing import Any
 
 import matplotlib.pyplot as plt
 import numpy as np
+import xarray as xr
 from matplotlib.axes import Axes
+from matplotlib.collections import Collection
 from matplotlib.figure import Figure
+from matplotlib.text import Text
+from matplotlib.transforms import Bbox
 
 from climate_oilmm.errors import InputError
 
 AxesLike = Axes | Sequence[Axes] | np.ndarray
+# Where a point's label may go, best first. Offsets are in points.
+_LABEL_SIDES = [
+    {"position": (0, 4), "ha": "center", "va": "bottom"},
+    {"position": (0, -5), "ha": "center", "va": "top"},
+    {"position": (5, 0), "ha": "left", "va": "center"},
+    {"position": (-5, 0), "ha": "right", "va": "center"},
+]
+
+_CELSIUS = re.compile(r"deg(rees?)?[ _]?c(elsius)?|celsius", re.IGNORECASE)
 
 
 def panels(
@@ -53,3 +71,114 @@ def panels_at(
     figure = plt.figure(figsize=(columns * size[0], rows * size[1] + 0.4), layout="compressed")
     grid = figure.add_gridspec(rows, columns)
     return figure, [figure.add_subplot(grid[cell], **subplot_options) for cell in cells]
+
+
+def name_of(data: xr.DataArray) -> str:
+    standard_name = str(data.attrs.get("standard_name") or "").replace("_", " ")
+    name = str(data.attrs.get("long_name") or "") or standard_name
+    return name[:1].upper() + name[1:] if name else str(data.name or "")
+
+
+def units_of(data: xr.DataArray) -> str:
+    units = str(data.attrs.get("units") or "")
+    if _CELSIUS.fullmatch(units):
+        return "°C"
+    return "" if units == "1" else units
+
+
+def with_units(name: str, data: xr.DataArray) -> str:
+    units = units_of(data)
+    return f"{name} ({units})" if name and units else name or units
+
+
+def latitude_text(latitude: float) -> str:
+    return _degrees(latitude, "SN")
+
+
+def longitude_text(longitude: float) -> str:
+    return _degrees((longitude + 180) % 360 - 180, "WE")
+
+
+def position(latitude: float, longitude: float) -> str:
+    return f"{latitude_text(latitude)} {longitude_text(longitude)}"
+
+
+def _degrees(value: float, hemispheres: str) -> str:
+    size = round(abs(float(value)), 3)
+    return f"{size:g}°" + ("" if size in (0, 180) else hemispheres[int(value > 0)])
+
+
+def set_title(ax: Axes, title: str) -> Text:
+    return ax.set_title(title, loc="left", fontsize="medium", parse_math=False)
+
+
+def fold(text: Text, inches: float) -> None:
+    """Break lines that are wider. Matplotlib's own wrapping would read them as mathtext."""
+    width = int(inches * 72 / (0.53 * float(text.get_fontsize())))
+    lines = text.get_text().split("\n")
+    text.set_text("\n".join(textwrap.fill(line, width, break_long_words=False) for line in lines))
+
+
+def set_heading(figure: Figure, heading: str) -> None:
+    # Matplotlib's own wrapping measures text as mathtext, whatever parse_math says.
+    width = int(11 * figure.get_figwidth())
+    figure.suptitle(textwrap.fill(heading, width), fontsize="large", parse_math=False)
+
+
+def legend_above(ax: Axes) -> None:
+    """Put the legend level with the title, where it hides no data."""
+    ax.legend(
+        loc="lower right",
+        bbox_to_anchor=(1, 1),
+        borderaxespad=0,
+        ncols=4,
+        frameon=False,
+        fontsize="small",
+        columnspacing=1,
+        handlelength=1.4,
+    )
+
+
+def label_points(ax: Axes, points: Collection, labels: Iterable[str]) -> None:
+    """Each label takes the side of its point where it covers least, and stays on the map."""
+    ax.figure.figure.draw_without_rendering()
+    offsets = np.asarray(points.get_offsets())
+    transform = points.get_offset_transform()
+    taken = [Bbox([at - 3, at + 3]) for at in transform.transform(offsets)]
+    for label, point in zip(labels, offsets, strict=True):
+        text = ax.annotate(
+            label,
+            point,
+            (0, 0),
+            transform,
+            "offset points",
+            fontsize="xx-small",
+            parse_math=False,
+            in_layout=False,
+        )
+        boxes = []
+        for side in _LABEL_SIDES:
+            text.update(side)
+            boxes.append(text.get_window_extent())
+        costs = [
+            box.count_overlaps(taken) - ax.bbox.count_contains(box.corners()) / 4 for box in boxes
+        ]
+        best = int(np.argmin(costs))
+        text.update(_LABEL_SIDES[best])
+        taken.append(boxes[best])
+
+
+def reword(artist: Axes | Figure, words: Mapping[str, str] | None) -> None:
+    """Replace whole words and phrases in every text, the longest first."""
+    # A set, as some texts are found twice.
+    for text in set(artist.findobj(Text)):
+        new = reworded(text.get_text(), words)
+        if new != text.get_text():
+            text.set(text=new, parse_math=False)
+
+
+def reworded(text: str, words: Mapping[str, str] | None) -> str:
+    if not words:
+        return text
+    phrases = "|".join(map(re.escape, sorted(words, key=len, reverse=True)))
+    return re.sub(rf"(?<!\w)(?:{phrases})(?!\w)", lambda match: words[match[0]], text)

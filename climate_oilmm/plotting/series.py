@@ -15,10 +15,10 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from climate_oilmm.field import Places, TimeAxis
-from climate_oilmm.plotting.labels import reworded, set_title
-from climate_oilmm.plotting.panels import panels
+from climate_oilmm.plotting.panels import panels, reworded, set_title
 from climate_oilmm.plotting.selection import place_names
 
+# The median, and the ends of the central 50 % and 90 % intervals.
 PLUME_LEVELS = [0.05, 0.25, 0.5, 0.75, 0.95]
 PREDICTED = "#c2410c"
 
@@ -62,7 +62,8 @@ def draw_records(
     order = np.lexsort((seen.argmax(axis=0), silent))
     count = places.size
     figure, (ax,) = panels(1, columns=1, size=(7, np.clip(0.13 * count, 2, 9)), ax=ax)
-    x, colours = _positions(time), ListedColormap(["0.92", "#0072B2"])
+    x = _positions(time)
+    colours = ListedColormap(["0.92", "#0072B2"])
     ax.pcolormesh(x, np.arange(count), seen.T[order], cmap=colours, clim=(0, 1), rasterized=True)
     shown = np.arange(0, count, -(-count // 70))
     labels = place_names(places, names)[order][shown]
@@ -94,10 +95,12 @@ def label_time(ax: Axes, time: TimeAxis, words: Mapping[str, str] | None = None)
     elif isinstance(first, np.datetime64):
         locator = mdates.AutoDateLocator(minticks=4, maxticks=9)
         ax.xaxis.set_major_locator(locator)
-        ax.xaxis.set_major_formatter(formatter := _Dates(locator))
+        formatter = _Dates(locator)
         formatter.words = words
+        ax.xaxis.set_major_formatter(formatter)
     else:
-        ax.set_xlabel(time.dim + " (days)" * (time.stamps.dtype.kind == "m"), parse_math=False)
+        label = f"{time.dim} (days)" if time.stamps.dtype.kind == "m" else time.dim
+        ax.set_xlabel(label, parse_math=False)
         ax.ticklabel_format(axis="x", useOffset=False)
         ax.xaxis.set_major_locator(MaxNLocator(8, steps=[1, 2, 5, 10]))
 
@@ -129,16 +132,10 @@ def _calendar_ticks(ax: Axes, calendar: str) -> None:
     start, end = cftime.num2date([low, high], _DAYS, calendar)
     for days, frequency, pattern in _SPACINGS:
         if high - low <= 6 * days:
-            dates = list(
-                xr.date_range(
-                    start,
-                    end,
-                    freq=frequency,
-                    calendar=calendar,
-                    use_cftime=True,
-                    normalize=days >= 1,
-                )
+            ticks = xr.date_range(
+                start, end, freq=frequency, calendar=calendar, use_cftime=True, normalize=days >= 1
             )
+            dates = list(ticks)
             labels = [date.strftime(pattern) for date in dates]
             break
     else:

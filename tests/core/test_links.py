@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy.stats import ortho_group
 
-from climate_oilmm.core.links import find_links
+from climate_oilmm.core.significance import find_links
 from tests.model.fields import red_noise
 
 T = np.arange(600.0)
@@ -18,7 +18,7 @@ def test_a_rotation_of_independent_series_has_no_links():
     assert sum(bool(find_links(z, T)) for z in turned) <= 2
 
 
-def test_a_lead_and_a_bend_are_found_with_their_direction_and_size():
+def test_a_lead_and_a_nonlinear_term_are_found_with_their_direction_and_size():
     z = independent(0)
     z[3:, 3] += 0.6 * z[:-3, 2]
     z[:, 0] += 0.5 * z[:, 1] ** 2

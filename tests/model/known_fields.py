@@ -39,14 +39,16 @@ def quick_fit(data, n_modes=3):
     return co.fit(data, n_modes=n_modes, latent=co.GPAR(markov=0), learn_basis=False)
 
 
-def swinging(seed, period, damping, *, travels, n=480):
-    """A damped swing from the second of `WAVES` to the first, or in the first alone."""
+def oscillating(seed, period, damping, *, travels, n=480):
+    """A damped oscillation from the second of `WAVES` to the first, or in the first alone."""
     rng = np.random.default_rng(seed)
     root = np.exp(2j * np.pi / period - 1 / damping)
-    swing = lfilter([1], [1, -root], rng.normal(size=(n, 2)) @ [1, 1j])
+    oscillation = lfilter([1], [1, -root], rng.normal(size=(n, 2)) @ [1, 1j])
     other = red(rng, n, 2, 0.6)
     if not travels:
-        swing = lfilter([1], np.poly([root, root.conjugate()]).real, rng.normal(size=n))
-    second = -swing.imag / swing.real.std() if travels else other[:, 1]
-    modes = np.column_stack([2 * swing.real / swing.real.std(), 1.2 * second, 0.7 * other[:, 0]])
+        oscillation = lfilter([1], np.poly([root, root.conjugate()]).real, rng.normal(size=n))
+    second = -oscillation.imag / oscillation.real.std() if travels else other[:, 1]
+    modes = np.column_stack(
+        [2 * oscillation.real / oscillation.real.std(), 1.2 * second, 0.7 * other[:, 0]]
+    )
     return network(modes @ WAVES + 0.5 * rng.normal(size=(n, PLACES)))

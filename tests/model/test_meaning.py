@@ -77,9 +77,11 @@ def test_data_that_cannot_be_compared_get_the_remedy(grid_model, network, change
         grid_model.correlation(change(network), lag=lag)
 
 
-def test_discoveries_are_those_of_scipy():
-    p_values = np.random.default_rng(0).random(200) ** 3
-    assert_array_equal(discoveries(p_values), stats.false_discovery_control(p_values) <= 0.05)
+def test_untested_places_do_not_count_toward_the_false_discovery_rate():
+    # The three tests' limits are 0.05 / 3, 0.1 / 3 and 0.05.
+    p_values = np.array([[0.03, np.nan, 0.02], [np.nan, 0.06, np.nan]])
+    assert_array_equal(discoveries(p_values), [[True, False, True], [False, False, False]])
+    assert not discoveries(np.full(3, np.nan)).any()
 
 
 def test_a_cycle_stands_out_of_red_noise_with_gaps():

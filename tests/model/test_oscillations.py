@@ -12,8 +12,8 @@ LINEAR = {"n_modes": 3, "learn_basis": False, "latent": co.GPAR(lags=2, nonlinea
 
 
 @pytest.mark.parametrize(("travels", "precursor"), [(True, 1.2), (False, 0.0)])
-def test_a_known_swing_is_recovered(travels, precursor):
-    model = co.fit(known.swinging(0, 20, 15, travels=travels), **LINEAR)
+def test_a_known_oscillation_is_recovered(travels, precursor):
+    model = co.fit(known.oscillating(0, 20, 15, travels=travels), **LINEAR)
     found = model.oscillations().sel(oscillation=1)
     assert found.period == pytest.approx(20, rel=0.1)
     assert found.damping_time == pytest.approx(15, rel=0.6)
@@ -23,7 +23,7 @@ def test_a_known_swing_is_recovered(travels, precursor):
     xr.testing.assert_allclose(model.rotate("varimax").oscillations(), model.oscillations())
 
 
-def test_red_noise_has_no_significant_swing():
+def test_red_noise_has_no_significant_oscillation():
     assert co.fit(known.field(0), **LINEAR).oscillations().significant.sum() == 0
 
 
@@ -39,7 +39,7 @@ def test_the_weights_of_the_past_are_those_of_a_forecast():
 
 
 def test_several_fields_each_get_their_patterns():
-    data = known.swinging(0, 20, 15, travels=True, n=120)
+    data = known.oscillating(0, 20, 15, travels=True, n=120)
     found = co.fit({"a": data[:, ::2], "b": data[:, 1:9]}, **LINEAR).oscillations()
     assert found["period"][0] == pytest.approx(20, rel=0.2)
     assert found["b"]["b_pattern"].shape[1:] == (2, 8)

@@ -10,7 +10,7 @@ import shapely
 import xarray as xr
 
 import climate_oilmm as co
-from climate_oilmm.plotting.labels import label_points
+from climate_oilmm.plotting.panels import label_points
 
 QUICK = {"n_modes": 1, "learn_basis": False, "latent": co.GPAR(markov=0)}
 # Callao's point lies just offshore, and Arica is 20 km beyond the border.

@@ -28,6 +28,8 @@ CONVERTED = {
 }
 # Sums are taken in another order on another processor.
 ROUNDING = 1e-9
+# No single value may move further: a 90 % interval that much too narrow covers 73 %.
+MAX_SPREAD_RATIO = 1.5
 PREDICTIONS = ["forecast", "regional_anomaly", "fill", "fill_of_record", "update"]
 
 
@@ -95,7 +97,7 @@ def test_an_interval_is_calibrated_for_the_saved_distribution(saved, name):
             ratio = std[~exact] / saved_std[~exact]
             coverage = 2 * norm.cdf(norm.ppf(0.95) * ratio) - 1
             assert 0.85 < coverage.mean() < 0.95
-            assert_allclose(np.log(ratio), 0, atol=np.log(2))
+            assert_allclose(np.log(ratio), 0, atol=np.log(MAX_SPREAD_RATIO))
 
 
 def test_it_is_updated_saved_and_opened_again(saved, tmp_path):

@@ -1,4 +1,4 @@
-"""The ways in which files write times, each read to instants and written back."""
+"""The ways in which files write times, and the reading of a time coordinate."""
 
 import re
 from collections.abc import Mapping
@@ -8,15 +8,20 @@ from typing import Any
 import cftime
 import numpy as np
 import pandas as pd
+import xarray as xr
 
-from climate_oilmm.errors import InputError
+from climate_oilmm.errors import InputError, warn
 from climate_oilmm.field.cf.units import SINCE
 from climate_oilmm.field.time.calendars import DAY, GREGORIAN, Calendar, parse_date
+from climate_oilmm.field.time.steps import MonthStep, TimeStep
 
 # Whole and fractional months and years are exact in a calendar of equal months.
 _EQUAL_MONTHS = "360_day"
 _LONG_UNITS = {"month": 30 * DAY, "year": 360 * DAY}
+# datetime64[ns] overflows this many seconds from 1970, in the year 2262.
 _LAST_NANOSECOND_INSTANT = 9.2e9
+# The least and most days between consecutive stamps of each frequency.
+_DAYS_APART = {"daily": (1, 1), "monthly": (28, 31), "seasonal": (89, 92), "annual": (360, 366)}
 
 
 @dataclass(frozen=True)
@@ -93,13 +98,15 @@ class Notation:
                 # 1990.083 is meant as the start of February, not the last hours of January.
                 return zero + np.round(numbers * unit / DAY) * DAY
             return zero + numbers * unit
-        packed, day = np.divmod(numbers, 100) if self.kind != "yyyymm" else (numbers, 1.0)
-        if self.kind == "yyyymmddhh":
-            packed, day = packed // 100, packed % 100 + day / 24
+        if self.kind == "yyyymm":
+            numbers = 100 * numbers + 1
+        elif self.kind == "yyyymmddhh":
+            numbers = numbers // 100 + numbers % 100 / 24
+        packed, day = np.divmod(numbers, 100)
         if not (_all_between(packed % 100, 1, 12) and np.all(day >= 1)):
             raise InputError(f"Times such as {stamps.flat[0]} are not dates written {self.kind}.")
         months = (packed // 100 * 12 + packed % 100 - 1).astype(np.int64)
-        return calendar.join(months, np.round(np.broadcast_to(day - 1, months.shape) * DAY))
+        return calendar.join(months, np.round((day - 1) * DAY))
 
     def write(self, instants: np.ndarray) -> np.ndarray:
         """Turn instants into stamps, in a wider type only where the usual one cannot hold them."""
@@ -216,3 +223,78 @@ def _look_like_years(numbers: np.ndarray) -> bool:
     months = np.diff(np.unique(numbers)) * 12
     monthly = months.size and months.min() < 1.5 and np.allclose(months, months.round(), atol=0.1)
     return bool(monthly or not (numbers % 1).any())
+
+
+@dataclass(frozen=True, eq=False)
+class TimeCoordinate:
+    """A time coordinate as found: its stamps, their instants, and (n, 2) instants of any bounds."""
+
+    dim: str
+    stamps: np.ndarray
+    notation: Notation
+    instants: np.ndarray
+    edges: np.ndarray | None
+
+    @classmethod
+    def of(
+        cls, coordinate: xr.Variable, bounds: np.ndarray | None, expected: Notation | None = None
+    ) -> "TimeCoordinate":
+        """Read a coordinate, and refuse a repeated stamp."""
+        dim = str(coordinate.dims[0])
+        zoned = isinstance(coordinate.dtype, pd.DatetimeTZDtype)
+        stamps = as_stamps(coordinate.to_index() if zoned else coordinate.to_numpy(), dim).copy()
+        notation = Notation.of(stamps, dim, coordinate.attrs)
+        # A few bare numbers say little about their notation, so that of a known record decides.
+        bare = stamps.dtype.kind in "iuf" and notation.kind != "elapsed"
+        if bare and expected and expected.kind == "number":
+            notation = expected
+        if expected and (expected.kind, notation.kind) == ("year", "number"):
+            notation = expected if stamps.min() > 1000 else notation
+
+        instants = notation.read(stamps)
+        _, first, counts = np.unique(instants, return_index=True, return_counts=True)
+        if (repeated := first[counts > 1]).size:
+            more = f" and {len(repeated) - 1} more" if len(repeated) > 1 else ""
+            raise InputError(
+                f"{dim!r} repeats the stamp {show(stamps[repeated[0]])}{more}. "
+                f"Keep one of each: data.drop_duplicates({dim!r})"
+            )
+        if bounds is None:
+            return cls(dim, stamps, notation, instants, None)
+        edges = np.sort(notation.read(as_stamps(bounds, f"{dim}_bnds")), axis=1)
+        return cls(dim, stamps, notation, instants, edges)
+
+    def warn_of_lost_bounds(self, time_step: TimeStep) -> None:
+        """Warn where only the absent bounds could say whether 1 February stands for January."""
+        if not isinstance(time_step, MonthStep) or time_step.calendar.split(self.instants)[1].any():
+            return
+        if time_step.step == 1 or time_step.origin % 12 == 0:
+            warn(
+                f"{self.dim!r} names bounds that were not passed, so each stamp is read as the "
+                "start of its interval. If it is the end, pass the Dataset that holds the bounds."
+            )
+
+    def check_not_coarser(self, step_seconds: float, frequency: str) -> None:
+        """Catch means over longer intervals, which would otherwise pass as a record with holes."""
+        if self.edges is not None:
+            length = float(np.median(self.edges[:, 1] - self.edges[:, 0]))
+            if length > 1.5 * step_seconds:
+                raise InputError(
+                    f"Each value of the data covers {length / DAY:.3g} days, but the model is "
+                    f"{frequency}. Give it {frequency} data."
+                )
+        elif len(self.instants) > 2:
+            gaps = np.diff(np.sort(self.instants)) / DAY
+            for name, (least, most) in _DAYS_APART.items():
+                if gaps.min() >= least > 1.4 * step_seconds / DAY and np.median(gaps) <= most:
+                    warn(
+                        f"The data look {name}, but each value is read as one {frequency} step. "
+                        f"If they are {name} means, give {frequency} data instead."
+                    )
+
+
+def show(stamp: Any) -> str:
+    """Write a stamp for a message, without a time of midnight."""
+    if isinstance(stamp, np.datetime64):
+        return str(np.datetime_as_string(stamp, unit="auto"))
+    return str(stamp).removesuffix(" 00:00:00")

@@ -10,19 +10,24 @@ import numpy as np
 from climate_oilmm.errors import InputError
 from climate_oilmm.field.time.axis import TimeAxis
 
+# With the constant, these give 11 of the 12 degrees of freedom of monthly normals.
 ANNUAL_HARMONICS = 5
+# The daily cycle rises faster than it falls, which one harmonic cannot follow.
 DAILY_HARMONICS = 3
 # Later harmonics of the year are shrunk where the data do not support them, as the trend is.
-FIRM_HARMONICS = 2
-TREND_YEARS = 10
-TREND_STEPS = 20
+UNSHRUNK_HARMONICS = 2
+# In a shorter record, a trend cannot be told from interannual variability.
+MIN_TREND_YEARS = 10
+# A slope from fewer steps adds more error than it removes.
+MIN_TREND_STEPS = 20
 # Two calendar years fall a little short of two mean years.
 TWO_CYCLES = 1.99
-# The k-th harmonic may be this many standard deviations of the weather, over k to this power.
-AMPLITUDE = 10.0
-FALL = 2.5
-# The cycles are unknown where their error has this many times the variance of the weather.
-UNKNOWN = 2.0
+# The first harmonic's prior standard deviation, in those of the anomalies: a strong annual cycle.
+HARMONIC_PRIOR_STD = 10.0
+# That of harmonic k is smaller by k to this power, as cycles are smooth.
+HARMONIC_PRIOR_DECAY = 2.5
+# The cycles count as unknown where their error has this many times the anomalies' variance.
+MAX_CYCLE_ERROR_VARIANCE = 2.0
 
 Wave = tuple[int, int, bool]
 
@@ -58,7 +63,7 @@ class Terms:
                 f"not {climatology!r}."
             )
         if isinstance(trend, str) and trend == "auto":
-            trend = span >= max(TREND_YEARS * (time.steps_per_year or 0), TREND_STEPS)
+            trend = span >= max(MIN_TREND_YEARS * (time.steps_per_year or 0), MIN_TREND_STEPS)
         elif trend not in (True, False, None):
             raise InputError(f"trend must be 'auto', True or False, not {trend!r}.")
         waves = _waves(time, span, harmonics) if cyclic else ()
@@ -83,9 +88,11 @@ class Terms:
         others = tuple(wave for wave in others if wave not in self.waves)
         every = replace(self, waves=self.waves + others, trend=False)
         # The waves that were fitted have no prior, and the others have only that.
-        prior = [0.0] * self.n_cycles + [(abs(y) + d) ** FALL / AMPLITUDE for y, d, _ in others]
+        orders = np.array([abs(yearly) + daily for yearly, daily, _ in others])
+        prior = np.r_[np.zeros(self.n_cycles), orders**HARMONIC_PRIOR_DECAY / HARMONIC_PRIOR_STD]
         root = np.linalg.qr(np.vstack([every.design(seen), np.diag(prior)])).R
-        return np.sum(np.linalg.solve(root.T, every.design(time).T) ** 2, axis=0) > UNKNOWN
+        variance = np.sum(np.linalg.solve(root.T, every.design(time).T) ** 2, axis=0)
+        return variance > MAX_CYCLE_ERROR_VARIANCE
 
     def out_of_season(self, seen: TimeAxis, time: TimeAxis) -> np.ndarray:
         """With no annual cycle: times half a month from any data, and well past their season."""
@@ -131,16 +138,21 @@ class Terms:
         per_year = time.steps_per_year or 1
         per_day = time.steps_per_day or 1
         waves = [yearly / per_year + daily / per_day for yearly, daily, _ in self.waves]
-        return np.array([0.0, *waves, *[0.5 / self.span] * self.trend])
+        trend = [0.5 / self.span] if self.trend else []
+        return np.array([0.0, *waves, *trend])
 
     @property
-    def doubtful(self) -> list[list[int]]:
+    def shrunk_groups(self) -> list[list[int]]:
         """The groups of columns that are shrunk together."""
         groups = [
             [1 + i for i, wave in enumerate(self.waves) if wave[:2] == (k, 0)]
-            for k in range(FIRM_HARMONICS + 1, self.annual + 1)
+            for k in range(UNSHRUNK_HARMONICS + 1, self.annual + 1)
         ]
-        return [group for group in groups if group] + [[self.n_cycles]] * self.trend
+        if self.trend:
+            groups.append([self.n_cycles])
+        return [group for group in groups if group]
+
+    doubtful = shrunk_groups
 
     def describe(self, time: TimeAxis) -> str:
         parts = ["mean"]
@@ -148,18 +160,21 @@ class Terms:
             parts.append(f"annual cycle ({self.annual} harmonics)")
         if any(daily for _, daily, _ in self.waves):
             parts.append("daily cycle")
-        text = ", ".join(parts + ["trend"] * self.trend)
+        if self.trend:
+            parts.append("trend")
+        text = ", ".join(parts)
         per_year = time.steps_per_year or 0
-        short = not self.annual and self.cyclic and self.span < TWO_CYCLES * per_year
-        return text + "; no annual cycle, as the record is under two years" * short
+        if not self.annual and self.cyclic and self.span < TWO_CYCLES * per_year:
+            text += "; no annual cycle, as the record is under two years"
+        return text
 
 
 def _waves(time: TimeAxis, span: float, harmonics: int) -> tuple[Wave, ...]:
     """Those of the cycles that the record covers twice and its steps resolve, slowest first."""
     per_year = time.steps_per_year or 0
     per_day = time.steps_per_day or 0
-    annual = min(harmonics, int(per_year / 2)) * (span >= TWO_CYCLES * per_year)
-    daily = min(DAILY_HARMONICS, int(per_day / 2 + 1e-6)) * (span >= TWO_CYCLES * per_day)
+    annual = min(harmonics, int(per_year / 2)) if span >= TWO_CYCLES * per_year else 0
+    daily = min(DAILY_HARMONICS, int(per_day / 2 + 1e-6)) if span >= TWO_CYCLES * per_day else 0
     pairs = [(k, 0) for k in range(1, annual + 1)] + [(0, k) for k in range(1, daily + 1)]
     if annual and daily:
         # The daily cycle itself follows the season.

@@ -14,20 +14,21 @@ from climate_oilmm.core.significance import LEVEL, steps_per_sample
 from climate_oilmm.errors import InputError
 from climate_oilmm.model.fitted import Fitted, signs_of
 
-# Each running mean in the dynamics adds faint ripples of its own.
-LEAST_SHARE = 0.05
-# A swing makes a peak in the spectrum only if it turns by more radians than this as it fades by e.
-LEAST_TURN = 3**-0.5
+# Of the variance. Each running mean in the dynamics adds weak spurious oscillations.
+MIN_VARIANCE_SHARE = 0.05
+# In radians per e-folding time. A slower oscillation makes no peak in the spectrum.
+MIN_FREQUENCY = 3**-0.5
 
 
 def oscillations_of(fitted: Fitted) -> Any:
     state = fitted.state
-    period, shapes, shares = _swings(fitted)
+    period, shapes, shares = _eigenmodes(fitted)
     m = state.factors.n_modes
     peaks = state.factors.record.evidence.mean @ state.geometry[0][:m, :m] @ shapes.real.T
+    t = state.time.steps[state.seen]
     checked = [
-        _in_the_record(series[state.seen], state.time.steps[state.seen], own, LEVEL / len(period))
-        for series, own in zip(peaks.T, period, strict=True)
+        _damping_and_significance(series, t, own, LEVEL / len(period))
+        for series, own in zip(peaks[state.seen].T, period, strict=True)
     ]
     damping, significant = np.reshape(checked, (-1, 2)).T
     facts = {
@@ -45,14 +46,16 @@ def oscillations_of(fitted: Fitted) -> Any:
     patterns *= signs_of(patterns.real, state)[:, None]
     maps = state.layout.wrap(
         np.where(state.outputs.kept, np.stack([patterns.imag, patterns.real], axis=1), np.nan),
-        leading=numbers | {"phase": ["precursor", "peak"]}, quantity="basis", suffix="_pattern",
-    )  # fmt: skip
+        leading=numbers | {"phase": ["precursor", "peak"]},
+        quantity="basis",
+        suffix="_pattern",
+    )
     if isinstance(maps, xr.DataTree):
         return xr.DataTree(table, dict(maps.children))
     return table.assign({"pattern": maps} if isinstance(maps, xr.DataArray) else maps)
 
 
-def _swings(fitted: Fitted) -> tuple[Array, Array, Array]:
+def _eigenmodes(fitted: Fitted) -> tuple[Array, Array, Array]:
     """Periods, shapes in the modes whose real part is largest, and shares."""
     if (weights := fitted.process.lag_weights()) is None:
         raise InputError(
@@ -73,17 +76,20 @@ def _swings(fitted: Fitted) -> tuple[Array, Array, Array]:
     shares *= fitted.report.explained.sum() / np.sum(modes @ gram * modes)
 
     rates = np.log(roots + 1e-300 + 0j)
-    swings = (roots.imag > 0) & (rates.imag > -LEAST_TURN * rates.real) & (shares > LEAST_SHARE)
-    found = np.flatnonzero(swings)[np.argsort(-shares[swings])]
+    oscillates = (roots.imag > 0) & (rates.imag > -MIN_FREQUENCY * rates.real)
+    kept = oscillates & (shares > MIN_VARIANCE_SHARE)
+    found = np.flatnonzero(kept)[np.argsort(-shares[kept])]
     shapes = (vectors[:m] * np.sqrt(np.mean(abs(series) ** 2, axis=0) / 2)).T[found]
     phase = np.angle(np.sum(shapes @ gram * shapes, axis=1)) / 2
     return 2 * np.pi / rates.imag[found], shapes * np.exp(-1j * phase)[:, None], shares[found]
 
 
-def _in_the_record(series: Array, t: Array, period: float, level: float) -> tuple[float, bool]:
+def _damping_and_significance(
+    series: Array, t: Array, period: float, level: float
+) -> tuple[float, bool]:
     """The damping time, and whether the sign turns in half a period, as no red noise's does.
 
-    The dynamics' own root fades too slowly, as the time kernel holds part of the persistence.
+    The dynamics' own root decays too slowly, as the time kernel holds part of the persistence.
     """
     lags = np.unique(np.linspace(1, min(period, len(t) / 2), 60).round())
     earlier = rows_at(t, t - lags[:, None], 0.499)
