@@ -50,6 +50,25 @@ class Regridding:
         no_error = sparse.csr_array((len(valid), 0))
         return cls(valid, copies, copies, None, no_error, no_error)
 
+    @classmethod
+    def joined(cls, parts: list["Regridding"]) -> "Regridding":
+        """Give the regridding of several variables side by side, whose errors are independent."""
+        if len(parts) == 1:
+            return parts[0]
+        offset = None
+        if phases := [len(part.offset) for part in parts if part.offset is not None]:
+            zeros = (np.zeros((phases[0], len(part.valid)), np.float32) for part in parts)
+            pairs = zip(parts, zeros, strict=True)
+            offset = np.hstack([zero if p.offset is None else p.offset for p, zero in pairs])
+        return cls(
+            np.concatenate([part.valid for part in parts]),
+            sparse.block_diag([part.climate_map for part in parts], format="csr"),
+            sparse.block_diag([part.anomaly_map for part in parts], format="csr"),
+            offset,
+            sparse.block_diag([part.climate_error for part in parts], format="csr"),
+            sparse.block_diag([part.anomaly_error for part in parts], format="csr"),
+        )
+
     @property
     def climate_variance(self) -> np.ndarray:
         return self.climate_error.power(2).sum(axis=1)

@@ -25,7 +25,7 @@ SAMPLE_VALUES = 2000
 
 @dataclass(frozen=True)
 class LocalCorrelation:
-    """Two outputs at a distance d correlate by  share * exp(-d / reach).
+    """An exponential correlation with a nugget: share * exp(-d / reach) at a distance d.
 
     Each field after the first has its own, in `later`: its first output, share and reach.
     """
@@ -51,9 +51,9 @@ class LocalCorrelation:
         targets = places.some(int(SAMPLE_VALUES / max(seen, 1)))
         near = places.candidates(targets)
         needed, near, targets = localise(near, targets)
-        # Predicting without the nearest neighbours too is what pins down the reach.
-        far = np.where(np.arange(near.shape[1]) >= NEAREST_CANDIDATES, near, -1)
         if len(places.members) > 2000:
+            # On a large grid, predicting without the nearest neighbours too identifies the reach.
+            far = np.where(np.arange(near.shape[1]) >= NEAREST_CANDIDATES, near, -1)
             near = np.vstack([near, far])
             targets = np.tile(targets, 2)
         values = np.ascontiguousarray(remainders[:, needed], float)
@@ -64,6 +64,7 @@ class LocalCorrelation:
         positions = places.positions[needed]
 
         def at(point: Array) -> LocalCorrelation:
+            """A point is the logit of the share, and the log of the reach in spacings."""
             return cls(MAX_SHARE * float(expit(point[0])), places.spacing * float(np.exp(point[1])))
 
         def cost(point: Array) -> float:

@@ -11,13 +11,14 @@ from scipy import sparse
 
 from climate_oilmm import regridding
 from climate_oilmm.core.arrays import Array
+from climate_oilmm.core.memory import HELD_VALUES
 from climate_oilmm.errors import InputError
 from climate_oilmm.model.prediction.affine import AddedError, Offset
 from climate_oilmm.model.prediction.evaluation import Distribution
 from climate_oilmm.model.prediction.sources import Normal
 
+# Enough fields to learn the covariance of the anomalies from, where memory allows.
 SAMPLE_FIELDS = 120
-SAMPLE_VALUES = 12_000_000
 # Height, or the trend of the places around, changes amounts by at most this factor.
 MOST_SCALING = 3.0
 
@@ -57,58 +58,45 @@ def regridded(
             terrain, places, targets[places], valid, here[0][0].attrs
         )
     climate, anomalies = _typical_fields(distribution)
-    try:
-        plans = [
-            regridding.plan(
-                block.places, targets[block.places], attrs=block.attrs, valid=maps.valid[at],
-                climate=climate[:, at], anomalies=anomalies[:, at], method=method,
+    plans = []
+    for block, at in blocks:
+        try:
+            plan = regridding.plan(
+                block.places,
+                targets[block.places],
+                attrs=block.attrs,
+                valid=maps.valid[at],
+                climate=climate[:, at],
+                anomalies=anomalies[:, at],
+                method=method,
                 terrain=terrains[block.places],
             )
-            for block, at in blocks
-        ]  # fmt: skip
-    except regridding.NoOverlap:
-        if isinstance(target, Real):
+        except regridding.NoOverlap:
+            if not isinstance(target, Real):
+                raise
             raise InputError(
                 f"A resolution of {target:g} degrees is too coarse for this source: no cell would "
                 "get a value. Choose a finer one, or use spatial_mean() for the whole region."
             ) from None
-        raise
-
-    plans = [
-        _for_amounts(plan, climate[:, at], anomalies[:, at])
-        if block.name in source.state.amounts
-        else plan
-        for plan, (block, at) in zip(plans, blocks, strict=True)
-    ]
-
-    def joined(name: str) -> Any:
-        parts = [getattr(plan, name) for plan in plans]
-        if len(parts) == 1:
-            return parts[0]
-        return (
-            sparse.block_diag(parts, format="csr")
-            if sparse.issparse(parts[0])
-            else np.concatenate(parts)
-        )
+        if block.name in source.state.amounts:
+            plan = _for_amounts(plan, climate[:, at], anomalies[:, at])
+        plans.append(plan)
+    plan = regridding.Regridding.joined(plans)
 
     used = {places: found for places, found in terrains.items() if found is not None}
     moved = layout.moved_to(targets | {p: found.marked(targets[p]) for p, found in used.items()})
-    valid = joined("valid")
+    valid = plan.valid
     if mask_sea:
         valid = valid & np.concatenate([regridding.land_in(b.places) for b in moved.blocks])
         if not valid.any():
             raise InputError("mask_sea leaves no place with a value, as all are at sea. Omit it.")
-    maps = maps.in_space(joined("anomaly_map"), joined("climate_map"), valid)
-    for error, is_steady in ((joined("climate_error"), True), (joined("anomaly_error"), False)):
+    maps = maps.in_space(plan.anomaly_map, plan.climate_map, valid)
+    for error, is_steady in ((plan.climate_error, True), (plan.anomaly_error, False)):
         if error.nnz:
             added = AddedError.of(error, steady=is_steady, earlier=len(maps.errors))
             maps = replace(maps, errors=(*maps.errors, added))
-    if any(plan.offset is not None for plan in plans):
-        nothing = [np.zeros((len(climate), len(plan.valid)), np.float32) for plan in plans]
-        table = np.hstack(
-            [z if p.offset is None else p.offset for p, z in zip(plans, nothing, strict=True)]
-        )
-        maps = replace(maps, offsets=(*maps.offsets, Offset(table, source.seasons)))
+    if plan.offset is not None:
+        maps = replace(maps, offsets=(*maps.offsets, Offset(plan.offset, source.seasons)))
     if climatology is not None:
         table = regridding.read_climatology(climatology, moved, source.time)
         own = Offset(np.nan_to_num(table), np.arange(len(table)))
@@ -125,18 +113,18 @@ def _for_amounts(
     """One map with no negative weight, scaled to the target's annual mean, and relative errors."""
     weights = plan.anomaly_map.maximum(0)
     climate = np.nan_to_num(climate)
-    plain = weights @ climate.mean(axis=0) / weights.sum(axis=1).clip(1e-300)
+    interpolated = weights @ climate.mean(axis=0) / weights.sum(axis=1).clip(1e-300)
     wanted = plan.climate_map @ climate.mean(axis=0)
     if plan.offset is not None:
         wanted += plan.offset.mean(axis=0)
 
-    def over(matrix: sparse.csr_array, by: Array) -> sparse.csr_array:
+    def divided(matrix: sparse.csr_array, by: Array) -> sparse.csr_array:
         return sparse.csr_array(sparse.diags_array(1 / np.where(by > 0, by, np.inf)) @ matrix)
 
-    wanted = wanted.clip(plain / MOST_SCALING, plain * MOST_SCALING)
-    weights = over(weights, weights.sum(axis=1) * (plain + 1e-300) / (wanted + 1e-300))
+    wanted = wanted.clip(interpolated / MOST_SCALING, interpolated * MOST_SCALING)
+    weights = divided(weights, weights.sum(axis=1) * (interpolated + 1e-300) / (wanted + 1e-300))
     squares = sum(np.mean((weights @ np.nan_to_num(x).T) ** 2, 1) for x in (climate, anomalies))
-    errors = over(plan.climate_error, wanted), over(plan.anomaly_error, np.sqrt(squares))
+    errors = divided(plan.climate_error, wanted), divided(plan.anomaly_error, np.sqrt(squares))
     return regridding.Regridding(plan.valid, weights, weights, None, *errors)
 
 
@@ -152,7 +140,7 @@ def _typical_fields(distribution: Distribution) -> tuple[Array, Array]:
     member |= ~member.any(axis=1, keepdims=True)
     climate = state.normal(member @ design / member.sum(axis=1, keepdims=True), seasons, columns)
 
-    count = int(np.clip(SAMPLE_VALUES // max(len(columns), len(maps.valid)), 12, SAMPLE_FIELDS))
+    count = int(np.clip(HELD_VALUES // max(len(columns), len(maps.valid)), 12, SAMPLE_FIELDS))
     # One member at steps far apart gives nearly independent fields.
     rows = np.unique(np.linspace(0, len(state.seen) - 1, count).astype(int))
     each = sparse.eye_array(len(rows), format="csr")
