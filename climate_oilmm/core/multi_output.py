@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from typing import Any, Literal
+from dataclasses import replace
+from functools import partial
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -23,13 +25,14 @@ from climate_oilmm.core.likelihood.mixing import (
 )
 from climate_oilmm.core.likelihood.noise import Noise
 from climate_oilmm.core.passes import Matrix
-from climate_oilmm.core.patterns.em import fit_factors
-from climate_oilmm.core.patterns.eofs import RANK_TOLERANCE, find_spectrum, regress
-from climate_oilmm.core.patterns.subspace import likeliest_subspace, on_principal_axes
-from climate_oilmm.core.patterns.survey import Survey, survey
+from climate_oilmm.core.patterns.columns import ColumnStatistics, column_statistics
+from climate_oilmm.core.patterns.em import fit_factors, maximise_likelihood
+from climate_oilmm.core.patterns.eofs import Spectrum, find_spectrum
+from climate_oilmm.core.patterns.factor_model import Problem
 from climate_oilmm.core.threads import one_blas_thread
 from climate_oilmm.errors import InputError
 
+# The basis is sought among this many EOFs, or twice the modes if that is more.
 SEARCHED_EOFS = 24
 
 
@@ -119,10 +122,12 @@ class MultiOutput:
         >>> y = np.outer(np.sin(x / 5), [1, 2, 3]) + 0.01 * np.cos(np.outer(x, [7, 8, 9]))
         >>> lifted = co.MultiOutput(co.GPAR(1)).fit(x, y)
         """
-        inputs, matrix, found = self._checked(x, y)
+        inputs, matrix, statistics = self._checked(x, y)
         self.num_outputs = matrix.shape[1]
-        self._level = np.where(found.constant, found.low, np.where(found.kept, 0.0, np.nan))
-        patterns, evidence, complement = self._subspace(matrix, found)
+        self._level = np.where(
+            statistics.constant, statistics.low, np.where(statistics.kept, 0.0, np.nan)
+        )
+        patterns, evidence, complement = self._subspace(matrix, statistics)
         m = self._n_modes
         order = input_order(inputs)
         rng = np.random.default_rng(self._rng)
@@ -261,7 +266,7 @@ class MultiOutput:
         return self.basis
 
     def _projected_noise(self) -> Array:
-        """S_T"""
+        """S_T = (H' (s2 S)^-1 H)^-1: the covariance of the noise's projection on the basis."""
         return np.linalg.inv(self.basis.T @ self._noise.solve(self.basis))
 
     def _project(self, matrix: Matrix) -> tuple[Information, Solved]:
@@ -271,7 +276,7 @@ class MultiOutput:
             self._prior, m, orthogonal_noise=self._orthogonal_noise
         )
 
-    def _checked(self, x: ArrayLike, y: Any) -> tuple[Array, Matrix, Survey]:
+    def _checked(self, x: ArrayLike, y: Any) -> tuple[Array, Matrix, ColumnStatistics]:
         inputs = as_inputs(x)
         y = y if hasattr(y, "rechunk") else np.asanyarray(y)
         if y.dtype.kind not in "fiu":
@@ -285,26 +290,28 @@ class MultiOutput:
             raise InputError(
                 f"y has {matrix.shape[1]} columns, but num_outputs={self.num_outputs}."
             )
-        found, _ = survey(matrix, np.zeros(len(inputs), int))
-        if suspect := found.suspect():
-            step, output, value = suspect
+        statistics = column_statistics(matrix)
+        if invalid := statistics.invalid_value():
+            step, output, value = invalid
             raise InputError(f"y[{step}, {output}] is {value:g}. Mark missing values with NaN.")
-        return inputs, matrix, found
+        return inputs, matrix, statistics
 
-    def _subspace(self, matrix: Matrix, found: Survey) -> tuple[Array, Evidence, Complement | None]:
+    def _subspace(
+        self, matrix: Matrix, statistics: ColumnStatistics
+    ) -> tuple[Array, Evidence, Complement | None]:
         """Orthonormal patterns to search in, and what the data say about their scores."""
         n, p = matrix.shape
-        active = found.active
+        active = statistics.active
         option = self._noise_option
         asked = resolve_modes(self._template.latent, None, "num_outputs")
         outputs = int(active.sum())
         named = option is None or isinstance(option, str)
-        learned = named and (option == "per_output" or (option is None and not found.complete))
+        learned = named and (option == "per_output" or (option is None and not statistics.complete))
         noise = Noise(np.ones(p), active) if named else Noise.given(option, active)
         self._active = active
         self.noise_shape = noise.covariance
         m = self._n_modes = check_modes(asked, outputs, n)
-        if found.complete and not learned:
+        if statistics.complete and not learned:
             patterns, scores, outside = _eofs(matrix, noise, asked)
             m = self._n_modes = min(m, len(patterns))
             complement = Complement(outside, n * (outputs - m))
@@ -318,23 +325,27 @@ class MultiOutput:
             )
 
         shape = np.where(active, noise.variances, 1.0)
-        weights = active / shape
-        rough = fit_factors(
-            matrix, found, np.empty((n, 0)), np.arange(float(n)), m,
-            weights=weights, shape=None if learned else shape,
-        )  # fmt: skip
-        level = float(np.exp(np.log(rough.noise / shape)[active].mean()))
-        if learned:
-            shape = self.noise_shape = rough.noise / level
-        m = self._n_modes = asked or len(rough.theta)
-        sizes = np.sqrt(np.diag(rough.factor_moments[0]))
-        patterns, factors, self.noise_variance = likeliest_subspace(
-            matrix, rough.theta * sizes[:, None], m, Noise(shape, active), level
+        problem = Problem(
+            design=np.empty((n, 0)),
+            t=np.arange(float(n)),
+            has_data=statistics.by_step > 0,
+            weights=active / shape,
+            duplicate_weights=statistics.duplicate_weights,
+            count=statistics.count,
+            noise_shape=None if learned else shape,
+            n_modes=asked or 0,
         )
-        patterns, variances = on_principal_axes(patterns, factors, weights)
-        check_modes(m, outputs, int(np.sum(variances > RANK_TOLERANCE * variances[0])) + 1)
+        estimate = fit_factors(matrix, problem, m)
+        if learned:
+            level = np.exp(np.log(estimate.noise[active]).mean())
+            shape = self.noise_shape = estimate.noise / level
+        m = self._n_modes = asked or len(estimate.patterns)
+        estimate = maximise_likelihood(matrix, replace(problem, noise_shape=shape), estimate)
+        patterns = estimate.patterns
+        check_modes(m, outputs, len(patterns) + 1)
+        self.noise_variance = float(np.mean(estimate.noise / shape))
         self.basis = patterns.T
-        self._prior = np.diag(variances)
+        self._prior = np.diag(np.diag(estimate.factor_moments()[0]))
         return patterns, self._project(matrix)[1].evidence, None
 
 
@@ -354,9 +365,19 @@ def _eofs(matrix: Matrix, noise: Noise, m: int | None) -> tuple[Array, Array, fl
     # Noise-free outputs have rank m exactly, which the floor under s2 allows.
     m = check_modes(m, int(active.sum()), min(n, spectrum.rank + 1))
     spectrum = spectrum.leading(max(m, min(wanted, spectrum.rank // 2)))
-    found = regress(white, np.empty((n, 0)), spectrum, active)
-    patterns = found["patterns"]
+    patterns, squares = white.map(partial(_split_tile, spectrum, active))
     if noise.full:
         patterns[:, active] = patterns[:, active] @ noise.root.T
     floor = NOISE_FLOOR * np.sum(spectrum.scores**2)
-    return patterns, spectrum.scores, float(n * found["mean_square"] @ weights + floor)
+    return patterns, spectrum.scores, float(squares @ weights + floor)
+
+
+class _Split(NamedTuple):
+    patterns: Array
+    squares: Array
+
+
+def _split_tile(spectrum: Spectrum, active: Array, y: Array, columns: slice) -> _Split:
+    y[:, ~active[columns]] = 0.0
+    patterns, remainder = spectrum.split(y)
+    return _Split(patterns, np.einsum("tj,tj->j", remainder, remainder))

@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.ndimage import gaussian_filter
 
 import climate_oilmm as co
-from climate_oilmm.core.patterns.coupling import joint_correlation
+from climate_oilmm.core.patterns.held_out import joint_correlation
 from tests.model import fields
 from tests.model.fields import rms
 

@@ -10,8 +10,8 @@ import numpy as np
 from scipy.linalg import cho_solve, solve_triangular
 
 from climate_oilmm.core.arrays import LOG_2PI, Array, pack
-from climate_oilmm.core.likelihood.information import Information, information_sums
-from climate_oilmm.core.passes import Arrays, Matrix
+from climate_oilmm.core.likelihood.information import Information, InformationSums
+from climate_oilmm.core.passes import Matrix
 from climate_oilmm.core.stacks import Stack
 from climate_oilmm.errors import InputError
 
@@ -61,23 +61,18 @@ class Noise:
 
     def information(self, matrix: Matrix, basis: Array) -> Information:
         if not self.full:
-            sums = matrix.sweep(
-                partial(_tile, matrix.shape[1]),
-                patterns=basis.T,
-                weights=self.active / self.covariance,
-            )
-            return Information.from_sums(sums)
+            return matrix.map(partial(self._information_tile, basis)).information()
         y = np.asarray(matrix.values, float)
         m = basis.shape[1]
-        patterns, kind = np.unique(np.isfinite(y) & self.active, axis=0, return_inverse=True)
+        masks, mask_of_step = np.unique(np.isfinite(y) & self.active, axis=0, return_inverse=True)
         precision = np.zeros((len(y), m, m))
         shift = np.zeros((len(y), m))
         misfit = 0.0
         whole = basis.T @ self.solve(basis)
-        for number, seen in enumerate(patterns):
+        for number, seen in enumerate(masks):
             if not seen.any():
                 continue
-            steps = np.flatnonzero(kind == number)
+            steps = np.flatnonzero(mask_of_step == number)
             root = np.linalg.cholesky(self.covariance[np.ix_(seen, seen)])
             white = solve_triangular(
                 root, np.hstack([basis[seen], y[steps][:, seen].T]), lower=True
@@ -87,7 +82,7 @@ class Noise:
             shift[steps] = white[:, m:].T @ white[:, :m]
             constant = 2 * np.log(np.diag(root)).sum() + seen.sum() * LOG_2PI
             misfit += np.sum(white[:, m:] ** 2) + len(steps) * constant
-        count = patterns.sum(axis=1)[kind]
+        count = masks.sum(axis=1)[mask_of_step]
         unseen = self.active.sum() - count
         return Information(Stack(pack(precision)), shift, whole, misfit, count, unseen)
 
@@ -101,6 +96,6 @@ class Noise:
         rest = self.covariance[np.ix_(hidden, hidden)] - weights.T @ cross
         return weights.T @ values, Noise(rest, every)
 
-
-def _tile(n_outputs: int, y: Array, given: Arrays) -> tuple[Arrays, Arrays]:
-    return information_sums(y, given["patterns"], given["weights"], n_outputs)
+    def _information_tile(self, basis: Array, y: Array, columns: slice) -> InformationSums:
+        weights = self.active[columns] / self.covariance[columns]
+        return InformationSums.of(y, basis[columns].T, weights, len(basis))

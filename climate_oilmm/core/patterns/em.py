@@ -1,382 +1,380 @@
 """Patterns, climatology and noise from data with any gaps, by variational EM.
 
-Each output is a regression on the climatology's terms and on factors that are independent from
-step to step. With such factors the orthogonal and the ordinary noise models are one and the
-same, so this finds the subspace of the modes. One pass updates every output's coefficients and
-gathers what they say about the factors. An output's prior is centred on its neighbours, which
-is how a short record borrows from them. See Ilin and Raiko (2010) for variational PCA with gaps.
+`factor_model.py` has the model. Its factors are independent from step to step, and then the
+orthogonal and the ordinary noise models are the same, so this finds the subspace of the modes.
+One pass over the data updates every output's coefficients and gathers what they say about the
+factors. An output's prior is centred on its neighbours, which is how a short record borrows from
+them: `neighbours` is the sparse (p, p) matrix that averages them.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
-from scipy import sparse
+from scipy.sparse import csr_array
 
 from climate_oilmm.core.arrays import Array, pack, packed_outer, times_vector, unpack
-from climate_oilmm.core.passes import Arrays, Matrix
-from climate_oilmm.core.patterns.em_tiles import start_tile, update_tile
+from climate_oilmm.core.memory import HELD_VALUES
+from climate_oilmm.core.passes import Matrix
 from climate_oilmm.core.patterns.eofs import randomised_spectrum, signs_in_time
-from climate_oilmm.core.patterns.survey import Survey
-from climate_oilmm.core.residual.neighbours import Neighbourhood
+from climate_oilmm.core.patterns.factor_model import (
+    Estimate,
+    Problem,
+    Start,
+    Update,
+    start_tile,
+    update_tile,
+)
 from climate_oilmm.core.residual.persistence import Persistence, lagged_rows
-from climate_oilmm.core.stacks import Stack, invert
+from climate_oilmm.core.stacks import invert
 from climate_oilmm.core.threads import map_threads, stretches
 
+# EM has converged when a pass changes the logarithm of the noise by less than this, on average.
+TOLERANCE = 2e-3
+# The noise can pause while the priors are still switching factors off.
 MIN_PASSES = 8
+# Passes are most of a fit's time, unless values times coefficients squared are below CHEAP_WORK.
 MAX_PASSES = 14
-MAX_SMALL_PASSES = 40
-SMALL_WORK = 1e8
-SETTLED = 2e-3
-# A larger field is learned on a sample of its outputs first, and then passed over once or twice.
-LARGE_VALUES = 12_000_000
+MAX_CHEAP_PASSES = 40
+CHEAP_WORK = 1e8
+# A field too large to hold is learned on a sample of its outputs, of about this many values.
 SAMPLE_VALUES = 1_500_000
-# As shares of an output's variance: of the usual share, and in any case.
-NOISE_FLOOR = 0.02
+# The noise of an output that the factors explain fully, as a share of its variance.
 LEAST_NOISE = 1e-9
-POOLED_VALUES = 6
-TREND_POWER = 2
-START_NOISE = 0.2
-# The weight of all outputs together, against that of an output's neighbours.
-EVERYONE = 1e-3
-# The modes that were asked for keep this much prior variance, and this much variance, as shares.
-MODE_PRIOR = 0.01
-LEAST_MODE = 1e-6
-
-
-@dataclass(frozen=True)
-class Problem:
-    """`design` is (n, q), with the constant first. `shape`, if given, fixes noise up to scale.
-
-    The first `firm` factors are never switched off. `trend` says that the last term is a line.
-    """
-
-    design: Array
-    t: Array
-    weights: Array
-    votes: Array
-    count: Array
-    shape: Array | None
-    persistent: bool
-    firm: int
-    trend: bool
-
-    @property
-    def waves(self) -> slice:
-        return slice(1, max(1, self.design.shape[1] - self.trend))
-
-
-@dataclass(frozen=True)
-class Estimate:
-    """`theta` is (q + R, p): climatology, then patterns. The factors have this `mean`.
-
-    `second` has each step's packed second moments of the terms and factors, in coordinates that
-    `turn` takes to the present ones. It is a fit's largest array, so each pass overwrites it.
-    """
-
-    theta: Array
-    mean: Array
-    second: Array
-    turn: Array
-    variance: Array
-    noise: Array
-    prior_variance: Array
-    persistence: Persistence | None = None
-    # By output: what other steps explain of the remainder (`slow`), what the patterns' errors add
-    # to it (`estimation`), the packed covariance of the climatology's coefficients (`error`),
-    # and how much of the cycle it saw (`coverage`).
-    columns: Arrays = field(default_factory=dict)
-
-    @property
-    def factor_moments(self) -> tuple[Array, Array]:
-        """The factors' mean products over all steps, and each one's variance at each step."""
-        turn = self.turn[len(self.turn) - self.mean.shape[1] :]
-        squares = packed_outer(turn) * pack(2 - np.eye(turn.shape[1]))
-        products = turn @ unpack(self.second.mean(axis=0), turn.shape[1]) @ turn.T
-        return products, (self.second @ squares.T - self.mean**2).clip(0)
-
-    def used_share(self, count: Array) -> Array:
-        """The share of each output's values that its coefficients take up, neighbours aside."""
-        q = len(self.theta) - self.mean.shape[1]
-        seen = self.theta[q:].any(axis=0)
-        signal = np.mean(self.mean**2, axis=0) * (self.theta[q:] ** 2 @ (1 / self.variance))
-        used = np.full(len(count), float(q))
-        for strength in signal / seen.sum():
-            ratio = strength * count * self.variance / self.noise
-            used += ratio / (1 + ratio)
-        return used / (count + 1)
+# No output's share of noise is below this times the usual one, or it would claim a factor.
+NOISE_FLOOR = 0.02
+# An output's share of noise is drawn toward the usual one, as if by this many values.
+NOISE_PRIOR_VALUES = 6
+# The prior variance of a constant that has no neighbours to follow: in effect, flat.
+FLAT_PRIOR = 1e6
+# A mode that was asked for keeps this prior variance and this variance, as shares of an output's.
+LEAST_MODE_PRIOR = 0.01
+LEAST_MODE_VARIANCE = 1e-6
 
 
 def fit_factors(
     matrix: Matrix,
-    found: Survey,
-    design: Array,
-    t: Array,
-    count: int,
-    *,
-    weights: Array,
-    shape: Array | None = None,
-    persistent: bool = False,
-    firm: int = 0,
-    trend: bool = False,
-    places: Neighbourhood | None = None,
+    problem: Problem,
+    n_factors: int,
+    neighbours: csr_array | None = None,
     tick: Callable[[], object] = lambda: None,
 ) -> Estimate:
-    """The patterns come out orthonormal under `weights`, in order of variance."""
-    problem = Problem(
-        design, t, weights * found.active, found.votes, found.count, shape, persistent, firm, trend
-    )
-    apart = _waves_apart(design[found.by_step > 0], problem.waves)
-    problem = replace(problem, design=design @ apart)
-    p = matrix.shape[1]
-    averaging = (
-        sparse.csr_array((p, p)) if places is None else places.averaging(found.count.clip(1, 200))
-    )
-    if matrix.size <= LARGE_VALUES:
-        state = _iterate(matrix, problem, averaging, count, tick)
+    """The patterns come out orthonormal under the problem's weights, in order of variance."""
+    q = problem.design.shape[1]
+    mix = _orthogonal_harmonics(problem)
+    problem = replace(problem, design=problem.design @ mix)
+    if neighbours is None:
+        neighbours = _no_neighbours(problem)
+    if matrix.size <= HELD_VALUES:
+        estimate = _fit(matrix, problem, n_factors, neighbours, tick)
     else:
-        wanted = max(SAMPLE_VALUES // len(t), 20 * count)
-        chosen = np.flatnonzero(found.active)
-        chosen = chosen[np.linspace(0, len(chosen) - 1, min(wanted, len(chosen))).astype(int)]
-        some = Problem(
-            problem.design, t, problem.weights[chosen], problem.votes[chosen], found.count[chosen],
-            None if shape is None else shape[chosen], False, firm, trend,
-        )  # fmt: skip
-        nobody = sparse.csr_array((len(chosen), len(chosen)))
-        small = _iterate(Matrix(matrix.columns(chosen)), some, nobody, count, tick)
-        variance, noise = (np.full(p, np.median(a)) for a in (small.variance, small.noise))
-        theta = np.zeros((len(small.theta), p))
-        q = design.shape[1]
-        # The first pass has no centres yet, so its priors must span the coefficients themselves.
-        small.prior_variance[1:q] = _usual_size(small.theta[1:q], small.variance, some.votes > 0)
-        state = replace(small, theta=theta, variance=variance, noise=noise, columns={})
+        estimate = _fit_to_sample(matrix, problem, n_factors, tick)
         # Long records need no help from their neighbours, so one pass serves them.
-        if lone := np.quantile(found.count[found.active], 0.05) > 100:
-            averaging = sparse.csr_array((p, p))
-        for _ in range(1 if lone else 3):
-            state = _step(matrix, problem, state, averaging, persist=False)
+        long_records = np.quantile(problem.count[problem.active], 0.05) > 100
+        if long_records:
+            neighbours = _no_neighbours(problem)
+        for _ in range(1 if long_records else 3):
+            estimate = _step(matrix, problem, estimate, neighbours)
             tick()
-    _widen_by_neighbours(state, averaging, problem)
-    q = len(apart)
-    error = state.columns["error"]
-    state.theta[:q] = apart @ state.theta[:q]
-    state.columns["error"] = pack(apart @ unpack(np.eye(len(error)), q) @ apart.T).T @ error
-    return _on_principal_axes(state, problem)
+
+    _add_error_of_centres(estimate, neighbours, problem)
+    estimate.coefficients[:q] = mix @ estimate.coefficients[:q]
+    error = estimate.errors.climatology
+    error[:] = pack(mix @ unpack(np.eye(len(error)), q) @ mix.T).T @ error
+    return _on_principal_axes(estimate, problem)
 
 
-def _waves_apart(design: Array, waves: slice) -> Array:
-    """Mix the terms so that the waves are orthogonal over these steps, as over whole years.
+def maximise_likelihood(matrix: Matrix, problem: Problem, start: Estimate) -> Estimate:
+    """Go on from `fit_factors` to the likeliest patterns, for a given noise shape and no terms.
 
-    Over one season they are nearly alike, and a prior for each by itself would mean nothing.
+    With point estimates for the loadings, the same steps are EM for probabilistic PCA (Tipping and
+    Bishop, 1999). The loadings' prior variance is the output's own, which steadies a short record.
     """
-    mix = np.eye(design.shape[1])
-    at = slice(waves.stop)
-    if waves.stop > 1:
-        root = np.linalg.qr(design[:, at]).R
-        mix[at, waves] = np.linalg.inv(root / np.sign(np.diag(root))[:, None])[:, waves]
-        mix[at, waves] *= np.sqrt(len(design) / 2)
-    return mix
+    problem = replace(problem, variational=False, n_modes=0, duplicate_weights=1.0 * problem.active)
+    n_factors = start.factors.shape[1]
+    spread = np.sqrt(np.diag(start.factor_moments()[0]))
+    whiten = start.transform / spread[:, None]
+    estimate = replace(
+        start,
+        factors=start.factors / spread,
+        moments=pack(whiten @ unpack(start.moments, whiten.shape[1]) @ whiten.T),
+        transform=np.eye(n_factors),
+        prior_variance=np.ones(n_factors),
+    )
+    # A large field gets fewer passes, and needs fewer.
+    for _ in range(int(np.clip(HELD_VALUES // matrix.size, 3, 100))):
+        before = estimate.noise
+        estimate = _step(matrix, problem, estimate, _no_neighbours(problem))
+        # The expected log likelihood of N values changes by N / 2 times that of the log noise.
+        if _noise_change(before, estimate, problem) * problem.count.sum() / 2 < 0.01:
+            break
+    return _on_principal_axes(estimate, problem)
 
 
-def _iterate(
+def _fit(
     matrix: Matrix,
     problem: Problem,
-    averaging: sparse.csr_array,
-    count: int,
+    n_factors: int,
+    neighbours: csr_array,
     tick: Callable[[], object],
 ) -> Estimate:
-    state = _start(matrix, problem, averaging, count)
-    small = matrix.size * len(state.theta) ** 2 <= SMALL_WORK
-    for number in range(MAX_SMALL_PASSES if small else MAX_PASSES):
-        before = state.noise
-        state = _step(matrix, problem, state, averaging, problem.persistent and number >= 2)
+    estimate = _start(matrix, problem, n_factors, neighbours)
+    cheap = matrix.size * len(estimate.coefficients) ** 2 <= CHEAP_WORK
+    for done in range(MAX_CHEAP_PASSES if cheap else MAX_PASSES):
+        before = estimate.noise
+        # At first the remainder still holds factors, whose persistence is not its own.
+        persistent = problem.persistent and done >= 2
+        estimate = _step(matrix, problem, estimate, neighbours, persistent)
         tick()
-        change = np.abs(np.log(state.noise / before))[problem.votes > 0].mean()
-        if number + 1 >= MIN_PASSES and change < SETTLED:
+        if done + 1 >= MIN_PASSES and _noise_change(before, estimate, problem) < TOLERANCE:
             break
-    return state
+    return estimate
 
 
-def _start(matrix: Matrix, problem: Problem, averaging: sparse.csr_array, count: int) -> Estimate:
-    """A rough climatology output by output, and the leading directions of what it leaves."""
+def _fit_to_sample(
+    matrix: Matrix, problem: Problem, n_factors: int, tick: Callable[[], object]
+) -> Estimate:
+    """Factors from evenly spread outputs, as a start for a pass over them all."""
     n, q = problem.design.shape
-    active = problem.votes > 0
-    found: Arrays = {}
+    p = matrix.shape[1]
+    active = np.flatnonzero(problem.active)
+    wanted = min(max(SAMPLE_VALUES // n, 20 * n_factors), len(active))
+    chosen = active[np.linspace(0, len(active) - 1, wanted).astype(int)]
+    sample = replace(problem.at(chosen), persistent=False)
+    found = _fit(Matrix(matrix.columns(chosen)), sample, n_factors, _no_neighbours(sample), tick)
+    # The next pass has no centres yet, so its priors must span the coefficients themselves.
+    found.prior_variance[1:q] = _usual_size(found.coefficients[1:q], found.variance, sample.active)
+    return replace(
+        found,
+        coefficients=np.zeros((len(found.coefficients), p)),
+        variance=np.full(p, np.median(found.variance)),
+        noise=np.full(p, np.median(found.noise)),
+        coverage=None,
+    )
+
+
+def _start(matrix: Matrix, problem: Problem, n_factors: int, neighbours: csr_array) -> Estimate:
+    """A rough climatology output by output, and the EOFs of its anomalies with zero in the gaps."""
+    n, q = problem.design.shape
+    passes: list[Start] = []
 
     def multiply(basis: Array) -> Array:
-        tile = partial(start_tile, problem.design, problem.waves, basis)
-        found.update(matrix.sweep(tile, weights=problem.weights, votes=problem.votes))
-        return found["image"]
+        passes[:] = [matrix.map(partial(start_tile, problem, basis))]
+        return passes[0].image
 
-    spectrum = randomised_spectrum(multiply, n, count, 2, n)
-    mean = spectrum.scores[:, :count] / np.sqrt(np.mean(spectrum.scores[:, :count] ** 2, axis=0))
-    count = mean.shape[1]
-    # The climatology takes up q of an output's values, which say nothing of its variance.
-    known = (problem.count - max(q, 1)).clip(0)
-    own = found["squares"] / known.clip(1)
-    usual = np.median(own[active & (own > 0)])
-    near = averaging @ (own * known) / (averaging @ known).clip(1e-12)
-    variance = (known * own + 3 * np.where(near > 0, near, usual) * (known < 50)) / (known + 3)
-    variance = np.where(variance > 0, variance, usual)
-    theta = np.vstack([found["coefficients"], np.zeros((count, len(own)))])
+    scores = randomised_spectrum(multiply, n, n_factors, 2, n).scores[:, :n_factors]
+    factors = scores / np.sqrt(np.mean(scores**2, axis=0))
+    n_factors = factors.shape[1]
+    rough = passes[0]
+    variance = _anomaly_variance(rough.squares, neighbours, problem)
     prior_variance = np.append(
-        _usual_size(found["coefficients"], variance, active), 1 / np.arange(1.0, count + 1)
+        _usual_size(rough.coefficients, variance, problem.active), 1 / np.arange(1, n_factors + 1)
     )
-    prior_variance[: min(q, 1)] = 1e6
-    noise = START_NOISE * variance
-    size = len(theta)
-    columns = {"coverage": found["coverage"]}
-    second = np.empty((n, size * (size + 1) // 2))
-    for rows in stretches(*second.shape):
-        second[rows] = packed_outer(np.hstack([problem.design[rows], mean[rows]]))
+    prior_variance[: min(q, 1)] = FLAT_PRIOR
+    size = q + n_factors
+    moments = np.empty((n, size * (size + 1) // 2))
+    for rows in stretches(*moments.shape):
+        moments[rows] = packed_outer(np.hstack([problem.design[rows], factors[rows]]))
     return Estimate(
-        theta, mean, second, np.eye(size), variance, noise, prior_variance, None, columns
+        coefficients=np.vstack([rough.coefficients, np.zeros((n_factors, len(variance)))]),
+        factors=factors,
+        moments=moments,
+        transform=np.eye(size),
+        variance=variance,
+        noise=0.2 * variance,
+        prior_variance=prior_variance,
+        coverage=rough.coverage,
     )
+
+
+def _step(
+    matrix: Matrix,
+    problem: Problem,
+    estimate: Estimate,
+    neighbours: csr_array,
+    persistent: bool = False,
+) -> Estimate:
+    """One pass: update the coefficients, the factors, the noise and the priors, in that order."""
+    q = problem.design.shape[1]
+    regressors = np.hstack([problem.design, estimate.factors])
+    centres = _prior_centres(estimate, neighbours, problem)
+    lagged = lagged_rows(problem.t) if persistent else None
+    update = matrix.map(partial(update_tile, problem, estimate, regressors, centres, lagged))
+    factors, covariance = _update_factors(update, problem.design, estimate.moments)
+
+    # Parameter expansion (Liu, Rubin and Wu, 1998) speeds EM up: hand the factors' cycle to the
+    # climatology, make them white again, and turn them to the principal axes of the loadings.
+    cycle = np.linalg.lstsq(problem.design, factors)[0]
+    factors -= problem.design @ cycle
+    root = np.linalg.cholesky(factors.T @ factors / len(factors) + covariance)
+    scale = problem.duplicate_weights / estimate.variance
+    loadings = update.coefficients[q:] * np.sqrt(scale)
+    sizes, axes = np.linalg.eigh(root.T @ (loadings @ loadings.T) @ root)
+    mix = root @ axes[:, ::-1]
+    change = np.eye(len(update.coefficients))
+    change[:q, q:] = cycle
+    change[q:, q:] = mix.T
+    coefficients = change @ update.coefficients
+
+    n_outputs = problem.duplicate_weights.sum()
+    modes = slice(q, q + problem.n_modes)
+    shares = sizes[::-1][: problem.n_modes].clip(1e-30) / n_outputs
+    coefficients[modes] *= np.sqrt(LEAST_MODE_VARIANCE / shares).clip(1)[:, None]
+    persistence = None
+    if update.products is not None and update.pairs is not None:
+        persistence = Persistence.fit(update.products, update.pairs)
+    estimate = replace(
+        estimate,
+        coefficients=coefficients * problem.active,
+        factors=factors @ np.linalg.inv(mix).T,
+        transform=np.linalg.inv(change).T,
+        noise=_pooled_noise(update.squares, estimate.variance, problem),
+        coverage=update.coverage,
+        persistence=persistence,
+        errors=update.errors,
+    )
+    if not problem.variational:
+        return estimate
+
+    # Automatic relevance determination: a factor that the data do not support shrinks away.
+    departures = coefficients - _prior_centres(estimate, neighbours, problem)
+    squares = np.einsum("kj,kj,j->k", departures, departures, scale)
+    prior_variance = (squares + np.diag(change @ update.covariance @ change.T)) / n_outputs
+    prior_variance[modes] = prior_variance[modes].clip(LEAST_MODE_PRIOR)
+    if q and not neighbours.nnz:
+        prior_variance[0] = FLAT_PRIOR
+    return replace(estimate, prior_variance=prior_variance + 1e-12)
+
+
+def _update_factors(update: Update, design: Array, moments: Array) -> tuple[Array, Array]:
+    """Cov[f_t] = (I + J_t)^-1 and E[f_t] = Cov[f_t] h_t. Overwrites `moments`.
+
+    Returns the means, (n, K), and the covariance averaged over the steps.
+    """
+    precision = update.precision.stack()
+    means = update.shift
+    n, n_factors = means.shape
+
+    def solve(rows: slice) -> Array:
+        firsts, run = precision.runs(rows)
+        covariance = invert(precision[firsts] + np.eye(n_factors))[0]
+        means[rows] = times_vector(covariance[run], means[rows])
+        packed = pack(covariance)[run]
+        moments[rows] = packed_outer(np.hstack([design[rows], means[rows]]))
+        moments[rows, -packed.shape[1] :] += packed
+        return unpack(packed.sum(axis=0), n_factors)
+
+    sums = map_threads(solve, stretches(n, len(update.coefficients) ** 2))
+    return means, np.sum(sums, axis=0) / n
+
+
+def _pooled_noise(squares: Array, variance: Array, problem: Problem) -> Array:
+    """Each output's noise, with a floor, and drawn toward the usual share of the variance."""
+    active = problem.active
+    count = problem.count.clip(1)
+    shape = problem.noise_shape
+    if shape is not None:
+        level = np.sum((squares / shape)[active]) / count[active].sum()
+        return shape * max(level, LEAST_NOISE * np.mean((variance / shape)[active]))
+    share = (squares / count / variance).clip(LEAST_NOISE)
+    usual = np.exp(np.average(np.log(share), weights=count * problem.duplicate_weights))
+    own = count / (count + NOISE_PRIOR_VALUES) * active
+    return variance * np.maximum(share**own * usual ** (1 - own), NOISE_FLOOR * usual)
+
+
+def _noise_change(before: Array, estimate: Estimate, problem: Problem) -> float:
+    return np.abs(np.log(estimate.noise / before))[problem.active].mean()
+
+
+def _anomaly_variance(squares: Array, neighbours: csr_array, problem: Problem) -> Array:
+    """From each output's sum of squares. A short record adds three values like its neighbours'."""
+    degrees = (problem.count - max(problem.design.shape[1], 1)).clip(0)
+    own = squares / degrees.clip(1)
+    usual = np.median(own[problem.active & (own > 0)])
+    near = neighbours @ (own * degrees) / (neighbours @ degrees).clip(1e-12)
+    borrowed = np.where(near > 0, near, usual) * (degrees < 50)
+    variance = (degrees * own + 3 * borrowed) / (degrees + 3)
+    return np.where(variance > 0, variance, usual)
 
 
 def _usual_size(coefficients: Array, variance: Array, active: Array) -> Array:
-    """Each coefficient's mean square, as a share of its output's variance."""
+    """Each coefficient's mean square, as a share of its output's variance, kept off zero."""
     return np.mean(coefficients[:, active] ** 2 / variance[active], axis=1) + 0.1
 
 
-def _prior_centre(state: Estimate, averaging: sparse.csr_array, problem: Problem) -> Array:
+def _prior_centres(estimate: Estimate, neighbours: csr_array, problem: Problem) -> Array:
     """Each coefficient regressed on its neighbours' average; the constant follows them fully."""
-    theta = state.theta
-    waves = problem.waves
-    near = (averaging @ theta.T).T
-    if state.columns:
+    own = estimate.coefficients
+    harmonics = problem.harmonics
+    near = (neighbours @ own.T).T
+    if estimate.coverage is not None:
         # The cycle comes from the neighbours that saw all of it, or else from all outputs that did.
-        worth = state.columns["coverage"] * problem.votes + 1e-12
-        spread = np.sqrt(state.variance)
-        usual = np.mean(theta[waves] * worth / spread, axis=1, keepdims=True) * spread
-        total = (averaging @ (theta[waves] * worth).T).T + EVERYONE * usual
-        near[waves] = total / (averaging @ worth + EVERYONE * worth.mean())
-    weighted = near * problem.votes
-    slope = np.einsum("kj,kj->k", weighted, theta) / (
-        np.einsum("kj,kj->k", weighted, near) + 1e-300
-    )
+        far_weight = 1e-3
+        weights = estimate.coverage * problem.duplicate_weights + 1e-12
+        spread = np.sqrt(estimate.variance)
+        far = np.mean(own[harmonics] * weights / spread, axis=1, keepdims=True) * spread
+        total = (neighbours @ (own[harmonics] * weights).T).T + far_weight * far
+        near[harmonics] = total / (neighbours @ weights + far_weight * weights.mean())
+    weighted = near * problem.duplicate_weights
+    slope = np.einsum("kj,kj->k", weighted, own) / (np.einsum("kj,kj->k", weighted, near) + 1e-300)
     if problem.design.shape[1]:
-        near[0] = np.where(averaging.sum(axis=1) > 0, near[0], theta[0])
+        near[0] = np.where(neighbours.sum(axis=1) > 0, near[0], own[0])
         slope[0] = 1.0
     near *= slope.clip(0, 1)[:, None]
     return near
 
 
-def _widen_by_neighbours(state: Estimate, averaging: sparse.csr_array, problem: Problem) -> None:
-    """A prior's centre is itself in doubt where none of the neighbours saw the whole cycle."""
+def _add_error_of_centres(estimate: Estimate, neighbours: csr_array, problem: Problem) -> None:
+    """A prior's centre is itself uncertain where none of the neighbours saw the whole cycle."""
     q = problem.design.shape[1]
-    waves = problem.waves
-    error = state.columns["error"]
-    usual = _usual_size(state.theta[waves], state.variance, problem.votes > 0)
-    known = averaging @ (problem.count * state.columns["coverage"]) / state.noise
-    doubt = (averaging.sum(axis=1) > 0) / (known + 1 / np.outer(usual, state.variance))
-    for at in np.array_split(np.arange(len(known)), 1 + len(known) // 8192) if len(usual) else ():
-        prior = np.outer(state.variance[at], state.prior_variance[waves])
-        through = unpack(error[:, at].T, q)[:, :, waves] / prior[:, None]
-        error[:, at] += pack(through * doubt.T[at, None] @ through.mT).T
+    harmonics = problem.harmonics
+    if harmonics.stop == 1 or estimate.coverage is None:
+        return
+    error = estimate.errors.climatology
+    usual = _usual_size(estimate.coefficients[harmonics], estimate.variance, problem.active)
+    precision = neighbours @ (problem.count * estimate.coverage) / estimate.noise
+    precision = precision + 1 / np.outer(usual, estimate.variance)
+    centre_variance = ((neighbours.sum(axis=1) > 0) / precision).T
+    for at in stretches(len(centre_variance), q * q):
+        prior = np.outer(estimate.variance[at], estimate.prior_variance[harmonics])
+        by_centre = unpack(error[:, at].T, q)[:, :, harmonics] / prior[:, None]
+        error[:, at] += pack(by_centre * centre_variance[at, None] @ by_centre.mT).T
 
 
-def _step(
-    matrix: Matrix, problem: Problem, state: Estimate, averaging: sparse.csr_array, persist: bool
-) -> Estimate:
-    n, q = problem.design.shape
-    size = len(state.theta)
-    active = problem.votes > 0
-    regressors = np.hstack([problem.design, state.mean])
-    given = {
-        "centre": _prior_centre(state, averaging, problem),
-        "variance": state.variance,
-        "noise": state.noise,
-        "votes": problem.votes,
-    }
-    if problem.trend:
-        # A short record's slope is mostly its own slow wandering, so it leans on its neighbours.
-        given["trend_trust"] = (problem.count.clip(1) / n) ** TREND_POWER
-    if state.persistence is not None:
-        given |= {"theta": state.theta, **vars(state.persistence)}
-    earlier = lagged_rows(problem.t) if persist else None
-    tile = partial(
-        update_tile, regressors, state.second, state.turn, problem.waves, q, state.prior_variance,
-        problem.t, earlier, len(active),
-    )  # fmt: skip
-    found = matrix.sweep(tile, **given)
-
-    noise = _pooled_noise(found["squares"], state.variance, problem)
-    # The sums were weighted by each output's own fresh noise, which pooling moves only a little.
-    precision = Stack.among(found, "precision")
-    second = state.second
-    mean = found["shift"]
-
-    def expect(rows: slice) -> Array:
-        firsts, run = precision.runs(rows)
-        covariance = invert(precision[firsts] + np.eye(size - q))[0]
-        mean[rows] = times_vector(covariance[run], mean[rows])
-        packed = pack(covariance)[run]
-        second[rows] = packed_outer(np.hstack([problem.design[rows], mean[rows]]))
-        second[rows, -packed.shape[1] :] += packed
-        return unpack(packed.sum(axis=0), size - q)
-
-    covariance = sum(map_threads(expect, stretches(n, size**2))) / n
-
-    # Parameter expansion: hand the factors' cycle to the climatology, and make them white again.
-    drift = np.linalg.lstsq(problem.design, mean, rcond=None)[0]
-    mean -= problem.design @ drift
-    root = np.linalg.cholesky(mean.T @ mean / n + covariance)
-    scaled = found["theta"][q:] * np.sqrt(problem.votes / state.variance)
-    sizes, axes = np.linalg.eigh(root.T @ (scaled @ scaled.T) @ root)
-    mix = root @ axes[:, ::-1]
-    change = np.eye(size)
-    change[:q, q:] = drift
-    change[q:, q:] = mix.T
-    theta = change @ found["theta"]
-    unmix = np.linalg.inv(mix)
-    firm = slice(q, q + problem.firm)
-    shares = sizes[::-1][: problem.firm].clip(1e-30) / problem.votes.sum()
-    theta[firm] *= np.sqrt(LEAST_MODE / shares).clip(1)[:, None]
-
-    columns = {name: found[name] for name in ("slow", "estimation", "error", "coverage")}
-    state = replace(state, theta=theta * active, columns=columns)
-    deviations = theta - _prior_centre(state, averaging, problem)
-    spread = np.einsum("kj,kj,j->k", deviations, deviations, problem.votes / state.variance)
-    prior_variance = (spread + np.diag(change @ found["doubt"] @ change.T)) / problem.votes.sum()
-    prior_variance[firm] = prior_variance[firm].clip(MODE_PRIOR)
-    if q and not averaging.nnz:
-        prior_variance[0] = 1e6
-    return Estimate(
-        state.theta, mean @ unmix.T, second, np.linalg.inv(change).T, state.variance, noise,
-        prior_variance + 1e-12,
-        Persistence.fit(found["products"], found["pairs"]) if persist else None,
-        columns,
-    )  # fmt: skip
+def _no_neighbours(problem: Problem) -> csr_array:
+    return csr_array((len(problem.count), len(problem.count)))
 
 
-def _pooled_noise(squares: Array, variance: Array, problem: Problem) -> Array:
-    """Each output's noise, with a floor, and drawn toward the usual share of the variance."""
-    active = problem.votes > 0
-    count = problem.count.clip(1)
-    if problem.shape is not None:
-        level = np.sum((squares / problem.shape)[active]) / count[active].sum()
-        return problem.shape * max(level, LEAST_NOISE * np.mean((variance / problem.shape)[active]))
-    share = (squares / count / variance).clip(LEAST_NOISE)
-    usual = np.exp(np.average(np.log(share), weights=count * problem.votes))
-    own = count / (count + POOLED_VALUES) * active
-    return variance * np.maximum(share**own * usual ** (1 - own), NOISE_FLOOR * usual)
+def _orthogonal_harmonics(problem: Problem) -> Array:
+    """(q, q): mixes the terms so that the harmonics are orthogonal over the steps with data.
+
+    Over one season they are nearly collinear, and a prior for each by itself would mean nothing.
+    """
+    design = problem.design[problem.has_data]
+    harmonics = problem.harmonics
+    mix = np.eye(design.shape[1])
+    if harmonics.stop > 1:
+        cycle = slice(harmonics.stop)
+        root = np.linalg.qr(design[:, cycle]).R
+        inverse = np.linalg.inv(root / np.sign(np.diag(root))[:, None])
+        mix[cycle, harmonics] = inverse[:, harmonics] * np.sqrt(len(design) / 2)
+    return mix
 
 
-def _on_principal_axes(state: Estimate, problem: Problem) -> Estimate:
+def _on_principal_axes(estimate: Estimate, problem: Problem) -> Estimate:
+    """With orthonormal patterns, and without the factors that the prior has switched off."""
     q = problem.design.shape[1]
-    patterns = state.theta[q:]
+    patterns = estimate.patterns
     sizes, axes = np.linalg.eigh((patterns * problem.weights) @ patterns.T)
-    # The prior switches off factors that the data do not support.
-    alive = np.flatnonzero(sizes > 1e-10 * sizes[-1])[::-1]
-    axes = axes[:, alive] * signs_in_time(state.mean @ axes[:, alive])
-    stretch = axes * np.sqrt(sizes[alive])
+    kept = np.flatnonzero(sizes > 1e-10 * sizes[-1])[::-1]
+    spread = np.sqrt(sizes[kept])
+    axes = axes[:, kept] * signs_in_time(estimate.factors @ axes[:, kept])
     return replace(
-        state,
-        theta=np.vstack([state.theta[:q], (axes / np.sqrt(sizes[alive])).T @ patterns]),
-        mean=state.mean @ stretch,
-        turn=np.vstack([state.turn[:q], stretch.T @ state.turn[q:]]),
+        estimate,
+        coefficients=np.vstack([estimate.coefficients[:q], (axes / spread).T @ patterns]),
+        factors=estimate.factors @ (axes * spread),
+        transform=np.vstack([estimate.transform[:q], (axes * spread).T @ estimate.transform[q:]]),
     )

@@ -5,21 +5,21 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 from scipy.linalg import eigh
 
 from climate_oilmm.core.arrays import Array
-from climate_oilmm.core.passes import Arrays, Matrix
+from climate_oilmm.core.passes import Matrix, Summed
 
 # Past this many steps the n x n Gram matrix costs more than a few randomised passes.
 GRAM_STEPS = 1200
+# With these, the randomised EOFs are within about 1e-4 of the exact ones.
 POWER_PASSES = 4
 OVERSAMPLING = 24
+# Relative to the largest eigenvalue, those below this are rounding error.
 RANK_TOLERANCE = 1e-11
-
-Describer = Callable[[Array, Array], Arrays]
 
 
 @dataclass(frozen=True)
@@ -33,18 +33,17 @@ class Spectrum:
     def leading(self, count: int) -> Spectrum:
         return Spectrum(self.scores[:, :count], self.analysis[:, :count], self.rank)
 
-
-def anomalies_of(y: Array, design: Array, active: Array) -> Array:
-    """What least squares on `design`, which has orthonormal columns, leaves. Overwrites y."""
-    y[:, ~active] = 0.0
-    y -= design @ (design.T @ y)
-    return y
+    def split(self, anomalies: Array) -> tuple[Array, Array]:
+        """The (factor, output) patterns of some outputs' anomalies, and what the patterns leave."""
+        patterns = self.analysis.T @ anomalies
+        return patterns, anomalies - self.scores @ patterns
 
 
-def gram_tile(design: Array, y: Array, given: Arrays) -> tuple[Arrays, Arrays]:
-    weighted = anomalies_of(y, design, given["active"])
-    weighted *= np.sqrt(given["weights"])
-    return {"gram": weighted @ weighted.T}, {}
+def anomaly_gram(y: Array, design: Array, active: Array, weights: Array) -> Array:
+    """A W A', (n, n), for the anomalies A of y from an orthonormal `design`. Overwrites y."""
+    weighted = _anomalies(y, design, active)
+    weighted *= np.sqrt(weights)
+    return weighted @ weighted.T
 
 
 def spectrum_of_gram(gram: Array) -> Spectrum:
@@ -69,22 +68,35 @@ def randomised_spectrum(
 def find_spectrum(
     matrix: Matrix, design: Array, weights: Array, active: Array, count: int
 ) -> Spectrum:
+    """The EOFs of the anomalies from an orthonormal `design`: at least the leading `count`."""
     n = matrix.shape[0]
+    tile = partial(_gram_tile, design, weights, active)
     if n <= GRAM_STEPS:
-        gram = matrix.sweep(partial(gram_tile, design), weights=weights, active=active)["gram"]
-        return spectrum_of_gram(gram)
-
-    def multiply(basis: Array) -> Array:
-        tile = partial(_power_tile, design, basis)
-        return matrix.sweep(tile, weights=weights, active=active)["image"]
-
+        return spectrum_of_gram(matrix.map(partial(tile, None)).total)
     most = min(n - design.shape[1], int(active.sum()))
-    return randomised_spectrum(multiply, n, count, POWER_PASSES, most)
+    return randomised_spectrum(
+        lambda basis: matrix.map(partial(tile, basis)).total, n, count, POWER_PASSES, most
+    )
 
 
-def _power_tile(design: Array, basis: Array, y: Array, given: Arrays) -> tuple[Arrays, Arrays]:
-    anomalies = anomalies_of(y, design, given["active"])
-    return {"image": anomalies @ (given["weights"][:, None] * (anomalies.T @ basis))}, {}
+class _Sum(NamedTuple):
+    total: Summed
+
+
+def _gram_tile(
+    design: Array, weights: Array, active: Array, basis: Array | None, y: Array, columns: slice
+) -> _Sum:
+    """The tile's part of the Gram matrix, or of that times a `basis`."""
+    if basis is None:
+        return _Sum(anomaly_gram(y, design, active[columns], weights[columns]))
+    anomalies = _anomalies(y, design, active[columns])
+    return _Sum(anomalies @ (weights[columns, None] * (anomalies.T @ basis)))
+
+
+def _anomalies(y: Array, design: Array, active: Array) -> Array:
+    y[:, ~active] = 0.0
+    y -= design @ (design.T @ y)
+    return y
 
 
 def _spectrum(values: Array, vectors: Array, images: Array, most: int | None) -> Spectrum:
@@ -97,36 +109,3 @@ def _spectrum(values: Array, vectors: Array, images: Array, most: int | None) ->
 def signs_in_time(series: Array) -> Array:
     """Signs that make each series positively skewed: a rule that no order of outputs affects."""
     return np.where((series**3).sum(axis=0) < 0, -1.0, 1.0)
-
-
-def regress(
-    matrix: Matrix, design: Array, spectrum: Spectrum, active: Array,
-    keep: Describer | None = None, describe: Describer | None = None,
-) -> Arrays:  # fmt: skip
-    """Each output's `coefficients` and `patterns`, and the `mean_square` of what they leave.
-
-    `keep` takes a tile's values, as they came and with no gaps, and `describe` its anomalies and
-    remainder. Both give more results for each output.
-    """
-    solver = np.linalg.pinv(design) if design.size else design.T
-    tile = partial(_regression_tile, design, solver, spectrum, keep, describe)
-    return matrix.sweep(tile, active=active)
-
-
-def _regression_tile(
-    design: Array,
-    solver: Array,
-    spectrum: Spectrum,
-    keep: Any,
-    describe: Any,
-    y: Array,
-    given: Arrays,
-) -> tuple[Arrays, Arrays]:
-    columns = keep(y, y) if keep else {}
-    y[:, ~given["active"]] = 0.0
-    columns["coefficients"] = solver @ y
-    y -= design @ columns["coefficients"]
-    columns["patterns"] = spectrum.analysis.T @ y
-    remainder = y - spectrum.scores @ columns["patterns"]
-    columns["mean_square"] = np.einsum("tj,tj->j", remainder, remainder) / len(y)
-    return {}, columns | (describe(y, remainder) if describe else {})

@@ -18,7 +18,7 @@ from climate_oilmm.field import Field, Layout, selection
 from climate_oilmm.field.time.terms import Terms
 from climate_oilmm.model.censoring import Scoring, refuse_negative
 from climate_oilmm.model.fitting.options import FitOptions
-from climate_oilmm.model.fitting.reduction import plain_state
+from climate_oilmm.model.fitting.stages import plain_state
 from climate_oilmm.model.margins import Margins
 from climate_oilmm.model.screening import screen
 from climate_oilmm.model.suspects import GROSS, Suspects, Usual, rough_tile

@@ -5,37 +5,46 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
+from scipy.sparse import csr_array
 
 from climate_oilmm.core.arrays import Array
 from climate_oilmm.core.checks import check_modes
 from climate_oilmm.core.memory import check_memory
-from climate_oilmm.core.passes import Arrays, Matrix, outputs_at_once
+from climate_oilmm.core.passes import Matrix, outputs_at_once
 from climate_oilmm.core.patterns.em import fit_factors
-from climate_oilmm.core.patterns.eofs import find_spectrum, regress, signs_in_time, spectrum_of_gram
-from climate_oilmm.core.residual import corrections
-from climate_oilmm.core.residual.local import LocalCorrelation
+from climate_oilmm.core.patterns.eofs import (
+    Spectrum,
+    find_spectrum,
+    signs_in_time,
+    spectrum_of_gram,
+)
+from climate_oilmm.core.patterns.factor_model import Problem
+from climate_oilmm.core.patterns.held_out import choose_modes
+from climate_oilmm.core.residual.estimation import RemainderEstimator, RemainderStatistics
 from climate_oilmm.core.residual.neighbours import Neighbourhood
 from climate_oilmm.core.residual.persistence import Persistence
-from climate_oilmm.core.residual.remainder import Description, Remainder
-from climate_oilmm.core.threads import in_stretches
+from climate_oilmm.core.residual.remainder import Remainder
+from climate_oilmm.core.threads import in_stretches, stretches
 from climate_oilmm.errors import warn
 from climate_oilmm.model.climatology import Climatology
-from climate_oilmm.model.fitting.mode_count import choose_modes
-from climate_oilmm.model.fitting.outline import Outline, pattern_count
+from climate_oilmm.model.fitting.setup import FitSetup, pattern_count
 from climate_oilmm.model.state import RECENT_STEPS, Factors, Outputs, Record, State
 
-VALUES_A_PATTERN = 3
-# A place that saw the whole cycle has a coverage of a half.
-BLIND = 0.01
-BLIND_NEIGHBOURS = 0.75
-FEWEST_BLIND = 3
+# With gaps, a typical output needs this many values for each of its loadings.
+VALUES_PER_PATTERN = 3
+# A place that saw the whole cycle has a coverage of a half. Below this it lacks a season.
+LEAST_COVERAGE = 0.01
 
 
 @dataclass(frozen=True)
 class Decomposition:
-    """A state with all factors on their principal axes, and no modes picked out yet."""
+    """A state with all factors on their principal axes, and no time model yet.
+
+    By output, `mean_square` is the remainder's and `count` is the number of values.
+    """
 
     state: State
     n_modes: int
@@ -45,238 +54,255 @@ class Decomposition:
     settings: dict[str, str]
 
 
-@dataclass(frozen=True)
-class _Patterns:
-    """The factors' `mean` at each step, any `moments` with gaps, and `columns` by output."""
+class _Columns(NamedTuple):
+    """What the last pass finds by output. `base` is the base period's cycle, if there is one."""
 
-    n_modes: int
-    mean: Array
-    moments: tuple[Array, Array] | None
-    columns: Arrays
+    recent: Array
+    base: Array | None
+    statistics: RemainderStatistics
 
 
-def decompose(outline: Outline, tick: Callable[[], object]) -> Decomposition:
-    field = outline.field
-    options = outline.options
-    found = outline.found
-    terms = outline.terms
+class _EofColumns(NamedTuple):
+    coefficients: Array
+    patterns: Array
+    rest: _Columns
+
+
+class _Solution(NamedTuple):
+    """From EOFs or from EM. Only EM gives the `covariance` of the climatology's coefficients."""
+
+    coefficients: Array
+    covariance: Array | None
+    factors: Factors
+    remainder: Remainder
+    columns: _Columns
+
+
+def decompose(setup: FitSetup, tick: Callable[[], object] = lambda: None) -> Decomposition:
+    """By EOFs for complete data, and by EM for gaps or uneven noise."""
+    field = setup.field
+    options = setup.options
+    statistics = setup.statistics
+    terms = setup.terms
     time = field.time
-    places = Neighbourhood(field.layout.points, found.active)
-    in_base = options.in_base_period(time[outline.seen], terms)
-    describe = Description(time.steps, terms.seasons(time), terms.n_seasons, len(found.count))
-    base = None
-    base_steps = (time.elapsed[0], np.inf)
-    if in_base is not None:
-        rows = np.flatnonzero(outline.seen)[in_base]
-        base = np.zeros((terms.n_cycles, len(time)))
-        base[:, rows] = np.linalg.pinv(terms.design(time)[rows, : terms.n_cycles])
-        base_steps = time.elapsed[rows[0]], time.elapsed[rows[-1]]
-    keep = partial(_keep, base)
-    if by_weights := found.complete and options.noise != "per_output":
-        fitted = _from_eofs(outline, describe, keep)
-    else:
-        fitted = _from_em(outline, describe, keep, places, tick)
-    tick()
-    columns = fitted.columns
-    m = fitted.n_modes
-
-    prior, variance = fitted.moments or (fitted.mean.T @ fitted.mean / len(time), 0 * fitted.mean)
-    record = replace(Record.exact(fitted.mean, prior[:m, :m]), variance=variance)
-    state = State(
-        field.layout,
-        time,
-        Outputs.of(found, outline.weights, terms.n_seasons),
-        Climatology(
-            terms,
-            time[outline.seen],
-            columns["coefficients"],
-            columns.get("error"),
-            columns.get("base"),
-            base_steps,
-        ),
-        Factors(columns["patterns"], prior, record, by_weights),
-        _remainder(outline, columns, places),
-        columns["recent"].astype(field.values.dtype),
+    places = Neighbourhood(field.layout.points, statistics.active)
+    estimator = RemainderEstimator(
+        time.steps, terms.seasons(time), terms.n_seasons, len(statistics.count)
     )
+    to_base, base_steps = _base_period(setup)
+    if statistics.complete and options.noise != "per_output":
+        solution = _by_eofs(setup, places, estimator, to_base)
+    else:
+        solution = _by_em(setup, places, estimator, to_base, tick)
+    tick()
+
+    coefficients, covariance, factors, remainder, columns = solution
+    if not options.seasonal_spread:
+        remainder = replace(remainder, season_scale=np.ones_like(remainder.season_scale))
+    outputs = Outputs.of(statistics, setup.weights, terms.n_seasons)
+    climatology = Climatology(
+        terms, time[setup.seen], coefficients, covariance, columns.base, base_steps
+    )
+    recent = columns.recent.astype(field.values.dtype)
+    state = State(field.layout, time, outputs, climatology, factors, remainder, recent)
+    mean_square = columns.statistics.mean_square
+    m = factors.n_modes
     if options.chooses_modes:
-        total = np.trace(prior) + state.outputs.weights @ columns["mean_square"]
-        m = choose_modes(fitted.mean, time.steps, float(total))
-    missing = 1 - found.count[found.kept].mean() / len(time)
-    state = _on_principal_axes(state.rebalanced(), m)
-    return Decomposition(state, m, columns["mean_square"], float(missing), found.count, {})
+        total = np.trace(factors.prior) + outputs.weights @ mean_square
+        m = choose_modes(factors.record.factors, time.steps, float(total))
+
+    # The shrinkage hands some of the climatology back to the factors, which tilts their axes.
+    state = state.rebalanced()
+    record = state.factors.record
+    products = record.factors.T @ record.factors / len(time) + np.diag(record.variance.mean(axis=0))
+    state = replace(state, factors=on_principal_axes(state.factors, products, m))
+    missing_share = 1 - statistics.count[statistics.kept].mean() / len(time)
+    return Decomposition(state, m, mean_square, float(missing_share), statistics.count, {})
 
 
-def _on_principal_axes(state: State, m: int) -> State:
-    """What the shrinkage handed back to the factors has tilted them a little."""
-    factors = state.factors.record.factors
-    variance = state.factors.record.variance
-    second = factors.T @ factors / len(factors) + np.diag(variance.mean(axis=0))
-    return state.with_factors(**vars(principal(state.factors, second, m)))
-
-
-def principal(factors: Factors, covariance: Array, m: int) -> Factors:
+def on_principal_axes(factors: Factors, covariance: Array, m: int) -> Factors:
     """On the axes of this covariance, largest first. The patterns are changed in place."""
     sizes, axes = np.linalg.eigh(covariance)
     axes = axes[:, ::-1] * signs_in_time(factors.record.factors @ axes[:, ::-1])
     prior = np.diag(sizes[::-1])
     record = Record.exact(factors.record.factors @ axes, prior[:m, :m])
-    return replace(factors, patterns=in_place(axes.T, factors.patterns), prior=prior, record=record)
+    patterns = multiply_in_place(axes.T, factors.patterns)
+    return replace(factors, patterns=patterns, prior=prior, record=record)
 
 
-def in_place(matrix: Array, patterns: Array) -> Array:
+def multiply_in_place(matrix: Array, patterns: Array) -> Array:
     """The patterns are a fit's largest array, and no model holds them yet."""
-    for start in range(0, patterns.shape[1], 65536):
-        patterns[:, start : start + 65536] = matrix @ patterns[:, start : start + 65536]
+    for columns in stretches(patterns.shape[1], len(patterns)):
+        patterns[:, columns] = matrix @ patterns[:, columns]
     return patterns
 
 
-def _from_eofs(outline: Outline, describe: Description, keep: Callable[..., Arrays]) -> _Patterns:
-    field = outline.field
-    active = outline.found.active
-    matrix = Matrix(field.values)
-    design = outline.terms.design(field.time)
-    count = pattern_count(
-        outline.mode_count(len(design) - design.shape[1]),
-        *matrix.shape,
-        0,
-        outline.options.n_fields,
-    )
-    if outline.gram is None:
-        spectrum = find_spectrum(matrix, np.linalg.qr(design)[0], outline.weights, active, count)
+def _base_period(setup: FitSetup) -> tuple[Array | None, tuple[float, float]]:
+    """The (term, step) matrix that fits the cycles to any base period, and that period's ends."""
+    time = setup.field.time
+    terms = setup.terms
+    inside = setup.options.in_base_period(time[setup.seen], terms)
+    if inside is None:
+        return None, (time.elapsed[0], np.inf)
+    rows = np.flatnonzero(setup.seen)[inside]
+    to_base = np.zeros((terms.n_cycles, len(time)))
+    to_base[:, rows] = np.linalg.pinv(terms.design(time)[rows, : terms.n_cycles])
+    return to_base, (time.elapsed[rows[0]], time.elapsed[rows[-1]])
+
+
+def _by_eofs(
+    setup: FitSetup, places: Neighbourhood, estimator: RemainderEstimator, to_base: Array | None
+) -> _Solution:
+    active = setup.statistics.active
+    matrix = Matrix(setup.field.values)
+    design = setup.terms.design(setup.field.time)
+    n, q = design.shape
+    count = pattern_count(setup.mode_count(n - q), *matrix.shape, 0, setup.options.n_fields)
+    if setup.gram is None:
+        spectrum = find_spectrum(matrix, np.linalg.qr(design).Q, setup.weights, active, count)
     else:
-        spectrum = spectrum_of_gram(outline.gram)
-    m = outline.mode_count(spectrum.rank)
+        spectrum = spectrum_of_gram(setup.gram)
+    m = setup.mode_count(spectrum.rank)
     spectrum = spectrum.leading(max(m, min(count, spectrum.rank // 2)))
-    columns = regress(matrix, design, spectrum, active, keep, describe)
-
-    total = columns["anomaly_variance"]
+    coefficients, patterns, columns = matrix.map(
+        partial(_eof_tile, design, np.linalg.pinv(design), spectrum, active, estimator, to_base)
+    )
     scores = spectrum.scores
-    variance = corrections.for_new_steps(
-        columns["mean_square"], total, scores, field.time.steps, design.shape[1]
+    prior = scores.T @ scores / n
+    factors = Factors(patterns, prior, Record.exact(scores, prior[:m, :m]), True)
+    remainder = estimator.after_eofs(
+        columns.statistics, scores, q, places, active, setup.options.residual
     )
-    noise = corrections.for_own_noise(variance, active.sum(), scores.shape[1])
-    floor = max(0.02 * np.median(noise[active] / total[active].clip(1e-300)), 1e-9)
-    columns |= {
-        "noise": np.maximum(noise, floor * total),
-        "variance": variance,
-        "estimation": 0 * total,
-    }
-    return _Patterns(m, scores, None, columns)
+    return _Solution(coefficients, None, factors, remainder, columns)
 
 
-def _from_em(
-    outline: Outline, describe: Description, keep: Callable[..., Arrays], places: Neighbourhood,
+def _eof_tile(
+    design: Array,
+    pseudoinverse: Array,
+    spectrum: Spectrum,
+    active: Array,
+    estimator: RemainderEstimator,
+    to_base: Array | None,
+    y: Array,
+    columns: slice,
+) -> _EofColumns:
+    recent = y[-RECENT_STEPS:].copy()
+    base = None if to_base is None else np.nan_to_num(to_base @ y)
+    y[:, ~active[columns]] = 0.0
+    coefficients = pseudoinverse @ y
+    y -= design @ coefficients
+    patterns, remainder = spectrum.split(y)
+    rest = _Columns(recent, base, estimator.statistics(y, remainder))
+    return _EofColumns(coefficients, patterns, rest)
+
+
+def _by_em(
+    setup: FitSetup,
+    places: Neighbourhood,
+    estimator: RemainderEstimator,
+    to_base: Array | None,
     tick: Callable[[], object],
-) -> _Patterns:  # fmt: skip
-    field = outline.field
-    options = outline.options
-    found = outline.found
-    weights = outline.weights
-    matrix = Matrix(field.values)
-    design = outline.terms.design(field.time)
+) -> _Solution:
+    options = setup.options
+    statistics = setup.statistics
+    weights = setup.weights
+    time = setup.field.time
+    matrix = Matrix(setup.field.values)
+    design = setup.terms.design(time)
     q = design.shape[1]
-    outputs = int(np.count_nonzero(weights * found.active))
-    rank = int(outline.seen.sum()) - q
-    supported = max(1, (int(np.median(found.count[found.active])) - q) // VALUES_A_PATTERN)
-    m = min(outline.mode_count(rank), options.fixed_modes or supported)
-    count = min(
-        pattern_count(m, *matrix.shape, q, options.n_fields), min(outputs, rank) // 2, supported
+    n_outputs = int(np.count_nonzero(weights * statistics.active))
+    rank = int(setup.seen.sum()) - q
+    supported = max(
+        1, (int(np.median(statistics.count[statistics.active])) - q) // VALUES_PER_PATTERN
     )
-    n, p = matrix.shape
-    size = max(m, count * options.residual) + q
+    m = min(setup.mode_count(rank), options.fixed_modes or supported)
+    affordable = pattern_count(m, *matrix.shape, q, options.n_fields)
+    n_factors = m
+    if options.residual:
+        n_factors = max(m, min(affordable, min(n_outputs, rank) // 2, supported))
+    _check_memory_for_em(*matrix.shape, q, n_factors)
+
+    problem = Problem(
+        design=design,
+        t=time.steps,
+        has_data=setup.seen,
+        weights=weights * statistics.active,
+        duplicate_weights=statistics.duplicate_weights,
+        count=statistics.count,
+        noise_shape=1 / weights.clip(1e-6 * weights.max())
+        if options.noise == "isotropic"
+        else None,
+        persistent=options.residual,
+        n_modes=m,
+        trend=setup.terms.trend,
+    )
+    # A neighbour counts by the length of its record, up to one that settles its coefficients.
+    neighbours = places.averaging(statistics.count.clip(1, 200))
+    estimate = fit_factors(matrix, problem, n_factors, neighbours, tick)
+    assert estimate.coverage is not None
+    _warn_of_missing_seasons(setup, neighbours, estimate.coverage)
+    m = check_modes(m, n_outputs, len(estimate.patterns) + 1)
+
+    regressors = np.hstack([design, estimate.factors])
+    tile = partial(_em_tile, problem, regressors, estimate.coefficients, estimate.persistence)
+    columns = matrix.map(partial(tile, estimator, to_base))
+    prior, variance = estimate.factor_moments()
+    record = replace(Record.exact(estimate.factors, prior[:m, :m]), variance=variance)
+    errors = estimate.errors
+    remainder = estimator.after_em(
+        columns.statistics,
+        estimate.noise + errors.persistent,
+        errors.loadings,
+        estimate.used_share(statistics.count),
+        places,
+        statistics.active,
+        options.residual,
+    )
+    factors = Factors(estimate.patterns, prior, record, False)
+    return _Solution(estimate.coefficients[:q], errors.climatology, factors, remainder, columns)
+
+
+def _em_tile(
+    problem: Problem,
+    regressors: Array,
+    coefficients: Array,
+    persistence: Persistence | None,
+    estimator: RemainderEstimator,
+    to_base: Array | None,
+    y: Array,
+    columns: slice,
+) -> _Columns:
+    fitted = regressors @ coefficients[:, columns]
+    recent = y[-RECENT_STEPS:].copy()
+    base = None if to_base is None else np.nan_to_num(to_base @ np.where(np.isnan(y), fitted, y))
+    y[:, problem.duplicate_weights[columns] == 0] = np.nan
+    anomalies = y - problem.design @ coefficients[: problem.design.shape[1], columns]
+    own = None if persistence is None else persistence[columns]
+    return _Columns(recent, base, estimator.statistics(anomalies, y - fitted, own))
+
+
+def _check_memory_for_em(n: int, p: int, q: int, n_factors: int) -> None:
+    size = q + n_factors
+    in_threads = outputs_at_once(n, p) * (5 * size**2 + 15 * n) + in_stretches(n, size**2)
     # Each step has half a matrix of the factors and terms, and more where the outputs are many.
-    in_hand = outputs_at_once(n, p) * (5 * size**2 + 15 * n) + in_stretches(n, size**2)
     by_step = size**2 / 2 + 12 * size + 6 * min(p, size**2 / 2)
     check_memory(
-        n * by_step + in_hand + p * (6 * size + q**2 + 70),
+        n * by_step + in_threads + p * (6 * size + q**2 + 70),
         f"A fit to {n:,} steps of {p:,} outputs with gaps",
         "Use a shorter period or longer means (data.resample), or pass residual=False.",
     )
-    fitted = fit_factors(
-        matrix, found, design, field.time.steps, max(m, count * options.residual), weights=weights,
-        persistent=options.residual, places=places, tick=tick, firm=m, trend=outline.terms.trend,
-        shape=1 / weights.clip(1e-6 * weights.max()) if options.noise == "isotropic" else None,
-    )  # fmt: skip
-    _warn_of_blind_regions(outline, places, fitted.columns["coverage"])
-    given = {} if fitted.persistence is None else vars(fitted.persistence)
-    tile = partial(_gappy_tile, np.hstack([design, fitted.mean]), q, describe, keep)
-    columns = fitted.columns | matrix.sweep(tile, theta=fitted.theta, active=found.active, **given)
-    columns["coefficients"], columns["patterns"] = np.split(fitted.theta, [q])
-    columns |= {"noise": fitted.noise + columns["slow"], "used": fitted.used_share(found.count)}
-    m = check_modes(m, outputs, len(fitted.theta) - q + 1)
-    return _Patterns(m, fitted.mean, fitted.factor_moments, columns)
 
 
-def _warn_of_blind_regions(outline: Outline, places: Neighbourhood, coverage: Array) -> None:
-    """A place borrows a season that it lacks from its neighbours, unless they lack it too."""
-    found = outline.found
-    long = found.count > np.median(found.count[found.active]) / 3
-    if (blind := found.active & long & (coverage < BLIND)).sum() < FEWEST_BLIND:
-        return
-    blind &= places.averaging(found.count.clip(1, 200)) @ blind > BLIND_NEIGHBOURS
-    if blind.sum() >= FEWEST_BLIND:
+def _warn_of_missing_seasons(setup: FitSetup, neighbours: csr_array, coverage: Array) -> None:
+    """A place borrows a season that it lacks from its neighbours, unless most lack it too."""
+    statistics = setup.statistics
+    long = statistics.count > np.median(statistics.count[statistics.active]) / 3
+    lacking = statistics.active & long & (coverage < LEAST_COVERAGE)
+    lacking &= neighbours @ lacking > 0.75
+    if lacking.sum() >= 3:
         warn(
-            f"{blind.sum()} of the places, such as "
-            f"{outline.field.layout.describe(int(blind.argmax()))}, lack a season or an hour that "
-            "most places around them lack too. It is borrowed from afar, and may be further off "
-            "than its spread says. Add a place among them that has it."
+            f"{lacking.sum()} of the places, such as "
+            f"{setup.field.layout.describe(int(lacking.argmax()))}, lack a season or an hour "
+            "that most places around them lack too. It is borrowed from afar, and may be further "
+            "off than its spread says. Add a place among them that has it."
         )
-
-
-def _keep(base: Array | None, y: Array, filled: Array) -> Arrays:
-    """What is kept of the values themselves: the last steps, and the base period's cycles."""
-    return {"recent": y[-RECENT_STEPS:].copy()} | (
-        {} if base is None else {"base": np.nan_to_num(base @ filled)}
-    )
-
-
-def _gappy_tile(
-    regressors: Array,
-    q: int,
-    describe: Description,
-    keep: Callable[..., Arrays],
-    y: Array,
-    given: Arrays,
-) -> tuple[Arrays, Arrays]:
-    fitted = regressors @ given["theta"]
-    columns = keep(y, np.where(np.isnan(y), fitted, y))
-    y[:, ~given["active"]] = np.nan
-    remainder = y - fitted
-    slow = None
-    columns["mean_square"] = np.nansum(remainder**2, axis=0) / np.isfinite(y).sum(axis=0).clip(1)
-    if "share" in given:
-        slow = Persistence.among(given).smooth(remainder, describe.t).mean
-    return {}, columns | describe(y - regressors[:, :q] @ given["theta"][:q], remainder, slow)
-
-
-def _remainder(outline: Outline, columns: Arrays, places: Neighbourhood) -> Remainder:
-    active = outline.found.active
-    options = outline.options
-    noise = columns["noise"]
-    for at in outline.field.layout.slices:
-        noise[at] = np.where(active[at], noise[at].clip(1e-6 * np.mean(noise[at][active[at]])), 1.0)
-    persistence = Persistence.fit(columns["products"], columns["pairs"])
-    local = LocalCorrelation()
-    if options.residual:
-        standard = np.where(active, columns["sample"] / np.sqrt(noise, dtype=np.float32), np.nan)
-        local = LocalCorrelation.fit(standard, places)
-    if "used" in columns:
-        # What the coefficients' errors add to the noise does not persist.
-        share = persistence.share * (columns["mean_square"] / noise).clip(0, 1)
-        persistence = replace(persistence, share=share)
-        noise = corrections.for_shared_noise(
-            noise, columns["estimation"], columns["used"], local, places.spacing
-        )
-    variance = columns.get("variance", noise)
-    scale = columns["season_scale"]
-    if not options.seasonal_spread:
-        scale = np.ones_like(scale)
-    return Remainder(
-        noise,
-        variance * active,
-        columns["estimation"] * active,
-        persistence,
-        scale,
-        local,
-        not options.residual,
-    )

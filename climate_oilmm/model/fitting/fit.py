@@ -15,19 +15,16 @@ from climate_oilmm.errors import InputError
 from climate_oilmm.field import Data, Field, selection
 from climate_oilmm.model.fitted import Fitted
 from climate_oilmm.model.fitting.amounts import as_scores
-from climate_oilmm.model.fitting.decomposition import Decomposition, decompose
-from climate_oilmm.model.fitting.joining import join, outline_each
+from climate_oilmm.model.fitting.decomposition import decompose
+from climate_oilmm.model.fitting.joining import join
 from climate_oilmm.model.fitting.modes import learn_modes
 from climate_oilmm.model.fitting.options import FitOptions
-from climate_oilmm.model.fitting.outline import Outline
-from climate_oilmm.model.fitting.reduction import reduced
+from climate_oilmm.model.fitting.stages import fit_predictors, set_up_fields
 from climate_oilmm.model.guidance import fit_guides
 from climate_oilmm.model.members import warn_of_shared_weather
 from climate_oilmm.model.model import Model
-from climate_oilmm.model.outliers import warn_of_errors
-from climate_oilmm.model.predictors import Predictors
 from climate_oilmm.model.progress import progress_bar
-from climate_oilmm.model.running_means import warn_of_running_means
+from climate_oilmm.model.quality.checks import warn_of_running_means
 
 
 def fit(
@@ -149,19 +146,17 @@ def fit_field(field: Field, options: FitOptions) -> Fitted:
     process = process_of(options.latent_for(field.time))
     with progress_bar(options.progress) as bar:
         field, margins = as_scores(field, options)
-        outlines, terms = outline_each(field, options)
+        setups, terms = set_up_fields(field, options)
+        for setup in setups:
+            setup.errors.warn(setup.field)
+        field = field.with_parts([setup.field for setup in setups])
         if options.predictors is not None:
-            state = reduced(options.predictors, field.time, options)
-            process = process.driven_by(
-                Predictors.fit(options.predictors, options.predictor_lag, field.time, terms, state)
-            )
-        each = [decompose(outline, bar.update) for outline in outlines]
-        field = _without_errors(field, outlines, each)
-        parts = join(field, terms, each, options)
-        parts = replace(parts, state=replace(parts.state, margins=margins))
-        warn_of_shared_weather(parts.state)
+            process = process.driven_by(fit_predictors(field.time, terms, options))
+        whole = join(field, terms, [decompose(setup, bar.update) for setup in setups], options)
+        whole = replace(whole, state=replace(whole.state, margins=margins))
+        warn_of_shared_weather(whole.state)
         bar.set_description("Learning the modes")
-        fitted = learn_modes(field, parts, process, options, bar.update)
+        fitted = learn_modes(field, whole, process, options, bar.update)
     warn_of_running_means(fitted.state)
     return replace(fitted, guides=fit_guides(options.guidance, fitted.state))
 
@@ -176,9 +171,3 @@ def read_field(data: Data, variable: str | Sequence[str] | None, options: FitOpt
             "member_dim does not go with several fields, predictors or guidance. Select one member."
         )
     return Field.of_members(data, variable, options.member_dim, **dims)
-
-
-def _without_errors(field: Field, outlines: list[Outline], each: list[Decomposition]) -> Field:
-    for own, outline, parts in zip(field.parts or [field], outlines, each, strict=True):
-        warn_of_errors(parts.state, own, outline.errors)
-    return field.with_parts([outline.field for outline in outlines])

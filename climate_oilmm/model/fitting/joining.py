@@ -8,74 +8,63 @@ from __future__ import annotations
 
 from dataclasses import fields, is_dataclass, replace
 from itertools import accumulate, chain, pairwise
-from numbers import Real
 from typing import Any
 
 import numpy as np
 from scipy.linalg import block_diag
 
 from climate_oilmm.core.arrays import Array, pack, unpack
-from climate_oilmm.core.patterns.coupling import joint_correlation, with_expectations
+from climate_oilmm.core.patterns.held_out import choose_modes, joint_correlation, with_expectations
 from climate_oilmm.core.residual.remainder import Remainder
 from climate_oilmm.errors import InputError
-from climate_oilmm.field import Field, TimeAxis, selection
+from climate_oilmm.field import Field, TimeAxis
 from climate_oilmm.field.time.terms import Terms
 from climate_oilmm.model.climatology import Climatology
-from climate_oilmm.model.fitting.decomposition import Decomposition, principal
-from climate_oilmm.model.fitting.mode_count import choose_modes
+from climate_oilmm.model.fitting.decomposition import Decomposition, on_principal_axes
 from climate_oilmm.model.fitting.options import FitOptions
-from climate_oilmm.model.fitting.outline import MIN_STEPS, Outline
+from climate_oilmm.model.fitting.setup import MIN_STEPS, FitSetup
 from climate_oilmm.model.state import RECENT_STEPS, Factors, Outputs, Record, State
 
 # By default the fields bring the modes that they would have alone, up to so many in all.
-MOST_MODES = 16
+MAX_DEFAULT_MODES = 16
 
 
-def outline_each(field: Field, options: FitOptions) -> tuple[list[Outline], Terms]:
-    """An outline of each field, and the terms of a climatology that holds all of theirs."""
-    if not field.parts:
-        outline = Outline.of(field, options)
-        return [outline], outline.terms
-    outlines = []
-    for part, (_, weights) in zip(field.parts, _weights(field, options), strict=True):
-        try:
-            own = replace(
-                options, n_modes=None, latent=None, weights=weights, n_fields=len(field.parts)
-            )
-            outlines.append(Outline.of(part, own))
-        except InputError as error:
-            raise InputError(f"In the field {part.layout.variables[0]!r}: {error}") from None
-    times = [outline.field.time[outline.seen] for outline in outlines]
-    seen = _among(field.time, times)
-    terms = Terms.choose(field.time[seen.any(axis=0)], options.climatology, options.trend)
-    for outline, time, rows in zip(outlines, times, seen, strict=True):
-        name = outline.field.layout.variables[0]
-        own_terms = outline.terms
-        if len(seen) > 1 and (shared := np.sum(seen[:, rows].sum(axis=0) > 1)) < MIN_STEPS:
+def shared_terms(field: Field, setups: list[FitSetup], options: FitOptions) -> Terms:
+    """The terms of a climatology that holds every field's own. Refuses fields that cannot join."""
+    times = [setup.field.time[setup.seen] for setup in setups]
+    has_data = _among(field.time, times)
+    every = field.time[has_data.any(axis=0)]
+    terms = Terms.choose(every, options.climatology, options.trend)
+    for setup, time, rows in zip(setups, times, has_data, strict=True):
+        name = setup.field.layout.variables[0]
+        shared = np.sum(has_data[:, rows].sum(axis=0) > 1)
+        if len(setups) > 1 and shared < MIN_STEPS:
             raise InputError(
                 f"{name!r} shares {shared or 'no'} times with the other fields, so nothing links "
                 f"them: {_spans(field, times)}. Give records that overlap, or fit each alone."
             )
-        unknown = own_terms.unknown(time, field.time[seen.any(axis=0)]).any()
-        if unknown or own_terms.n_seasons < terms.n_seasons:
+        elsewhere = field.time[has_data.any(axis=0) & ~rows]
+        unknown = len(elsewhere) and setup.terms.unknown(time, elsewhere).any()
+        if unknown or setup.terms.n_seasons < terms.n_seasons:
             raise InputError(
                 f"{name!r} does not cover twice every season and hour that the other fields have, "
                 "so its climatology is unknown there. Cut them to its seasons, give a longer "
                 "record, or fit it with the others as predictors=."
             )
-    return outlines, terms
+    return terms
 
 
 def join(
     field: Field, terms: Terms, parts: list[Decomposition], options: FitOptions
 ) -> Decomposition:
-    if not field.parts:
+    """One decomposition of named fields. Data that came without names are whole already."""
+    if not field.layout.as_tree:
         return parts[0]
     time = field.time
     states = [part.state for part in parts]
     times = [state.climatology.seen for state in states]
     seen = _among(time, times)
-    shares = np.array([share for share, _ in _weights(field, options)], float)
+    shares = np.array([share for share, _ in options.field_weights(field.layout)], float)
     variances = [
         np.trace(p.state.factors.prior) + p.state.outputs.weights @ p.mean_square for p in parts
     ]
@@ -83,13 +72,13 @@ def join(
 
     factors = _factors(states, scales, seen)
     outputs = _outputs([state.outputs for state in states], scales)
-    m = options.fixed_modes or min(sum(part.n_modes for part in parts), MOST_MODES)
+    m = options.fixed_modes or min(sum(part.n_modes for part in parts), MAX_DEFAULT_MODES)
     if m > (limit := len(factors.prior)):
         raise InputError(f"{m} modes are too many for these fields. Ask for at most {limit}.")
-    factors = principal(factors, factors.prior, m)
+    factors = on_principal_axes(factors, factors.prior, m)
     if options.chooses_modes:
         m = choose_modes(factors.record.factors, time.steps, 1.0)
-        factors = principal(factors, factors.prior, m)
+        factors = on_principal_axes(factors, factors.prior, m)
 
     state = State(
         field.layout,
@@ -107,30 +96,13 @@ def join(
     return Decomposition(state, m, mean_square, missing, count, {"spans": _spans(field, times)})
 
 
-def _weights(field: Field, options: FitOptions) -> list[tuple[float, Any]]:
-    """How much each field counts, and the weights of its places."""
-    names = [part.layout.variables[0] for part in field.parts]
-    given = options.weights
-    if not selection.is_several(given):
-        return [(1.0, given)] * len(names)
-    selection.refuse_unknown(given, names)
-    pairs = []
-    for name in names:
-        entry = given.get(name, "area")
-        if not (isinstance(entry, tuple) and len(entry) == 2):
-            entry = (entry, "area") if isinstance(entry, Real) else (1.0, entry)
-        if not (isinstance(entry[0], Real) and 0 < float(entry[0]) < np.inf):
-            raise InputError(f"The weight of {name!r} must be a positive number, not {entry[0]!r}.")
-        pairs.append(entry)
-    return pairs
-
-
 def _among(time: TimeAxis, times: list[TimeAxis]) -> Array:
+    """(field, step): which steps of `time` are among each field's."""
     return np.array([np.isin(time.steps, own.steps) for own in times])
 
 
 def _spans(field: Field, times: list[TimeAxis]) -> str:
-    pairs = zip(field.parts, times, strict=True)
+    pairs = zip(field.fields, times, strict=True)
     return ", ".join(f"{p.layout.variables[0]} {t.label(0)} to {t.label(-1)}" for p, t in pairs)
 
 
@@ -180,11 +152,11 @@ def _climatology(states: list[State], terms: Terms, seen: TimeAxis) -> Climatolo
         if own.covariance is not None:
             error += pack(change @ unpack(own.covariance.T, q) @ change.T).T
         errors.append(error)
-    ends = [state.climatology.base_steps for state in states]
+    firsts, lasts = zip(*(state.climatology.base_steps for state in states), strict=True)
+    ends = min(firsts), max(lasts)
     return Climatology(
-        terms, seen, np.hstack(coefficients), np.hstack(errors), np.hstack(bases),
-        (min(first for first, _ in ends), max(last for _, last in ends)),
-    )  # fmt: skip
+        terms, seen, np.hstack(coefficients), np.hstack(errors), np.hstack(bases), ends
+    )
 
 
 def _error_of_fewer_years(state: State, terms: Terms, seen: TimeAxis) -> Array:
@@ -193,7 +165,7 @@ def _error_of_fewer_years(state: State, terms: Terms, seen: TimeAxis) -> Array:
     The error that all outputs share is worked out for the steps of all the fields together.
     """
 
-    def doubt(time: TimeAxis) -> Array:
+    def covariance(time: TimeAxis) -> Array:
         # Over the whole span, a trend or a fine harmonic is about as large as the weather at most.
         design = terms.design(time)
         prior = np.isin(np.arange(design.shape[1]), list(chain(*terms.doubtful)))
@@ -202,7 +174,8 @@ def _error_of_fewer_years(state: State, terms: Terms, seen: TimeAxis) -> Array:
     power = state.factor_persistence.spectrum(terms.frequencies(seen)[:, None])
     size = np.sqrt(power * np.diag(state.factors.prior) @ state.factors.patterns**2)
     rows, columns = np.triu_indices(len(size))
-    return pack(doubt(state.climatology.seen) - doubt(seen))[:, None] * size[rows] * size[columns]
+    added = covariance(state.climatology.seen) - covariance(seen)
+    return pack(added)[:, None] * size[rows] * size[columns]
 
 
 def _remainder(parts: list[Remainder]) -> Remainder:

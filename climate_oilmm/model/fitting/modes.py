@@ -14,7 +14,7 @@ from climate_oilmm.core.likelihood.mixing import Complement, learn_mixing, log_l
 from climate_oilmm.core.residual.persistence import Persistence
 from climate_oilmm.field import Field
 from climate_oilmm.model.fitted import Fitted, Report, signs_of
-from climate_oilmm.model.fitting.decomposition import Decomposition, in_place
+from climate_oilmm.model.fitting.decomposition import Decomposition, multiply_in_place
 from climate_oilmm.model.fitting.options import FitOptions
 from climate_oilmm.model.projection import project
 from climate_oilmm.model.state import Record, State
@@ -95,7 +95,7 @@ def _mixed(state: State, matrix: Array) -> State:
         evidence = replace(record.evidence.mapped(matrix), mean=factors[:, :m])
         variance = np.hstack([diagonals(evidence.covariances), record.variance[:, m:]])
         record = Record(factors, variance, evidence)
-    patterns = in_place(np.linalg.inv(change), old.patterns)
+    patterns = multiply_in_place(np.linalg.inv(change), old.patterns)
     return state.with_factors(patterns=patterns, prior=prior, record=record)
 
 

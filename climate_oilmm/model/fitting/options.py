@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -12,13 +13,15 @@ from climate_oilmm.core.checks import whole
 from climate_oilmm.core.gpar.gpar import GPAR
 from climate_oilmm.core.latents.adapter import resolve_modes
 from climate_oilmm.errors import InputError, warn
-from climate_oilmm.field import TimeAxis
+from climate_oilmm.field import Layout, TimeAxis, selection
 from climate_oilmm.field.time.terms import Terms
 from climate_oilmm.model.state import State
 
+# The default latent remembers running means over these numbers of steps.
 MEMORIES = (3, 12, 24)
-STEPS_FOR_LAGS = 48
-STEPS_FOR_SEASONS = 120
+# Shorter records cannot support lags, or dynamics that follow the season.
+MIN_STEPS_FOR_LAGS = 48
+MIN_STEPS_FOR_SEASONS = 120
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -65,20 +68,49 @@ class FitOptions:
     def chooses_modes(self) -> bool:
         return str(self.n_modes) == "auto" and self.fixed_modes is None
 
+    def by_field(self, layout: Layout) -> list[FitOptions]:
+        """The options of each field. Named fields get their modes only once they are joined."""
+        if not layout.as_tree:
+            return [self]
+        pairs = self.field_weights(layout)
+        each = replace(self, n_modes=None, latent=None, n_fields=len(pairs))
+        return [replace(each, weights=weights) for _, weights in pairs]
+
+    def field_weights(self, layout: Layout) -> list[tuple[float, Any]]:
+        """How much each named field counts, and the weights of its places."""
+        names = layout.variables
+        if not selection.is_several(self.weights):
+            return [(1.0, self.weights)] * len(names)
+        selection.refuse_unknown(self.weights, names)
+        pairs = []
+        for name in names:
+            entry = self.weights.get(name, "area")
+            if not (isinstance(entry, tuple) and len(entry) == 2):
+                entry = (entry, "area") if isinstance(entry, Real) else (1.0, entry)
+            if not (isinstance(entry[0], Real) and 0 < float(entry[0]) < np.inf):
+                raise InputError(
+                    f"The weight of {name!r} must be a positive number, not {entry[0]!r}."
+                )
+            pairs.append(entry)
+        return pairs
+
     def latent_for(self, time: TimeAxis) -> Any:
+        """The caller's latent, or a GPAR as rich as the record supports."""
         if self.latent is not None:
             return self.latent
-        if np.mean(np.diff(time.steps) == 1) < 0.8 or len(time) < STEPS_FOR_LAGS:
+        if np.mean(np.diff(time.steps) == 1) < 0.8 or len(time) < MIN_STEPS_FOR_LAGS:
             return GPAR()
         year = time.steps_per_year or 0
         seasons = (
-            self.seasonal_spread and year >= 4 and len(time) >= max(2 * year, STEPS_FOR_SEASONS)
+            self.seasonal_spread and year >= 4 and len(time) >= max(2 * year, MIN_STEPS_FOR_SEASONS)
         )
         memory = tuple(steps for steps in MEMORIES if 4 * steps <= len(time))
         return GPAR(lags=1, memory=memory, period=year if seasons else None, pooled=True)
 
     def in_base_period(self, time: TimeAxis, terms: Terms) -> Array | None:
-        if (period := self.base_period) is None:
+        """Which steps lie in the base period, or None for the whole record."""
+        period = self.base_period
+        if period is None:
             return None
         inside = time.within(period)
         least = max(3, 2 * terms.n_cycles)
@@ -92,12 +124,8 @@ class FitOptions:
                 f"{time.label(0)} to {time.label(-1)}. Give a period within them, of at least two "
                 "cycles."
             )
-        beyond = time.at_steps(
-            [
-                time.steps[0] - (time.steps_per_year or 1),
-                time.steps[-1] + (time.steps_per_year or 1),
-            ]
-        )
+        year = time.steps_per_year or 1
+        beyond = time.at_steps([time.steps[0] - year, time.steps[-1] + year])
         ends = (period.start, period.stop) if isinstance(period, slice) else period
         if any(
             end is not None and out for end, out in zip(ends, beyond.within(period), strict=True)

@@ -13,7 +13,7 @@ from climate_oilmm.core.checks import check_modes
 from climate_oilmm.core.memory import HELD_VALUES, check_memory
 from climate_oilmm.core.passes import Matrix, Summed
 from climate_oilmm.core.patterns.columns import MIN_VALUES, ColumnStatistics, tile_statistics
-from climate_oilmm.core.patterns.eofs import GRAM_STEPS, anomalies_of
+from climate_oilmm.core.patterns.eofs import GRAM_STEPS, anomaly_gram
 from climate_oilmm.core.regression import masked_regression
 from climate_oilmm.core.residual.remainder import season_window
 from climate_oilmm.errors import InputError
@@ -64,8 +64,6 @@ class FitSetup:
     weights: Array
     gram: Array | None
     errors: GrossErrors
-
-    found = property(lambda self: self.statistics)  # OLD
 
     @classmethod
     def of(cls, field: Field, options: FitOptions) -> FitSetup:
@@ -150,9 +148,8 @@ def _first_tile(
     gappy = np.any(statistics.count[varying] < len(y))
     if gram_weights is None or gappy or np.isinf(statistics.code).any():
         return _FirstPass(statistics, climate, None)
-    weighted = anomalies_of(y, orthonormal_design, varying)
-    weighted *= np.sqrt(gram_weights[columns])
-    return _FirstPass(statistics, climate, weighted @ weighted.T)
+    gram = anomaly_gram(y, orthonormal_design, varying, gram_weights[columns])
+    return _FirstPass(statistics, climate, gram)
 
 
 def pattern_count(m: int, n: int, p: int, gappy_terms: int, n_fields: int = 1) -> int:
