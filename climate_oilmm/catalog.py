@@ -200,7 +200,8 @@ def _put(entry: _Entry) -> str:
 def _read(entry: _Entry, path: Path, origin: str, remedy: str) -> xr.Dataset:
     try:
         with tempfile.TemporaryDirectory() as scratch:
-            check_whole(plain := _unpacked(path, Path(scratch)))
+            plain = _unpacked(path, Path(scratch))
+            check_whole(plain)
             with xr.open_dataset(plain, engine="netcdf4") as data:
                 return _cut(entry, data).load()
     except (OSError, EOFError, KeyError, RuntimeError, zlib.error, InputError) as error:

@@ -14,7 +14,7 @@ from climate_oilmm.errors import DataWarning, InputError
 from climate_oilmm.field import Field, Places, selection
 from climate_oilmm.field.cf import axes
 from climate_oilmm.field.field import LARGEST_LOAD_BYTES
-from climate_oilmm.files import cuts
+from climate_oilmm.files import subsets
 from climate_oilmm.files.opening import find_files, is_table, open_files
 from climate_oilmm.files.tables import read_places, read_stations
 from climate_oilmm.model import inference, storage
@@ -28,7 +28,7 @@ _SITE_OPTIONS = ("missing", "decimal", "encoding", "columns")
 
 @dataclass(frozen=True)
 class Data:
-    """A dataset after its cuts, and what in it to model."""
+    """The chosen part of a dataset, and what in it to model."""
 
     dataset: xr.Dataset
     variable: str | list[str]
@@ -96,7 +96,7 @@ def read_data(source: Source, model: Fitted | None = None, *, only_new: bool = F
         dim, equals, label = choice.partition("=")
         if not equals:
             raise InputError(f"--select takes DIM=LABEL, as number=0, not {choice!r}.")
-        dataset = cuts.select_entry(dataset, dim, label)
+        dataset = subsets.select_entry(dataset, dim, label)
     time_dim = source.time_dim
     if time_dim is None and model is not None and model.layout.time_dim in dataset.dims:
         time_dim = model.layout.time_dim
@@ -107,13 +107,13 @@ def read_data(source: Source, model: Fitted | None = None, *, only_new: bool = F
     for name in axes.bounds_names(dataset) & set(dataset.variables):
         dataset.variables[name].load()
     if source.period is not None:
-        dataset = cuts.cut_period(dataset, time_dim, parse_period(source.period))
+        dataset = subsets.select_period(dataset, time_dim, parse_period(source.period))
     if model is not None and only_new:
         dataset = _without_settled_steps(dataset, time_dim, model)
     if source.lat is not None or source.lon is not None:
-        dataset = cuts.cut_box(dataset, latitude=source.lat, longitude=source.lon)
+        dataset = subsets.select_box(dataset, latitude=source.lat, longitude=source.lon)
     if source.merge is not None:
-        dataset = cuts.merge_entries(dataset, source.merge)
+        dataset = subsets.merge_entries(dataset, source.merge)
     # A fit makes several passes, and what fits in memory need be read and unpacked only once.
     if dataset.nbytes <= LARGEST_LOAD_BYTES:
         dataset = dataset.compute()

@@ -69,8 +69,9 @@ def _clear_abandoned(target: Path) -> None:
         draft = scratch / target.name
         if scratch.is_symlink() or not (os.path.exists(draft) or os.path.exists(f"{draft}.lock")):
             continue
+        old = f"{draft}.old"
         with _claim(draft) as abandoned:
-            if abandoned and os.path.exists(old := f"{draft}.old") and not target.exists():
+            if abandoned and os.path.exists(old) and not target.exists():
                 os.replace(old, target)
         if abandoned:
             shutil.rmtree(scratch, ignore_errors=True)

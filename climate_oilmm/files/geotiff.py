@@ -52,13 +52,20 @@ def write_geotiff(dataset: xr.Dataset | xr.DataArray, path: str | os.PathLike[st
         if time.bounded and season_name(time[0]):
             seasons |= {str(time.stamps[i]): season_name(time[i]) for i in range(len(time))}
     transform = rasterio.Affine(width, 0, west - width / 2, 0, height, north - height / 2)
+    profile = {
+        "driver": "GTiff",
+        "width": len(columns),
+        "height": len(rows),
+        "count": len(maps),
+        "crs": "EPSG:4326",
+        "transform": transform,
+        "dtype": "float32",
+        "nodata": np.nan,
+    }
     with (
         atomic_path(path) as draft,
-        rasterio.open(
-            draft, "w", "GTiff", len(columns), len(rows), len(maps), "EPSG:4326", transform,
-            "float32", np.nan, compress="deflate", interleave="band",
-        ) as file,
-    ):  # fmt: skip
+        rasterio.open(draft, "w", compress="deflate", interleave="band", **profile) as file,
+    ):
         for band, one in enumerate(maps, 1):
             file.write(one.to_numpy()[np.ix_(rows, columns)].astype(np.float32), band)
             labels = [str(one[dim].to_numpy()) for dim in one.coords if dim in along]

@@ -219,7 +219,7 @@ def _claim(name: str, variable: xr.Variable, role: str, ds: xr.Dataset) -> int:
     standard_name = str(attrs.get("standard_name", ""))
     units = str(attrs.get("units", "")).lower()
     if role == "grid_mapping":
-        return 2 * (is_grid_mapping(variable) and not variable.ndim)
+        return 2 if is_grid_mapping(variable) and not variable.ndim else 0
     if role == "id":
         marked = str(attrs.get("cf_role")) == "timeseries_id"
         return (2 if marked else is_named(name, role)) if variable.ndim == 1 else 0
@@ -233,12 +233,14 @@ def _claim(name: str, variable: xr.Variable, role: str, ds: xr.Dataset) -> int:
         if name in ds.dims or (not variable.ndim and name.lower() == "height"):
             return 0
         if standard_name:
-            return 2 * (standard_name in _ELEVATIONS)
+            return 2 if standard_name in _ELEVATIONS else 0
         return is_named(name, role)
     if role == "area":
+        if not variable.ndim:
+            return 0
         in_area_units = re.fullmatch(r"[ck]?m(eters?)?(\^|\*\*)?2", units) is not None
         by_name = is_named(name, role) or (in_area_units and name in ds.coords)
-        return (2 if standard_name == "cell_area" else by_name) * (variable.ndim > 0)
+        return 2 if standard_name == "cell_area" else by_name
     claim = 2 if is_marked(variable, role) else is_named(name, role)
     # Rotated and projected axes are often called lat and lon, or given their units.
     if not claim or standard_name.startswith(("grid_", "projection_")):

@@ -88,7 +88,10 @@ def _ratio(have: str, want: str) -> float | None:
         want_size, want_base = registry.get_root_units(_parse(want))
     except Exception:  # Pint lets through whatever its tokenizer and its evaluation raise.
         return None
-    return float(have_size / want_size) if have_base == want_base else None
+    if have_base != want_base:
+        return None
+    # Pint's chain of factors makes a foot 0.30479999999999996 m, which a table would print.
+    return float(f"{have_size / want_size:.15g}")
 
 
 def _parse(units: str) -> Any:

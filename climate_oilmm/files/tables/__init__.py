@@ -1,7 +1,7 @@
 """Station tables in and out.
 
-A file becomes cells (`header`, `cells`), its columns are named (`vocabulary`, `headings`), and its
-rows are laid out by time and station (`dates`, `sites`, `reshaping`).
+A file becomes `cells`, its columns get their roles (`vocabulary`, `headings`), its rows get their
+times and places (`coordinates`), and its values are laid out by time and station (`layouts`).
 """
 
 from climate_oilmm.files.tables.reader import read_places, read_stations

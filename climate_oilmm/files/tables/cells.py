@@ -1,4 +1,4 @@
-"""The cells of a table as text or as numbers, with errors that give the line."""
+"""From a file or a sheet to a table of text and numbers, with errors that give the line."""
 
 import csv
 import io
@@ -6,33 +6,46 @@ import itertools
 import re
 import unicodedata
 import warnings
-from collections.abc import Iterable, Sequence
+import zipfile
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from climate_oilmm.errors import InputError, warn
-from climate_oilmm.files.tables.escaping import unprotect
-from climate_oilmm.files.tables.header import (
-    DATE,
-    NUMBER_START,
-    filled,
-    find_header,
-    is_blank,
-    split,
+from climate_oilmm.files.tables.vocabulary import (
+    PLACE_ROLES,
+    TIME_ROLES,
+    Options,
+    is_unit,
+    unprotect,
 )
-from climate_oilmm.files.tables.options import Options
-from climate_oilmm.files.tables.vocabulary import PLACE_ROLES, is_unit
 
-_SEARCHED_LINES = 220
+# Headings, units and the decimal mark are judged from this many rows.
+_SAMPLE_ROWS = 20
+# The longest title, besides lines of comment.
+_TITLE_LINES = 200
 _BLANKS = ["", "NA", "N/A", "#N/A", "NaN", "nan", "null", "NULL", "None"]
 # A comma before exactly three digits may separate thousands, so it proves nothing.
 _DECIMAL_COMMA = re.compile(r"[-+\u2212]?(?:\d+,(?:\d{1,2}|\d{4,})|0?,\d+)\s*")
 _STATED_GAP = re.compile(r"(?i)missing.*?(-99[9.]*(?<=9))(?![\d.,]*\d)")
 UNNAMED = re.compile(r"column \d+")
+# A title's lines are short. After this many longer ones the table has begun, and the search ends.
+_LONG_LINE_CHARACTERS = 2000
+_LONG_LINES_SEARCHED = 12
+_SEPARATORS = "\t;|,"
+_YEAR = r"(?:1[6-9]|2[01])\d\d"
+DATE = re.compile(
+    rf"{_YEAR}(?:(?:0[1-9]|1[0-2])(?:[0-3]\d(?:\d\d){{0,2}})?|[-/]\d\d?(?:[-/T ].*)?)"
+    rf"|(?:\d\d?[-/. ])?(?:\d\d?[-/]|[^\W\d]{{3,10}}\.?[-/ ](?:\d\d?, )?){_YEAR}(?: \d.*)?"
+    rf"|(?:\d\d?\.\d\d?\.{_YEAR}|{_YEAR}\.\d\d?\.\d\d?)(?: \d.*)?"
+)
+DATE_OR_YEAR = re.compile(f"{DATE.pattern}|{_YEAR}")
+NUMBER_START = re.compile(r"\W{0,2}\d")
 
 
 @dataclass(frozen=True)
@@ -79,9 +92,9 @@ class Table:
                 f"{cells.iloc[0]!r}{others} {problem}"
             )
 
-    def doubt(self, problem: str, remedy: str) -> InputError:
+    def error(self, problem: str, remedy: str) -> InputError:
         """An error about the table as a whole, which shows its headings."""
-        shown = str(self.headings[:40]) + " and more" * (len(self.headings) > 40)
+        shown = f"{self.headings[:40]} and more" if len(self.headings) > 40 else str(self.headings)
         if any(map(UNNAMED.fullmatch, self.headings)):
             shown += f", above {list(map(str, self.cells.iloc[0, :40]))}"
         return InputError(f"{self.source} {problem}. Its headings are {shown}. {remedy}")
@@ -101,7 +114,7 @@ class Table:
     def starts_like(self, heading: str, pattern: str | re.Pattern[str]) -> bool:
         """Whether a column is text, of which the first cells all match a pattern."""
         return heading in self.textual and all(
-            re.fullmatch(pattern, c) for c in self.cells[heading].iloc[:20]
+            re.fullmatch(pattern, c) for c in self.cells[heading].iloc[:_SAMPLE_ROWS]
         )
 
     def share_of_numbers(self, heading: str) -> float:
@@ -132,7 +145,8 @@ class Table:
         text = self.text(heading)
         gap = self._is_gap(heading)
         values = _floats(text.cat.categories, self.decimal)[text.cat.codes]
-        if (bad := ~gap & ~np.isfinite(values)).any():
+        bad = ~gap & ~np.isfinite(values)
+        if bad.any():
             problem = self._remedy(text[bad].iloc[0])
             if self.options.role(heading) == "year":
                 problem = "is not a year. Remove any row of means or totals."
@@ -191,30 +205,20 @@ def read_table(source: str, text: str, options: Options, *, as_text: bool = Fals
 
 def _read_table(source: str, text: str, options: Options, as_text: bool) -> Table:
     # Only the top is split into lines. The rest is for pandas.
-    count = (options.skip_rows or 0) + _SEARCHED_LINES + text.count("\n#", 0, 200_000)
+    count = (options.skip_rows or 0) + _TITLE_LINES + _SAMPLE_ROWS + text.count("\n#", 0, 200_000)
     lines = [line[0] for line in itertools.islice(re.finditer("(?m)^.*", text), count)]
-    first, separator, headed = find_header(lines, options)
-    if all(map(is_blank, lines[first:])):
+    first, separator, headed = _find_header(lines, options)
+    if all(map(_is_blank, lines[first:])):
         raise InputError(f"{source} is empty. It needs a line of headings, then rows of values.")
     if stated := _STATED_GAP.findall("\n".join(lines[:first])):
         options = replace(options, missing=[*options.missing, *stated])
 
-    top = [lines[first].lstrip("# ").rstrip(" "), *lines[first + 1 :]]
-    reader = csv.reader(top, delimiter=separator, skipinitialspace=True)
-    names = [name if headed else "" for name in _clean(next(reader))]
-    start = first + reader.line_num * headed
-    below = [k for k in range(start, len(lines))[:20] if not is_blank(lines[k])]
-    sample = [split(lines[k], separator) for k in below]
-    under = _rows_under(sample, options)
-    if len(under) == 1 and (separator != " " or len(under[0]) == len(names)):
-        units = [cell.strip("[]()").removeprefix("-") for cell in under[0]] + [""] * len(names)
-        names = [f"{n} [{u}]" if n and u else n for n, u in zip(names, units, strict=False)]
-    start = below[len(under) - 1] + 1 if under else start
+    names, under, start = _read_headings(lines, first, separator, headed, options)
+    below = [line for line in lines[start:] if not _is_blank(line)]
+    sample = [_split(line, separator) for line in below[:_SAMPLE_ROWS]]
 
     begin = sum(len(line) + 1 for line in lines[:start])
-    end = len(text)
-    while end > begin and _is_note(text[(last := text.rfind("\n", 0, end)) + 1 : end], separator):
-        end = last
+    end = _end_of_values(text, begin, separator)
     if end <= begin:
         raise InputError(
             f"{source} has headings ({lines[first][:80]!r}) but no rows of numbers. "
@@ -224,7 +228,7 @@ def _read_table(source: str, text: str, options: Options, as_text: bool) -> Tabl
     body = re.sub(rb"(?m)^ +| +$", b"", body) if separator == " " else body
     widths = _widths(body, separator)
     headings = _headings(source, names + [""] * (widths.max() - len(names)), options)
-    cells, decimal = _read(body, separator, headings, sample[len(under) :], options, as_text)
+    cells, decimal = _parse_body(body, separator, headings, sample, options, as_text)
     cells.index = pd.RangeIndex(start + 1, start + 1 + len(cells))
 
     # pandas pads a short row in silence, which would shift values between stations.
@@ -232,7 +236,7 @@ def _read_table(source: str, text: str, options: Options, as_text: bool) -> Tabl
     for k in np.flatnonzero([dtype.kind == "O" for dtype in cells.dtypes]):
         given[:, k] = (cells.iloc[:, k].cat.categories != "")[cells.iloc[:, k].cat.codes]
     used = given.any(axis=1)
-    ragged = used & (widths < (filled(names) or len(names))) | given[:, len(names) :].any(axis=1)
+    ragged = used & (widths < (_filled(names) or len(names))) | given[:, len(names) :].any(axis=1)
     if ragged.any():
         raise InputError(
             f"{source}, line {cells.index[ragged][0]} has {widths[ragged][0]} cells, but line "
@@ -250,6 +254,22 @@ def _read_table(source: str, text: str, options: Options, as_text: bool) -> Tabl
     return Table(source, cells.iloc[:, kept], decimal, options, lines[:first], places).rows(used)
 
 
+def _read_headings(
+    lines: list[str], first: int, separator: str, headed: bool, options: Options
+) -> tuple[list[str], list[list[str]], int]:
+    """The names with their units, the rows between them and the values, and the values' line."""
+    top = [lines[first].lstrip("# ").rstrip(" "), *lines[first + 1 :]]
+    reader = csv.reader(top, delimiter=separator, skipinitialspace=True)
+    names = [name if headed else "" for name in _clean(next(reader))]
+    start = first + reader.line_num if headed else first
+    below = [k for k in range(start, len(lines))[:_SAMPLE_ROWS] if not _is_blank(lines[k])]
+    under = _rows_under([_split(lines[k], separator) for k in below], options)
+    if len(under) == 1 and (separator != " " or len(under[0]) == len(names)):
+        units = [cell.strip("[]()").removeprefix("-") for cell in under[0]] + [""] * len(names)
+        names = [f"{n} [{u}]" if n and u else n for n, u in zip(names, units, strict=False)]
+    return names, under, below[len(under) - 1] + 1 if under else start
+
+
 def _rows_under(rows: list[list[str]], options: Options) -> list[list[str]]:
     """The row of units, or the rows of positions, between the headings and the values."""
     places = list(itertools.takewhile(lambda row: options.role(row[0]) in PLACE_ROLES, rows))
@@ -264,8 +284,15 @@ def _is_value(cell: str) -> bool:
     return bool(NUMBER_START.match(cell) or DATE.fullmatch(cell))
 
 
-def _is_note(line: str, separator: str) -> bool:
-    return not any(map(_is_value, split(line, separator)))
+def _end_of_values(text: str, begin: int, separator: str) -> int:
+    """Where the last line with a number or a date ends. Notes may follow it."""
+    end = len(text)
+    while end > begin:
+        previous = text.rfind("\n", 0, end)
+        if any(map(_is_value, _split(text[previous + 1 : end], separator))):
+            break
+        end = previous
+    return end
 
 
 def _headings(source: str, names: list[str], options: Options) -> list[str]:
@@ -290,7 +317,8 @@ def _widths(body: bytes, separator: str) -> np.ndarray:
     # Counting separators is far quicker than `csv`, and is sure where all rows agree.
     others = bytes(set(range(256)) - set(f'{separator}"\n'.encode()))
     marks = np.frombuffer(body.translate(None, others).replace(b'""', b"") + b"\n", np.uint8)
-    if (quotes := marks == ord('"')).any():
+    quotes = marks == ord('"')
+    if quotes.any():
         marks = marks[~(quotes | np.logical_xor.accumulate(quotes))]
     widths = np.diff(np.flatnonzero(marks == ord("\n")), prepend=-1)
     if separator != " " and len(widths) and np.ptp(widths) == 0:
@@ -299,7 +327,7 @@ def _widths(body: bytes, separator: str) -> np.ndarray:
     return np.fromiter(map(len, rows), int)
 
 
-def _read(
+def _parse_body(
     body: bytes,
     separator: str,
     headings: list[str],
@@ -350,6 +378,136 @@ def _floats(text: pd.Index, decimal: str) -> np.ndarray:
 
 
 def _clean(cells: list[str]) -> list[str]:
-    if (whole := "".join(cells)).isascii() and "'" not in whole:
+    whole = "".join(cells)
+    if whole.isascii() and "'" not in whole:
         return list(map(str.strip, cells))
     return [unprotect(unicodedata.normalize("NFC", c.strip().replace("\xa0", " "))) for c in cells]
+
+
+def read_texts(path: Path, options: Options) -> list[tuple[str, str, str]]:
+    """For each table in a file: what errors call it, a name for its station, and its text."""
+    if path.suffix.lower() in (".xlsx", ".xlsm"):
+        return _sheets(path, options)
+    if path.suffix.lower() in (".xls", ".ods"):
+        raise InputError(f"{path} is a kind of workbook that is not read. Save it as .xlsx.")
+    if options.sheet is not None:
+        raise InputError(f"{path} is not a workbook, and has no sheet={options.sheet!r} to read.")
+    try:
+        text = path.read_text(options.encoding)
+    except (UnicodeError, LookupError) as error:
+        raise InputError(
+            f"{path} is not text in the encoding {options.encoding} ({error}). Save it as CSV in "
+            "UTF-8, or name its encoding, as in encoding='cp1252'."
+        ) from error
+    return [(str(path), path.stem, text.removeprefix("\ufeff"))]
+
+
+def _sheets(path: Path, options: Options) -> list[tuple[str, str, str]]:
+    try:
+        book = pd.read_excel(
+            path, sheet_name=None, header=None, dtype=object, na_filter=False, engine="openpyxl"
+        )
+    except (zipfile.BadZipFile, KeyError, ValueError, SyntaxError) as error:
+        raise InputError(f"{path} is not an .xlsx workbook ({error}). Save it again.") from error
+    names = [name for name, cells in book.items() if not cells.empty]
+    if options.sheet is None:
+        # A sheet of notes has no row with two numbers.
+        numeric = {name: book[name].map(lambda cell: _is_value(str(cell))) for name in names}
+        names = [name for name in names if (numeric[name].sum(axis=1) > 1).any()] or names
+        chosen = names if len(names) == 1 else [None]
+    else:
+        asked = options.sheet if isinstance(options.sheet, list | tuple) else [options.sheet]
+        by_key = {str(k): name for k, name in enumerate(book)} | {name: name for name in book}
+        chosen = [by_key.get(str(sheet)) for sheet in asked]
+    if None in chosen or not chosen:
+        raise InputError(
+            f"{path} has the sheets {names}. Name the one to read, or a list of them:"
+            + options.call(sheet=next(iter(names), None))
+        )
+    return [
+        (
+            f"{path}, sheet {name!r}",
+            name if len(chosen) > 1 else path.stem,
+            book[name].map(_spell).to_csv(sep="\t", header=False, index=False, lineterminator="\n"),
+        )
+        for name in map(str, chosen)
+    ]
+
+
+def _spell(cell: Any) -> str:
+    return "" if pd.isna(cell) else str(cell).removesuffix(" 00:00:00").replace("\n", " ")
+
+
+def _split(line: str, separator: str) -> list[str]:
+    cells = next(csv.reader([line.strip(" ")], delimiter=separator, skipinitialspace=True), [])
+    return [cell.strip() for cell in cells]
+
+
+def _filled(row: Sequence[str]) -> int:
+    """The length of a row without the empty cells at its end."""
+    return next((k for k in range(len(row), 0, -1) if row[k - 1]), 0)
+
+
+def _is_blank(line: str) -> bool:
+    return not line.strip(f' "{_SEPARATORS}')
+
+
+def _find_header(lines: Sequence[str], options: Options) -> tuple[int, str, bool]:
+    """The table's first line, its separator, and whether that line holds headings."""
+    start = options.skip_rows or 0
+    head = [i for i in range(start, len(lines)) if not _is_blank(lines[i])]
+    if options.skip_rows is not None:
+        head = head[:3]
+    long_lines = [i for i in head if len(lines[i]) > _LONG_LINE_CHARACTERS]
+    if len(long_lines) >= _LONG_LINES_SEARCHED:
+        head = [i for i in head if i <= long_lines[_LONG_LINES_SEARCHED - 1]]
+    found = [
+        (rank, -head[k], separator)
+        for separator in f"{_SEPARATORS} "
+        for k, rank in _candidates([lines[i] for i in head], separator, options)
+        if options.skip_rows is None or k == 0
+    ]
+    if found:
+        _, line, separator = max(found)
+        return -line, separator, True
+    # No line has known headings. The last line shows the separator and the number of cells.
+    head = [i for i in head if not lines[i].startswith(("#", "sep="))] or head or [start]
+    last = "".join(lines[head[-1] : head[-1] + 1])
+    separator = next((mark for mark in _SEPARATORS if mark in last), " ")
+    for i in head if last else ():
+        row = _split(lines[i], separator)
+        if len(row) == len(_split(last, separator)) and any(map(DATE_OR_YEAR.fullmatch, row)):
+            return i, separator, False
+    return head[0], separator, True
+
+
+def _candidates(
+    lines: list[str], separator: str, options: Options
+) -> Iterator[tuple[int, tuple[int, ...]]]:
+    """The lines that could hold headings, each with a tuple that sorts the likeliest last."""
+    if separator == " ":
+        lines = ["" if any(mark in line for mark in _SEPARATORS) else line for line in lines]
+    rows = [_split(line.lstrip("#"), separator) if separator in line else [] for line in lines]
+    rows += [[], []]
+    for k in range(len(lines)):
+        row, below, third = rows[k : k + 3]
+        words = [c for c in row if c[:1].isalpha() and not c.endswith(":") and len(c) < 200]
+        if _filled(row) < 2 or (row[0] and not words and not row[0].endswith(":")):
+            continue
+        roles = {options.role(word) for word in words}
+        timed = bool(roles & set(TIME_ROLES))
+        dated = [a for a, b in zip(row, below, strict=False) if DATE_OR_YEAR.fullmatch(b)]
+        above_dates = bool(dated) and not any(map(NUMBER_START.match, dated))
+        above_places = any(options.role(r[0]) in ("lat", "lon") for r in rows[k + 1 : k + 4] if r)
+        fits = _filled(row) <= len(below) and _filled(below) <= len(row)
+        if separator == " ":
+            # Any sentence splits at its spaces, so here the rows below must bear it out.
+            values = third or below
+            fits = len(values) == len(row) <= 2 * sum(bool(NUMBER_START.match(v)) for v in values)
+            if not fits:
+                continue
+        placed = fits and (above_dates or above_places) and not any(map(DATE.fullmatch, row))
+        # The last of several like rows above the dates may hold heights, not ids.
+        placed = placed and not (k and _filled(rows[k - 1]) == _filled(row) > 2)
+        if timed or placed or roles >= {"lat", "lon"}:
+            yield k, (fits, timed or placed, _filled(row), not lines[k].startswith("#"), timed)

@@ -14,12 +14,9 @@ import xarray as xr
 
 from climate_oilmm.errors import InputError
 from climate_oilmm.field import Places, TimeAxis
-from climate_oilmm.files.tables.dates import as_stamps
-from climate_oilmm.files.tables.escaping import FORMULA, unprotect
-from climate_oilmm.files.tables.options import Options
-from climate_oilmm.files.tables.reshaping import Record
-from climate_oilmm.files.tables.sites import POSITION
-from climate_oilmm.files.tables.vocabulary import name_and_units
+from climate_oilmm.files.tables.coordinates import POSITION, as_stamps
+from climate_oilmm.files.tables.layouts import Contents
+from climate_oilmm.files.tables.vocabulary import FORMULA, Options, name_and_units, unprotect
 
 SUFFIXES = (".cpt",)
 _NAMESPACE = "xmlns:cpt=http://iri.columbia.edu/CPT/v10/"
@@ -38,7 +35,7 @@ def is_cpt(text: str) -> bool:
     return re.match(r'[\s"]*xmlns:c', text) is not None
 
 
-def read_cpt(source: str, text: str, options: Options) -> Record:
+def read_cpt(source: str, text: str, options: Options) -> Contents:
     fields: dict[str, list[tuple[dict[str, str], pd.DataFrame]]] = {}
     for line, tags, rows in _blocks(text):
         try:
@@ -57,9 +54,8 @@ def read_cpt(source: str, text: str, options: Options) -> Record:
         renamed = options.renamed(field)
         if renamed is None:
             continue
-        named = len(fields) == 1 and (
-            field == "value" or (options.name != "value" and not options.variables)
-        )
+        name_given = options.name != "value" and not options.variables
+        named = len(fields) == 1 and (field == "value" or name_given)
         name, units = name_and_units(options.sole_name if named else renamed)
         units = units or blocks[0][0].get("units")
         variable = _stack(source, blocks)
@@ -74,7 +70,7 @@ def read_cpt(source: str, text: str, options: Options) -> Record:
             f"{source} has the fields {list(fields)} at different times or places. Read one at a "
             f"time, leaving out the others:{options.call(columns={list(fields)[-1]: None})}"
         ) from error
-    return Record(source, _with_dates(source, data), sites, "CPT version 10")
+    return Contents(source, _with_dates(source, data), sites, "CPT version 10")
 
 
 def cpt_lines(
@@ -87,7 +83,8 @@ def cpt_lines(
     for heading, values in fields:
         name, units = name_and_units(heading)
         units = re.sub(r"[,;\s]+", " ", units or "").replace("degC", "C")
-        end = f"cpt:units={units}, " * bool(units) + f"cpt:missing={_MISSING:g}"
+        end = f"cpt:missing={_MISSING:g}"
+        end = f"cpt:units={units}, {end}" if units else end
         if places.kind == "regular":
             blocks = _grid_blocks(places, periods, values)
         else:
@@ -124,8 +121,9 @@ def _numbers(tags: dict[str, str], lines: list[str], options: Options) -> pd.Dat
         values[np.isclose(values, mark, rtol=1e-6, atol=0)] = np.nan
     columns = pd.Index([unprotect(name.strip()) for name in names], dtype=object)
     block = pd.DataFrame(values, [row[0] for row in rows], columns)
-    if (found := (~block.index.str.startswith("cpt:")).sum()) != int(tags["nrow"]):
-        raise ValueError(f"it has {found} rows")
+    n_rows = (~block.index.str.startswith("cpt:")).sum()
+    if n_rows != int(tags["nrow"]):
+        raise ValueError(f"it has {n_rows} rows")
     if columns.has_duplicates:
         raise ValueError(f"it has {columns[columns.duplicated()][0]!r} twice")
     if tags["row"].upper() != "T":

@@ -8,8 +8,7 @@ import numpy as np
 
 from climate_oilmm.errors import InputError
 from climate_oilmm.field.time.names import MONTHS
-from climate_oilmm.files.tables.cells import UNNAMED, Table
-from climate_oilmm.files.tables.header import DATE, DATE_OR_YEAR
+from climate_oilmm.files.tables.cells import DATE, DATE_OR_YEAR, UNNAMED, Table
 from climate_oilmm.files.tables.vocabulary import (
     PLACE_ROLES,
     TIME_ROLES,
@@ -17,20 +16,20 @@ from climate_oilmm.files.tables.vocabulary import (
     measures,
     month_number,
     name_and_units,
-    names_station,
     plain,
 )
 
 _CLOCK = r"\d\d?:\d\d.*"
-# Other words for these are also places and measurements, so the cells must bear them out.
-_CELLS = {
+# Other words for these are also places and measurements, so the cells must match too.
+_TIME_CELLS = {
     "date": rf"{DATE_OR_YEAR.pattern}|\w+\W\w+\W\w+.*",
     "month": rf"0?[1-9]|1[0-2]|[^\W\d]+\.?|{DATE.pattern}",
     "day": rf"\d+|{DATE.pattern}",
     "hour": rf"{_CLOCK}|[0-2]?\d|\d{{3,4}}(?: UTC)?",
 }
-_ROMAN = ("i", "ii", "iii", "iv", "v", "vi", "vii", "viii", "ix", "x", "xi", "xii")
-_VAGUE_IDS = ("id", "code", "codigo")
+_ROMAN_MONTHS = ("i", "ii", "iii", "iv", "v", "vi", "vii", "viii", "ix", "x", "xi", "xii")
+# These may name a station, a row or a kind of weather.
+_AMBIGUOUS_IDS = ("id", "code", "codigo")
 
 
 @dataclass(frozen=True)
@@ -50,13 +49,15 @@ def find_roles(table: Table) -> dict[str, list[str]]:
     """The headings that name each role, the likeliest first."""
     options = table.options
     found = options.by_role(
-        h for h in table.headings if options.maps(h) or not _belies(table, h, options.role(h))
+        h
+        for h in table.headings
+        if options.maps(h) or not _cells_contradict(table, h, options.role(h))
     )
     for role, (first, *others) in found.items():
         if others and role in (*PLACE_ROLES, *TIME_ROLES):
             mapped = options.maps(first), options.maps(others[0])
             if all(mapped) or (not any(mapped) and plain(first) == plain(others[0])):
-                raise table.doubt(
+                raise table.error(
                     f"has two columns for the {role}",
                     "Leave one out:" + options.call(columns={others[0]: None}),
                 )
@@ -68,27 +69,24 @@ def name_columns(table: Table) -> Columns:
     found = find_roles(table)
     roles = _time_roles(table, found)
     # A table may give its dates twice, whole and in parts.
-    spare = {*roles.values(), *(h for h in table.headings if options.renamed(h) is None)}
-    spare |= {h for h in (*found.get("date", ()), *found.get("time", ())) if _is_english(h)}
+    used = {*roles.values(), *(h for h in table.headings if options.renamed(h) is None)}
+    used |= {h for h in (*found.get("date", ()), *found.get("time", ())) if _is_english(h)}
     unread = [
         h for h in table.textual if options.role(h) in (None, "date") and not options.wanted(h)
     ]
-    spare |= {heading for heading in unread if table.starts_like(heading, DATE)}
+    used |= {heading for heading in unread if table.starts_like(heading, DATE)}
 
     ids = [*found.get("station", ()), *found.get("station_name", ())]
-    ids += [h for h in table.headings if names_station(h) and table.share_of_numbers(h) == 0]
-    spare |= {h for h in {*ids, table.headings[0]} - spare if _counts_rows(table, h, roles)}
+    used |= {h for h in {*ids, table.headings[0]} - used if _counts_rows(table, h, roles)}
     for role in (*PLACE_ROLES, "element", "units"):
-        names = [h for h in (ids if role == "station" else found.get(role, ())) if h not in spare]
+        names = [h for h in (ids if role == "station" else found.get(role, ())) if h not in used]
         # With neither ids nor positions, Altura may be the town.
-        if names and (
-            role != "elevation" or roles.keys() & {"station", "lat"} or options.maps(names[0])
-        ):
+        may_be_town = role == "elevation" and not roles.keys() & {"station", "lat"}
+        if names and (options.maps(names[0]) or not may_be_town):
             roles[role] = names[0]
-            spare.add(names[0])
-    rest = [heading for heading in table.headings if heading not in spare]
-    flags = [h for h in rest if h[0] == "Q" and h[1:] in rest and not _belies(table, h, "flag")]
-    flags = [h for h in (*flags, *found.get("flag", ())) if not options.wanted(h)]
+            used.add(names[0])
+    rest = [heading for heading in table.headings if heading not in used]
+    flags = [h for h in found.get("flag", ()) if not options.wanted(h)]
     return Columns(roles, flags, [heading for heading in rest if heading not in flags])
 
 
@@ -121,13 +119,17 @@ def find_across(table: Table, columns: Columns) -> tuple[str, dict[str, int]] | 
     if "year" in roles and not roles.keys() & {"date", "time", "month", "doy"}:
         months = {h: number for h, name in names.items() if (number := month_number(name))}
         months = counted if numbers == list(range(1, 13)) else months
-        if set(names.values()) >= set(_ROMAN):
-            months = {h: _ROMAN.index(name) + 1 for h, name in names.items() if name in _ROMAN}
+        if set(names.values()) >= set(_ROMAN_MONTHS):
+            months = {
+                h: _ROMAN_MONTHS.index(name) + 1
+                for h, name in names.items()
+                if name in _ROMAN_MONTHS
+            }
         order = list(months.values())
         _refuse_unknown_months(table, roles["year"], names, months, numbers)
         if len(months) >= 3 and len(set(order)) == len(order):
             if order != sorted(order) and set(np.diff(order) % 12) == {1}:
-                raise table.doubt(
+                raise table.error(
                     "has rows that run over New Year, so a row's year may be that of its first "
                     "month or of its last",
                     "Give each row the months of one calendar year.",
@@ -154,7 +156,7 @@ def _refuse_unknown_months(
     name = table.options.sole_name
     others = [h for h in names if h not in months and table.share_of_numbers(h) >= 0.5]
     if numbers == list(range(1, 14)):
-        raise table.doubt(
+        raise table.error(
             "may have twelve months and their total, or thirteen stations",
             f"For months:{call(columns={others[-1]: None})}\n"
             f"For stations:{call(columns={year: 'time'}, name=name, variables=None)}",
@@ -164,7 +166,7 @@ def _refuse_unknown_months(
     ]
     if (3 <= len(months) < 12 <= len(months) + len(others)) or len(dated) >= 12:
         lacking = [word for number, word in enumerate(MONTHS, 1) if number not in months.values()]
-        raise table.doubt(
+        raise table.error(
             f"has no heading that is known as {lacking[0]}",
             "Say which months the others are, or give None to leave them out:"
             + call(columns=dict(zip(dated or others, lacking, strict=False))),
@@ -190,8 +192,10 @@ def are_stations(table: Table, columns: Columns, values: list[str]) -> bool:
     told = options.name != "value" or options.stations is not None
     if not (told and english) and len(values) > 1 and len(table.cells) > 9:
         cells = table.numbers(values)
-        for k in np.flatnonzero((cells[0] >= 100) & (cells[0] % 1 == 0) & (np.ptp(cells, 0) == 0)):
-            raise _maybe_station(table, values[k], f"has one number throughout {values[k]!r}")
+        like_ids = (cells[0] >= 100) & (cells[0] % 1 == 0) & (np.ptp(cells, 0) == 0)
+        if like_ids.any():
+            heading = values[like_ids.argmax()]
+            raise _maybe_station(table, heading, f"has one number throughout {heading!r}")
     if told:
         return True
     remedy = (
@@ -206,16 +210,20 @@ def are_stations(table: Table, columns: Columns, values: list[str]) -> bool:
         or (len(names) == 24 and all(re.fullmatch(r"\D{0,5}\d\d?(:00|h)?", n) for n in names))
         or ((not english or "doy" in columns.roles) and not numbered)
     ):
-        raise table.doubt("may have a column for each station, or for each variable", remedy)
+        raise table.error("may have a column for each station, or for each variable", remedy)
     if 2 * sum(bool(re.fullmatch(r"[A-Z_]{2,5}|[a-z]{2,3}", n)) for n in names) > len(names):
         table.warn(f"{names[:3]} are read as stations, but may be variables. {remedy}")
     return True
 
 
-def check_vague_ids(table: Table, heading: str, times: np.ndarray, ids: np.ndarray) -> None:
+def check_ambiguous_ids(table: Table, heading: str, times: np.ndarray, ids: np.ndarray) -> None:
     """Refuse a column such as "code" that comes and goes within what is one series."""
     options = table.options
-    if plain(heading) not in _VAGUE_IDS or options.maps(heading) or times.max() + 1 < len(times):
+    if (
+        plain(heading) not in _AMBIGUOUS_IDS
+        or options.maps(heading)
+        or times.max() + 1 < len(times)
+    ):
         return
     if np.count_nonzero(np.diff(ids[np.argsort(times)])) > 2 * ids.max() + 2:
         raise _maybe_station(
@@ -224,27 +232,23 @@ def check_vague_ids(table: Table, heading: str, times: np.ndarray, ids: np.ndarr
 
 
 def _maybe_station(table: Table, heading: str, problem: str) -> InputError:
-    return table.doubt(
+    return table.error(
         problem,
         f"If it is the station:{table.options.call(columns={heading: 'station'})}\n"
         f"If not:{table.options.call(columns={heading: None})}",
     )
 
 
-def _belies(table: Table, heading: str, role: str | None) -> bool:
-    """Whether the cells belie a heading, as they do under Nome, the town, or "air quality"."""
+def _cells_contradict(table: Table, heading: str, role: str | None) -> bool:
+    """Whether the cells rule out a heading's role, as under Nome, the town, or "air quality"."""
     if role == "flag" and table.options.key(table.options.failed, heading) is None:
         # Unless it is of another column, q_net may be a flux, and air_quality an index.
-        vague = re.fullmatch(r"q_(?!flag)\w+|\w+_quality", plain(heading))
-        if vague and not flagged_by(heading, table.headings):
+        ambiguous = re.fullmatch(r"q_(?!flag)\w+|\w+_quality", plain(heading))
+        if ambiguous and not flagged_by(heading, table.headings):
             return table.share_of_numbers(heading) == 1 and table.text(heading).ne("").any()
         return _has_fractions(table, heading)
     if plain(heading) == "poste":
         return _has_fractions(table, heading)
-    if plain(heading) == "altura":
-        # It may be a river's height, which changes at a station.
-        ids = table.options.by_role(table.headings).get("station", [heading])[0]
-        return table.cells[heading].nunique() > table.cells[ids].nunique()
     if role == "year" and sum(table.options.role(h) == "year" for h in table.headings) > 1:
         return not table.starts_like(heading, DATE_OR_YEAR)
     if role == "station_name":
@@ -263,14 +267,15 @@ def _is_english(heading: str) -> bool:
 
 
 def _time_roles(table: Table, found: dict[str, list[str]]) -> dict[str, str]:
+    """The heading of each part of the time."""
     options = table.options
     roles = {role: found[role][0] for role in TIME_ROLES if role in found}
     mapped = {role for role, heading in roles.items() if options.maps(heading)}
     english = {role for role, heading in roles.items() if _is_english(heading)}
-    whole = english & {"date", "time", "step", "" if "year" in roles else "month"}
+    whole = english & {"date", "time", "step"} or ("month" in english and "year" not in roles)
     for role in roles.keys() - mapped - english - {"doy", "calendar"}:
         # Beside a whole date in English, Hora and Tag are likelier places than parts of that date.
-        cells = (_CLOCK if role == "hour" else DATE) if whole else _CELLS.get(role, ".*")
+        cells = (_CLOCK if role == "hour" else DATE) if whole else _TIME_CELLS.get(role, ".*")
         if plain(roles[role]) != role and not table.starts_like(roles[role], cells):
             del roles[role]
     # Unless they follow the year together, these are rain, the wind's direction and humidity.
@@ -288,7 +293,11 @@ def _time_roles(table: Table, found: dict[str, list[str]]) -> dict[str, str]:
         roles = {k: h for k, h in roles.items() if k in mapped or k not in ("date", "time")}
     if roles.keys() & {"date", "time", "year", "step"} or len(roles.keys() & {"month", "day"}) == 1:
         return roles
+    return {**roles, "date": _only_column_of_dates(table, found)}
 
+
+def _only_column_of_dates(table: Table, found: dict[str, list[str]]) -> str:
+    options = table.options
     first = table.headings[0]
     dated = [h for h in table.headings if options.renamed(h) and table.starts_like(h, DATE)]
     if table.places or (
@@ -296,7 +305,7 @@ def _time_roles(table: Table, found: dict[str, list[str]]) -> dict[str, str]:
     ):
         dated = [first]
     if len(dated) == 1:
-        return {**roles, "date": dated[0]}
+        return dated[0]
     years = [h for h in table.headings if DATE_OR_YEAR.fullmatch(table.text(h).iloc[0])]
     guess = {years[0]: "year"} if years and not dated else {(dated or table.headings)[0]: "time"}
     remedy = (
@@ -308,17 +317,18 @@ def _time_roles(table: Table, found: dict[str, list[str]]) -> dict[str, str]:
         remedy = "A table of coordinates goes after stations=..., beside the table of values."
     if sum(bool(DATE.fullmatch(h)) for h in table.headings) > 1 and not dated:
         remedy = "Its dates seem to run across. Transpose it, so that each row is one time."
-    raise table.doubt(f"has {'more than one' if dated else 'no'} column of times", remedy)
+    raise table.error(f"has {'more than one' if dated else 'no'} column of times", remedy)
 
 
 def _counts_rows(table: Table, heading: str, roles: dict[str, str]) -> bool:
+    """Whether a column holds row numbers."""
     options = table.options
     column = table.cells[heading]
     if options.maps(heading) or options.wanted(heading) or len(column) < 2:
         return False
     if not (table.starts_like(heading, r"\d{1,15}") and column.iloc[:1000].is_unique):
         return False
-    if plain(heading) in _VAGUE_IDS:
+    if plain(heading) in _AMBIGUOUS_IDS:
         # Stations that report once each, and all at one time, do have an id for each row.
         return column.is_unique and any(table.cells[h].nunique() > 1 for h in roles.values())
     top = column.iloc[:20].astype(int).tolist()

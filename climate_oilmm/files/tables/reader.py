@@ -8,24 +8,26 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 
 from climate_oilmm.errors import InputError, warn
 from climate_oilmm.field import TimeAxis
 from climate_oilmm.files.opening import find_files
-from climate_oilmm.files.tables import cpt, psl
-from climate_oilmm.files.tables.cells import Table, read_table
-from climate_oilmm.files.tables.joining import join
-from climate_oilmm.files.tables.options import Options
-from climate_oilmm.files.tables.reshaping import Record, reshape
-from climate_oilmm.files.tables.sites import read_sites, site_coordinates
-from climate_oilmm.files.tables.sources import read_texts
-from climate_oilmm.files.tables.vocabulary import name_and_units, plain
+from climate_oilmm.files.tables import cpt
+from climate_oilmm.files.tables.cells import Table, read_table, read_texts
+from climate_oilmm.files.tables.coordinates import read_sites, site_coordinates
+from climate_oilmm.files.tables.layouts import Contents, join, reshape
+from climate_oilmm.files.tables.vocabulary import Options, name_and_units, plain
 
 File = str | os.PathLike[str]
-_SCALED = re.compile(r"(0\.0*1)\s*([^\d\s].*)")
+_SCALED_UNITS = re.compile(r"(0\.0*1)\s*([^\d\s].*)")
 _GAP_MARK = re.compile(r"-9{2,}(\.9+)?|9{4,}(\.9+)?")
 _TEMPERATURE = re.compile(r"t(max|min|avg|mean|[xng])")
+# Above the highest air temperature on record, 134 degrees Fahrenheit.
+_HOTTEST_FAHRENHEIT = 135
+_PSL_START = re.compile(r"\s*(\d{4})[ \t]+(\d{4})\s*\n\s*\d{4}[ \t]")
+_PSL_GAP_MARK = re.compile(r"-\d.*|9[9.]*0*|\d\.?\d*[eE].*")
 
 
 def read_stations(
@@ -120,19 +122,27 @@ def read_stations(
             f"{record.source} has no heading {unknown[0]!r}. Check its spelling; "
             f"the variables found are {list(data)}."
         )
-    data = data if data.indexes["time"].is_monotonic_increasing else data.sortby("time")
-    data = (data if "time_bnds" in data.coords else _with_empty_steps(data)).copy()
+    return _as_cf(replace(record, sites=sites))
+
+
+def _as_cf(record: Contents) -> xr.Dataset:
+    """Sorted by time, with the stations' coordinates and CF attributes."""
+    data = record.data.copy()
+    if not data.indexes["time"].is_monotonic_increasing:
+        data = data.sortby("time")
+    if "time_bnds" not in data.coords:
+        data = _with_empty_steps(data)
     if data.time.dtype.kind in "MO":
         data.time.attrs.update(standard_name="time", axis="T")
     title = Path(record.source).name
     data.attrs = {"Conventions": "CF-1.8", "title": title}
     if "station" in data.dims:
-        in_order = data.indexes["station"].equals(sites.index)
-        data = (data if in_order else data.sel(station=list(sites.index))).drop_vars("station")
-        sites = sites.rename(columns={key: f"station_{key}" for key in data.data_vars})
-        data = data.assign_coords(site_coordinates(sites))
+        sites = record.sites.rename(columns={key: f"station_{key}" for key in data.data_vars})
+        if not data.indexes["station"].equals(sites.index):
+            data = data.sel(station=list(sites.index))
+        data = data.drop_vars("station").assign_coords(site_coordinates(sites))
         data.attrs.update(featureType="timeSeries", title=f"Stations of {title}")
-    return data.assign_attrs(_understood(data, record.layout))
+    return data.assign_attrs(_summary_attrs(data, record.layout))
 
 
 def read_places(path: File, **options: Any) -> xr.Dataset:
@@ -147,7 +157,6 @@ def _paths(names: list[str], stations: File | None) -> list[Path]:
     for path in (Path(name).expanduser() for name in names if not re.search(r"[*?\[]", name)):
         if path.is_dir():
             raise InputError(f"{path} is a folder. Name its files: '{path}/*.csv'")
-        path.stat()
     # A glob may take in the table of coordinates that lies beside the values.
     paths = find_files(names)
     inventory = stations and Path(stations).expanduser().resolve()
@@ -160,15 +169,15 @@ def _inventory(path: File, options: Options) -> Table:
     return replace(read_table(source, text, whole, as_text=True), options=options)
 
 
-def _read_record(source: str, stem: str, text: str, options: Options) -> Record:
+def _read_record(source: str, stem: str, text: str, options: Options) -> Contents:
     if cpt.is_cpt(text):
         return cpt.read_cpt(source, text, options)
-    if psl.is_index(text):
-        return psl.read_index(source, stem, text, options)
+    if _PSL_START.match(text):
+        return _read_psl_index(source, stem, text, options)
     return reshape(read_table(source, text, options), stem)
 
 
-def _wanted(records: list[Record], options: Options) -> list[Record]:
+def _wanted(records: list[Contents], options: Options) -> list[Contents]:
     """The records with only the variables that were asked for, each scaled to its units."""
     found = list(dict.fromkeys(str(name) for record in records for name in record.data))
     asked = {plain(name): name_and_units(name)[0] for name in options.variables or ()}
@@ -198,7 +207,7 @@ def _wanted(records: list[Record], options: Options) -> list[Record]:
 def _scaled(source: str, name: str, variable: xr.Variable, options: Options) -> xr.Variable:
     values = variable.to_numpy()
     units = variable.attrs.get("units", options.units)
-    if _SCALED.fullmatch(options.units or "") and not _SCALED.fullmatch(units or ""):
+    if _SCALED_UNITS.fullmatch(options.units or "") and not _SCALED_UNITS.fullmatch(units or ""):
         raise InputError(
             f"{source} says that {name!r} is in {units!r}, not in units={options.units!r}. To "
             f"overrule it, rename the column to '{name} [{options.units}]' in columns=."
@@ -206,17 +215,14 @@ def _scaled(source: str, name: str, variable: xr.Variable, options: Options) -> 
     low = np.fmin.reduce(values, axis=None)
     high = np.fmax.reduce(values, axis=None)
     for mark in filter(_GAP_MARK.fullmatch, {f"{low:.10g}", f"{high:.10g}"}):
-        doubt = f"holds {mark}. If that marks a gap, pass missing=[{mark}]."
-        warn(f"{source}: {name!r} {doubt}")
-    if (
-        not units
-        and _TEMPERATURE.fullmatch(plain(name))
-        and high > 135
-        and not (values % 1 > 0).any()
-    ):
-        doubt = f"reaches {high:g}, in whole numbers. If they are tenths, pass units='0.1 degC'."
-        warn(f"{source}: {name!r} {doubt}")
-    if scale := _SCALED.fullmatch(units or ""):
+        warn(f"{source}: {name!r} holds {mark}. If that marks a gap, pass missing=[{mark}].")
+    too_hot = not units and _TEMPERATURE.fullmatch(plain(name)) and high > _HOTTEST_FAHRENHEIT
+    if too_hot and not (values % 1 > 0).any():
+        warn(
+            f"{source}: {name!r} reaches {high:g}, in whole numbers. "
+            "If they are tenths, pass units='0.1 degC'."
+        )
+    if scale := _SCALED_UNITS.fullmatch(units or ""):
         # 263 / 10 is the float that "26.3" spells, and 263 * 0.1 is not.
         values = values / round(1 / float(scale[1]))
         units = scale[2]
@@ -225,18 +231,19 @@ def _scaled(source: str, name: str, variable: xr.Variable, options: Options) -> 
     )
 
 
-def _understood(data: xr.Dataset, layout: str) -> dict[str, str]:
+def _summary_attrs(data: xr.Dataset, layout: str) -> dict[str, str]:
     """What was read, in attributes that are short enough to be printed whole."""
     first, last = (
         str(time).replace("T", " ")[:16].removesuffix(" 00:00")
         for time in data.time.values[[0, -1]]
     )
-    said = {"read_layout": layout}
+    attrs = {"read_layout": layout}
     if "station" in data.dims:
         ids = data.station.values
-        said["read_stations"] = f"{len(ids)}: {', '.join(ids[:3])}" + ", ..." * (len(ids) > 3)
+        shown = [*ids[:3], "..."] if len(ids) > 3 else ids
+        attrs["read_stations"] = f"{len(ids)}: {', '.join(shown)}"
     fields = data.data_vars.variables.items()
-    return said | {
+    return attrs | {
         "read_period": f"{data.sizes['time']} times, {first} to {last}",
         "read_variables": ", ".join(f"{k} [{v.attrs.get('units', 'no units')}]" for k, v in fields),
         "read_gaps": ", ".join(f"{k} {np.isnan(v.values).mean():.1%}" for k, v in fields),
@@ -259,3 +266,25 @@ def _with_empty_steps(data: xr.Dataset) -> xr.Dataset:
     later = time[:1].following(int(span))
     stamps = time.at_steps(np.union1d(time.steps, later.steps[later.steps < time.steps[-1]])).stamps
     return data.reindex(time=stamps)
+
+
+def _read_psl_index(source: str, stem: str, text: str, options: Options) -> Contents:
+    """A monthly index of NOAA's Physical Sciences Laboratory, as one series along time.
+
+    It has the first and last years; a line for each year; the mark of a gap; and any notes.
+    """
+    (first, last), *rows = (line.split() for line in text.split("\n") if line.strip())
+    years = [str(year) for year in range(int(first), int(last) + 1)]
+    notes = rows[len(years) :]
+    rows = rows[: len(years)]
+    mark = notes[0][0] if notes else ""
+    if [row[0] for row in rows] != years or not _PSL_GAP_MARK.fullmatch(mark):
+        raise InputError(
+            f"{source} starts as a PSL index of {first} to {last}, but lacks a line for each of "
+            "those years and then one with the mark of a gap. Fetch it again."
+        )
+    name = name_and_units(stem)[0] if options.sole_name == "value" else options.sole_name
+    options = replace(options, name=name, missing=[*options.missing, mark], skip_rows=0)
+    lines = map(",".join, [["year", *map(str, range(1, 13))], *rows])
+    data = reshape(read_table(source, "\n".join(lines), options), stem).data
+    return Contents(source, data.isel(station=0, drop=True), pd.DataFrame(), "a PSL index")

@@ -17,8 +17,9 @@ from climate_oilmm.field.cf import axes
 from climate_oilmm.field.time.names import season_name, time_of_result
 from climate_oilmm.files.atomic import atomic_path
 from climate_oilmm.files.tables import cpt
-from climate_oilmm.files.tables.escaping import protect
+from climate_oilmm.files.tables.vocabulary import protect
 
+# More than any thermometer or gauge resolves, and few enough to read.
 DIGITS = 6
 
 
@@ -62,7 +63,9 @@ def write_stations(
     data = selection.as_dataset(dataset)
     places = Places.of(data)
     check_places(places, path)
-    time_dim = [*axes.time_dims(data, data.dims), "month" if "month" in data.dims else "time"][0]
+    # Normals lie along the months of the year.
+    undated = "month" if "month" in data.dims else "time"
+    time_dim = next(iter(axes.time_dims(data, data.dims)), undated)
     dims = (time_dim, *places.dims)
     names = [str(name) for name in data if set(dims) <= set(data.variables[name].dims)]
     if not names:
@@ -177,12 +180,9 @@ def _stations(data: xr.Dataset, places: Places) -> Iterator[tuple[str, np.ndarra
     written = {identity, *map(places.roles.get, ("latitude", "longitude", "elevation"))}
     for name, variable in data.variables.items():
         if variable.dims == (dim,) and name not in written:
-            taken = name in ("station", "time", "calendar")
+            heading = f"station_{name}" if name in ("station", "time", "calendar") else str(name)
             cells = variable.to_numpy()
-            yield (
-                f"station_{name}" if taken else str(name),
-                (cells if cells.dtype.kind in "iuf" else _text(cells)),
-            )
+            yield heading, cells if cells.dtype.kind in "iuf" else _text(cells)
 
 
 def _values(field: xr.DataArray, dims: tuple[str, ...]) -> Iterator[tuple[str, np.ndarray]]:

@@ -305,13 +305,22 @@ def test_a_days_flag_masks_that_day_alone(save):
     assert np.flatnonzero(data.value.isnull()).tolist() == [3]
 
 
-@pytest.mark.parametrize("name", ["q_net", "air_quality", "altura"])
+@pytest.mark.parametrize("name", ["q_net", "air_quality"])
 def test_whole_numbers_under_a_name_like_a_roles_are_a_variable(save, name):
     data = read_stations(save(f"time,station,t,{name}\n1990-01,A,1.5,4\n1990-02,A,2.5,7"))
     assert data[name].values.ravel().tolist() == [4, 7]
 
 
-def test_a_year_month_and_day_without_headings_are_in_the_suggested_call(save):
-    with pytest.raises(InputError) as refusal:
-        read_stations(save("2001 1 1 25.1\n2001 1 2 25.2\n2001 1 3 25.3"))
-    assert calls(refusal)[0].tmean.time.dt.day.values.tolist() == [1, 2, 3]
+def test_a_height_that_changes_is_a_variable_once_it_is_renamed(save):
+    file = save("time,station,t,altura\n1990-01,A,1.5,4\n1990-02,A,2.5,7")
+    with pytest.raises(InputError, match=r"'altura'.*differs from an earlier line"):
+        read_stations(file)
+    assert read_stations(file, columns={"altura": "level"}).level.values.ravel().tolist() == [4, 7]
+
+
+def test_a_year_month_and_day_without_headings_must_be_named(save):
+    file = save("2001 1 1 25.1\n2001 1 2 25.2\n2001 1 3 25.3")
+    with pytest.raises(InputError, match="no heading in column 2"):
+        read_stations(file)
+    columns = {"column 1": "year", "column 2": "month", "column 3": "day", "column 4": "tmean"}
+    assert read_stations(file, columns=columns).time.dt.day.values.tolist() == [1, 2, 3]

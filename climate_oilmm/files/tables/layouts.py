@@ -1,4 +1,4 @@
-"""From the rows of a table to variables on (time, station)."""
+"""From the rows of one table, or of several, to variables on (time, station)."""
 
 import itertools
 import re
@@ -9,27 +9,34 @@ import pandas as pd
 import xarray as xr
 
 from climate_oilmm.core.memory import check_memory
-from climate_oilmm.errors import InputError
+from climate_oilmm.errors import InputError, warn
 from climate_oilmm.files.tables.cells import UNNAMED, Table
-from climate_oilmm.files.tables.dates import row_times
+from climate_oilmm.files.tables.coordinates import (
+    check_ids,
+    describe_sites,
+    read_title,
+    row_times,
+    station_ids,
+)
 from climate_oilmm.files.tables.headings import (
     Columns,
     are_stations,
-    check_vague_ids,
+    check_ambiguous_ids,
     find_across,
     flagged_by,
     name_columns,
     value_columns,
 )
-from climate_oilmm.files.tables.sites import check_ids, describe_sites, station_ids, title_facts
 from climate_oilmm.files.tables.vocabulary import is_unit, name_and_units
 
 # Past this many cells, a record of which under a thousandth has a row is a mistake.
-_SMALL_GRID = 2e7
+_SPARSE_CHECK_CELLS = 2e7
+# Services resurvey their stations, which moves them by less than this many degrees.
+_RESURVEY_DEGREES = 0.1
 
 
 @dataclass(frozen=True)
-class Record:
+class Contents:
     """What one table holds: its values, a row for each of its stations, and its layout in words."""
 
     source: str
@@ -38,7 +45,7 @@ class Record:
     layout: str
 
 
-def reshape(table: Table, stem: str) -> Record:
+def reshape(table: Table, stem: str) -> Contents:
     """Read a table in whichever layout it has. `stem` names a station that has no other id."""
     columns = name_columns(table)
     roles = columns.roles
@@ -50,7 +57,7 @@ def reshape(table: Table, stem: str) -> Record:
         columns.rest.extend(roles.pop(role) for role in ("element", "units") if role in roles)
     times, stamps = row_times(table, roles, part, list(across.values()))
     if "station" not in roles:
-        facts = title_facts(table)
+        facts = read_title(table)
         if not across and not roles.keys() & {"element", "lat", "lon"}:
             _refuse_repeats(table, columns, times[:, 0])
             located = table.options.name == "value" and facts.keys() & {"lat", "lon"}
@@ -69,7 +76,7 @@ def reshape(table: Table, stem: str) -> Record:
 def check_size(source: str, n_times: int, n_stations: int, n_variables: int, given: int) -> None:
     cells = n_times * n_stations
     remedy = "Check that the ids are stations and not row numbers, and that they share their times."
-    if cells > max(_SMALL_GRID, 1000 * given):
+    if cells > max(_SPARSE_CHECK_CELLS, 1000 * given):
         raise InputError(
             f"{source} has {n_times} times and {n_stations} stations, but values for under a "
             f"thousandth of their pairs. {remedy}"
@@ -81,7 +88,8 @@ def _value_headings(table: Table, columns: Columns, across: list[str]) -> list[s
     options = table.options
     ids = columns.roles.get("station")
     # Among stations without ids, the odd number marks a column as one of them.
-    numeric = [h for h in columns.rest if table.share_of_numbers(h) >= (0.5 if ids else 1e-12)]
+    shares = {heading: table.share_of_numbers(heading) for heading in columns.rest}
+    numeric = [h for h, share in shares.items() if share >= 0.5 or (share > 0 and not ids)]
     numeric = [h for h in numeric if options.wanted(h) or not (ids and _is_label(table, ids, h))]
     if across:
         _leave_out(table, [h for h in numeric if h not in across], "it is not a month or a day")
@@ -91,29 +99,18 @@ def _value_headings(table: Table, columns: Columns, across: list[str]) -> list[s
     if not numeric:
         found = "".join(f"; {h!r} holds {table.text(h).iloc[0]!r}" for h in columns.rest[:3])
         remedy = "Add one of plain numbers, and list any marks of a gap in missing=[...]."
-        raise table.doubt(f"has no column of values{found}", remedy)
+        raise table.error(f"has no column of values{found}", remedy)
     unnamed = [h for h in numeric if UNNAMED.fullmatch(h) and not options.maps(h)]
     if unnamed and not any(map(options.wanted, numeric)):
-        raise table.doubt(
+        example = {
+            h: "tmean" if len(unnamed) == 1 else h.replace("column ", "value_") for h in unnamed
+        }
+        raise table.error(
             f"has values but no heading in {unnamed[0]}",
             "Give such a column a role or a name, or None to leave it out:"
-            + options.call(columns=_guessed_names(table, columns.timing[0], unnamed)),
+            + options.call(columns=example),
         )
     return numeric
-
-
-def _guessed_names(table: Table, when: str, unnamed: list[str]) -> dict[str, str]:
-    """For an error's example. After a bare year, small whole numbers are the month and the day."""
-    guess: dict[str, str] = {}
-    parts = [("month", 12), ("day", 31)] * table.starts_like(when, r"\d{4}")
-    for heading, (part, most) in zip(unnamed, parts, strict=False):
-        if not np.isin(table.numbers(heading), range(1, most + 1)).all():
-            break
-        guess |= {when: "year", heading: part}
-    rest = [heading for heading in unnamed if heading not in guess]
-    return guess | {
-        h: "tmean" if len(rest) == 1 else f"value{h[6:]}".replace(" ", "_") for h in rest
-    }
 
 
 def _is_label(table: Table, ids: str, heading: str) -> bool:
@@ -132,14 +129,14 @@ def _read_long(
     part: str | None,
     times: np.ndarray,
     stamps: np.ndarray,
-) -> Record:
+) -> Contents:
     roles = columns.roles
     ids = station_ids(table, roles["station"]).cat
     stations = ids.codes.to_numpy(int)
     shape = (len(stamps) + 1, len(ids.categories))
     kinds = table.text(roles["element"]).cat.codes.to_numpy(int) if "element" in roles else 0
     _refuse_repeats(table, columns, (kinds * shape[0] + times[:, 0]) * shape[1] + stations)
-    check_vague_ids(table, roles["station"], times[:, 0], stations)
+    check_ambiguous_ids(table, roles["station"], times[:, 0], stations)
     rest = [h for h in (*columns.rest, roles.get("station_name")) if h and h not in values]
     labels = [h for h in rest if _is_label(table, roles["station"], h)]
     notes = [h for h in rest if h not in labels and table.share_of_numbers(h) < 0.5]
@@ -147,7 +144,8 @@ def _read_long(
     _leave_out(table, [h for h in notes if h != "season"], "it is text that changes with time")
 
     layout = f"a column for each {part or 'variable'}"
-    layout = "a row for each element" + f", {layout}" * bool(part) if "element" in roles else layout
+    if "element" in roles:
+        layout = f"a row for each element, {layout}" if part else "a row for each element"
     # The columns of each variable. Elements share theirs, and differ in their rows.
     blocks = [values] if part else [[heading] for heading in values]
     masks = [kinds == kind for kind in range(np.max(kinds) + 1)]
@@ -158,7 +156,7 @@ def _read_long(
         rows = slice(None) if np.all(mask) else mask
         name, units = _name_and_units(own, roles, headings[0], part)
         if name in data:
-            raise table.doubt(f"has two columns for {name!r}", "Rename one in columns=...")
+            raise table.error(f"has two columns for {name!r}", "Rename one in columns=...")
         numbers = _unflagged(own, columns, headings)
         problem = "is on a day that its month lacks. If it marks a gap, list it in missing=[...]."
         for heading, lost in zip(headings, ((times[rows] < 0) & ~np.isnan(numbers)).T, strict=True):
@@ -167,10 +165,10 @@ def _read_long(
         grid = np.full(shape, np.nan)
         grid[times[rows], stations[rows, None]] = numbers
         data[name] = ("time", "station"), grid[:-1], {"units": units} if units else {}
-    return Record(table.source, data, describe_sites(table, roles, labels).sort_index(), layout)
+    return Contents(table.source, data, describe_sites(table, roles, labels).sort_index(), layout)
 
 
-def _read_wide(table: Table, columns: Columns, values: list[str], times: np.ndarray) -> Record:
+def _read_wide(table: Table, columns: Columns, values: list[str], times: np.ndarray) -> Contents:
     options = table.options
     # A station may be called Quality or QC.
     flags = [h for h in columns.flags if not options.key(options.failed, h)]
@@ -183,7 +181,7 @@ def _read_wide(table: Table, columns: Columns, values: list[str], times: np.ndar
     attrs = {"units": units.pop()} if len(units) == 1 and is_unit(*units) else {}
     ids = [re.sub(r" \[.*\]$", "", name) for name in ids] if attrs else ids
     if len(set(ids)) < len(ids):
-        raise table.doubt("is given one name for two stations", "Give each its own in columns=...")
+        raise table.error("is given one name for two stations", "Give each its own in columns=...")
     check_ids(table, ids)
     sites = pd.DataFrame(index=pd.Index(ids, dtype=object))
     if table.places is not None:
@@ -193,7 +191,7 @@ def _read_wide(table: Table, columns: Columns, values: list[str], times: np.ndar
         sites = describe_sites(places.assign("", ids), {**roles, "station": ""}, labels)
     grid = ("time", "station"), _unflagged(table, columns, values), attrs
     data = xr.Dataset({options.sole_name: grid}, {"time": times, "station": ids})
-    return Record(table.source, data, sites, "a column for each station")
+    return Contents(table.source, data, sites, "a column for each station")
 
 
 def _wanted_elements(table: Table, heading: str) -> Table:
@@ -251,3 +249,72 @@ def _refuse_repeats(table: Table, columns: Columns, keys: np.ndarray) -> None:
 def _leave_out(table: Table, headings: list[str], reason: str) -> None:
     for heading in () if table.options.variables else headings:
         table.warn(f"the column {heading!r} is left out, as {reason}.")
+
+
+def join(records: list[Contents]) -> Contents:
+    """Join records by time, station and variable. Where they overlap, they must agree."""
+    if len(records) == 1:
+        return records[0]
+    source = f"{records[0].source} and {len(records) - 1} more"
+    layout = f"{len(records)} tables: " + "; ".join(dict.fromkeys(r.layout for r in records))
+    parts = [record.data for record in records]
+    if len({(frozenset(part.dims), part.time.dtype.kind) for part in parts}) > 1:
+        raise InputError(f"{source} differ in their kind of times or places. Read them apart.")
+    # xarray's merge would hold every file's values at the size of the whole.
+    coords = {
+        dim: first.append([part.indexes[dim] for part in parts[1:]]).unique()
+        for dim, first in parts[0].indexes.items()
+    }
+    names = dict.fromkeys(name for part in parts for name in part)
+    n_places = int(np.prod([len(index) for dim, index in coords.items() if dim != "time"]))
+    given = sum(variable.size for part in parts for variable in part.values())
+    check_size(source, len(coords["time"]), n_places, len(names), given)
+    data = xr.Dataset(
+        coords={dim: (dim, index.to_numpy(), parts[0][dim].attrs) for dim, index in coords.items()}
+    )
+    for name in names:
+        data[name] = _join_variable([r for r in records if name in r.data], str(name), coords)
+    if "time_bnds" in parts[0].coords:
+        bounds = xr.concat([part.time_bnds for part in parts], "time").drop_duplicates("time")
+        data = data.assign_coords(time_bnds=bounds.variable)
+    return Contents(source, data, _join_sites(records), layout)
+
+
+def _join_variable(records: list[Contents], name: str, coords: dict) -> xr.Variable:
+    first = records[0].data[name]
+    grid = np.full([len(coords[dim]) for dim in first.dims], np.nan)
+    for record in records:
+        field = record.data[name]
+        if field.attrs.get("units") != first.attrs.get("units"):
+            raise InputError(
+                f"{name!r} is in {first.attrs.get('units')!r} in {records[0].source} but in "
+                f"{field.attrs.get('units')!r} in {record.source}. Give the files the same units."
+            )
+        cells = np.ix_(*(coords[dim].get_indexer(field.indexes[dim]) for dim in first.dims))
+        old = grid[cells]
+        new = field.to_numpy()
+        clash = np.abs(old - new) > 0
+        if clash.any():
+            at = zip(field.dims, np.argwhere(clash)[0], strict=True)
+            where = ", ".join(f"{dim} {field.indexes[dim][k]}" for dim, k in at)
+            raise InputError(
+                f"{record.source} has {name} = {new[clash][0]:g} at {where}, but an earlier file "
+                f"has {old[clash][0]:g}. Give files that do not overlap. If each is a station, "
+                "list its variables in variables=[...]; if each is a variable, read them apart."
+            )
+        grid[cells] = np.where(np.isnan(new), old, new)
+    return xr.Variable(first.dims, grid, first.attrs)
+
+
+def _join_sites(records: list[Contents]) -> pd.DataFrame:
+    stated = pd.concat([record.sites for record in records])
+    sites = stated.groupby(level=0, sort=False).last()
+    position = stated.filter(["lat", "lon"])
+    moves = position - sites.loc[stated.index, position.columns].to_numpy()
+    moved = (moves.abs() > _RESURVEY_DEGREES).any(axis=1)
+    if moved.any():
+        warn(
+            f"The files put station {stated.index[moved][0]!r} in different places, and the last "
+            "is kept. If they are different stations, give each an id of its own."
+        )
+    return sites

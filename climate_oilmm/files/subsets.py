@@ -1,4 +1,4 @@
-"""Cutting a dataset to a period, a latitude-longitude box, or one entry of a dimension."""
+"""Subsets of a dataset: a period, a latitude-longitude box, or one entry of a dimension."""
 
 from typing import Any
 
@@ -10,10 +10,10 @@ from climate_oilmm.field import Places, TimeAxis
 from climate_oilmm.field.cf import axes
 
 # Coordinates stored as float32 miss a box's edge by up to this many degrees.
-_SLACK = 1e-4
+_TOLERANCE_DEGREES = 1e-4
 
 
-def cut_period(data: xr.Dataset, time_dim: str, period: tuple[Any, Any]) -> xr.Dataset:
+def select_period(data: xr.Dataset, time_dim: str, period: tuple[Any, Any]) -> xr.Dataset:
     """Keep the steps from the period's start to its end, both included. None leaves an end open."""
     time = TimeAxis.from_coordinate(*axes.time_coordinate(data, time_dim))
     inside = time.within(period)
@@ -26,7 +26,7 @@ def cut_period(data: xr.Dataset, time_dim: str, period: tuple[Any, Any]) -> xr.D
     return data.isel({time_dim: _indexer(np.flatnonzero(inside))})
 
 
-def cut_box(
+def select_box(
     data: xr.Dataset,
     *,
     latitude: tuple[float, float] | None = None,
@@ -98,8 +98,10 @@ def _inside(
     if not (south >= -90 and north <= 90):
         raise InputError(f"Latitudes lie from -90 to 90, not {south:g} to {north:g}.")
     width = 360 if east - west >= 360 else (east - west) % 360
-    inside = (places.latitude >= south - _SLACK) & (places.latitude <= north + _SLACK)
-    inside &= _east_of(west, places.longitude) <= width + _SLACK
+    inside = (places.latitude >= south - _TOLERANCE_DEGREES) & (
+        places.latitude <= north + _TOLERANCE_DEGREES
+    )
+    inside &= _east_of(west, places.longitude) <= width + _TOLERANCE_DEGREES
     if not inside.any():
         raise InputError(
             f"No place lies in latitudes {south:g} to {north:g} and longitudes {west:g} eastward "
@@ -110,7 +112,7 @@ def _inside(
 
 
 def _east_of(west: float, longitude: np.ndarray) -> np.ndarray:
-    return (longitude - west + _SLACK) % 360 - _SLACK
+    return (longitude - west + _TOLERANCE_DEGREES) % 360 - _TOLERANCE_DEGREES
 
 
 def _span(degrees: np.ndarray) -> str:
