@@ -17,8 +17,6 @@ CACHE_VALUES = 250_000
 BAND_VALUES = 4_000_000
 # The largest array of a size that the library is free to choose, such as draws: about 100 MB.
 HELD_VALUES = 12_000_000
-# A file up to this size is loaded, which is faster than reading it again in each pass.
-LARGEST_LOAD_BYTES = 200_000_000
 
 GIGABYTE = 1e9
 MEMBERSHIP = Path("/proc/self/cgroup")

@@ -22,7 +22,9 @@ from climate_oilmm.field.space.places import Places
 from climate_oilmm.field.time.axis import TimeAxis
 from climate_oilmm.field.time.reading import show
 
+# The size of a chunk of a lazy field, and so of what one task reads.
 BAND_VALUES = 4_000_000
+# A file up to this size is loaded, which is faster than reading it again in each pass.
 LARGEST_LOAD_BYTES = 200_000_000
 # More stamps than this in a month are weekly or finer data, not merged monthly variables.
 _MAX_STAMPS_A_MONTH = 4

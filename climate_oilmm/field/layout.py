@@ -22,7 +22,8 @@ from climate_oilmm.field.space.thiessen import with_polygons
 from climate_oilmm.field.space.weights import place_weights
 from climate_oilmm.field.time.axis import TimeAxis
 
-_WORLDS_APART = 100.0  # Earth radii, so that no output has a neighbour in another block.
+# In Earth radii, so that no output has a neighbour in another block.
+_BLOCK_SEPARATION = 100.0
 _TIME_NAMES = ("steps", "stamps", "time_entry")
 
 
@@ -155,12 +156,12 @@ class Layout:
 
     @property
     def points(self) -> np.ndarray:
-        """(n_outputs, 3) unit vectors, NaN where unlocated, with each block in its own world."""
+        """(n_outputs, 3) unit vectors, NaN where unlocated, with the blocks moved far apart."""
         points = np.full((self.n_outputs, 3), np.nan)
         for i, (block, at) in enumerate(zip(self.blocks, self.slices, strict=True)):
             if block.places.kind != "unlocated":
                 points[at] = unit_vectors(*block.places.positions)
-                points[at, 0] += _WORLDS_APART * i
+                points[at, 0] += _BLOCK_SEPARATION * i
         return points
 
     def weights(self, spec: str | xr.DataArray | None) -> np.ndarray:

@@ -26,9 +26,7 @@ import xarray as xr
 from dask.base import get_scheduler, tokenize
 
 from climate_oilmm.errors import InputError
-from climate_oilmm.field.chunking.reads import BLOCK_BYTES, divide_reads, merge_reads
-
-HELD_BYTES = 80_000_000  # The most that may be in memory to cut one band.
+from climate_oilmm.field.chunking.reads import BLOCK_BYTES, HELD_BYTES, divide_reads, merge_reads
 
 
 def to_bands(

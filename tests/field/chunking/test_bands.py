@@ -40,7 +40,7 @@ def small_limits(monkeypatch):
     monkeypatch.setattr(bands, "HELD_BYTES", 1500)
     monkeypatch.setattr(bands, "BLOCK_BYTES", 1000)
     monkeypatch.setattr(reads, "BLOCK_BYTES", 1000)
-    monkeypatch.setattr(reads, "LARGEST_READ_BYTES", 1500)
+    monkeypatch.setattr(reads, "HELD_BYTES", 1500)
     monkeypatch.setattr(reads, "SHORTEST_RUN_BYTES", 50)
 
 
@@ -109,6 +109,9 @@ def test_only_wide_chunks_are_copied_for_later_passes(files, read_sizes, storage
         lambda field: field.where(field > 275).fillna(0),
         lambda field: field.where(field.lat > 3) + FIELD[0],
         lambda field: field.chunk(time=5, lon=4),
+        lambda field: field.chunk(time=5).chunk(time=7).isel(time=[3, 1, 8, 2]),
+        lambda field: xr.concat([field[:4].clip(275, 285), -np.sqrt(field[4:])], "time"),
+        lambda field: xr.apply_ufunc(lambda x: 1.8 * x - 459.67, field, dask="parallelized"),
     ],
 )
 def test_a_users_own_steps_keep_reads_small(files, read_sizes, storage, change):
@@ -125,6 +128,40 @@ def test_an_unknown_step_on_a_huge_chunk_warns_and_is_right(files, read_sizes):
         matrix = to_bands(data, "time", SPACE, ROWS)
     np.testing.assert_array_equal(matrix, np.sort(VALUES, axis=0).reshape(12, -1))
     assert read_sizes == [VALUES.size]
+
+
+def clip(block):
+    """Named like a step that can be traced, which this is not."""
+    return block - block.mean(axis=0)
+
+
+@pytest.mark.parametrize(
+    ("change", "expected"),
+    [
+        (lambda x: x.map_blocks(clip), clip(VALUES)),
+        (lambda x: x.map_blocks(lambda b: np.array(b)[::-1]), VALUES[::-1]),
+        (lambda x: x.map_blocks(lambda b: b if b[0, 0, 0] < 0 else -b, dtype="f4"), -VALUES),
+        (lambda x: x + da.ones_like(x), VALUES + 1),
+    ],
+)
+def test_a_step_that_needs_values_reads_nothing_early(files, read_sizes, change, expected):
+    data = opened(files, "contiguous")
+    with pytest.warns(DataWarning, match="smaller chunks"):
+        matrix = to_bands(data.copy(data=change(data.data)), "time", SPACE, ROWS)
+    assert not read_sizes
+    np.testing.assert_array_equal(matrix, expected.reshape(12, -1))
+
+
+def test_many_small_chunks_are_read_together(files, read_sizes, monkeypatch):
+    monkeypatch.setattr(reads, "MANY_READS", 10)
+    assert_is_field(to_bands(opened(files, "steps"), "time", SPACE, ROWS))
+    assert read_sizes == [240] * 6
+
+
+def test_an_optimised_graph_is_not_taken_for_a_plain_read(files, monkeypatch):
+    monkeypatch.setattr(reads, "MANY_READS", 10)
+    (data,) = dask.optimize(-opened(files, "steps"))
+    assert_is_field(-to_bands(data, "time", SPACE, ROWS))
 
 
 def test_several_files_are_read_in_small_pieces(files, read_sizes):
