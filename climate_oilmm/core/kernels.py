@@ -22,8 +22,10 @@ from climate_oilmm.errors import InputError
 
 __all__ = ["Kernel", "Linear", "Matern", "Periodic", "RationalQuadratic", "SquaredExponential"]
 
+# The standard deviations of the log-normal priors: weak, so that the data decide.
 VARIANCE_WIDTH = 2.0
 SCALE_WIDTH = 1.5
+# The linear solver truncates the Fourier series of a periodic kernel here.
 PERIODIC_HARMONICS = 12
 
 

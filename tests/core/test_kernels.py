@@ -3,7 +3,7 @@ import pytest
 from sklearn.gaussian_process import kernels as peers
 
 from climate_oilmm import GPAR, InputError
-from climate_oilmm.core.gpar.solvers.dense import kernel_matrix
+from climate_oilmm.core.gpar.dense import kernel_matrix
 from climate_oilmm.core.kernels import (
     Linear,
     Matern,

@@ -7,15 +7,15 @@ from scipy.signal import lfilter
 import climate_oilmm as co
 
 
-@pytest.mark.parametrize("bend", [np.square, lambda z: np.sin(2 * z)], ids=["even", "odd"])
-def test_only_a_mode_that_bends_keeps_its_nonlinear_part(bend):
+@pytest.mark.parametrize("link", [np.square, lambda z: np.sin(2 * z)], ids=["even", "odd"])
+def test_only_a_mode_that_is_nonlinear_keeps_its_nonlinear_term(link):
     rng = np.random.default_rng(0)
     z = lfilter([0.7], [1, -0.7], rng.normal(size=(400, 4)), axis=0)
     z[:, 1] += z[:, 0]
-    z[:, 3] = 0.3 * z[:, 3] + bend(z[:, 0])
+    z[:, 3] = 0.3 * z[:, 3] + link(z[:, 0])
     z -= z.mean(axis=0)
     pooled, t = co.GPAR(lags=1, pooled=True), np.arange(400.0)
-    assert pooled.fit(t, z).__process__().record.chain.curved_layers == [3]
+    assert pooled.fit(t, z).__process__().record.chain.nonlinear_layers == [3]
     straight = co.GPAR(lags=1, pooled=True, nonlinear=False).fit(t, z)
     assert pooled.log_density(t, z) > straight.log_density(t, z) + 50
 

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from climate_oilmm.core.gpar.chain import Chain, Steps
-from climate_oilmm.core.gpar.solvers.dense import factorise
+from climate_oilmm.core.gpar.dense import factorise
 from climate_oilmm.core.gpar.training import Objective
 from climate_oilmm.core.kernels import (
     Extent,

@@ -1,4 +1,4 @@
-"""The shape of a GPAR: which parents each mode has, and where its parameters lie."""
+"""The structure of a GPAR: each mode's parents, its hyperparameters, and their priors."""
 
 from __future__ import annotations
 
@@ -12,14 +12,17 @@ from scipy import sparse
 from scipy.spatial.distance import cdist
 
 from climate_oilmm.core.arrays import Array, rows_at
-from climate_oilmm.core.gpar.solvers.state_space import Gaps
+from climate_oilmm.core.gpar.state_space import Gaps
 from climate_oilmm.core.kernels import Extent, Kernel, Linear, Matern, Periodic, Prior
 
 # As a share of the mode's variance. Without it a learned basis could chase a noise-free series.
 NOISE_FLOOR = 1e-5
-# In logarithms: a layer's widths about those of all layers, and the year's harmonics of its noise.
+# The standard deviation of a layer's log prior variances about those pooled over all layers.
 POOLED_WIDTH = 0.7
+# The prior variances of the harmonics of the log noise variance.
 SEASON_VARIANCES = {"year": 0.25, "half year": 0.04}
+# Parameters further than this from their prior's centre, in logarithms, would overflow.
+MAX_LOG_OFFSET = 18.0
 
 
 @dataclass(frozen=True)
@@ -38,11 +41,11 @@ class Chain:
     memory: int | tuple[int, ...] = 0
     period: float | None = None
     # If pooled: each mode's weight as a parent of others, the centre of each group's prior,
-    # what multiplies those centres in each layer, and the layers that keep their nonlinear part.
+    # what multiplies those centres in each layer, and the layers that keep their nonlinear term.
     sizes: tuple[float, ...] | None = None
     centres: dict[str, float] | None = None
     widening: tuple[float, ...] = ()
-    curved: tuple[int, ...] | None = None
+    nonlinear_modes: tuple[int, ...] | None = None
 
     @property
     def windows(self) -> list[range]:
@@ -67,7 +70,7 @@ class Chain:
         )
 
     @cached_property
-    def curved_layers(self) -> list[int]:
+    def nonlinear_layers(self) -> list[int]:
         return [layer.mode for layer in self.layers if len(layer.nonlinear_columns)]
 
     @cached_property
@@ -83,43 +86,40 @@ def has_linear_form(kernel: Kernel) -> bool:
 class Layer:
     """One mode's Gaussian process. `theta` is [noise, time, linear, nonlinear, seasons], in logs.
 
-    A linear feature is a column of the table times a wave: 1, or the year's cosine or sine.
+    A linear feature is a column of the table times a harmonic: 1, or the year's cosine or sine.
     """
 
     def __init__(self, chain: Chain, mode: int) -> None:
         self.mode = mode
         self.kernel = chain.kernel
+        self.dense = chain.dense
         m = chain.n_modes
         first = 0 if chain.markov is None else max(0, mode - chain.markov)
         self.parents = np.arange(first, mode if chain.linear or chain.nonlinear else first)
-        curved = chain.nonlinear and (chain.curved is None or mode in chain.curved)
-        self.nonlinear_columns = self.parents if curved else self.parents[:0]
+        supported = chain.nonlinear_modes is None or mode in chain.nonlinear_modes
+        self.nonlinear_columns = self.parents if chain.nonlinear and supported else self.parents[:0]
 
         self.period = chain.period
         groups = [([int(j)], Prior("linear", 0.02, 2.0)) for j in self.parents if chain.linear]
-        groups += _from_the_past(chain, mode)
+        groups += _lagged_groups(chain, mode)
         for covariate in range(chain.n_covariates):
             groups.append(([chain.depth * m + covariate], Prior("covariate", 0.02, 2.0)))
         self.linear_columns = np.array([c for columns, _ in groups for c in columns], int)
         self.linear_groups = np.repeat(np.arange(len(groups)), [len(c) for c, _ in groups])
-        self.linear_waves = np.zeros(len(self.linear_columns), int)
+        self.linear_harmonics = np.zeros(len(self.linear_columns), int)
         for group, (columns, prior) in enumerate(groups):
             if prior.name.startswith("seasonal"):
-                self.linear_waves[self.linear_groups == group] = np.repeat(
-                    [1, 2], len(columns) // 2
-                )
-        crossing = np.array(["other" in prior.name for _, prior in groups], bool)[
-            self.linear_groups
-        ]
-        self.sizes = np.where(
-            crossing, np.take(chain.sizes or np.ones(m), self.linear_columns % m), 1.0
-        )
+                cosine_then_sine = np.repeat([1, 2], len(columns) // 2)
+                self.linear_harmonics[self.linear_groups == group] = cosine_then_sine
+        across_modes = np.array(["other" in prior.name for _, prior in groups], bool)
+        parent_sizes = np.take(chain.sizes or np.ones(m), self.linear_columns % m)
+        self.sizes = np.where(across_modes[self.linear_groups], parent_sizes, 1.0)
         self.to_table = np.eye(chain.depth * m + chain.n_covariates)[self.linear_columns]
 
         time = chain.kernel.priors(chain.extent)
         count = len(self.nonlinear_columns)
         nonlinear = [Prior("nonlinear", 0.02, 2.0)] * (count > 0)
-        nonlinear += [Prior("reach", 1.5 * count**0.5, 0.75)] * count
+        nonlinear += [Prior("length scale", 1.5 * count**0.5, 0.75)] * count
         self.priors = [Prior("noise", 0.2, 2.5), *time, *(p for _, p in groups), *nonlinear]
         self.time = slice(1, 1 + len(time))
         self.linear = slice(self.time.stop, self.time.stop + len(groups))
@@ -134,29 +134,33 @@ class Layer:
             (term, slice(ends[i], ends[i + 1])) for i, term in enumerate(chain.kernel.terms())
         ]
 
-    def waves(self, t: Array) -> Array:
+    def harmonics(self, t: Array) -> Array:
         """(step, 5): one, and the cosine and sine of the year and of the half year."""
-        return _waves(t.astype(float).tobytes(), self.period)
+        return _harmonics(t.astype(float).tobytes(), self.period)
 
     def noise(self, theta: Array, t: Array) -> Array:
         """The variance at each step."""
         seasons = theta[self.seasons]
-        return NOISE_FLOOR + np.exp(theta[0] + self.waves(t)[:, 1 : 1 + len(seasons)] @ seasons)
+        return NOISE_FLOOR + np.exp(theta[0] + self.harmonics(t)[:, 1 : 1 + len(seasons)] @ seasons)
 
     def pull_back_noise(self, theta: Array, t: Array, by_noise: Array, by_theta: Array) -> None:
-        by_logs = (by_noise * (self.noise(theta, t) - NOISE_FLOOR)) @ self.waves(t)
+        """Write the derivatives by the noise's parameters into `by_theta`."""
+        by_logs = (by_noise * (self.noise(theta, t) - NOISE_FLOOR)) @ self.harmonics(t)
         by_theta[0] = by_logs[0]
         by_theta[self.seasons] = by_logs[1 : 1 + len(theta[self.seasons])]
 
     def linear_amplitudes(self, theta: Array, t: Array | None = None) -> Array:
-        """What multiplies the table's `linear_columns`; given times, with each one's wave."""
+        """What multiplies the table's `linear_columns`; given times, with each one's harmonic."""
         amplitudes = np.sqrt(np.exp(theta[self.linear][self.linear_groups]) * self.sizes)
         if t is None or not self.period:
             return amplitudes
-        return self.waves(t)[:, :3] @ (np.eye(3)[:, self.linear_waves] * amplitudes)
+        return self.harmonics(t)[:, :3] @ (np.eye(3)[:, self.linear_harmonics] * amplitudes)
 
     def matern_terms(self, theta: Array) -> list[tuple[float, float, float]]:
         return [(k.nu, theta[at][0], theta[at][1]) for k, at in self.terms if isinstance(k, Matern)]
+
+    def bounded(self, theta: Array) -> Array:
+        return theta.clip(self.start - MAX_LOG_OFFSET, self.start + MAX_LOG_OFFSET)
 
     def log_prior(self, theta: Array) -> tuple[float, Array]:
         standard = (theta - self.start) / self.widths
@@ -164,7 +168,7 @@ class Layer:
 
 
 @lru_cache(maxsize=8)
-def _waves(times: bytes, period: float | None) -> Array:
+def _harmonics(times: bytes, period: float | None) -> Array:
     """Kept, as every layer asks for the same ones at every evaluation."""
     angle = 2 * np.pi * np.frombuffer(times) / (period or np.inf)
     return np.column_stack(
@@ -172,7 +176,7 @@ def _waves(times: bytes, period: float | None) -> Array:
     )
 
 
-def _from_the_past(chain: Chain, mode: int) -> list[tuple[list[int], Prior]]:
+def _lagged_groups(chain: Chain, mode: int) -> list[tuple[list[int], Prior]]:
     """The table's columns of earlier steps, in groups whose weights share a prior."""
     m = chain.n_modes
     groups = []
@@ -181,10 +185,11 @@ def _from_the_past(chain: Chain, mode: int) -> list[tuple[list[int], Prior]]:
         others = [block * m + j for j in range(m) if j != mode]
         lag = len(window) == 1
         name = f"lag {window.start}" if lag else f"memory {len(window)}"
-        mine, theirs = (0.2 / window.start**2, 0.06 / window.start**2) if lag else (0.02, 0.02)
+        own_variance = 0.2 / window.start**2 if lag else 0.02
+        other_variance = 0.06 / window.start**2 if lag else 0.02
         groups += [
-            (own, Prior(f"own {name}", mine, 1.5)),
-            (others, Prior(f"other {name}", theirs / m, 1.0)),
+            (own, Prior(f"own {name}", own_variance, 1.5)),
+            (others, Prior(f"other {name}", other_variance / m, 1.0)),
         ]
         if chain.period:
             groups.append((2 * own, Prior(f"seasonal own {name}", 0.003, 1.0)))
@@ -207,7 +212,7 @@ class Steps:
             _mean_over(x[:, 0], window, chain.extent.spacing) for window in chain.windows
         ]
         # Where the step before is absent its modes count as zero, so the mode may do anything.
-        self.orphaned = 1 - self.filters[0].sum(axis=1) if self.filters else np.zeros(len(x))
+        self.no_predecessor = 1 - self.filters[0].sum(axis=1) if self.filters else np.zeros(len(x))
 
     @cached_property
     def _transposed(self) -> dict[int, list[sparse.csr_array]]:

@@ -20,6 +20,7 @@ from climate_oilmm.core.kernels import Extent, Kernel, kernel_from_dict
 from climate_oilmm.core.latents.evidence import Evidence
 from climate_oilmm.errors import InputError
 
+# Each step of a running mean is an entry of a sparse matrix, at every step of the record.
 LONGEST_MEMORY = 2_000
 
 

@@ -12,29 +12,39 @@ from climate_oilmm.core.arrays import Array
 from climate_oilmm.core.checks import input_order
 from climate_oilmm.core.gpar.chain import Chain, Steps, has_linear_form
 from climate_oilmm.core.gpar.conditioned import Conditioned
-from climate_oilmm.core.gpar.pooling import pooled
-from climate_oilmm.core.gpar.training import REACH, Objective, fit_layers
+from climate_oilmm.core.gpar.training import Objective, fit_layers, pooled
 from climate_oilmm.core.kernels import Extent, Matern
 from climate_oilmm.core.latents.evidence import Evidence
 from climate_oilmm.core.latents.process import Drivers, Process
 from climate_oilmm.core.threads import one_blas_thread
 from climate_oilmm.errors import InputError
 
+# Up to this many steps, the exact solver costs no more than the linear one.
 DENSE_BY_DEFAULT = 120
+# The dense solver holds several (n, n) matrices for each layer, and is cubic in n.
 DENSE_LIMIT = 5000
 # On a longer record a second round for the gaps doubles the time and fills them no better.
 TWO_ROUND_STEPS = 1500
-# Pooled widths are few, and so many steps settle them. The weights still learn from every step.
-# Stretches from all over the record keep one calm season from setting the noise.
-STRETCHES = 4
-STRETCH_STEPS = 500
-# The name in a saved model of each field of a `Chain`.
+# Pooled hyperparameters are few, so a few segments determine them. The weights still learn from
+# every step. Segments from all over the record keep one calm season from setting the noise.
+SEGMENTS = 4
+SEGMENT_STEPS = 500
+# From the name in a saved model to the field of a `Chain`.
 STORED_OPTIONS = {
-    name: name for name in ("n_modes", "markov", "lags", "memory", "linear", "nonlinear")
+    "n_modes": "n_modes",
+    "markov": "markov",
+    "lags": "lags",
+    "memory": "memory",
+    "linear": "linear",
+    "nonlinear": "nonlinear",
+    "n_predictors": "n_covariates",
+    "dense_solver": "dense",
+    "period": "period",
+    "parent_sizes": "sizes",
+    "pooled_centres": "centres",
+    "widening": "widening",
+    "curved_layers": "nonlinear_modes",
 }
-STORED_OPTIONS |= {"n_predictors": "n_covariates", "dense_solver": "dense"}
-STORED_OPTIONS |= {"period": "period", "parent_sizes": "sizes", "pooled_centres": "centres"}
-STORED_OPTIONS |= {"widening": "widening", "curved_layers": "curved"}
 
 
 class Units(NamedTuple):
@@ -60,8 +70,8 @@ class ChainProcess(Process):
     holder: Callable[[ChainProcess], Any]
     learned: Learned | None = None
     drivers: Any = None
-    # By layer, what makes the objective about round, which speeds the search for the basis.
-    stretches: tuple[Array, ...] = ()
+    # By layer, a root of the inverse Hessian, which speeds the search for the basis.
+    preconditioners: tuple[Array, ...] = ()
 
     smooths = True
 
@@ -79,8 +89,9 @@ class ChainProcess(Process):
 
     @property
     def takes_added_noise(self) -> bool:  # type: ignore[override]
-        o = self.options
-        return not (o.lags or (o.markov != 0 and (o.linear or o.nonlinear)))
+        options = self.options
+        has_parents = options.markov != 0 and (options.linear or options.nonlinear)
+        return not (options.lags or has_parents)
 
     @property
     def seasonal(self) -> bool:  # type: ignore[override]
@@ -110,25 +121,24 @@ class ChainProcess(Process):
             chain = replace(chain, sizes=tuple((units.scale / units.scale.mean()).tolist()))
             chain = pooled(replace(objective, chain=chain), z)
             objective = replace(objective, chain=chain)
-        thetas, stretches, converged = zip(*fit_layers(objective, z), strict=True)
+        thetas, preconditioners, converged = zip(*fit_layers(objective, z), strict=True)
         record = replace(record, chain=chain, thetas=list(thetas))
-        return replace(
-            self, learned=Learned(units, record, np.array(converged)), stretches=stretches
-        )
+        learned = Learned(units, record, np.array(converged))
+        return replace(self, learned=learned, preconditioners=preconditioners)
 
     def training(self, record: Conditioned) -> tuple[Any, Objective]:
         """The steps that the parameters are learned from, and the objective there."""
         chain = record.chain
         n = len(record.x)
         rows: Any = slice(None)
-        length = max(STRETCH_STEPS, 20 * max((w[-1] for w in chain.windows), default=0))
-        length = max(length, round((chain.period or 0) / chain.extent.spacing / STRETCHES))
-        if self.options.pooled and n > STRETCHES * length:
+        length = max(SEGMENT_STEPS, 20 * max((w[-1] for w in chain.windows), default=0))
+        length = max(length, round((chain.period or 0) / chain.extent.spacing / SEGMENTS))
+        if self.options.pooled and n > SEGMENTS * length:
             unknown = np.cumsum(np.append(0, record.evidence.unexplained.mean(axis=1)))
             lacking = unknown[length:] - unknown[:-length]
             rows = []
-            for part in np.array_split(np.arange(n), STRETCHES):
-                # Its best observed stretch, and of equals the latest.
+            for part in np.array_split(np.arange(n), SEGMENTS):
+                # Its best observed segment, and of equals the latest.
                 firsts = part[: len(part) - length + 1][::-1]
                 rows.append(firsts[np.argmin(lacking[firsts])] + np.arange(length))
             rows = np.concatenate(rows)
@@ -188,11 +198,8 @@ class ChainProcess(Process):
         process = self.given(x, evidence)
         # The record's own posterior is costly, and is needed again for the modes.
         same = np.array_equal(process.record.evidence.mean, self.record.evidence.mean)
-        record = (
-            self.record
-            if same and np.array_equal(process.record.x, self.record.x)
-            else process.record
-        )
+        same = same and np.array_equal(process.record.x, self.record.x)
+        record = self.record if same else process.record
         return record.log_ratio() + evidence.log_ratio(np.diag(self.units.scale**2))
 
     def term(self, x: Array, evidence: Evidence) -> ChainTerm:
@@ -209,11 +216,8 @@ class ChainProcess(Process):
             "converged": ("mode", self._learned.converged),
         }
         values = {name: getattr(chain, field) for name, field in STORED_OPTIONS.items()}
-        return (
-            "gpar",
-            arrays,
-            values | {"kernel": chain.kernel.to_dict(), "spacing_and_span": chain.extent},
-        )
+        values |= {"kernel": chain.kernel.to_dict(), "spacing_and_span": chain.extent}
+        return "gpar", arrays, values
 
     def columns(self) -> dict[str, Any]:
         scales = []
@@ -239,12 +243,9 @@ class ChainProcess(Process):
         if not (windows := record.chain.windows):
             return None
         table = record.steps.table(record.evidence.mean)
-        slopes = np.array(
-            [
-                f.features.slopes(record.x[:, 0], table, f.weights).mean(axis=0)
-                for f in record.functions
-            ]
-        )
+        t = record.x[:, 0]
+        by_step = (f.features.slopes(t, table, f.weights) for f in record.functions)
+        slopes = np.array([own.mean(axis=0) for own in by_step])
         by_lag = np.zeros((max(window[-1] for window in windows), m, m))
         for block, window in enumerate(windows, start=1):
             by_lag[np.array(window) - 1] += slopes[:, block * m : (block + 1) * m] / len(window)
@@ -300,15 +301,9 @@ class ChainTerm:
 
     def thetas(self, point: Array) -> list[Array]:
         record = self.process.record
-        parts = zip(
-            record.chain.layers, self.process.stretches, record.chain.split(point), strict=True
-        )
-        return [
-            (record.thetas[layer.mode] + stretch @ part).clip(
-                layer.start - REACH, layer.start + REACH
-            )
-            for layer, stretch, part in parts
-        ]
+        offsets = map(np.matmul, self.process.preconditioners, record.chain.split(point))
+        layers = zip(record.chain.layers, record.thetas, offsets, strict=True)
+        return [layer.bounded(theta + offset) for layer, theta, offset in layers]
 
     def __call__(self, point: Array, modes: Array) -> tuple[float, Array, Array]:
         thetas = self.thetas(point)
@@ -316,10 +311,11 @@ class ChainTerm:
         by_z = np.zeros_like(modes)
         value, by_thetas, by_z[self.rows] = self.objective(thetas, modes[self.rows] / scale)
         by_point = []
-        for layer, stretch in zip(self.objective.chain.layers, self.process.stretches, strict=True):
+        for layer in self.objective.chain.layers:
             prior, by_theta = layer.log_prior(thetas[layer.mode])
             value += prior
-            by_point.append(stretch.T @ (by_thetas[layer.mode] + by_theta))
+            preconditioner = self.process.preconditioners[layer.mode]
+            by_point.append(preconditioner.T @ (by_thetas[layer.mode] + by_theta))
         return value, np.concatenate(by_point), by_z / scale
 
     def finished(self, point: Array, evidence: Evidence, settled: bool) -> Process:
@@ -340,7 +336,7 @@ def _chain(options: Any, x: Array, n_modes: int, n_covariates: int) -> Chain:
         )
     kernel = options.kernel or Matern(0.5, scale=3 * spacing) + Matern(1.5, variance=0.03)
     if options.kernel is None and options.pooled and lags:
-        # Any more would take from the parents what they foretell, and only a slow drift is left.
+        # Only a weak slow component: a stronger one would take over what the parents predict.
         kernel = Matern(0.5, variance=1e-3, scale=120 * spacing)
     possible = d == 1 and has_linear_form(kernel)
     dense = options.solver == "dense" or (

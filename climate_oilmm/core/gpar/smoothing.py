@@ -3,28 +3,31 @@
 Each uncertain step is written  modes = evidence.mean + B xi,  with xi standard normal under the
 reference prior, so singular and infinite noise need no special case. The chain, linearised about
 the posterior mode, gives xi a Gaussian posterior in which later modes inform earlier ones. That
-is exact for independent modes. For others its draws are bent to follow the nonlinear functions.
+is exact for independent modes. For others a triangular map warps its draws to follow the
+nonlinear functions.
+
 Where the record is short enough, they then start an elliptical slice sampler on the exact density
 (Nishihara, Murray and Adams). All of this is local: a second, distant peak is missed.
 """
+
+from __future__ import annotations
 
 import operator
 from functools import cached_property, reduce
 
 import numpy as np
-from scipy.linalg import cho_solve, solve_triangular
+from scipy.linalg import cho_solve, cho_solve_banded, cholesky_banded, solve_triangular
 
 from climate_oilmm.core.arrays import LOG_2PI, Array, balanced_normals, draw_covariance
 from climate_oilmm.core.gpar.chain import Chain, Steps
-from climate_oilmm.core.gpar.functions import LayerFunction
-from climate_oilmm.core.gpar.scores import dense_log_densities
-from climate_oilmm.core.gpar.solvers.banded import Banded
+from climate_oilmm.core.gpar.layer import LayerFunction, dense_log_densities
 from climate_oilmm.core.latents.evidence import Evidence
 from climate_oilmm.core.stacks import invert
 from climate_oilmm.core.threads import map_threads, stretches
 
 # The direct solve holds (steps x modes) x unknowns values.
 DIRECT_VALUES = 2_000_000
+# Bounds on conjugate gradients and on Gauss-Newton, which as a rule stop far sooner.
 MAX_ITERATIONS = 500
 MAX_NEWTON_STEPS = 12
 # A chain stopped after a few sweeps is narrower than both its start and its target.
@@ -33,16 +36,21 @@ MAX_SWEEPS = 40
 # Roughly the nanoseconds allowed for one evaluation of the exact density, times the sweeps.
 SLICE_BUDGET = 4e8
 # The sampler's base is Student's t: from a Gaussian it would hardly reach heavier tails.
-DEGREES = 3
-# Where less than this share of every parent's variance is unknown, its children are as if linear.
-BEND_FROM = 0.01
+STUDENT_DF = 3
+# Where less than this share of every parent's variance is unknown, linearising is good enough.
+NONLINEAR_SHARE = 0.01
 # A Newton step is the last if its mean square is less than this share of the posterior variance.
-SETTLED = 0.01
-BEND_ROWS = 8192
+NEWTON_TOLERANCE = 0.01
+# The nonlinear functions are evaluated at this many points at once, to stay in the cache.
+CURVATURE_ROWS = 8192
 
 
 class Smoother:
-    """`evidence` is standardised. Arrays of xi are (uncertain step, mode, column)."""
+    """`evidence` is standardised. Arrays of xi are (uncertain step, mode, column).
+
+    `rows` are the uncertain steps, and `nonlinear` those among them where the parents are
+    uncertain enough for curvature to matter. `xi_mode` is the posterior mode.
+    """
 
     def __init__(
         self, chain: Chain, functions: list[LayerFunction], steps: Steps, evidence: Evidence
@@ -58,49 +66,53 @@ class Smoother:
         self.seen_root = (directions * np.sqrt(1 - left)) @ directions.mT
         self.unknowns = len(self.rows) * chain.n_modes
         self.direct = evidence.mean.size * self.unknowns <= DIRECT_VALUES
-        self.mode = np.zeros((len(self.rows), chain.n_modes, 1))
+        self.xi_mode = np.zeros((len(self.rows), chain.n_modes, 1))
         parents = evidence.unexplained[self.rows, :-1].max(axis=1, initial=0)
-        self.bent = np.flatnonzero(bool(chain.curved_layers) & (parents > BEND_FROM))
+        self.nonlinear = np.flatnonzero(bool(chain.nonlinear_layers) & (parents > NONLINEAR_SHARE))
         self.mean = evidence.mean
         if self.unknowns:
-            self._linearise(blind=True)
-            self._find_mode(len(self.bent) > 0)
+            self._linearise(hide_parents=True)
+            self._find_mode(len(self.nonlinear) > 0)
 
-    def _find_mode(self, curved: bool) -> None:
+    def _find_mode(self, iterate: bool) -> None:
         """Gauss-Newton, with a step cut short wherever it would leave the tangent far behind."""
         start = self.evidence.mean
         whole_steps = 0
         for number in range(MAX_NEWTON_STEPS):
             # The reference prior is divided out, which pulls outward.
-            pull = self.B @ start[self.rows, :, None] - self._seen(self.mode)
-            pull -= self._from_errors(self._whiten(self.errors[:, :, None]))
-            step = self._solve(pull, 1e-3 if curved else 1e-4)
-            departure = self._departure(step) if number else np.zeros(len(self.bent))
-            step[self.bent] /= np.sqrt(departure.clip(1))[:, None, None]
-            self.mode += step
-            self.mean = start + self._shift(self.mode)[:, :, 0]
+            gradient = self.B @ start[self.rows, :, None] - self._seen(self.xi_mode)
+            gradient -= self._from_errors(self._whiten(self.errors[:, :, None]))
+            step = self._solve(gradient, 1e-3 if iterate else 1e-4)
+            departure = self._departure(step) if number else np.zeros(len(self.nonlinear))
+            step[self.nonlinear] /= np.sqrt(departure.clip(1))[:, None, None]
+            self.xi_mode += step
+            self.mean = start + self._shift(self.xi_mode)[:, :, 0]
             whole_steps += bool(np.all(departure <= 1))
-            settled = number and whole_steps and np.vdot(step, pull) < SETTLED * self.unknowns
-            if not curved or (settled and not self.direct):
+            converged = (
+                number
+                and whole_steps
+                and np.vdot(step, gradient) < NEWTON_TOLERANCE * self.unknowns
+            )
+            if not iterate or (converged and not self.direct):
                 break
             self._linearise()
             if whole_steps == 3:
                 break
 
     def _departure(self, step: Array) -> Array:
-        """At each bent step: the tangents' worst error, in standard deviations of a layer."""
-        rows = self.rows[self.bent]
-        shift = (self.B @ step)[self.bent]
+        """At each nonlinear step: the tangents' worst error, in standard deviations of a layer."""
+        rows = self.rows[self.nonlinear]
+        shift = (self.B @ step)[self.nonlinear]
         worst = np.zeros(len(rows))
-        for mode in self.chain.curved_layers if len(rows) else ():
+        for mode in self.chain.nonlinear_layers if len(rows) else ():
             scale = np.sqrt(self.processes[mode].precision_diagonal[rows])
             worst = np.maximum(worst, np.abs(self._curvature(mode, shift)[:, 0]) * scale)
         return worst
 
-    def _linearise(self, blind: bool = False) -> None:
-        """`blind` hides uncertain parents from their children, so that time alone places them.
+    def _linearise(self, hide_parents: bool = False) -> None:
+        """With `hide_parents`, uncertain parents are inferred from time alone, not from children.
 
-        That makes the first step: a child can seldom tell which side of a bend its parent is on.
+        That makes the first step, as a child seldom tells which preimage its parent is at.
         """
         m = self.chain.n_modes
         steps = self.steps
@@ -120,12 +132,12 @@ class Smoother:
                 self.jacobian[:, rows, i] = np.hsplit(row, self.chain.depth)
 
         map_threads(tangents, stretches(len(t), 3 * width))
-        noise += steps.orphaned[:, None]
-        hidden = self.rows[self.bent] if blind else self.rows[:0]
+        noise += steps.no_predecessor[:, None]
+        hidden = self.rows[self.nonlinear] if hide_parents else self.rows[:0]
         noise[hidden, 1:] += np.maximum.accumulate(self.evidence.unexplained[hidden, :-1], axis=1)
         self.processes = [f.process(steps, noise[:, i]) for i, f in enumerate(self.functions)]
         self.jacobian[0, hidden] = np.eye(m)
-        for stale in ("_factor", "_blocks", "_banded", "_bend_gains"):
+        for stale in ("_factor", "_blocks", "_banded", "_warp_gains"):
             self.__dict__.pop(stale, None)
 
     def _shift(self, xi: Array) -> Array:
@@ -150,8 +162,8 @@ class Smoother:
     def error_shifts(self, shift: Array) -> Array:
         """How each layer's error moves when the modes, (n, m, column), do."""
         shifts = self._linear_shifts(shift)
-        rows = self.rows[self.bent]
-        for mode in self.chain.curved_layers if len(rows) else ():
+        rows = self.rows[self.nonlinear]
+        for mode in self.chain.nonlinear_layers if len(rows) else ():
             shifts[rows, mode] -= self._curvature(mode, shift[rows])
         return shifts
 
@@ -159,41 +171,40 @@ class Smoother:
         return reduce(operator.iadd, map(np.matmul, self.jacobian, self.steps.lagged(shift)))
 
     def _curvature(self, mode: int, shift: Array) -> Array:
-        """How far a layer's function leaves its tangent when the modes at the bent steps move."""
+        """How far a layer's function leaves its tangent when the modes move by `shift`."""
         function = self.functions[mode]
-        rows = self.rows[self.bent]
+        rows = self.rows[self.nonlinear]
         m = self.chain.n_modes
         centre = self.mean[rows]
         moved = (centre[:, :, None] + shift).mT.reshape(-1, m)
-        parts = np.array_split(moved, len(moved) // BEND_ROWS + 1)
-        change = np.concatenate([function.of_parents(part) for part in parts]).reshape(
-            len(rows), -1
-        )
+        parts = np.array_split(moved, len(moved) // CURVATURE_ROWS + 1)
+        values = np.concatenate([function.of_parents(part) for part in parts])
+        change = values.reshape(len(rows), -1) - function.of_parents(centre)[:, None]
         slopes = np.eye(m)[mode] - self.jacobian[0, rows, mode]
-        return change - function.of_parents(centre)[:, None] - (slopes[:, None] @ shift)[:, 0]
+        return change - (slopes[:, None] @ shift)[:, 0]
 
     @cached_property
-    def _bend_gains(self) -> list[Array]:
+    def _warp_gains(self) -> list[Array]:
         """By mode: how xi answers a change in that mode's function, with earlier modes held."""
-        covariance = self._blocks[self.bent]
+        covariance = self._blocks[self.nonlinear]
         gains = []
         for mode, process in enumerate(self.processes):
-            row = self.B[self.bent, mode, :, None]
+            row = self.B[self.nonlinear, mode, :, None]
             gain = covariance @ row
-            gains.append(gain * process.precision_diagonal[self.rows[self.bent], None, None])
+            gains.append(gain * process.precision_diagonal[self.rows[self.nonlinear], None, None])
             covariance = covariance - gain @ gain.mT / (row.mT @ gain + 1e-12)
         return gains
 
-    def _bend(self, deviations: Array) -> Array:
+    def _warp(self, deviations: Array) -> Array:
         """Each mode moves by a function of those before it, so volume is preserved."""
-        if not len(self.bent):
+        if not len(self.nonlinear):
             return deviations
         result = deviations.copy()
-        part = deviations[self.bent]
-        B = self.B[self.bent]
-        for mode in self.chain.curved_layers:
-            part += self._bend_gains[mode] * self._curvature(mode, B @ part)[:, None]
-        result[self.bent] = part
+        part = deviations[self.nonlinear]
+        B = self.B[self.nonlinear]
+        for mode in self.chain.nonlinear_layers:
+            part += self._warp_gains[mode] * self._curvature(mode, B @ part)[:, None]
+        result[self.nonlinear] = part
         return result
 
     def _from_errors(self, white: Array) -> Array:
@@ -201,9 +212,8 @@ class Smoother:
         return self.B @ self.steps.fold_lags(j.mT @ pulled for j in self.jacobian)[self.rows]
 
     def _precision_times(self, xi: Array) -> Array:
-        return self._seen(xi) + self._from_errors(
-            self._whiten(self._linear_shifts(self._shift(xi)))
-        )
+        white = self._whiten(self._linear_shifts(self._shift(xi)))
+        return self._seen(xi) + self._from_errors(white)
 
     @cached_property
     def _factor(self) -> Array:
@@ -252,7 +262,8 @@ class Smoother:
             solution += length * direction
             residual -= length * image
             preconditioned = self._precondition(residual)
-            size, previous = np.einsum("tis,tis->s", residual, preconditioned) + 1e-300, size
+            previous = size
+            size = np.einsum("tis,tis->s", residual, preconditioned) + 1e-300
             if np.all(size < tolerance**2 * start + 1e-200):
                 break
             direction = preconditioned + size / previous * direction
@@ -287,7 +298,7 @@ class Smoother:
         deviations = self._gaussian_draws(rng, count)
         for _ in range(sweeps):
             self._slice_sweep(deviations, rng)
-        return self._bend(deviations)
+        return self._warp(deviations)
 
     def moments(self, rng: np.random.Generator, count: int) -> tuple[Array, Array]:
         """Each step's mean and covariance, from draws only where there is no direct way."""
@@ -297,7 +308,7 @@ class Smoother:
         if not self.unknowns:
             return mean, covariance
         sweeps = self.sweeps(count)
-        if self.direct and not sweeps and not len(self.bent):
+        if self.direct and not sweeps and not len(self.nonlinear):
             root = solve_triangular(self._factor, np.eye(self.unknowns), lower=True, trans="T")
             shift = self.B @ root.reshape(len(self.rows), m, -1)
             covariance[self.rows] = shift @ shift.mT
@@ -312,12 +323,12 @@ class Smoother:
 
     def _log_weights(self, deviations: Array) -> Array:
         """The exact posterior density over the base, up to a constant."""
-        xi = self.mode + self._bend(deviations)
+        xi = self.xi_mode + self._warp(deviations)
         z = self.evidence.mean[:, :, None] + self._shift(xi)
         covariates = np.repeat(self.steps.covariates[:, :, None], xi.shape[-1], axis=2)
         tables = np.concatenate([self.steps.with_lags(z), covariates], axis=1).transpose(2, 0, 1)
         total = ((z**2).sum(axis=(0, 1)) - (xi**2).sum(axis=(0, 1))) / 2
-        total += (DEGREES + self.unknowns) / 2 * np.log(DEGREES + self._squares(deviations))
+        total += (STUDENT_DF + self.unknowns) / 2 * np.log(STUDENT_DF + self._squares(deviations))
         for f in self.functions:
             total += dense_log_densities(f.layer, f.theta, self.steps, z[:, f.layer.mode].T, tables)
         return total
@@ -326,10 +337,9 @@ class Smoother:
         count = deviations.shape[-1]
         normals = rng.standard_normal((self.unknowns, count))
         others = solve_triangular(self._factor, normals, lower=True, trans="T")
-        width = (DEGREES + self._squares(deviations)) / rng.chisquare(
-            DEGREES + self.unknowns, count
-        )
-        others = others.reshape(deviations.shape) * np.sqrt(width)
+        chi_square = rng.chisquare(STUDENT_DF + self.unknowns, count)
+        variance = (STUDENT_DF + self._squares(deviations)) / chi_square
+        others = others.reshape(deviations.shape) * np.sqrt(variance)
         level = self._log_weights(deviations) - rng.exponential(size=count)
         angle = rng.uniform(np.zeros(count), 2 * np.pi, (count,))
         low = angle - 2 * np.pi
@@ -354,4 +364,27 @@ class Smoother:
             half_log_determinant = np.log(np.diag(self._factor)).sum()
         else:
             half_log_determinant = self._banded.half_log_determinant
-        return log_density_at_mean - reference - np.sum(self.mode**2) / 2 - half_log_determinant
+        return log_density_at_mean - reference - np.sum(self.xi_mode**2) / 2 - half_log_determinant
+
+
+class Banded:
+    """The block-tridiagonal matrix  own + R' R,  factorised in linear time.
+
+    Step t's rows of R hold `now[t]`, and `before[t]` at t - 1. All are (step, m, m).
+    """
+
+    def __init__(self, own: Array, now: Array, before: Array) -> None:
+        n, m, _ = own.shape
+        # Each step's columns from the diagonal block down, with padding to shear them into a band.
+        below = np.zeros((n, 3 * m, m))
+        below[:, :m] = own + now.mT @ now
+        below[:-1, : 2 * m] += np.concatenate([before, now], axis=2)[1:].mT @ before[1:]
+        band = np.stack([below[:, j : j + 2 * m, j] for j in range(m)], axis=1)
+        self.factor = cholesky_banded(
+            band.reshape(n * m, -1).T, overwrite_ab=True, lower=True, check_finite=False
+        )
+        self.half_log_determinant = float(np.log(self.factor[0]).sum())
+
+    def solve(self, right: Array) -> Array:
+        flat = right.reshape(self.factor.shape[1], -1)
+        return cho_solve_banded((self.factor, True), flat, check_finite=False).reshape(right.shape)

@@ -1,30 +1,51 @@
-"""GPAR's training objective, and the search for each layer's parameters."""
+"""GPAR's training objective, the search for each layer's parameters, and their shared priors.
+
+One layer has too few steps to tell whether a group of lagged parents matters, and all layers
+together have enough. So `pooled` learns the groups' prior variances by empirical Bayes.
+"""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
 from scipy.optimize import minimize
 
-from climate_oilmm.core.arrays import Array, symmetric_root
+from climate_oilmm.core.arrays import Array, packed_outer, symmetric_root
 from climate_oilmm.core.gpar.chain import Chain, Layer, Steps
-from climate_oilmm.core.gpar.scores import Score, dense_score, linear_score
+from climate_oilmm.core.gpar.dense import factorise, inverse_triangle
+from climate_oilmm.core.gpar.layer import (
+    LayerFunction,
+    Likelihood,
+    dense_likelihood,
+    state_space_likelihood,
+)
 from climate_oilmm.core.latents.evidence import Evidence
 from climate_oilmm.core.threads import map_threads
 
 # Below these sizes a layer's time goes to the interpreter, which threads cannot share.
 THREADED_DENSE = 150
 THREADED_LINEAR = 60_000
-# Parameters further than this from their prior's centre, in logarithms, would overflow.
-REACH = 18.0
+# The fixed point for the pooled variances has converged after about this many iterations.
+POOLING_ITERATIONS = 10
+# A prior's own centre counts as this many weights that the data determine well.
+CENTRE_WEIGHTS = 0.5
+# The memory of a mode that is nearly a random walk would widen its priors without bound.
+MAX_WIDENING = 6.0
+# A moment estimate of the variance of the noise's harmonics may come out negative.
+MIN_HARMONIC_VARIANCE = 1e-3
+# In standard errors. Below it, a nonlinear term would cost most of a layer's time and fit noise.
+NONLINEAR_Z = 3.5
 
 
 @dataclass(frozen=True)
 class Objective:
-    """The chain's log likelihood, on standardised modes, with gaps as noise on each mode."""
+    """The chain's log likelihood, on standardised modes, with gaps as noise on each mode.
+
+    `boost` and `noise` are (n, m), as `Evidence.as_noise` gives them.
+    """
 
     chain: Chain
     steps: Steps
@@ -35,15 +56,15 @@ class Objective:
     def of(cls, chain: Chain, steps: Steps, evidence: Evidence) -> Objective:
         boost, noise = evidence.as_noise()
         # A step whose parents are less well known than usual says less about the function.
-        left = evidence.unexplained
-        doubt = steps.with_lags((left - np.median(left, axis=0)).clip(0))
+        variance = evidence.unexplained
+        excess = steps.with_lags((variance - np.median(variance, axis=0)).clip(0))
         m = chain.n_modes
         for layer in chain.layers:
             if len(layer.parents):
-                noise[:, layer.mode] += doubt[:, layer.parents].mean(axis=1) / 2
+                noise[:, layer.mode] += excess[:, layer.parents].mean(axis=1) / 2
         if chain.lags:
-            noise += doubt[:, m : 2 * m] / 2
-        return cls(chain, steps, boost, noise + steps.orphaned[:, None])
+            noise += excess[:, m : 2 * m] / 2
+        return cls(chain, steps, boost, noise + steps.no_predecessor[:, None])
 
     @property
     def threaded(self) -> bool:
@@ -51,22 +72,27 @@ class Objective:
         width = 32 + m * self.chain.depth
         return n >= THREADED_DENSE if self.chain.dense else n * width >= THREADED_LINEAR
 
-    def layer_score(self, layer: Layer, theta: Array, z: Array, table: Array) -> Score:
-        score = dense_score if self.chain.dense else linear_score
-        theta = theta.clip(layer.start - REACH, layer.start + REACH)
+    def layer_likelihood(self, layer: Layer, theta: Array, z: Array, table: Array) -> Likelihood:
+        likelihood = dense_likelihood if self.chain.dense else state_space_likelihood
         target = z[:, layer.mode] * self.boost[:, layer.mode]
-        return score(layer, theta, self.steps, target, table, self.noise[:, layer.mode])
+        return likelihood(
+            layer, layer.bounded(theta), self.steps, target, table, self.noise[:, layer.mode]
+        )
+
+    def layer_function(self, layer: Layer, theta: Array, z: Array, table: Array) -> LayerFunction:
+        target = z[:, layer.mode] * self.boost[:, layer.mode]
+        return LayerFunction(layer, theta, self.steps, target, table, self.noise[:, layer.mode])
 
     def __call__(self, thetas: list[Array], z: Array) -> tuple[float, list[Array], Array]:
         """The log likelihood, and its derivatives by each layer's parameters and by the modes."""
         table = self.steps.table(z)
 
         def of(layer: Layer) -> tuple[float, Array, Array, Array]:
-            score = self.layer_score(layer, thetas[layer.mode], z, table)
-            return *score[:3], score.by_table()
+            likelihood = self.layer_likelihood(layer, thetas[layer.mode], z, table)
+            return *likelihood[:3], likelihood.by_table()
 
-        scores = map_threads(of, self.chain.layers, parallel=self.threaded)
-        values, by_thetas, by_targets, by_tables = zip(*scores, strict=True)
+        results = map_threads(of, self.chain.layers, parallel=self.threaded)
+        values, by_thetas, by_targets, by_tables = zip(*results, strict=True)
         by_table = reduce(np.add, by_tables)
         m = self.chain.n_modes
         by_z = np.column_stack(by_targets) * self.boost + self.steps.fold_lags(
@@ -76,10 +102,10 @@ class Objective:
 
 
 class LayerFit(NamedTuple):
-    """`stretch` makes the objective about round at `theta`, which speeds a later joint search."""
+    """`preconditioner` is a root of the inverse Hessian, which speeds a later joint search."""
 
     theta: Array
-    stretch: Array
+    preconditioner: Array
     converged: bool
 
 
@@ -89,9 +115,9 @@ def fit_layers(objective: Objective, z: Array) -> list[LayerFit]:
 
     def fit(layer: Layer) -> LayerFit:
         def cost(theta: Array) -> tuple[float, Array]:
-            score = objective.layer_score(layer, theta, z, table)
+            likelihood = objective.layer_likelihood(layer, theta, z, table)
             prior, by_theta = layer.log_prior(theta)
-            return -score.value - prior, -score.by_theta - by_theta
+            return -likelihood.value - prior, -likelihood.by_theta - by_theta
 
         curvature = layer.widths**-2 + 0.5
         curvature[: layer.time.stop] += len(z) / 30
@@ -101,11 +127,100 @@ def fit_layers(objective: Objective, z: Array) -> list[LayerFit]:
             # The noise is then all that the parents leave, and one step of EM about finds it.
             start[0] += np.log(np.clip(1 - 2 * cost(start)[1][0] / len(z), 0.02, 5))
             curvature[0] += len(z) / 3
-        flat = max(0.02 if objective.chain.centres is None else 0.2, len(z) / 20_000)
-        options = {"gtol": flat, "maxiter": 150, "hess_inv0": np.diag(1 / curvature)}
+        tolerance = max(0.02 if objective.chain.centres is None else 0.2, len(z) / 20_000)
+        options = {"gtol": tolerance, "maxiter": 150, "hess_inv0": np.diag(1 / curvature)}
         found = minimize(cost, start, jac=True, method="BFGS", options=options)
-        theta = found.x.clip(layer.start - REACH, layer.start + REACH)
-        settled = bool(found.success or found.jac @ found.hess_inv @ found.jac < 0.1)
-        return LayerFit(theta, symmetric_root(found.hess_inv), settled)
+        theta = layer.bounded(found.x)
+        converged = bool(found.success or found.jac @ found.hess_inv @ found.jac < 0.1)
+        return LayerFit(theta, symmetric_root(found.hess_inv), converged)
 
     return map_threads(fit, objective.chain.layers, parallel=objective.threaded)
+
+
+def pooled(objective: Objective, z: Array) -> Chain:
+    """The objective's chain, with the priors and the nonlinear terms that these modes support."""
+    chain = objective.chain
+    centres, errors = _pooled_variances(objective, z)
+    nonlinear = [
+        mode
+        for mode in chain.nonlinear_layers
+        if not chain.linear or _is_nonlinear(z[:, chain.layers[mode].parents], errors[mode])
+    ]
+    return replace(
+        chain, centres=centres, widening=_widening(objective, z), nonlinear_modes=tuple(nonlinear)
+    )
+
+
+def _is_nonlinear(parents: Array, errors: Array) -> bool:
+    """A score test of a linear layer's errors against products and cubes of its parents."""
+    terms = np.hstack([packed_outer(parents), parents**3])
+    linear = np.column_stack([np.ones(len(parents)), parents])
+    scores = (terms - linear @ np.linalg.lstsq(linear, terms)[0]) * errors[:, None]
+    return bool(np.any(scores.sum(axis=0) ** 2 > NONLINEAR_Z**2 * np.sum(scores**2, axis=0)))
+
+
+def _pooled_variances(objective: Objective, z: Array) -> tuple[dict[str, float], list[Array]]:
+    """The prior variance of a weight, or of a harmonic of the noise, by the name of its group.
+
+    This is MacKay's fixed point for the evidence, with the kernel in time residuals out. With the
+    variances come each layer's weighted residuals.
+    """
+    steps = objective.steps
+    layers = objective.chain.layers
+    table = steps.table(z)
+    problems = []
+    series = []
+    start: dict[str, float] = {}
+    for layer in layers:
+        priors = layer.priors[layer.linear]
+        start |= {prior.name: prior.centre for prior in priors}
+        amplitudes = layer.linear_amplitudes(np.zeros_like(layer.start), steps.x[:, 0])
+        design = table.take(layer.linear_columns, axis=1) * amplitudes
+        weights = 1 / (1 + 2 * objective.noise[:, layer.mode])
+        columns = np.column_stack([z[:, layer.mode] * objective.boost[:, layer.mode], design])
+        groups = np.array([list(start).index(priors[group].name) for group in layer.linear_groups])
+        problems.append(((columns.T * weights) @ columns, weights.sum(), groups))
+        series.append((columns, weights))
+
+    centres = np.array(list(start.values()))
+    variances = centres
+    noise = np.full(len(layers), 0.5)
+    combinations = [np.empty(0)] * len(layers)
+    for _ in range(POOLING_ITERATIONS):
+        squares = CENTRE_WEIGHTS * centres
+        determined = np.full(len(centres), CENTRE_WEIGHTS)
+        for i, (gram, count, groups) in enumerate(problems):
+            precision = gram[1:, 1:] / noise[i] + np.diag(1 / variances[groups])
+            root = inverse_triangle(factorise(precision, i))
+            weights = root @ gram[1:, 0] @ root / noise[i]
+            posterior_variance = np.einsum("ab,ab->b", root, root)
+            known = 1 - posterior_variance / variances[groups]
+            errors = np.append(1, -weights)
+            noise[i] = max(errors @ gram @ errors / max(count - known.sum(), 1), 1e-4)
+            combinations[i] = errors
+            np.add.at(squares, groups, weights**2)
+            np.add.at(determined, groups, known)
+        variances = squares / determined
+
+    # A harmonic of the logarithm of the noise is estimated with a variance of 4 / steps.
+    harmonics = layers[0].harmonics(steps.x[:, 0])[:, 1:]
+    excess = []
+    residuals = [
+        c @ errors * np.sqrt(w) for (c, w), errors in zip(series, combinations, strict=True)
+    ]
+    for (_, weights), squares in zip(series, np.square(residuals), strict=True):
+        estimates = 2 * (squares / (squares.sum() + 1e-300) - weights / weights.sum()) @ harmonics
+        excess.append(estimates**2 - 4 / weights.sum())
+    seasons = np.mean(excess, axis=0).reshape(2, 2).mean(axis=1).clip(MIN_HARMONIC_VARIANCE)
+    found = [*variances.tolist(), *seasons.tolist()]
+    return dict(zip([*start, "year", "half year"], found, strict=True)), residuals
+
+
+def _widening(objective: Objective, z: Array) -> tuple[float, ...]:
+    """What multiplies each layer's prior variances: half its mode's decorrelation time.
+
+    The evidence judges one step ahead, and so undervalues small weights that add up over many.
+    """
+    before = objective.steps.filters[0] @ z
+    autocorrelation = np.sum(z * before, axis=0) / np.sum(before**2, axis=0).clip(1e-12)
+    return tuple((0.5 / (1 - autocorrelation).clip(0.5 / MAX_WIDENING, 0.5)).tolist())

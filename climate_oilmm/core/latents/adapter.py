@@ -1,18 +1,55 @@
-"""Make any `Latent` a `Process`. This is the one place that asks what a latent model can do."""
+"""Users' latent models: the `Latent` protocol, and the adapter that makes any of them a `Process`.
+
+This is the one place that asks what a latent model can do.
+"""
 
 from __future__ import annotations
 
 import copy
 import inspect
 from dataclasses import dataclass, replace
-from typing import Any, NoReturn
+from typing import Any, NoReturn, Protocol, runtime_checkable
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from climate_oilmm.core.arrays import Array, balanced_normals, diagonals, symmetric_root
+from climate_oilmm.core.checks import as_inputs, whole
 from climate_oilmm.core.latents.evidence import Evidence
 from climate_oilmm.core.latents.process import Process
 from climate_oilmm.errors import InputError
+
+# The held-out blocks that give a regressor's variance, where it has none of its own.
+FOLDS = 5
+
+
+@runtime_checkable
+class Latent(Protocol):
+    """A model of m modes. Inputs x are (n,), or (n, d) where there are several columns.
+
+    Only `fit` and `predict` are needed. Each of these adds something:
+
+    ``num_outputs``
+        The number of modes, which is otherwise chosen by whatever wraps the latent.
+    ``log_density(x, z) -> float``
+        The likelihood of the whole model.
+    ``log_density_gradient(x, z) -> (n, m)``
+        With `log_density`: the basis is learned, where otherwise it stays at the EOFs.
+    ``sample(x, n_samples, rng=...) -> (n_samples, n, m)``
+        Forecasts that are correlated in time. Without it, steps are drawn independently.
+    ``fit(x, z, noise=...)``
+        Data with gaps, and ordinary noise. `noise` is each value's added variance, (n, m).
+    ``condition(x, z) -> Latent``
+        `Model.update`: a copy that has seen this whole record. With gaps it gets `noise` too.
+    ``to_arrays() -> dict`` and the class method ``from_arrays(arrays)``
+        `Model.save`, and ``load(path, latent=TheClass)``.
+    """
+
+    def fit(self, x: Any, z: Any) -> object:
+        """Learn, in place, from the modes z, (n, m)."""
+
+    def predict(self, x: Any) -> tuple[Any, Any]:
+        """The mean, (n, m), and the variance, (n, m), or covariance, (n, m, m)."""
 
 
 def process_of(latent: Any, n_modes: int | None = None) -> Process:
@@ -54,7 +91,7 @@ def resolve_modes(latent: Any, asked: int | None, name: str) -> int | None:
 
 @dataclass(frozen=True)
 class Adapter(Process):
-    """It cannot weigh the `evidence` at `x`, so it speaks only for the steps that have none."""
+    """A user's model cannot condition on `evidence` at `x`, so it predicts only the empty steps."""
 
     latent: Any
     n_modes: int | None
@@ -67,12 +104,12 @@ class Adapter(Process):
 
     def fit(self, x: Array, evidence: Evidence) -> Adapter:
         latent = copy.deepcopy(self.latent)
-        self._show(latent.fit, x, evidence)
+        self._with_record(latent.fit, x, evidence)
         return Adapter(latent, len(evidence.prior))
 
     def given(self, x: Array, evidence: Evidence) -> Adapter:
         condition = require(copy.deepcopy(self.latent), "condition", "Updating a model")
-        return replace(self, latent=self._show(condition, x, evidence))
+        return replace(self, latent=self._with_record(condition, x, evidence))
 
     def including(self, x: Array, evidence: Evidence) -> Adapter:
         return replace(self, x=x, evidence=evidence)
@@ -93,7 +130,7 @@ class Adapter(Process):
         evidence = self._evidence_at(x)
         own = np.ones(len(x), bool) if evidence is None else evidence.empty
         if self.joint and own.any():
-            joint = np.asarray(self.latent.sample(_plain(x[own]), count, rng=rng), float)
+            joint = np.asarray(self.latent.sample(_squeezed(x[own]), count, rng=rng), float)
             if joint.shape != (shape := draws[:, own].shape):
                 raise InputError(
                     f"{self._name}.sample must return draws shaped {shape}, not {joint.shape}."
@@ -104,12 +141,14 @@ class Adapter(Process):
     def log_ratio(self, x: Array, evidence: Evidence) -> float | None:
         if evidence.covariance is not None or not hasattr(self.latent, "log_density"):
             return None
-        density = float(self.latent.log_density(_plain(x), evidence.mean))
+        density = float(self.latent.log_density(_squeezed(x), evidence.mean))
         return density - evidence.reference_log_density()
 
-    def term(self, x: Array, evidence: Evidence) -> TakingTurns | None:
+    def term(self, x: Array, evidence: Evidence) -> AlternatingTerm | None:
         able = all(hasattr(self.latent, name) for name in ("log_density", "log_density_gradient"))
-        return TakingTurns(self, x, evidence.mean) if able and evidence.covariance is None else None
+        if not able or evidence.covariance is not None:
+            return None
+        return AlternatingTerm(self, x, evidence.mean)
 
     def saved(self) -> tuple[str, dict[str, tuple[str, Array]], dict[str, Any]]:
         """The user's own names may be ones that netCDF refuses, so the arrays are numbered."""
@@ -142,9 +181,9 @@ class Adapter(Process):
     def _evidence_at(self, x: Array) -> Evidence | None:
         return self.evidence if self.x is not None and np.array_equal(x, self.x) else None
 
-    def _show(self, method: Any, x: Array, evidence: Evidence) -> Any:
+    def _with_record(self, method: Any, x: Array, evidence: Evidence) -> Any:
         if evidence.covariance is None:
-            return method(_plain(x), evidence.mean.copy())
+            return method(_squeezed(x), evidence.mean.copy())
         if "noise" not in inspect.signature(method).parameters:
             raise InputError(
                 f"Gaps and ordinary noise reach a latent model as added noise, but "
@@ -153,10 +192,10 @@ class Adapter(Process):
             )
         evidence = evidence.under(np.diag(np.diag(evidence.prior)))
         boost, noise = evidence.as_noise()
-        return method(_plain(x), evidence.mean * boost, noise=noise)
+        return method(_squeezed(x), evidence.mean * boost, noise=noise)
 
     def _predicted(self, x: Array) -> tuple[Array, Array]:
-        result = self.latent.predict(_plain(x))
+        result = self.latent.predict(_squeezed(x))
         n = len(x)
         m = self.n_modes or 0
         if isinstance(result, tuple | list) and len(result) == 2:
@@ -178,8 +217,8 @@ class Adapter(Process):
 
 
 @dataclass
-class TakingTurns:
-    """The latent's parameters are its own business, so it is fitted anew after each round."""
+class AlternatingTerm:
+    """Coordinate ascent: the latent's parameters are hidden, so it is refitted after each round."""
 
     process: Adapter
     x: Array
@@ -189,12 +228,94 @@ class TakingTurns:
 
     def __call__(self, point: Array, modes: Array) -> tuple[float, Array, Array]:
         latent = self.process.latent
-        x = _plain(self.x)
+        x = _squeezed(self.x)
         return latent.log_density(x, modes), point, latent.log_density_gradient(x, modes)
 
     def finished(self, point: Array, evidence: Evidence, settled: bool) -> Process:
         return self.process.fit(self.x, evidence)
 
 
-def _plain(x: Array) -> Array:
+def _squeezed(x: Array) -> Array:
     return x[:, 0] if x.shape[1] == 1 else x
+
+
+class SklearnLatent:
+    """One copy of a scikit-learn regressor for each mode. The basis stays at the EOFs.
+
+    Each mode is scaled to unit variance first. The variance is the regressor's own where its
+    `predict` takes `return_std`, and otherwise its mean squared error on held-out blocks.
+    Steps with gaps count for less where its `fit` takes `sample_weight`; otherwise poorly seen
+    steps are left out.
+    """
+
+    def __init__(self, regressor: Any, num_outputs: int | None = None) -> None:
+        has_methods = hasattr(regressor, "fit") and hasattr(regressor, "predict")
+        if isinstance(regressor, type) or not has_methods:
+            raise InputError(
+                f"{regressor!r} is not a regressor. Pass an instance, such as Ridge()."
+            )
+        self.regressor = regressor
+        self.num_outputs = None if num_outputs is None else whole("num_outputs", num_outputs, 1)
+
+    def __repr__(self) -> str:
+        return f"SklearnLatent({self.regressor!r})"
+
+    def fit(self, x: ArrayLike, z: ArrayLike, *, noise: ArrayLike | None = None) -> SklearnLatent:
+        """Learn from inputs, (n,) or (n, d), and modes, (n, m), with further variance `noise`.
+
+        Examples
+        --------
+        >>> from sklearn.linear_model import LinearRegression
+        >>> latent = co.SklearnLatent(LinearRegression())
+        >>> _ = latent.fit(np.arange(20.0), np.arange(20.0)[:, None])
+        """
+        inputs = as_inputs(x)
+        modes = np.asarray(z, float)
+        added = np.zeros_like(modes) if noise is None else np.asarray(noise, float)
+        self.num_outputs = modes.shape[1]
+        self._scale = np.sqrt(np.average(modes**2, axis=0, weights=1 / (modes.var(axis=0) + added)))
+        weights = 1 / (1 + added / self._scale**2)
+        series = list(zip((modes / self._scale).T, weights.T, strict=True))
+        self._fitted = [self._fit_one(inputs, *one) for one in series]
+        own = "return_std" in inspect.signature(self.regressor.predict).parameters
+        self._errors = None if own else [self._held_out_error(inputs, *one) for one in series]
+        return self
+
+    def predict(self, x: ArrayLike) -> tuple[Array, Array]:
+        """The mean and the variance, each (n, m).
+
+        Examples
+        --------
+        >>> from sklearn.linear_model import LinearRegression
+        >>> latent = co.SklearnLatent(LinearRegression())
+        >>> _ = latent.fit(np.arange(20.0), np.arange(20.0)[:, None])
+        >>> latent.predict(np.array([30.0]))[0].round(1)
+        array([[30.]])
+        """
+        if not hasattr(self, "_fitted"):
+            raise InputError("This SklearnLatent has not been fitted. Call fit(x, z) first.")
+        inputs = as_inputs(x)
+        if self._errors is None:
+            mean, std = np.stack(
+                [r.predict(inputs, return_std=True) for r in self._fitted], axis=-1
+            )
+            return mean * self._scale, (std * self._scale) ** 2
+        mean = np.column_stack([regressor.predict(inputs) for regressor in self._fitted])
+        return mean * self._scale, np.tile(self._errors * self._scale**2, (len(mean), 1))
+
+    def _fit_one(self, x: Array, mode: Array, weights: Array) -> Any:
+        regressor = copy.deepcopy(self.regressor)
+        if "sample_weight" in inspect.signature(regressor.fit).parameters:
+            return regressor.fit(x, mode, sample_weight=weights)
+        seen = weights >= weights.max() / 2
+        return regressor.fit(x[seen], mode[seen])
+
+    def _held_out_error(self, x: Array, mode: Array, weights: Array) -> float:
+        fold = np.arange(len(x)) * FOLDS // len(x)
+        errors = np.empty(len(x))
+        for out in (fold == k for k in np.unique(fold)):
+            regressor = self._fit_one(x[~out], mode[~out], weights[~out])
+            errors[out] = regressor.predict(x[out]) - mode[out]
+        # A value's weight is the share of its variance that is not added noise.
+        total, added = np.average([errors**2, 1 / weights - 1], axis=1, weights=weights**2)
+        return float(max(total - added, total / 10))

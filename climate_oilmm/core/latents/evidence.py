@@ -16,11 +16,14 @@ from climate_oilmm.core.arrays import LOG_2PI, Array, diagonals, times_vector
 
 # A mode that keeps more than this share of its prior variance counts as unseen in training.
 UNSEEN = 0.999
+# The noise of such a mode, in prior variances: as good as infinite, but safe to factorise.
 UNSEEN_NOISE = 1e8
 
 
 @dataclass(frozen=True)
 class Evidence:
+    """`mean` is (n, m), `covariance` (n, m, m) or None for exact modes, and `prior` (m, m)."""
+
     mean: Array
     covariance: Array | None
     prior: Array
@@ -91,11 +94,9 @@ class Evidence:
         """How much the log likelihood of the data grows if the reference prior becomes `prior`."""
         change = np.linalg.inv(prior) - np.linalg.inv(self.prior)
         volume = np.linalg.slogdet(prior)[1] - np.linalg.slogdet(self.prior)[1]
-        squeeze = np.linalg.slogdet(np.eye(len(prior)) + self.covariances @ change)[1]
-        return (
-            -float(np.vdot(self.mean @ change, self.under(prior).mean) + np.sum(squeeze + volume))
-            / 2
-        )
+        log_dets = np.linalg.slogdet(np.eye(len(prior)) + self.covariances @ change)[1]
+        quadratic = np.vdot(self.mean @ change, self.under(prior).mean)
+        return -float(quadratic + np.sum(log_dets + volume)) / 2
 
     def standardised(self, scale: Array) -> Evidence:
         return self.mapped(np.diag(1 / scale)).under(np.eye(len(scale)))

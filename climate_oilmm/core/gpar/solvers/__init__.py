@@ -1,1 +1,1 @@
-"""A Gaussian process in time, factorised densely or by Kalman recursions."""
+"""Moved."""

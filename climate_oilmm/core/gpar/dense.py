@@ -44,7 +44,7 @@ def inverse_from_factor(factor: Array) -> Array:
 class DenseProcess:
     """The same operations as `StateSpaceProcess`, for any kernel and any inputs."""
 
-    width = 1
+    state_size = 1
 
     def __init__(self, kernel: Kernel, theta: Array, x: Array, noise: Array, mode: int) -> None:
         self.kernel = kernel
