@@ -18,8 +18,7 @@ from climate_oilmm.field.cf.metadata import result_attrs
 from climate_oilmm.field.cf.units import conversion
 from climate_oilmm.field.space.alignment import flatten_map
 from climate_oilmm.field.space.places import Places, unit_vectors
-from climate_oilmm.field.space.thiessen import with_polygons
-from climate_oilmm.field.space.weights import place_weights
+from climate_oilmm.field.space.weights import place_weights, with_polygons
 from climate_oilmm.field.time.axis import TimeAxis
 
 # In Earth radii, so that no output has a neighbour in another block.
