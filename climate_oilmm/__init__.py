@@ -13,8 +13,7 @@ if TYPE_CHECKING:
     from climate_oilmm import catalog
     from climate_oilmm.core import kernels
     from climate_oilmm.core.gpar.gpar import GPAR
-    from climate_oilmm.core.latents.protocol import Latent
-    from climate_oilmm.core.latents.sklearn import SklearnLatent
+    from climate_oilmm.core.latents.adapter import Latent, SklearnLatent
     from climate_oilmm.core.multi_output import MultiOutput
     from climate_oilmm.files.geotiff import write_geotiff
     from climate_oilmm.files.tables import read_stations, write_stations
@@ -49,11 +48,11 @@ _MODULES = {"catalog": "catalog", "kernels": "core.kernels"}
 _HOMES = {
     "GPAR": "core.gpar.gpar",
     "Hindcast": "verification",
-    "Latent": "core.latents.protocol",
+    "Latent": "core.latents.adapter",
     "Model": "model.model",
     "MultiOutput": "core.multi_output",
     "Prediction": "model.prediction.prediction",
-    "SklearnLatent": "core.latents.sklearn",
+    "SklearnLatent": "core.latents.adapter",
     "fit": "model.fitting.fit",
     "hindcast": "verification",
     "load": "model.model",

@@ -12,10 +12,15 @@ from numpy.typing import ArrayLike
 from climate_oilmm.core.arrays import Array, Seed
 from climate_oilmm.core.checks import as_inputs, check_modes, input_order, whole
 from climate_oilmm.core.gpar.gpar import GPAR
-from climate_oilmm.core.latents.adapter import process_of, refuse_density, require, resolve_modes
+from climate_oilmm.core.latents.adapter import (
+    Latent,
+    process_of,
+    refuse_density,
+    require,
+    resolve_modes,
+)
 from climate_oilmm.core.latents.evidence import Evidence
 from climate_oilmm.core.latents.process import Process
-from climate_oilmm.core.latents.protocol import Latent
 from climate_oilmm.core.likelihood.information import Information, Solved
 from climate_oilmm.core.likelihood.mixing import (
     NOISE_FLOOR,

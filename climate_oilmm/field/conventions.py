@@ -14,7 +14,7 @@ from climate_oilmm.field.cf import axes
 from climate_oilmm.field.cf.units import temperature_unit
 from climate_oilmm.field.space.places import Places
 from climate_oilmm.field.time.axis import TimeAxis
-from climate_oilmm.field.time.rulers import EvenRuler
+from climate_oilmm.field.time.steps import FixedStep
 
 CONVENTIONS = "CF-1.11"
 _UNITS = {"(0 - 1)": "1", "~": "1", "m of water equivalent": "m"}
@@ -131,7 +131,7 @@ def _describe_time(time: TimeAxis, ds: xr.Dataset) -> xr.Dataset:
         attrs = ds.variables[time.dim].attrs
         if not time.notation.is_cf:
             # Other programs would not take years, yyyymmdd or "months since" for time.
-            keep_days = isinstance(time.ruler, EvenRuler)
+            keep_days = isinstance(time.time_step, FixedStep)
             dates = time.notation.as_dates(ds[time.dim].to_numpy(), keep_days=keep_days)
             bounds = (
                 bounds if bounds is None else time.notation.as_dates(bounds, keep_days=keep_days)

@@ -20,7 +20,7 @@ from climate_oilmm.field.layout import Block, Layout, split_rows
 from climate_oilmm.field.space.alignment import match_places, refuse_doubled_rows
 from climate_oilmm.field.space.places import Places
 from climate_oilmm.field.time.axis import TimeAxis
-from climate_oilmm.field.time.reading import show
+from climate_oilmm.field.time.notation import show
 
 # The size of a chunk of a lazy field, and so of what one task reads.
 BAND_VALUES = 4_000_000

@@ -4,7 +4,7 @@ import numpy as np
 from scipy.linalg import block_diag
 
 from climate_oilmm.core.arrays import packed_outer
-from climate_oilmm.core.gpar.solvers.banded import Banded
+from climate_oilmm.core.gpar.smoothing import Banded
 from climate_oilmm.core.stacks import Stack, invert
 
 

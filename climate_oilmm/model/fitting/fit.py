@@ -8,8 +8,7 @@ from typing import Any, Literal
 
 import xarray as xr
 
-from climate_oilmm.core.latents.adapter import process_of
-from climate_oilmm.core.latents.protocol import Latent
+from climate_oilmm.core.latents.adapter import Latent, process_of
 from climate_oilmm.core.threads import one_blas_thread
 from climate_oilmm.errors import InputError
 from climate_oilmm.field import Data, Field, selection

@@ -1,5 +1,0 @@
-"""Moved."""
-
-from climate_oilmm.core.gpar.smoothing import Banded
-
-__all__ = ["Banded"]

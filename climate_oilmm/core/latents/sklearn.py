@@ -1,5 +1,0 @@
-"""Moved."""
-
-from climate_oilmm.core.latents.adapter import SklearnLatent
-
-__all__ = ["SklearnLatent"]
