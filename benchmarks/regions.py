@@ -1,15 +1,13 @@
-"""Forecast skill in five seas and eight land regions, beside release 4f236a0.
+"""Forecast skill in five seas and eight land regions.
 
-    CLIMATE_OILMM_DATA=folder uv run python -m benchmarks.regions [--tuning] [--alone] [REGION ...]
+    CLIMATE_OILMM_DATA=folder uv run python -m benchmarks.regions [--tuning] [--release] [NAME ...]
 
 The method is that of forecast_skill.py. `--tuning` takes other regions and years, for choosing
-defaults on. `--alone` leaves the release out.
+defaults on. `--release` runs the release too.
 """
 
 import argparse
 from functools import cache
-
-import numpy as np
 
 import climate_oilmm as co
 from benchmarks import release
@@ -77,22 +75,22 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("regions", nargs="*")
     parser.add_argument("--tuning", action="store_true")
-    parser.add_argument("--alone", action="store_true")
+    parser.add_argument("--release", action="store_true")
     options = parser.parse_args()
     every = [*TUNING_SEAS, *TUNING_LAND] if options.tuning else ["Pacific", *SEAS, *LAND]
     rows = []
     for name in options.regions or every:
         now, covered, baseline = skill(name)
-        then = np.nan if options.alone else release.released(skill, name).result[0]
         rows.append(
             {
                 "Region": name,
                 "The model": f"{now:.3f}",
-                "Release 4f236a0": f"{then:.3f}",
                 "Best baseline": f"{baseline:.3f}",
                 "90 % coverage": f"{covered:.1%}",
             }
         )
+        if options.release:
+            rows[-1]["The release"] = f"{release.released(skill, name).result[0]:.3f}"
     print(table(rows))
 
 

@@ -1,4 +1,4 @@
-"""Run a benchmark's function with release 4f236a0, and with the current code, to compare them.
+"""Run a benchmark's function with release 4f6ac6b, and with the current code, to compare them.
 
     from benchmarks import release
 
@@ -13,6 +13,9 @@
 Each call has a process of its own. The function stands at the top level of a file that uses only
 the release's public API, and its arguments and result are plain data, such as numbers or xarray
 objects. Imports are not timed. Nor is a small fit and forecast, which compiles the solvers first.
+
+`against_release.py` does this for small jobs of each kind. `release_results.md` has the figures
+that the release documented for the long benchmarks.
 """
 
 import io
@@ -29,7 +32,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, NamedTuple
 
-COMMIT = "4f236a0"
+COMMIT = "4f6ac6b"
 PROJECT = Path(__file__).resolve().parents[1]
 CACHE = PROJECT / "benchmarks" / "cache"
 
@@ -38,6 +41,7 @@ class Run(NamedTuple):
     result: Any
     cpu_seconds: float
     wall_seconds: float
+    gigabytes: float
 
 
 def folder() -> Path:
@@ -82,7 +86,7 @@ def _run(source: Path, function: Callable, args: tuple, kwargs: dict) -> Run:
 
 
 def _serve(exchange: str) -> None:
-    from benchmarks.speed_jobs import warm_up
+    from benchmarks.speed_jobs import peak_gigabytes, warm_up
 
     file, name, args, kwargs = pickle.loads(Path(exchange).read_bytes())
     function = runpy.run_path(file)[name]
@@ -90,5 +94,5 @@ def _serve(exchange: str) -> None:
         warm_up()
     cpu, wall = time.process_time(), time.perf_counter()
     result = function(*args, **kwargs)
-    run = Run(result, time.process_time() - cpu, time.perf_counter() - wall)
+    run = Run(result, time.process_time() - cpu, time.perf_counter() - wall, peak_gigabytes())
     Path(exchange).write_bytes(pickle.dumps(run))

@@ -6,7 +6,8 @@ folder:
     uv run --group benchmarks python -m benchmarks.speed
 
 It takes about half an hour, and keeps 4 GB of synthetic files and the reference's environment in
-`--cache`. To print only some tables and write nothing, name them.
+`--cache`. To print only some tables and write nothing, name them. With `--release`, the
+release runs each job too, and the ratios to it are printed and not written.
 """
 
 import argparse
@@ -59,12 +60,9 @@ large matrix product here, plus one read of any file. For n steps, p places and 
 is n^2 p + 4 n p k for a complete field; 14 passes of n (2 p (k + 9)^2 + k^3) with gaps; and 48 p
 k^2 for each start of a hindcast. It leaves out GPAR and all work value by value.
 
-## Beside release 4f236a0
+## Fits, fills and hindcasts
 
-Ratios are to the release in the same run. The error is the RMSE of hidden values, or of the
-forecasts.
-
-{release}
+{fits}
 
 ## Beside the gpar package
 
@@ -96,10 +94,23 @@ def output_of(*command, env=None):
     return json.loads(done.stdout.splitlines()[-1])
 
 
-def run(job, source=HERE.parent, env=None, **arguments):
+def run_from(source, job, compiled, arguments):
     start = f"import sys; sys.path.insert(0, {str(source)!r})\n"
     start += "from benchmarks.speed_jobs import main; main()"
-    return output_of(sys.executable, "-c", start, job, json.dumps(arguments, default=str), env=env)
+    with tempfile.TemporaryDirectory() as empty:
+        env = None if compiled else os.environ | {"NUMBA_CACHE_DIR": empty}
+        given = json.dumps(arguments, default=str)
+        return output_of(sys.executable, "-c", start, job, given, env=env)
+
+
+def run(job, compiled=True, **arguments):
+    now = run_from(HERE.parent, job, compiled, arguments)
+    if options().release and job not in speed_jobs.YARDSTICKS:
+        then = run_from(release.folder(), job, compiled, arguments)
+        figures = [name for name in ("seconds", "gigabytes", "rmse") if name in now]
+        ratios = ", ".join(f"{name} {now[name] / then[name]:.2f}" for name in figures)
+        print(f"Ratio to the release, {job} {arguments}: {ratios}", flush=True)
+    return now
 
 
 @once
@@ -122,44 +133,35 @@ def row(case, report, compared="", least=""):
     return columns(case, f"{report['seconds']:.3g}", f"{report['gigabytes']:.2f}", compared, least)
 
 
-def beside_release(cache, curves):
-    def both(case, now, then, least):
-        ratios = {"seconds": "time", "gigabytes": "memory", "rmse": "error"}
-        found = (f"{word} {now[k] / then[k]:.2f}" for k, word in ratios.items() if k in now)
-        return row(case, now, ", ".join(found), least)
+def fits(cache, curves):
+    def filled(case, **given):
+        report = run("fit_and_fill", **given)
+        n, p = report["shape"]
+        line = row(f"{case}, {n:,} x {p}: fit and fill", report, least=floor(n, p, gaps=True))
+        return report["seconds"], line
 
-    def gaps(case, **given):
-        now, then = (run("fit_and_fill", source, **given) for source in sources)
-        n, p = now["shape"]
-        return now, both(f"{case}, {n:,} x {p}: fit and fill", now, then, floor(n, p, gaps=True))
-
-    def first_fit(source):
-        with tempfile.TemporaryDirectory() as empty:
-            return run("first_fit", source, os.environ | {"NUMBA_CACHE_DIR": empty})
-
-    sources = HERE.parent, release.folder()
-    rows = [gaps("Trentino daily", name="trentino")[1], gaps("Beijing hourly", name="aqi36")[1]]
     tenth = run("fit_and_fill", name="synthetic", steps=DAYS[0])
-    whole, line = gaps("Synthetic daily, 30 % missing", name="synthetic", steps=DAYS[1])
-    seconds = [tenth["seconds"], whole["seconds"]]
-    curves["Steps (100 stations with gaps)", "fit and fill"] = dict(zip(DAYS, seconds, strict=True))
-    rows += [
-        line,
+    seconds, whole = filled("Synthetic daily, 30 % missing", name="synthetic", steps=DAYS[1])
+    curve = {DAYS[0]: tenth["seconds"], DAYS[1]: seconds}
+    curves["Steps (100 stations with gaps)", "fit and fill"] = curve
+    growth = f"the whole takes {seconds / tenth['seconds']:.1f} times"
+    return [
+        filled("Trentino daily", name="trentino")[1],
+        filled("Beijing hourly", name="aqi36")[1],
+        whole,
+        row("... a tenth of the days", tenth, growth),
         row(
-            "... a tenth of the days", tenth, f"the whole takes {seconds[1] / seconds[0]:.1f} times"
+            f"Pacific hindcast from {PACIFIC_STARTS} months, with `summary()`",
+            run("pacific_hindcast", starts=PACIFIC_STARTS),
+            least=floor(468, 2418, starts=PACIFIC_STARTS),
+        ),
+        row("Pacific, 468 x 2,418: fit", run("fit_peru_size", n_modes=None), "", floor(468, 2418)),
+        row(
+            "The first fit after an install",
+            run("first_fit", compiled=False),
+            least=f"{run('first_fit')['seconds']:.2g}, once compiled",
         ),
     ]
-    pair = (run("pacific_hindcast", source, starts=PACIFIC_STARTS) for source in sources)
-    case = f"Pacific hindcast from {PACIFIC_STARTS} months, with `summary()`"
-    rows.append(both(case, *pair, floor(468, 2418, starts=PACIFIC_STARTS)))
-    pair = (run("fit_peru_size", source, n_modes=None) for source in sources)
-    rows.append(
-        both(
-            "Pacific, 468 x 2,418: fit, with 12 modes for the release's 8", *pair, floor(468, 2418)
-        )
-    )
-    cached = f"{run('first_fit')['seconds']:.2g}, once compiled"
-    return [*rows, both("The first fit after an install", *map(first_fit, sources), cached)]
 
 
 def weighted_anomalies(data):
@@ -279,21 +281,30 @@ def machine():
 
 
 PARTS = {
-    "release": beside_release,
+    "fits": fits,
     "grids": beside_xeofs,
     "records": other_jobs,
     "reference": beside_reference,
 }
 
 
-def main():
+@once
+def options():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("parts", nargs="*", help=f"any of {', '.join(PARTS)}; by default, all")
     parser.add_argument("--cache", type=Path, default=HERE / "cache")
+    parser.add_argument("--release", action="store_true", help="also run the release")
     arguments = parser.parse_args()
     if unknown := set(arguments.parts) - set(PARTS):
         parser.error(f"unknown parts {sorted(unknown)}: choose from {list(PARTS)}")
-    cache, tables, curves = arguments.cache.absolute(), {}, {}
+    return arguments
+
+
+def main():
+    arguments = options()
+    cache = arguments.cache.absolute()
+    tables = {}
+    curves = {}
     cache.mkdir(parents=True, exist_ok=True)
     for part in arguments.parts or PARTS:
         tables[part] = table(PARTS[part](cache, curves))

@@ -19,6 +19,8 @@ from benchmarks import synthetic
 from benchmarks.real_data import open_real
 
 PERU_MONTHS = 468
+# These jobs run none of our code.
+YARDSTICKS = ("xeofs_file", "read_file", "multiply")
 
 
 def real_field(name, variable, steps=None):
@@ -142,18 +144,21 @@ def warm_up():
     small.oilmm.fit(n_modes=2).forecast(1).mean.load()
 
 
+def peak_gigabytes():
+    # Linux counts in units of 1024 bytes, and macOS in bytes.
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    return peak * (1 if sys.platform == "darwin" else 1024) / 1e9
+
+
 def main():
     warnings.simplefilter("ignore")
     name, arguments = sys.argv[1], json.loads(sys.argv[2])
-    if name not in ("xeofs_file", "first_fit", "read_file", "multiply"):
+    if name not in (*YARDSTICKS, "first_fit"):
         warm_up()
     work = globals()[name](**arguments)
     began = time.perf_counter()
     result = work()
-    report = {"seconds": time.perf_counter() - began}
-    # Linux counts in units of 1024 bytes, and macOS in bytes.
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-    report["gigabytes"] = peak * (1 if sys.platform == "darwin" else 1024) / 1e9
+    report = {"seconds": time.perf_counter() - began, "gigabytes": peak_gigabytes()}
     print(json.dumps(report | (result if isinstance(result, dict) else {})))
 
 
