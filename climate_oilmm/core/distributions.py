@@ -34,8 +34,8 @@ class Distribution(ABC):
     std: Array
 
     @abstractmethod
-    def cdf(self, values: Array, strict: bool = False) -> Array:
-        """P(X <= values), or P(X < values) if `strict`. `values` may have more leading axes."""
+    def cdf(self, values: Array, strict: Array | bool = False) -> Array:
+        """P(X <= values), or P(X < values) where `strict`. Both may have more leading axes."""
 
     @abstractmethod
     def quantile(self, levels: Array) -> Array:
@@ -59,7 +59,7 @@ class Gaussian(Distribution):
     mean: Array
     std: Array
 
-    def cdf(self, values: Array, strict: bool = False) -> Array:
+    def cdf(self, values: Array, strict: Array | bool = False) -> Array:
         smooth = ndtr((values - self.mean) / self._positive_std(values))
         return np.where(self.std == 0, _step(values - self.mean, strict), smooth)
 
@@ -97,7 +97,7 @@ class GaussianMixture(Distribution):
     def std(self) -> Array:  # type: ignore[override]
         return np.sqrt((self.noise_variance + self.factor_variance() + 0 * self.mean).clip(0))
 
-    def cdf(self, values: Array, strict: bool = False) -> Array:
+    def cdf(self, values: Array, strict: Array | bool = False) -> Array:
         gaps = values - self.mean
         result = _step(gaps, strict)
         for row, at, centres, spread in self._components():
@@ -140,10 +140,10 @@ class Ensemble(Distribution):
         # Members that are all alike then have no spread at all.
         return (self.members - self.members[0]).std(axis=0)
 
-    def cdf(self, values: Array, strict: bool = False) -> Array:
-        compare = np.less if strict else np.less_equal
+    def cdf(self, values: Array, strict: Array | bool = False) -> Array:
+        limits = np.where(strict, np.nextafter(values, -np.inf, dtype=float), values)
         axis = -self.members.ndim
-        shares = compare(self.members, np.expand_dims(values, axis)).mean(axis=axis)
+        shares = np.mean(self.members <= np.expand_dims(limits, axis), axis=axis)
         return np.where(np.isnan(values + self.members[0]), np.nan, shares)
 
     def quantile(self, levels: Array) -> Array:
@@ -154,11 +154,11 @@ class Ensemble(Distribution):
 class Quantiles(Ensemble):
     """An ensemble of the quantiles at `LEVELS`, with a cdf that is linear between them."""
 
-    def cdf(self, values: Array, strict: bool = False) -> Array:
+    def cdf(self, values: Array, strict: Array | bool = False) -> Array:
         table = self.members
         # Rounding must not part the values that are tied, as dry ones are.
         rounding = 1e-5 * (table[-1] - table[0]) + 1e-6 * np.abs(table[0]) + 1e-100
-        values = values - rounding if strict else values + rounding
+        values = values + np.where(strict, -rounding, rounding)
         count = sum((member <= values for member in table), np.zeros(values.shape, int))
         elements = tuple(np.indices(table.shape[1:]))
         low = table[((count - 1).clip(0), *elements)]
@@ -194,7 +194,7 @@ class Transformed(Distribution):
     shift: Array | float = 0.0
     scale: Array | float = 1.0
 
-    def cdf(self, values: Array, strict: bool = False) -> Array:
+    def cdf(self, values: Array, strict: Array | bool = False) -> Array:
         plain = values / self.scale + self.shift
         floor = self.transform.floor
         chance = self.scores.cdf(self.transform.to_scores(np.maximum(plain, floor)))
@@ -219,9 +219,9 @@ def _along_first(levels: Array, like: Array) -> Array:
     return levels.reshape(-1, *[1] * (like.ndim - 1))
 
 
-def _step(gaps: Array, strict: bool) -> Array:
+def _step(gaps: Array, strict: Array | bool) -> Array:
     """The cdf of a point mass at zero."""
-    return np.heaviside(gaps, 0.0 if strict else 1.0)
+    return np.heaviside(gaps, np.where(strict, 0.0, 1.0))
 
 
 @compiled

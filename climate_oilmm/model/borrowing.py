@@ -65,12 +65,10 @@ def _interpolated(state: State, places: Neighbourhood, new: Array) -> State:
     distance = np.sum(distances * weights, axis=1)
     sizes = np.sqrt(np.mean(design**2, axis=0))
     climate_variance = _variogram(sizes[:, None] * climatology.coefficients, places, distance)
-    if (margins := state.margins) is not None:
-        dry, shape, wet = margins.table
-        # A wrong mean moves the scores by about its relative error, times the root of the shape.
-        levels = np.log((1 - dry) * wet) * np.sqrt(np.median(shape[:, near]) / len(wet))
-        climate_variance += np.nan_to_num(_variogram(levels, places, distance))
-        margins = replace(margins, table=interpolate(margins.table))
+    if marginals := state.marginals:
+        levels = marginals.levels(near)
+        climate_variance += np.nan_to_num(_variogram(levels, places, distance)) / len(levels)
+        marginals = replace(marginals, table=interpolate(marginals.table))
     pattern_variance = _variogram(factors.spread[:, None] * factors.patterns, places, distance)
     covariance = interpolate(climatology.covariance)
     if covariance is None:
@@ -97,7 +95,7 @@ def _interpolated(state: State, places: Neighbourhood, new: Array) -> State:
     )
     return replace(
         state,
-        margins=margins,
+        marginals=marginals,
         outputs=replace(state.outputs, kept=kept, votes=votes),
         climatology=climatology,
         factors=replace(factors, patterns=interpolate(factors.patterns)),

@@ -12,10 +12,10 @@ from climate_oilmm.core.latents.process import Process
 from climate_oilmm.core.threads import one_blas_thread
 from climate_oilmm.errors import InputError
 from climate_oilmm.field import Data, Field, TimeAxis
-from climate_oilmm.model.censoring import scored
 from climate_oilmm.model.fitted import Fitted
 from climate_oilmm.model.guidance import updated_guides
-from climate_oilmm.model.margins import Scored
+from climate_oilmm.model.marginals.scores import scored
+from climate_oilmm.model.marginals.transforms import Scored
 from climate_oilmm.model.prediction.guided import guided
 from climate_oilmm.model.prediction.posterior import Posterior
 from climate_oilmm.model.prediction.sources import Source
@@ -59,7 +59,7 @@ def fill(
     state = thawed(fitted.state, field)
     source = Posterior(state, fitted.process, field.time, np.random.default_rng(rng), field)
     if isinstance(field, Scored):
-        source = source.changed(data=field.amounts.copy(), scoring=field.scoring)
+        source = source.changed(data=field.original.copy(), scoring=field.scoring)
     if guidance is None:
         return source, ""
     return guided(source, fitted.guides, guidance)

@@ -27,8 +27,8 @@ from climate_oilmm.model.analysis.rotation import rotated
 from climate_oilmm.model.analysis.sampling import Sampling
 from climate_oilmm.model.analysis.trend import trend_error, trend_of
 from climate_oilmm.model.borrowing import extended_to
-from climate_oilmm.model.censoring import scored
 from climate_oilmm.model.fitted import Fitted
+from climate_oilmm.model.marginals.scores import scored
 from climate_oilmm.model.members import by_member
 from climate_oilmm.model.outliers import find_outliers
 from climate_oilmm.model.prediction.affine import Maps

@@ -7,7 +7,7 @@ The first `n_modes` factors are the modes. The others, with the remainder, are t
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -28,7 +28,7 @@ from climate_oilmm.core.residual.remainder import (
 )
 from climate_oilmm.field import Layout, TimeAxis
 from climate_oilmm.model.climatology import Climatology
-from climate_oilmm.model.margins import Margins
+from climate_oilmm.model.marginals.transforms import Marginals
 
 RECENT_STEPS = 24
 
@@ -120,7 +120,7 @@ class Factors:
 class State:
     """`recent` holds the last steps' values as they came.
 
-    Where there are `margins`, everything else here describes the normal scores that they give.
+    Everything else here describes the normal scores that the `marginals` give.
     """
 
     layout: Layout
@@ -130,20 +130,21 @@ class State:
     factors: Factors
     remainder: Remainder
     recent: Array
-    margins: Margins | None = None
+    marginals: Marginals = field(default_factory=Marginals)
 
-    @cached_property
+    @property
+    def margins(self) -> Marginals | None:  # TRANSITIONAL
+        return self.marginals or None
+
+    @property
     def amounts(self) -> tuple[str, ...]:
-        """The variables that have a gamma distribution."""
-        if (margins := self.margins) is None:
-            return ()
-        layout = self.layout
-        return tuple(name for name in layout.variables if margins.gamma[layout.columns(name)][0])
+        """The variables that are never negative, such as precipitation."""
+        return self.marginals.amounts
 
     @cached_property
-    def slopes(self) -> Array | float:
+    def slopes(self) -> Array:
         """What takes a pattern or a trend to the data's units."""
-        return 1.0 if self.margins is None else self.margins.slopes(self.climatology.seen)
+        return self.marginals.slopes(self.climatology.seen, self.layout.n_outputs)
 
     @cached_property
     def seen(self) -> Array:

@@ -32,7 +32,7 @@ from climate_oilmm.files.atomic import atomic_path
 from climate_oilmm.model.climatology import Climatology
 from climate_oilmm.model.fitted import Fitted, Report
 from climate_oilmm.model.guidance import Guide
-from climate_oilmm.model.margins import Margins
+from climate_oilmm.model.marginals.gamma import gamma_marginals
 from climate_oilmm.model.predictors import Predictors
 from climate_oilmm.model.state import Factors, Outputs, Record, State
 
@@ -137,8 +137,8 @@ def write(fitted: Fitted, path: str | PathLike[str]) -> None:
         "model": _described(fitted, MODEL_ARRAYS, MODEL_VALUES),
         kind: _group(*latent),
     }
-    if (margins := fitted.state.margins) is not None:
-        groups["distribution"] = _described(margins, MARGIN_ARRAYS, {})
+    if marginals := fitted.state.marginals:
+        groups["distribution"] = _described(marginals, MARGIN_ARRAYS, {})
     if (predictors := fitted.process.drivers) is not None:
         groups["predictors"] = _described(predictors, PREDICTOR_ARRAYS, PREDICTOR_VALUES)
         groups["predictor_gpar"] = _group(*process_of(predictors.own_model).saved()[1:])
@@ -172,8 +172,9 @@ def read(path: str | PathLike[str], latent: type | None) -> Fitted:
             stored = _from_version_1(stored, time)
         state = _state_of(stored, Layout.from_dataset(groups["layout"]), time)
         if "distribution" in stored["settings"]:
-            amounts = _contents(groups["distribution"])
-            state = replace(state, margins=Margins(amounts["gamma"], amounts["trace"]))
+            arrays = _contents(groups["distribution"])
+            marginals = gamma_marginals(state.layout, arrays["gamma"], arrays["trace"])
+            state = replace(state, marginals=marginals)
         _check_fit(state)
         report = Report(*(stored[name] for name in REPORT))
         kept = stored["settings"], stored["lazy"], stored["input_order"], _guides_of(groups)

@@ -75,9 +75,7 @@ def _facts(fitted: Fitted) -> dict[str, str]:
     members = time.members
     facts = {
         "variable": ", ".join(layout.names),
-        "distribution": f"gamma for {', '.join(state.amounts)}; the rest is of normal scores"
-        if state.amounts
-        else None,
+        "distribution": _distributions(state.marginals.distributions),
         "times": f"{len(set(time.elapsed))} {time.frequency}, {time.label(0)} to {time.label(-1)}",
         "members": members and f"{len(members.labels)}; forecasts continue {members.labels[-1]!r}",
         "fitted on": settings.get("spans"),
@@ -132,3 +130,11 @@ def as_html(title: str, facts: dict[Any, str]) -> str:
         f"<tr><th {cell}>{escape(k)}</th><td {cell}>{escape(v)}</td></tr>" for k, v in facts.items()
     )
     return f"<p><strong>climate_oilmm.{title}</strong></p><table>{rows}</table>"
+
+
+def _distributions(kinds: dict[str, str]) -> str | None:
+    each = [
+        f"{kind} for {', '.join(name for name in kinds if kinds[name] == kind)}"
+        for kind in dict.fromkeys(kinds.values())
+    ]
+    return "; ".join([*each, "the rest is of normal scores"]) if each else None

@@ -76,10 +76,7 @@ def updated(state: State, field: Field) -> State:
 
 def _same(state: State, window: Field) -> bool:
     """Whether these are the recent values. The scores of dry ones are drawn anew each time."""
-    floor: Any = -np.inf
-    if state.margins is not None:
-        dry = state.margins.at(window.time, slice(None)).score(np.zeros(1))
-        floor = np.nan_to_num(dry, nan=-np.inf)
+    floor = state.marginals.floor_scores(window.time, state.layout.n_outputs)
     new, old = (np.maximum(np.asarray(v), floor) for v in (window.values, state.recent))
     return np.array_equal(new, old, equal_nan=True)
 

@@ -51,12 +51,12 @@ class PredictionPlots:
     ``title=`` replaces the title, and ``words=`` maps any words or phrases to your own.
     """
 
-    def __init__(self, prediction: Any, distribution: Any, time: TimeAxis) -> None:
+    def __init__(self, prediction: Any, predictive: Any) -> None:
         """Takes a `Prediction` and its parts, whose module imports this one."""
         self._prediction = prediction
-        self._distribution = distribution
-        self._time = time
-        self._layout: Layout = distribution.layout
+        self._predictive = predictive
+        self._time: TimeAxis = predictive.time
+        self._layout: Layout = predictive.layout
 
     def map(
         self,
@@ -91,7 +91,7 @@ class PredictionPlots:
         figure, (left, right) = map_panels(
             places, 2, ax=ax, projection=style.pop("projection", None)
         )
-        if is_amount(self._distribution.source.state, layout, variable):
+        if is_amount(self._predictive.source.state, layout, variable):
             style.setdefault("cmap", WETNESS)
         is_anomaly = "anomal" in f"{mean.name} {name_of(mean)}".lower()
         draw_map(
@@ -181,7 +181,7 @@ class PredictionPlots:
         figure, (panel,) = map_panels(places, ax=ax, projection=projection)
         if title is None:
             title = f"{variable_name(layout, variable)}\nMost likely tercile, {self._period(step)}"
-        if is_amount(self._distribution.source.state, layout, variable):
+        if is_amount(self._predictive.source.state, layout, variable):
             colors = {**WET_AND_DRY, **(colors or {})}
         draw_terciles(
             panel, probability, places, title,
@@ -226,7 +226,7 @@ class PredictionPlots:
         where = "Spatial mean"
         single = prediction
         chosen = {}
-        reduced = self._distribution.maps.reduction is not None
+        reduced = self._predictive.maps.reduction is not None
         if place:
             index, where = pick_place(places, place)
             weights = np.arange(places.size) == index
@@ -267,7 +267,7 @@ class PredictionPlots:
             scores = skill.scores()
             width = len(self._averaged(step))
             steps = json.loads(scores.attrs["oilmm_settings"])["steps"]
-            lead = int(self._time.steps[step] - self._distribution.source.state.time.steps[-1])
+            lead = int(self._time.steps[step] - self._predictive.source.state.time.steps[-1])
             if steps - scores.sizes["lead"] + 1 != width or not width <= lead <= steps:
                 raise InputError(
                     f"This map is a mean of {width} step(s) at lead {lead}, which the hindcast "
@@ -287,12 +287,12 @@ class PredictionPlots:
 
     def _name(self, variable: str | None) -> str:
         name = variable_name(self._layout, variable)
-        return f"{name} anomaly" if self._distribution.maps.as_anomaly else name
+        return f"{name} anomaly" if self._predictive.maps.as_anomaly else name
 
     def _averaged(self, step: int) -> TimeAxis:
         """The times that a step is the mean of, in order. Only a rolling mean has several."""
-        distribution = self._distribution
-        times = distribution.source.time[distribution.maps.spans[[step]].indices]
+        predictive = self._predictive
+        times = predictive.source.time[predictive.maps.spans[[step]].indices]
         return times[np.argsort(times.steps)]
 
     def _period(self, step: int) -> str:
@@ -305,7 +305,7 @@ class PredictionPlots:
     ) -> xr.DataArray:
         """One step to map. Stations on land say nothing of the sea, so it is left blank."""
         layout = self._layout
-        state = self._distribution.source.state
+        state = self._predictive.source.state
         field = one_variable(result, layout, variable).isel({layout.time_dim: step}).compute()
         name = layout.blocks[pick_variable(layout, variable)].name
         places = places_of(layout, variable)

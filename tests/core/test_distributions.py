@@ -85,3 +85,14 @@ def test_a_gaussian_without_spread_is_a_point_mass():
     assert_allclose(certain.cdf(values), [0, 1, 1])
     assert_allclose(certain.cdf(values, strict=True), [0, 0, 1])
     assert_allclose(certain.crps(values), [1, 0, 1], atol=1e-8)
+
+
+@pytest.mark.parametrize("spread", [0.05, 1.0, 20.0])
+def test_quantiles_invert_a_mixture_with_two_modes(spread):
+    draws = np.random.default_rng(0).normal(size=50) + np.repeat([-4, 4], 25)
+    found = GaussianMixture(0 * ONE, spread**2, lambda: iter([(ONE, draws[:, None])]), draws.var)
+    levels = np.array([0.01, 0.3, 0.95])
+    values = found.quantile(levels)
+    below = stats.norm.cdf(values[:, 0], draws, spread).mean(axis=1)
+    assert_allclose(below, levels, atol=1e-5)
+    assert_allclose(found.cdf(values).ravel(), below, atol=1e-10)

@@ -1,12 +1,10 @@
-"""The residual's persistence in time and correlation in space, and mixtures of Gaussians."""
+"""The residual's persistence in time and correlation in space."""
 
 import numpy as np
 import pytest
 from scipy.signal import lfilter
 from scipy.spatial.distance import cdist
-from scipy.stats import norm
 
-from climate_oilmm.core import mixtures
 from climate_oilmm.core.residual.local import NEIGHBOURS, LocalCorrelation
 from climate_oilmm.core.residual.neighbours import Neighbourhood
 from climate_oilmm.core.residual.persistence import Persistence, simulate
@@ -96,18 +94,6 @@ def test_local_correlation_is_recovered():
     found = LocalCorrelation.fit(values, Neighbourhood(positions, np.ones(300, bool)))
     assert found.share == pytest.approx(0.8, abs=0.1)
     assert found.reach == pytest.approx(2, rel=0.35)
-
-
-@pytest.mark.parametrize("level", [0.01, 0.3, 0.95])
-def test_mixture_quantiles_invert_the_distribution(level):
-    centres = np.random.default_rng(0).normal(size=(3, 50)) + np.repeat([-4, 4], 25)
-    spread = np.array([0.05, 1.0, 20.0])
-    found = mixtures.quantile(centres, spread, level, np.zeros(3))
-    below = norm.cdf(found[:, None], centres, spread[:, None]).mean(axis=1)
-    np.testing.assert_allclose(below, level, atol=1e-5)
-    np.testing.assert_allclose(
-        mixtures.probability_below(centres, spread, found), below, atol=1e-10
-    )
 
 
 def test_a_fast_and_a_slow_chain_are_smoothed_like_a_dense_gaussian():

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any, Literal
 
 import xarray as xr
@@ -13,13 +14,13 @@ from climate_oilmm.core.threads import one_blas_thread
 from climate_oilmm.errors import InputError
 from climate_oilmm.field import Data, Field, selection
 from climate_oilmm.model.fitted import Fitted
-from climate_oilmm.model.fitting.amounts import as_scores
 from climate_oilmm.model.fitting.decomposition import decompose
 from climate_oilmm.model.fitting.joining import join
 from climate_oilmm.model.fitting.modes import learn_modes
 from climate_oilmm.model.fitting.options import FitOptions
-from climate_oilmm.model.fitting.stages import fit_predictors, set_up_fields
+from climate_oilmm.model.fitting.stages import fit_predictors, plain_state, set_up_fields
 from climate_oilmm.model.guidance import fit_guides
+from climate_oilmm.model.marginals.fitting import as_scores
 from climate_oilmm.model.members import warn_of_shared_weather
 from climate_oilmm.model.model import Model
 from climate_oilmm.model.progress import progress_bar
@@ -144,7 +145,7 @@ def fit_field(field: Field, options: FitOptions) -> Fitted:
     """The method, stage by stage."""
     process = process_of(options.latent_for(field.time))
     with progress_bar(options.progress) as bar:
-        field, margins = as_scores(field, options)
+        field, marginals = as_scores(field, options, partial(plain_state, options=options))
         setups, terms = set_up_fields(field, options)
         for setup in setups:
             setup.errors.warn(setup.field)
@@ -152,7 +153,7 @@ def fit_field(field: Field, options: FitOptions) -> Fitted:
         if options.predictors is not None:
             process = process.driven_by(fit_predictors(field.time, terms, options))
         whole = join(field, terms, [decompose(setup, bar.update) for setup in setups], options)
-        whole = replace(whole, state=replace(whole.state, margins=margins))
+        whole = replace(whole, state=replace(whole.state, marginals=marginals))
         warn_of_shared_weather(whole.state)
         bar.set_description("Learning the modes")
         fitted = learn_modes(field, whole, process, options, bar.update)

@@ -156,7 +156,7 @@ class FitOptions:
             "predictors": predictors and f"{', '.join(predictors.names)} at lag {predictors.lag}",
             "residual": bool(self.residual),
             "seasonal_spread": bool(self.seasonal_spread),
-        } | ({"distribution": dict.fromkeys(state.amounts, "gamma")} if state.amounts else {})
+        } | ({"distribution": state.marginals.distributions} if state.marginals else {})
 
 
 def _label(time: TimeAxis, steps: Any) -> str:

@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import zlib
+from collections.abc import Callable
 from dataclasses import dataclass, field, fields, replace
+from typing import Any
 
 import numpy as np
 from scipy import sparse
 
 from climate_oilmm.core.arrays import Array
-from climate_oilmm.errors import InputError
+from climate_oilmm.errors import InputError, warn
 from climate_oilmm.field import TimeAxis
-from climate_oilmm.model.prediction.ensemble import Reduction
 
 
 @dataclass(frozen=True)
@@ -50,6 +51,37 @@ class AddedError:
 
 
 @dataclass(frozen=True)
+class Reduction:
+    """A user's function, applied to the times in each of the (run, step) `rows`."""
+
+    function: Callable[..., Array]
+    rows: Array
+
+    def __post_init__(self) -> None:
+        trial = np.linspace(1, 2, 6 * self.rows.shape[1]).reshape(2, -1, 3)
+        try:
+            if np.asarray(self.function(trial, axis=1), float).shape != (2, 3):
+                raise ValueError("it does not take away just that axis")
+        except (TypeError, ValueError) as error:
+            raise InputError(
+                "The function must reduce a numpy array along `axis`, as np.max and "
+                f"`lambda t, axis: (t < 0).sum(axis)` do. This one fails: {error}"
+            ) from error
+
+    def applied(self, members: Array) -> Array:
+        """From (member, time, output) to (member, run, output)."""
+        results = np.empty((len(members), len(self.rows), members.shape[2]))
+        for i, rows in enumerate(self.rows):
+            run = members[:, rows]
+            # A count of values that are NaN would be a confident zero.
+            known = ~np.isnan(run[0]).any(axis=0)
+            results[:, i] = np.nan
+            if known.any():
+                results[:, i, known] = self.function(run[..., known], axis=1)
+        return results
+
+
+@dataclass(frozen=True)
 class Maps:
     """output = time @ (anomalies @ anomaly' + normal @ climate' + offsets + errors).
 
@@ -77,7 +109,7 @@ class Maps:
         """(time, step): not zero at the source's steps that each time of the result is made of."""
         if self.reduction is None:
             return self.time
-        return sparse.csr_array(_means(self.reduction.rows, self.time.shape[0]) @ self.time)
+        return sparse.csr_array(run_means(self.reduction.rows, self.time.shape[0]) @ self.time)
 
     @property
     def mixes(self) -> bool:
@@ -135,19 +167,44 @@ class Maps:
         return needed if len(needed) else np.zeros(1, int)
 
 
-def rolling(steps: Array, width: int) -> tuple[sparse.csr_array, Array]:
-    """Means over runs of `width` steps, and the rows of each run."""
+def whole_runs(steps: Array, width: int) -> Array:
+    """(run, step): the positions of each run of `width` consecutive steps, in order of time."""
     starts = np.arange(max(0, len(steps) - width + 1))
-    rows = starts[:, None] + np.arange(min(width, len(steps)))
+    rows = np.argsort(steps)[starts[:, None] + np.arange(min(width, len(steps)))]
     gaps = np.diff(steps[rows], axis=1)
-    rows = rows[np.all((gaps > 0) & (gaps < 1.5), axis=1)]
-    return _means(rows, len(steps)), rows
+    return rows[np.all((gaps > 0) & (gaps < 1.5), axis=1)]
 
 
-def _means(rows: Array, n: int) -> sparse.csr_array:
+def run_means(rows: Array, n: int) -> sparse.csr_array:
+    """The (run, n) map to the mean of each of the (run, step) `rows`."""
     count, width = rows.shape
     entries = np.full(rows.size, 1 / width), rows.ravel(), np.arange(count + 1) * width
     return sparse.csr_array(entries, shape=(count, n))
+
+
+def monthly_means(time: TimeAxis, period: Any) -> tuple[sparse.csr_array, Array]:
+    """The (month, time) weights, and the months that the period holds."""
+    if time.month is None or not time.regular or (time.steps_per_year or 0) < 12:
+        raise InputError(f"Monthly normals need monthly or finer data, not {time.frequency} ones.")
+    inside = np.ones(len(time), bool) if period is None else time.within(period)
+    record = f"The prediction runs from {time.label(0)} to {time.label(-1)}"
+    if not inside.any():
+        raise InputError(f"{record}, outside period={period!r}. Fill the data of that period.")
+    months = np.unique(time.month[inside])
+    steps = time.steps[inside]
+    year = np.ceil(time.steps_per_year or 0)
+    around = time.at_steps(np.arange(steps.min() - year, steps.max() + year + 1))
+    wanted = (around.steps >= steps.min()) & (around.steps <= steps.max())
+    ends = (period.start, period.stop) if isinstance(period, slice) else period
+    if ends is not None and None not in ends:
+        wanted = around.within(period)
+    if np.sum(wanted & np.isin(np.asarray(around.month), months)) > len(steps):
+        warn(
+            f"{record}, and lacks steps of the period, so the normals are of its other steps. "
+            "Add them to the data as NaN, with reindex, and fill again."
+        )
+    member = inside & (time.month == months[:, None])
+    return sparse.csr_array(member / member.sum(axis=1, keepdims=True)), months
 
 
 def _picks(matrix: sparse.csr_array | None) -> bool:

@@ -4,33 +4,28 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 import xarray as xr
 from numpy.typing import ArrayLike
-from scipy import sparse
 
-from climate_oilmm.core.arrays import Seed
+from climate_oilmm.core.arrays import Array, Seed
 from climate_oilmm.core.checks import whole
-from climate_oilmm.errors import InputError, warn
+from climate_oilmm.errors import InputError
 from climate_oilmm.field import Layout, TimeAxis
 from climate_oilmm.field.cf import axes
 from climate_oilmm.field.time.names import season_attrs
-from climate_oilmm.model.prediction.affine import Maps, Windows, rolling
+from climate_oilmm.model.prediction.affine import Windows, monthly_means
 from climate_oilmm.model.prediction.conditioning import conditioned
-from climate_oilmm.model.prediction.ensemble import Reduction
-from climate_oilmm.model.prediction.evaluation import Distribution
-from climate_oilmm.model.prediction.normals import monthly_means
+from climate_oilmm.model.prediction.predictive import Predictive
 from climate_oilmm.model.prediction.sources import Normal, Normals, Observed
-from climate_oilmm.model.prediction.terciles import empirical_edges, model_edges
+from climate_oilmm.model.prediction.terciles import CATEGORIES, tercile_probabilities
 from climate_oilmm.model.summary import as_html, as_text
 
 if TYPE_CHECKING:
     from climate_oilmm.plotting import PredictionPlots
-
-CATEGORIES = ["below", "normal", "above"]
 
 
 class Prediction:
@@ -52,20 +47,14 @@ class Prediction:
     (('time', 'station'), (3, 40))
     """
 
-    def __init__(
-        self,
-        distribution: Distribution,
-        time: TimeAxis,
-        history: tuple[str, ...],
-        settings: dict[str, Any],
-    ) -> None:
-        self._distribution = distribution
-        self._time = time
-        self._history = history
+    def __init__(self, predictive: Predictive, settings: Any, *old: Any) -> None:
+        if old:  # TRANSITIONAL
+            predictive, settings = replace(predictive, history=old[0]), old[1]
+        self._predictive = predictive
         self._settings = settings
 
     def __getitem__(self, name: str) -> Prediction:
-        return Prediction(self._distribution.only(name), self._time, self._history, self._settings)
+        return self._of(self._predictive.only(name))
 
     __iter__ = None
 
@@ -82,11 +71,9 @@ class Prediction:
     @property
     def climatology(self) -> Any:
         """The base period's climatology at each time and place, which anomalies refer to."""
-        source = self._distribution.source
-        kind = Normal if self._maps.reduction else Normals
-        return self._wrap(
-            replace(self._distribution, source=kind(source.state, source.time)).mean()
-        )
+        source = self._predictive.source
+        kind = Normal if self._predictive.maps.reduction else Normals
+        return self._wrap(replace(self._predictive, source=kind(source.state, source.time)).mean())
 
     def quantile(self, q: ArrayLike) -> Any:
         """Quantiles of the mixture, along `quantile` unless `q` is one number.
@@ -96,13 +83,8 @@ class Prediction:
         >>> outlook.quantile([0.05, 0.95]).dims
         ('quantile', 'time', 'station')
         """
-        levels = np.atleast_1d(np.asarray(q))
-        listed = levels.dtype.kind == "f" and levels.ndim == 1 and levels.size
-        if not (listed and np.all((levels > 0) & (levels < 1))):
-            raise InputError(
-                f"Quantiles lie strictly between 0 and 1, as in [0.05, 0.95]; got {q!r}."
-            )
-        result = self._wrap(self._distribution.quantiles(levels), quantile=levels)
+        levels = quantile_levels(q)
+        result = self._wrap(self._predictive.quantiles(levels), quantile=levels)
         return result if np.ndim(q) else result.isel(quantile=0)
 
     def exceedance(self, threshold: float | xr.DataArray | xr.Dataset) -> Any:
@@ -117,26 +99,7 @@ class Prediction:
             return self._layout.tree(
                 lambda name: self[name].exceedance(self._layout.entry(threshold, name)).to_dataset()
             )
-        kind = "anomaly" if self._distribution.maps.as_anomaly else "value"
-        dim = self._layout.time_dim
-        if isinstance(threshold, xr.DataArray | xr.Dataset) and dim in threshold.dims:
-            dated = (
-                threshold
-                if isinstance(threshold, xr.Dataset)
-                else threshold.to_dataset(name="threshold")
-            )
-            steps = self._time.place(*axes.time_coordinate(dated, dim)).steps
-            found = steps == self._time.steps[:, None]
-            if not found.any(axis=1).all():
-                lacking = self._time.label(int(found.any(axis=1).argmin()))
-                raise InputError(f"threshold has no value for {lacking}. Give one for every time.")
-            threshold = threshold.isel({dim: found.argmax(axis=1)})
-        edges = self._layout.flatten(threshold, quantity=kind)
-        if edges.ndim > 1 + (dim in getattr(threshold, "dims", ())):
-            raise InputError(
-                "threshold has a dimension that is neither time nor space. Select one value."
-            )
-        above = self._distribution.tails(edges.reshape(1, -1, edges.shape[-1]), (True,))
+        above = self._predictive.tails(threshold_edges(self._predictive, threshold), (True,))
         return self._wrap(above[0], "probability")
 
     def terciles(self, *, reference: xr.DataArray | xr.Dataset | None = None) -> Any:
@@ -151,12 +114,7 @@ class Prediction:
         >>> outlook.rolling_mean(3).terciles().category.values.tolist()
         ['below', 'normal', 'above']
         """
-        anomaly = self._distribution
-        if self._maps.reduction is None:
-            anomaly = replace(anomaly, maps=replace(self.anomaly()._maps, percent=False))
-        edges = model_edges(anomaly) if reference is None else empirical_edges(anomaly, reference)
-        below, above = anomaly.tails(edges, (False, True))
-        shares = np.stack([below, (1 - below - above).clip(0), above])
+        shares = tercile_probabilities(self._predictive, reference)
         return self._wrap(shares, "probability", category=CATEGORIES)
 
     def sample(self, n_members: int, *, rng: Seed = 0) -> Any:
@@ -168,8 +126,7 @@ class Prediction:
         ('member', 'station')
         """
         count = whole("n_members", n_members, 1)
-        self._warn_unless_joint("members jump from step to step")
-        members = self._distribution.sample(count, np.random.default_rng(rng))
+        members = self._predictive.sample(count, np.random.default_rng(rng))
         return self._wrap(members, member=np.arange(1, count + 1))
 
     def anomaly(self, *, percent: bool = False) -> Prediction:
@@ -182,19 +139,7 @@ class Prediction:
         --------
         >>> chance = outlook.anomaly().exceedance(2.0)
         """
-        self._maps.refuse_if_reduced()
-        maps = replace(self._maps.without_climate(), as_anomaly=True)
-        layout = self._layout
-        if percent:
-            if not self._distribution.amounts.all():
-                raise InputError(
-                    "percent=True is for amounts. Fit with distribution='gamma', and among several "
-                    "variables choose one: prediction[name]."
-                )
-            maps = replace(maps, percent=True)
-            layout = _with_attrs(layout, lambda block: block.attrs | {"units": "%"})
-        action = "anomaly" + " in percent of normal" * percent
-        return self._then(action, replace(self._distribution, maps=maps, layout=layout))
+        return self._of(self._predictive.anomaly(percent))
 
     def spatial_mean(self, mask: Any = None) -> Prediction:
         """The area-weighted mean over the places where `mask` is true, or weighted by it too.
@@ -207,24 +152,7 @@ class Prediction:
         >>> outlook.spatial_mean(stations.elevation > 2000).std.dims
         ('time',)
         """
-        layout = self._layout
-        maps = self._distribution.maps
-        weights = layout.weights("area") * maps.valid
-        if mask is not None:
-            from climate_oilmm.regridding.regions import region_weights
-
-            weights = weights * region_weights(layout, mask)
-        rows = [weights[at] for at in layout.slices]
-        if not all(row.any() for row in rows):
-            raise InputError(
-                "mask selects no place that has data. Check its longitudes' convention."
-            )
-        mean = sparse.block_diag(
-            [sparse.csr_array(row[None] / row.sum()) for row in rows], format="csr"
-        )
-        maps = maps.in_space(mean, mean, np.ones(len(rows), bool))
-        layout = _with_method(layout.without_space(), "area: mean")
-        return self._then("spatial mean", replace(self._distribution, maps=maps, layout=layout))
+        return self._of(self._predictive.spatial_mean(mask))
 
     def rolling_mean(self, steps: int) -> Prediction:
         """Means over each whole run of this many steps, stamped with the run's last step.
@@ -234,12 +162,7 @@ class Prediction:
         >>> outlook.rolling_mean(2).mean.time.dt.month.values
         array([2, 3])
         """
-        matrix, rows = self._runs(steps)
-        maps = self._maps.in_time(matrix)
-        action = f"mean of the {steps} steps up to each time"
-        layout = _with_method(self._layout, f"{self._layout.time_dim}: mean")
-        averaged = replace(self._distribution, maps=maps, layout=layout)
-        return self._then(action, averaged, self._time[rows[:, -1]])
+        return self._of(self._predictive.rolling_mean(steps))
 
     def reduce(
         self, function: Callable[..., Any], *, steps: int | None = None, units: str | None = None
@@ -266,20 +189,7 @@ class Prediction:
         1
         >>> highest = outlook.reduce(np.max, steps=2, units="degC")
         """
-        self._maps.refuse_if_reduced()
-        rows = np.argsort(self._time.steps)[None] if steps is None else self._runs(steps)[1]
-        if steps is None:
-            self._warn_unless_joint("the spread of a result over time is too small")
-        maps = replace(self._maps, reduction=Reduction(function, rows))
-        name = str(getattr(function, "__name__", "<")).replace("_", " ")
-        what = f"{'reduction' if '<' in name else name} over {rows.shape[1]} steps"
-
-        def attrs(block: Any) -> dict:
-            long_name = f"{block.attrs.get('long_name', block.name)}: {what}"
-            return {"long_name": long_name} | ({"units": units} if units else {})
-
-        reduced = replace(self._distribution, maps=maps, layout=_with_attrs(self._layout, attrs))
-        return self._then(what, reduced, self._time[rows[:, -1]])
+        return self._of(self._predictive.reduce(function, steps, units))
 
     def normals(self, period: tuple[Any, Any] | slice | None = None) -> Any:
         """The mean of each calendar month over a period, as `<name>` and `<name>_std`.
@@ -295,16 +205,18 @@ class Prediction:
         """
         if self._layout.as_tree:
             return self._layout.tree(lambda name: self[name].normals(period))
-        matrix, months = monthly_means(self._time, period)
-        means = replace(self._distribution, maps=self._distribution.maps.in_time(matrix))
-        kind = "anomaly_" * means.maps.as_anomaly
-        leading = {"month": months.astype(np.int32)}
+        matrix, months = monthly_means(self._predictive.time, period)
+        means = replace(self._predictive, maps=self._predictive.maps.in_time(matrix))
+        mean, std = means.moments()
+        wrap = partial(self._layout.wrap, leading={"month": months.astype(np.int32)})
         parts = [
-            self._layout.wrap(means.mean(), leading=leading, quantity=kind[:-1] or "value"),
-            self._layout.wrap(means.std(), leading=leading, quantity=f"{kind}std", suffix="_std"),
+            wrap(mean, quantity=self._quantity("value")),
+            wrap(std, quantity=self._quantity("std"), suffix="_std"),
         ]
         ds = xr.merge(parts, compat="override", join="exact").drop_attrs(deep=False)
-        history = ", ".join([*self._history, f"monthly normals of {period or 'all times'}"])
+        history = ", ".join(
+            [*self._predictive.history, f"monthly normals of {period or 'all times'}"]
+        )
         return self._layout.finish(ds, None, history=history, settings=self._settings)
 
     def regrid(
@@ -344,10 +256,14 @@ class Prediction:
         from climate_oilmm.model.prediction.regrid import regridded
 
         moved, action = regridded(
-            self._distribution, target,
-            method=method, climatology=climatology, terrain=terrain, mask_sea=mask_sea,
-        )  # fmt: skip
-        return self._then(action, moved)
+            self._predictive,
+            target,
+            method=method,
+            climatology=climatology,
+            terrain=terrain,
+            mask_sea=mask_sea,
+        )
+        return self._of(moved.then(action))
 
     def given(
         self,
@@ -385,11 +301,11 @@ class Prediction:
             )
         if view._layout.as_tree:
             raise InputError(f"Give a view of one field, as in view[{view._layout.names[0]!r}].")
-        result, count = conditioned(
-            self._distribution, view._distribution, view._time, values, error
-        )
-        what = "; ".join(view._history[1:]) or "itself"
-        return self._then(f"given {count} value{'s' * (count != 1)} of ({what})", result)
+        seen = view._predictive
+        result, count = conditioned(self._predictive, seen, seen.time, values, error)
+        what = "; ".join(seen.history[1:]) or "itself"
+        noun = "value" if count == 1 else "values"
+        return self._of(result.then(f"given {count} {noun} of ({what})"))
 
     def to_dataset(self) -> Any:
         """`<name>` and `<name>_std`, and `<name>_filled` for filled data, as CF output.
@@ -404,19 +320,19 @@ class Prediction:
         if self._layout.as_tree:
             return self._layout.tree(lambda name: self[name].to_dataset())
         if "_std" not in vars(self):
-            self._mean, self._std = self._distribution.moments()
+            self._mean, self._std = self._predictive.moments()
         parts = [self.mean, self._wrap(self._std.copy(), "std", suffix="_std")]
-        source = self._distribution.source
-        if source.data is not None and len(self._history) == 1:
+        source = self._predictive.source
+        if source.data is not None and len(self._predictive.history) == 1:
             seen = replace(
-                self._distribution, source=Observed(source.state, source.time, source.data)
+                self._predictive, source=Observed(source.state, source.time, source.data)
             ).mean()
-            filled = np.isnan(seen) & self._distribution.maps.valid
+            filled = np.isnan(seen) & self._predictive.maps.valid
             parts.append(self._wrap(filled.astype(np.int8), "flag", suffix="_filled"))
-        return self._finish(
-            xr.merge(parts, compat="override", join="exact", combine_attrs="override").drop_attrs(
-                deep=False
-            )
+        ds = xr.merge(parts, compat="override", join="exact", combine_attrs="override")
+        history = ", ".join(self._predictive.history)
+        return self._layout.finish(
+            ds.drop_attrs(deep=False), self._periods, history=history, settings=self._settings
         )
 
     @property
@@ -426,7 +342,7 @@ class Prediction:
 
         if self._layout.as_tree:
             raise InputError(f"Plot one field, as in prediction[{self._layout.names[0]!r}].plot.")
-        return PredictionPlots(self, self._distribution, self._time)
+        return PredictionPlots(self, self._predictive)
 
     def __repr__(self) -> str:
         return as_text("Prediction", self._facts())
@@ -436,101 +352,92 @@ class Prediction:
 
     @property
     def _layout(self) -> Layout:
-        return self._distribution.layout
-
-    @property
-    def _maps(self) -> Maps:
-        return self._distribution.maps
-
-    def _runs(self, steps: int) -> tuple[sparse.csr_array, np.ndarray]:
-        """The means over each whole run of this many steps, and the rows of each in order."""
-        order = np.argsort(self._time.steps)
-        matrix, rows = rolling(self._time.steps[order], whole("steps", steps, 1))
-        if not len(rows):
-            raise InputError(
-                f"There are no {steps} consecutive steps to average. Predict more, or use fewer."
-            )
-        if steps > 1:
-            self._warn_unless_joint("the spread of a mean over time is too small")
-        return matrix[:, np.argsort(order)], order[rows]
+        return self._predictive.layout
 
     @cached_property
     def _mean(self) -> Any:
-        return self._distribution.mean()
+        return self._predictive.mean()
 
     @cached_property
     def _std(self) -> Any:
-        return self._distribution.std()
-
-    def _warn_unless_joint(self, harm: str) -> None:
-        if not self._distribution.source.joint and len(self._time) > 1:
-            warn(
-                f"The latent model has no 'sample' method, so its modes have no correlation in "
-                f"time, and {harm}. Give it one (see climate_oilmm.Latent), or use GPAR."
-            )
+        return self._predictive.std()
 
     @cached_property
     def _periods(self) -> TimeAxis:
         """The times, and for means over several steps, bounds that hold them all."""
-        time = self._time
-        rows = self._maps.spans
+        time = self._predictive.time
+        rows = self._predictive.maps.spans
         if rows.nnz <= len(time):
             return time
         firsts = np.minimum.reduceat(rows.indices, rows.indptr[:-1])
-        windows = Windows.ending(time, self._distribution.source.time.steps[firsts])
+        windows = Windows.ending(time, self._predictive.source.time.steps[firsts])
         return replace(windows, attrs=time.attrs | season_attrs(windows))
-
-    def _finish(self, ds: xr.Dataset) -> xr.Dataset:
-        return self._layout.finish(
-            ds, self._periods, history=", ".join(self._history), settings=self._settings
-        )
 
     def _facts(self) -> dict[str, str]:
         layout = self._layout
-        time = self._time
+        time = self._predictive.time
         return {
             "variable": ", ".join(layout.names),
-            "is": ", ".join(self._history),
+            "is": ", ".join(self._predictive.history),
             "times": f"{len(time)}, {time.label(0)} to {time.label(-1)}",
             "places": layout.extent(),
         }
 
-    def _then(
-        self, action: str, distribution: Distribution, time: TimeAxis | None = None
-    ) -> Prediction:
-        return Prediction(
-            distribution, time or self._time, (*self._history, action), self._settings
-        )
+    def _of(self, predictive: Predictive) -> Prediction:
+        return Prediction(predictive, self._settings)
+
+    def _quantity(self, quantity: str) -> str:
+        if not self._predictive.maps.as_anomaly:
+            return quantity
+        return {"value": "anomaly", "std": "anomaly_std"}.get(quantity, quantity)
 
     def _wrap(self, values: Any, quantity: str = "value", suffix: str = "", **leading: Any) -> Any:
-        if self._distribution.maps.as_anomaly:
-            quantity = {"value": "anomaly", "std": "anomaly_std"}.get(quantity, quantity)
+        quantity = self._quantity(quantity)
         return self._layout.wrap(
             values, time=self._periods, leading=leading, quantity=quantity, suffix=suffix
         )
+
+
+def quantile_levels(q: ArrayLike) -> Array:
+    levels = np.atleast_1d(np.asarray(q))
+    listed = levels.dtype.kind == "f" and levels.ndim == 1 and levels.size
+    if not (listed and np.all((levels > 0) & (levels < 1))):
+        raise InputError(f"Quantiles lie strictly between 0 and 1, as in [0.05, 0.95]; got {q!r}.")
+    return levels
+
+
+def threshold_edges(predictive: Predictive, threshold: Any) -> Array:
+    """A user's threshold as (1, time or 1, output)."""
+    time = predictive.time
+    dim = predictive.layout.time_dim
+    dated = dim in getattr(threshold, "dims", ())
+    if dated:
+        ds = (
+            threshold
+            if isinstance(threshold, xr.Dataset)
+            else threshold.to_dataset(name="threshold")
+        )
+        found = time.place(*axes.time_coordinate(ds, dim)).steps == time.steps[:, None]
+        if not found.any(axis=1).all():
+            lacking = time.label(int(found.any(axis=1).argmin()))
+            raise InputError(f"threshold has no value for {lacking}. Give one for every time.")
+        threshold = threshold.isel({dim: found.argmax(axis=1)})
+    quantity = "anomaly" if predictive.maps.as_anomaly else "value"
+    edges = predictive.layout.flatten(threshold, quantity=quantity)
+    if edges.ndim > 1 + dated:
+        raise InputError(
+            "threshold has a dimension that is neither time nor space. Select one value."
+        )
+    return edges.reshape(1, -1, edges.shape[-1])
 
 
 def layout_of(prediction: Prediction) -> Layout:
     return prediction._layout
 
 
-def distribution_of(prediction: Prediction) -> Distribution:
-    return prediction._distribution
+def distribution_of(prediction: Prediction) -> Predictive:
+    return prediction._predictive
 
 
 def history_of(prediction: Prediction) -> tuple[str, ...]:
-    return prediction._history
-
-
-def _with_method(layout: Layout, method: str) -> Layout:
-    """Record an average in the variables' CF `cell_methods`."""
-
-    def noted(attrs: dict) -> dict:
-        methods = str(attrs.get("cell_methods", "")).removesuffix(method).strip()
-        return attrs | {"cell_methods": f"{methods} {method}".strip()}
-
-    return _with_attrs(layout, lambda block: noted(block.attrs))
-
-
-def _with_attrs(layout: Layout, attrs: Callable[[Any], dict]) -> Layout:
-    return replace(layout, blocks=tuple(replace(b, attrs=attrs(b)) for b in layout.blocks))
+    return prediction._predictive.history

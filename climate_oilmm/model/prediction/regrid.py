@@ -155,8 +155,10 @@ def _typical_fields(distribution: Distribution) -> tuple[Array, Array]:
             climate += (
                 offset.table if len(offset.table) == len(climate) else offset.table.mean(axis=0)
             )
-    if state.margins is not None:
-        dry, _, wet = np.nan_to_num(state.margins.table)
-        means = (1 - dry) * wet if maps.anomaly is None else ((1 - dry) * wet) @ maps.anomaly.T
+    if state.marginals:
+        means = np.zeros((len(seasons), len(columns)))
+        for at, transform in state.marginals.by_season():
+            means[:, at] = np.nan_to_num(transform.mean)
+        means = means if maps.anomaly is None else means @ maps.anomaly.T
         climate = np.where(distribution.amounts, means, climate)
     return np.where(maps.valid, climate, np.nan), anomalies

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -12,13 +11,15 @@ import numpy as np
 from scipy import sparse
 
 from climate_oilmm.core.arrays import Array, rows_at
-from climate_oilmm.errors import DataWarning, InputError
+from climate_oilmm.errors import InputError, warn
 from climate_oilmm.field import Field
-from climate_oilmm.model.censoring import scored
-from climate_oilmm.model.prediction.evaluation import Distribution
+from climate_oilmm.model.marginals.scores import scored
+from climate_oilmm.model.prediction.predictive import Predictive
 from climate_oilmm.model.prediction.sources import Normal, Observed
-from climate_oilmm.model.screening import screen_for
+from climate_oilmm.model.quality.screen import check_units
 
+CATEGORIES = ["below", "normal", "above"]
+# Two cases for each category.
 LEAST_CASES = 6
 # The lowest value, nearly, and the two edges.
 LEVELS = np.array([0.01, 1 / 3, 2 / 3])
@@ -26,21 +27,32 @@ LEVELS = np.array([0.01, 1 / 3, 2 / 3])
 DRY_SPAN = 0.02
 
 
-def model_edges(anomaly: Distribution) -> Any:
+def tercile_probabilities(predictive: Predictive, reference: Any = None) -> Any:
+    """(category, time, output), with the edges of the model or of `reference` data."""
+    anomaly = predictive
+    if predictive.maps.reduction is None:
+        anomaly = replace(predictive, maps=replace(predictive.anomaly().maps, percent=False))
+    edges = model_edges(anomaly) if reference is None else empirical_edges(anomaly, reference)
+    below, above = anomaly.tails(edges, (False, True))
+    return np.stack([below, (1 - below - above).clip(0), above])
+
+
+def model_edges(anomaly: Predictive) -> Any:
     """(2, time, output), from the base period's distribution, with its skew.
 
     They are NaN where a third of the amounts, or of a reduction's values, are as good as tied.
     """
     usual = replace(anomaly, source=Normal(anomaly.source.state, anomaly.source.time))
-    if not (bounded := anomaly.amounts | bool(anomaly.maps.reduction)).any():
+    may_tie = anomaly.amounts | bool(anomaly.maps.reduction)
+    if not may_tie.any():
         return usual.quantiles(LEVELS[1:])
-    least, low, high = found = usual.quantiles(LEVELS)
-    return np.where(
-        bounded & ((low - least <= DRY_SPAN * (high - low)) | (high <= low)), np.nan, found[1:]
-    )
+    quantiles = usual.quantiles(LEVELS)
+    least, low, high = quantiles
+    tied = (low - least <= DRY_SPAN * (high - low)) | (high <= low)
+    return np.where(may_tie & tied, np.nan, quantiles[1:])
 
 
-def empirical_edges(anomaly: Distribution, reference: Any) -> Any:
+def empirical_edges(anomaly: Predictive, reference: Any) -> Any:
     """The same, from data on the model's places, in the base period and the same month."""
     source = anomaly.source
     time = anomaly.maps.time
@@ -49,12 +61,11 @@ def empirical_edges(anomaly: Distribution, reference: Any) -> Any:
     if state.layout.as_tree and not anomaly.layout.as_tree:
         reference = {name: state.layout.entry(reference, name) for name in anomaly.layout.variables}
     field = Field.like(reference, state.layout, state.time)
-    found = screen_for(state, scored(state, field))
+    statistics = check_units(state, scored(state, field))
     steps = field.time.steps
     seasons = state.climatology.terms.seasons(field.time)
-    inside = (steps >= state.climatology.base_steps[0]) & (
-        steps <= state.climatology.base_steps[1]
-    ) | (state.climatology.base is None)
+    first, last = state.climatology.base_steps
+    inside = ((steps >= first) & (steps <= last)) | (state.climatology.base is None)
     cases = []
     for row in range(time.shape[0]):
         own = time[[row]].indices
@@ -80,7 +91,7 @@ def empirical_edges(anomaly: Distribution, reference: Any) -> Any:
         )
     else:
         edges = _edges(cases, values)
-    if (found.count[state.outputs.kept] < len(steps)).any():
+    if (statistics.count[state.outputs.kept] < len(steps)).any():
         _report_gaps(edges, maps.valid)
     if anomaly.amounts.any():
         edges = np.where(anomaly.amounts & np.isnan(model_edges(anomaly)), np.nan, edges)
@@ -105,5 +116,4 @@ def _report_gaps(edges: Any, valid: Array) -> None:
     if share == 1:
         raise InputError(f"{cause} at every place and time. {remedy}")
     if share:
-        message = f"{cause} for {share:.1%} of the terciles, which are NaN. {remedy}"
-        warnings.warn(message, DataWarning, stacklevel=4)
+        warn(f"{cause} for {share:.1%} of the terciles, which are NaN. {remedy}")

@@ -5,13 +5,14 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from functools import lru_cache
+from functools import lru_cache, partial
 from itertools import pairwise
 
 import numpy as np
 from scipy import sparse
 
 from climate_oilmm.core.arrays import Array
+from climate_oilmm.core.distributions import GaussianMixture
 from climate_oilmm.core.threads import stretches
 from climate_oilmm.model.prediction.affine import Maps
 from climate_oilmm.model.prediction.shocks import OWN, SHARED, Member, sharing
@@ -42,9 +43,10 @@ class View:
     noise: Array | float = 0.0
     correction: tuple[Array, Array] | None = None
     # With no map in space, the gains and patterns whose products are the loadings.
-    plain: tuple[Array, Array] | None = None
+    gain_and_patterns: tuple[Array, Array] | None = None
 
     def worked_out(self, n: int) -> View:
+        """With the loadings at all n steps as an array, so that it can be sent and added."""
         if not callable(self.loadings):
             return self
         return replace(self, loadings=np.stack([self.loadings(step) for step in range(n)]))
@@ -55,13 +57,19 @@ class View:
             self.mean + other.mean, self.own + other.own, loadings, self.noise + other.noise
         )
 
-    def std(self, source: Source, time: sparse.csr_array) -> Array:
-        variance = self.own + 0 * self.mean
+    def mixture(self, source: Source, time: sparse.csr_array) -> GaussianMixture:
+        """The distribution of each value on its own."""
+        factors = partial(self.factor_parts, source.draws, time)
+        variance = partial(self._factor_variance, source, time)
+        return GaussianMixture(self.mean.astype(float, copy=False), self.own, factors, variance)
+
+    def _factor_variance(self, source: Source, time: sparse.csr_array) -> Array:
+        variance = np.zeros(self.mean.shape)
         draws = source.draws
-        singly = self.correction is None and np.all(np.diff(time.indptr) == 1)
-        linked = source.linked if singly else None
-        if singly and self.plain:
-            gain, patterns = self.plain
+        single_steps = self.correction is None and np.all(np.diff(time.indptr) == 1)
+        linked = source.linked if single_steps else None
+        if single_steps and self.gain_and_patterns:
+            gain, patterns = self.gain_and_patterns
             for rows in stretches(len(variance), max(draws[:, 0].size, patterns[:linked].size)):
                 steps = time.indices[rows]
                 scale = (gain[steps] * time.data[rows, None]) ** 2
@@ -71,7 +79,7 @@ class View:
         else:
             for row, (loadings, own) in enumerate(self.factor_parts(draws, time)):
                 variance[row] += _variance(own, loadings.T, linked)
-        return np.sqrt(variance.clip(0))
+        return variance
 
     def factor_parts(self, draws: Array, time: sparse.csr_array) -> Iterator[tuple[Array, Array]]:
         """By time: (output, k) loadings and (draw, k) draws, whose product is the deviation."""
@@ -98,7 +106,9 @@ def _variance(draws: Array, loadings: Array, linked: int | None) -> Array:
         return sizes @ loadings[linked:] ** 2 + _variance(
             draws[..., :linked], loadings[:linked], None
         )
-    draws, (count, k) = draws.astype(float, copy=False), draws.shape[-2:]
+    draws = draws.astype(float, copy=False)
+    count, k = draws.shape[-2:]
+    # Whichever order of the products is cheaper.
     if count * loadings.shape[1] <= k * (count + loadings.shape[1]):
         values = np.tensordot(draws, loadings, 1)
         return np.einsum("...dj,...dj->...j", values, values) / count
@@ -137,7 +147,8 @@ def view_of(
     if space is not None:
         field, alone = sharing(source, columns)
         own = (space.power(2) @ (own * alone**2).T).T
-        for row in range(len(own) * (field is not None)):
+    if space is not None and field is not None:
+        for row in range(len(own)):
             for part in _independent_parts(block, maps.time, row):
                 shared = space @ sparse.csr_array(sparse.diags_array(part) @ field)
                 own[row] += shared.power(2).sum(axis=1)
@@ -147,8 +158,8 @@ def view_of(
         scaled = patterns * block.gain[step, :, None]
         return scaled if space is None else space @ scaled
 
-    plain = (block.gain, block.patterns) if space is None else None
-    return replace(view, own=own, loadings=loadings, plain=plain)
+    unmapped = (block.gain, block.patterns) if space is None else None
+    return replace(view, own=own, loadings=loadings, gain_and_patterns=unmapped)
 
 
 def completed(view: View, maps: Maps, band: slice, wanted: Wanted) -> View:
@@ -203,15 +214,14 @@ def _independent_parts(block: Block, time: sparse.csr_array, row: int) -> Iterat
     for step in range(max(weights), first - 1, -1):
         weight = weights.get(step, 0.0)
         carried = weight * np.sqrt(block.slow[:, step]) + block.link[:, step] * carried
-        slow = (
-            carried
-            if step == first
-            else carried * np.sqrt((1 - block.link[:, step - 1] ** 2).clip(0))
-        )
+        slow = carried
+        if step > first:
+            slow = carried * np.sqrt((1 - block.link[:, step - 1] ** 2).clip(0))
         white = weight * np.sqrt(block.white[step])
-        yield from (
-            [np.sqrt(np.sum(slow**2, axis=0) + white**2)] if len(weights) == 1 else [*slow, white]
-        )
+        if len(weights) == 1:
+            yield np.sqrt(np.sum(slow**2, axis=0) + white**2)
+        else:
+            yield from [*slow, white]
     if block.steady is not None and len(weights) == 1:
         yield weights[first] * np.sqrt(block.steady.variance[first])
     elif block.steady is not None:

@@ -144,7 +144,9 @@ def warn_of_other_units(
     cycle = np.abs(state.climatology.coefficients[1:]).sum(axis=0)
     reach = cycle + GROSS_ERROR_Z * anomaly_spread(state)
     far = (statistics.low > level + reach) | (statistics.high < level - reach)
-    scored = np.zeros(len(far), bool) if state.margins is None else state.margins.gamma
+    scored = np.zeros(len(far), bool)
+    for name in state.amounts:
+        scored[state.layout.columns(name)] = True
     # Normal scores stop where the dry ones begin, however small the amounts. But no drought or
     # flood keeps their mean three standard errors beyond 1.5.
     lasting = np.abs(mean) > 1.5 + 3 / np.sqrt(statistics.count.clip(1))

@@ -18,7 +18,7 @@ from climate_oilmm.core.passes import Matrix
 from climate_oilmm.core.residual.neighbours import Neighbourhood
 from climate_oilmm.errors import warn
 from climate_oilmm.field import Field
-from climate_oilmm.model.margins import Scored
+from climate_oilmm.model.marginals.transforms import Scored
 from climate_oilmm.model.quality.baseline import (
     GROSS_ERROR_Z,
     IMPOSSIBLE_Z,

@@ -14,7 +14,7 @@ from climate_oilmm.core.arrays import Array
 from climate_oilmm.core.passes import Matrix
 from climate_oilmm.errors import InputError
 from climate_oilmm.field import Field
-from climate_oilmm.model.margins import Scored
+from climate_oilmm.model.marginals.transforms import Scored
 from climate_oilmm.model.quality.score import LeaveOneOut, Reference
 from climate_oilmm.model.state import State
 

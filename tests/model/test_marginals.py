@@ -3,7 +3,8 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy import integrate, stats
 
-from climate_oilmm.core.gamma import SHAPES, Gamma, below, shape_of
+from climate_oilmm.model.marginals.gamma import SHAPES, Gamma, shape_of
+from climate_oilmm.model.marginals.scores import truncated_normal
 
 CASES = [(1e-4, SHAPES[70]), (0.3, SHAPES[35]), (0.9, SHAPES[22])]
 
@@ -14,11 +15,11 @@ def exact_amount(score, dry, shape):
 
 @pytest.mark.parametrize(("dry", "shape"), CASES)
 def test_scores_and_amounts_agree_with_scipy(dry, shape):
-    gamma, scores = Gamma(*np.array([[dry], [shape], [40]])), np.linspace(-4, 7, 45)
+    gamma, scores = Gamma(np.array([[dry], [shape], [40]])), np.linspace(-4, 7, 45)
     amounts = np.array([exact_amount(score, dry, shape) for score in scores])
-    assert_allclose(gamma.amount(scores), amounts, rtol=3e-4, atol=1e-4)
-    assert_allclose(gamma.score(amounts), scores.clip(stats.norm.ppf(dry)), atol=1e-7)
-    assert not gamma.amount(scores)[amounts == 0].any()
+    assert_allclose(gamma.to_values(scores), amounts, rtol=3e-4, atol=1e-4)
+    assert_allclose(gamma.to_scores(amounts), scores.clip(stats.norm.ppf(dry)), atol=1e-7)
+    assert not gamma.to_values(scores)[amounts == 0].any()
 
 
 @pytest.mark.parametrize(("dry", "shape"), CASES)
@@ -32,7 +33,7 @@ def test_moments_agree_with_adaptive_integration(dry, shape, mean, std):
 
     first, second = expected(lambda z, x: x), expected(lambda z, x: x**2)
     wanted = first, np.sqrt(second - first**2), expected(lambda z, x: x * (z - mean)) / std**2
-    found = Gamma(*np.array([[dry], [shape], [40]])).moments(np.array([mean]), np.array([std]))
+    found = Gamma(np.array([[dry], [shape], [40]])).moments(np.array([mean]), np.array([std]))
     assert_allclose(np.ravel(found), wanted, rtol=3e-3)
 
 
@@ -47,4 +48,4 @@ def test_cut_draws_are_those_of_a_truncated_normal():
     uniform = np.linspace(0.01, 0.99, 9)
     for limit in (0.5, -30.0):
         wanted = stats.truncnorm.ppf(uniform, -np.inf, (limit - 1) / 2, loc=1, scale=2)
-        assert_allclose(below(limit, 1.0, 2.0, uniform), wanted)
+        assert_allclose(truncated_normal(limit, 1.0, 2.0, uniform), wanted)

@@ -1,0 +1,222 @@
+"""One transform for each variable, by place and season. A Gaussian variable has the identity."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, NamedTuple, Self
+
+import numpy as np
+from scipy.special import ndtr
+
+from climate_oilmm.core.arrays import Array
+from climate_oilmm.core.passes import Matrix
+from climate_oilmm.core.residual.neighbours import Neighbourhood
+from climate_oilmm.field import Field, Layout, TimeAxis
+
+# Gauss-Legendre nodes and weights, enough for the moments of the most skewed gamma distribution.
+QUADRATURE = np.polynomial.legendre.leggauss(20)
+# The quadrature reaches this many standard deviations, beyond which lies 2e-8 of the mass.
+QUADRATURE_Z = 5.5
+
+
+class Sample(NamedTuple):
+    """What a transform is fitted to: one variable's (step, place) `values`, less gross errors.
+
+    `in_season` is (season, step), and one where the step lies in the season.
+    """
+
+    values: Matrix
+    in_season: Array
+    places: Neighbourhood
+    trace: Array
+
+
+@dataclass(frozen=True)
+class Marginal(ABC):
+    """A kind of transform, whose `parameters` lie along the first axis. The rest are elementwise.
+
+    It may have a point mass at its `floor`, which stands for all scores up to `floor_score`.
+    """
+
+    parameters: Array
+
+    name: ClassVar[str]
+    # Amounts, such as precipitation, are never negative. They compare by ratios, not differences.
+    is_amount: ClassVar[bool] = False
+
+    @classmethod
+    @abstractmethod
+    def fit(cls, sample: Sample) -> tuple[Self, float]:
+        """The transform by (season, place), and the share of the values that are at the floor."""
+
+    @abstractmethod
+    def to_scores(self, values: Array) -> Array: ...
+
+    @abstractmethod
+    def to_values(self, scores: Array) -> Array: ...
+
+    @property
+    @abstractmethod
+    def mean(self) -> Array:
+        """The mean value, for a standard normal score."""
+
+    @abstractmethod
+    def level(self, typical: Array) -> Array:
+        """The (season, place) mean in units of score, at the sensitivity of `typical` places."""
+
+    @property
+    def floor(self) -> Array | float:
+        return -np.inf
+
+    @property
+    def floor_score(self) -> Array | float:
+        return -np.inf
+
+    def at(self, *index: Any) -> Self:
+        return type(self)(self.parameters[:, *index])
+
+    def moments(self, mean: Array, std: Array) -> tuple[Array, Array, Array]:
+        """For a Gaussian score: the value's mean, its spread, and its slope on the score.
+
+        The quadrature begins at the floor, since the transform has a kink there.
+        """
+        std = np.maximum(std, 1e-9)
+        first = ((self.floor_score - mean) / std).clip(-QUADRATURE_Z, 2 * QUADRATURE_Z)
+        half_width = (first.clip(0) + QUADRATURE_Z - first) / 2
+        # Sums about the median keep a small spread exact.
+        median = self.to_values(mean)
+        floor_gap = np.where(first > -QUADRATURE_Z, self.floor - median, 0.0)
+        shift = ndtr(first) * floor_gap
+        squares = shift * floor_gap
+        slope = -floor_gap * np.exp(-(first**2) / 2) / np.sqrt(2 * np.pi)
+        for node, weight in zip(*QUADRATURE, strict=True):
+            z = first + half_width * (node + 1)
+            gap = self.to_values(mean + std * z) - median
+            part = weight / np.sqrt(2 * np.pi) * half_width * np.exp(-(z**2) / 2) * gap
+            shift = shift + part
+            squares = squares + part * gap
+            slope = slope + part * z
+        variance = (squares - shift**2).clip(0)
+        return np.maximum(median + shift, self.floor), np.sqrt(variance), slope / std
+
+
+class Variable(NamedTuple):
+    kind: type[Marginal]
+    outputs: slice
+
+
+@dataclass(frozen=True)
+class Marginals:
+    """The transformed `variables`, by name. With none, it is the identity, and false.
+
+    `table` has their parameters, (parameter, month or 1, output). Values up to an output's `trace`
+    count as its floor, and it is infinite where years of values all did: such a place is constant.
+    Both are NaN at the outputs to which they do not apply.
+    """
+
+    variables: Mapping[str, Variable] = field(default_factory=dict)
+    table: Array = field(default_factory=lambda: np.empty((0, 1, 0)))
+    trace: Array = field(default_factory=lambda: np.empty(0))
+
+    @classmethod
+    def of(
+        cls, layout: Layout, kinds: Mapping[str, type[Marginal]], table: Array, trace: Array
+    ) -> Marginals:
+        names = [name for name in layout.variables if name in kinds]
+        return cls({n: Variable(kinds[n], layout.columns(n)) for n in names}, table, trace)
+
+    def __bool__(self) -> bool:
+        return bool(self.variables)
+
+    @property
+    def distributions(self) -> dict[str, str]:
+        """The `distribution` option that gives these kinds."""
+        return {name: variable.kind.name for name, variable in self.variables.items()}
+
+    @property
+    def amounts(self) -> tuple[str, ...]:
+        return tuple(name for name, variable in self.variables.items() if variable.kind.is_amount)
+
+    @property
+    def gamma(self) -> Array:  # TRANSITIONAL
+        return ~np.isnan(self.trace)
+
+    def kind_of(self, name: str) -> type[Marginal] | None:
+        return self.variables[name].kind if name in self.variables else None
+
+    def only(self, name: str) -> Marginals:
+        """Those of a field that has just this variable."""
+        if name not in self.variables:
+            return Marginals()
+        kind, at = self.variables[name]
+        alone = Variable(kind, slice(0, at.stop - at.start))
+        return Marginals({name: alone}, self.table[..., at], self.trace[at])
+
+    def parameters(self, time: TimeAxis, columns: Array | slice) -> Array:
+        """(parameter, step, column)."""
+        return self.table[..., columns].astype(float)[:, self._seasons(time)]
+
+    def among(self, time: TimeAxis, columns: Array) -> Iterator[tuple[Array, Marginal]]:
+        """For each transformed variable: a mask of its `columns`, and their transform by step."""
+        for kind, at in self.variables.values():
+            own = (columns >= at.start) & (columns < at.stop)
+            if own.any():
+                yield own, kind(self.parameters(time, columns[own]))
+
+    def by_season(self) -> Iterator[tuple[slice, Marginal]]:
+        """For each transformed variable: its outputs, and their transform by (season, place)."""
+        for kind, at in self.variables.values():
+            yield at, kind(self.table[..., at])
+
+    def levels(self, typical: Array) -> Array:
+        """(season, output): each `Marginal.level`, for the variable of the `typical` outputs."""
+        levels = np.full(self.table.shape[1:], np.nan)
+        for at, transform in self.by_season():
+            if at.start <= typical.min() and typical.max() < at.stop:
+                levels[:, at] = transform.level(typical - at.start)
+        return levels
+
+    def floor_scores(self, time: TimeAxis, n_outputs: int) -> Array:
+        """(step, output): the limit below which all scores stand for the same value."""
+        limits = np.full((len(time), n_outputs), -np.inf)
+        for own, transform in self.among(time, np.arange(n_outputs)):
+            limits[:, own] = transform.floor_score
+        return limits
+
+    def slopes(self, time: TimeAxis, n_outputs: int) -> Array:
+        """The data's units for each unit of score, averaged over the seasons of `time`."""
+        months = time[np.unique(self._seasons(time), return_index=True)[1]]
+        slopes = np.ones(n_outputs)
+        for own, transform in self.among(months, np.arange(n_outputs)):
+            slopes[own] = transform.moments(np.zeros(1), np.ones(1))[2].mean(axis=0)
+        return slopes
+
+    def _seasons(self, time: TimeAxis) -> Array:
+        if self.table.shape[1] == 1 or time.month is None:
+            return np.zeros(len(time), int)
+        return time.month.astype(int) - 1
+
+
+@dataclass(frozen=True, eq=False)
+class Scored(Field):
+    """A field whose values are the normal scores that `scoring` gives for columns of `original`."""
+
+    original: Any = field(kw_only=True)
+    marginals: Marginals = field(kw_only=True)
+    scoring: Callable[[Array, Array], Array] | None = field(default=None, kw_only=True)
+
+    @property
+    def amounts(self) -> Any:  # TRANSITIONAL
+        return self.original
+
+    def in_units(self, steps: Array, outputs: Array, scores: Array) -> tuple[Array, Array]:
+        """At these steps and outputs: the values as they came, and the values for `scores`."""
+        values = np.array(scores, float)
+        columns, column = np.unique(outputs, return_inverse=True)
+        for own, transform in self.marginals.among(self.time, columns):
+            at = own[column]
+            positions = np.searchsorted(columns[own], outputs[at])
+            values[at] = transform.at(steps[at], positions).to_values(scores[at])
+        return Matrix(self.original).columns(columns)[steps, column], values

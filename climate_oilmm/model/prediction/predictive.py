@@ -1,0 +1,189 @@
+"""`Predictive`: a source under a chain of maps, with its statistics as plain arrays."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from operator import attrgetter, methodcaller
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from climate_oilmm.core.arrays import Array
+from climate_oilmm.core.checks import whole
+from climate_oilmm.core.distributions import Distribution
+from climate_oilmm.core.memory import check_memory
+from climate_oilmm.errors import InputError, warn
+from climate_oilmm.field import Layout, TimeAxis
+from climate_oilmm.model.prediction.affine import Maps, Reduction, run_means, whole_runs
+from climate_oilmm.model.prediction.evaluation import Statistic, evaluate, members
+from climate_oilmm.model.prediction.sources import Source
+from climate_oilmm.model.prediction.views import Wanted
+
+
+@dataclass(frozen=True)
+class Predictive:
+    """The joint predictive distribution that `Prediction` and `Hindcast` put labels on.
+
+    A map gives another of the same type, and adds to its `history`. A statistic is shaped
+    (..., time, output), and is a dask array if it is large or the distribution is `lazy`.
+    """
+
+    source: Source
+    maps: Maps
+    layout: Layout
+    lazy: bool
+    history: tuple[str, ...] = ()
+
+    @classmethod
+    def of(cls, source: Source, rows: Array, action: str, lazy: bool) -> Predictive:
+        """These steps of a source, on the model's own places."""
+        maps = Maps.picking(rows, len(source.time), source.state.outputs.kept)
+        return cls(source, maps, source.state.layout, lazy, (action,))
+
+    @cached_property
+    def time(self) -> TimeAxis:
+        """Each time is the last of the source's steps that it is made of."""
+        spans = self.maps.spans
+        return self.source.time[np.maximum.reduceat(spans.indices, spans.indptr[:-1])]
+
+    @property
+    def amounts(self) -> Array:
+        """Marks the outputs that are amounts, such as precipitation."""
+        names = self.source.state.marginals.amounts
+        blocks = self.layout.blocks
+        return np.repeat([b.name in names for b in blocks], [b.places.size for b in blocks])
+
+    def then(self, action: str, **changes: Any) -> Predictive:
+        return replace(self, history=(*self.history, action), **changes)
+
+    def only(self, name: str) -> Predictive:
+        layout = self.layout.only(name)
+        return replace(self, layout=layout, maps=self.maps.only(self.layout.columns(name)))
+
+    def anomaly(self, percent: bool = False) -> Predictive:
+        self.maps.refuse_if_reduced()
+        maps = replace(self.maps.without_climate(), as_anomaly=True)
+        if not percent:
+            return self.then("anomaly", maps=maps)
+        if not self.amounts.all():
+            raise InputError(
+                "percent=True is for amounts. Fit with distribution='gamma', and among several "
+                "variables choose one: prediction[name]."
+            )
+        maps = replace(maps, percent=True)
+        layout = _with_attrs(self.layout, lambda block: block.attrs | {"units": "%"})
+        return self.then("anomaly in percent of normal", maps=maps, layout=layout)
+
+    def spatial_mean(self, mask: Any = None) -> Predictive:
+        weights = self.layout.weights("area") * self.maps.valid
+        if mask is not None:
+            from climate_oilmm.regridding.regions import region_weights
+
+            weights = weights * region_weights(self.layout, mask)
+        rows = [weights[at] for at in self.layout.slices]
+        if not all(row.any() for row in rows):
+            raise InputError(
+                "mask selects no place that has data. Check its longitudes' convention."
+            )
+        means = [sparse.csr_array(row[None] / row.sum()) for row in rows]
+        matrix = sparse.block_diag(means, format="csr")
+        maps = self.maps.in_space(matrix, matrix, np.ones(len(rows), bool))
+        layout = _with_method(self.layout.without_space(), "area: mean")
+        return self.then("spatial mean", maps=maps, layout=layout)
+
+    def rolling_mean(self, steps: int) -> Predictive:
+        maps = self.maps.in_time(run_means(self.runs(steps), len(self.time)))
+        layout = _with_method(self.layout, f"{self.layout.time_dim}: mean")
+        return self.then(f"mean of the {steps} steps up to each time", maps=maps, layout=layout)
+
+    def reduce(
+        self, function: Callable[..., Any], steps: int | None = None, units: str | None = None
+    ) -> Predictive:
+        self.maps.refuse_if_reduced()
+        if steps is None:
+            self._warn_unless_joint("the spread of a result over time is too small")
+        rows = np.argsort(self.time.steps)[None] if steps is None else self.runs(steps)
+        maps = replace(self.maps, reduction=Reduction(function, rows))
+        name = str(getattr(function, "__name__", "<")).replace("_", " ")
+        action = f"{'reduction' if '<' in name else name} over {rows.shape[1]} steps"
+
+        def attrs(block: Any) -> dict:
+            long_name = f"{block.attrs.get('long_name', block.name)}: {action}"
+            return {"long_name": long_name} | ({"units": units} if units else {})
+
+        return self.then(action, maps=maps, layout=_with_attrs(self.layout, attrs))
+
+    def runs(self, steps: int) -> Array:
+        """(run, step): the times in each whole run of this many steps, in order."""
+        rows = whole_runs(self.time.steps, whole("steps", steps, 1))
+        if not len(rows):
+            raise InputError(
+                f"There are no {steps} consecutive steps to average. Predict more, or use fewer."
+            )
+        if steps > 1:
+            self._warn_unless_joint("the spread of a mean over time is too small")
+        return rows
+
+    def mean(self) -> Any:
+        return self._evaluate(Statistic(attrgetter("mean"), Wanted()))
+
+    def std(self) -> Any:
+        return self._evaluate(Statistic(attrgetter("std"), Wanted(spread=True)))
+
+    def moments(self) -> Any:
+        """The mean and the standard deviation, stacked, in one pass."""
+        return self._evaluate(Statistic(_moments, Wanted(spread=True), (2,), n_results=2))
+
+    def quantiles(self, levels: Array) -> Any:
+        quantile = methodcaller("quantile", levels)
+        return self._evaluate(Statistic(quantile, Wanted(spread=True), (len(levels),)))
+
+    def tails(self, edges: Any, above: tuple[bool, ...]) -> Any:
+        """P(value > edge) or P(value < edge), for `edges` shaped (k, time or 1, output)."""
+        tails = partial(_tails, above)
+        return self._evaluate(Statistic(tails, Wanted(spread=True), (len(above),), edges))
+
+    def sample(self, count: int, rng: np.random.Generator) -> Any:
+        self._warn_unless_joint("members jump from step to step")
+        row = self.maps.time.shape[0] * max(self.layout.bands(1))
+        check_memory(4 * count * row, f"A sample of {count:,} members", "Ask for fewer at a time.")
+        draws = np.resize(rng.permutation(len(self.source.draws)), count)
+        wanted = members(self.source, draws[:, None], int(rng.integers(2**63)))
+        return self._evaluate(Statistic(attrgetter("members"), wanted, (count,)))
+
+    def _evaluate(self, statistic: Statistic) -> Any:
+        return evaluate(statistic, self.source, self.maps, self.layout, self.lazy)
+
+    def _warn_unless_joint(self, harm: str) -> None:
+        if not self.source.joint and len(self.time) > 1:
+            warn(
+                f"The latent model has no 'sample' method, so its modes have no correlation in "
+                f"time, and {harm}. Give it one (see climate_oilmm.Latent), or use GPAR."
+            )
+
+
+def _moments(distribution: Distribution) -> Array:
+    return np.stack([distribution.mean, distribution.std])
+
+
+def _tails(above: tuple[bool, ...], distribution: Distribution, edges: Array) -> Array:
+    upper = np.array(above)[:, None, None]
+    below = distribution.cdf(edges, strict=~upper)
+    return np.where(upper, 1 - below, below)
+
+
+def _with_method(layout: Layout, method: str) -> Layout:
+    """Record an average in the variables' CF `cell_methods`."""
+
+    def noted(attrs: dict) -> dict:
+        methods = str(attrs.get("cell_methods", "")).removesuffix(method).strip()
+        return attrs | {"cell_methods": f"{methods} {method}".strip()}
+
+    return _with_attrs(layout, lambda block: noted(block.attrs))
+
+
+def _with_attrs(layout: Layout, attrs: Callable[[Any], dict]) -> Layout:
+    return replace(layout, blocks=tuple(replace(b, attrs=attrs(b)) for b in layout.blocks))
