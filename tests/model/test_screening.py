@@ -1,5 +1,7 @@
 """Bad values in fit, update and fill: said aloud, and kept from moving anything else."""
 
+import re
+
 import numpy as np
 import pytest
 import xarray as xr
@@ -80,6 +82,21 @@ def test_a_rare_error_leaves_a_complete_field_complete(lazy):
         model = co.fit(data.chunk(lat=4) if lazy else data, **QUICK)
     assert "isotropic" in repr(model)
     assert_allclose(model.forecast(2).mean, co.fit(clean, **QUICK).forecast(2).mean, atol=0.1)
+
+
+def test_a_fit_and_a_fitted_model_set_the_same_values_aside(celsius, model):
+    data = celsius.copy()
+    data[30, 4] += 40
+    data[31, 9] -= 40
+    data[50, nearest(celsius, 4, 5)] += 22
+    for job in lambda: co.fit(data, **QUICK), lambda: model.transform(data):
+        with pytest.warns(co.DataWarning, match="gross errors") as said:
+            job()
+        named = re.findall(r"at (\S+), station=.?(s\d+).*?imply (-?[\d.]+\d)", str(said[0].message))
+        assert sorted(place for *place, _ in named) == [["1993-07", "s04"], ["1993-08", "s09"]]
+        for month, station, implied in named:
+            true = celsius.sel(time=month, station=station).item()
+            assert float(implied) == pytest.approx(true, abs=1.5)
 
 
 def test_a_step_of_zeros_in_kelvin_is_no_weather(grid, grid_model):

@@ -123,7 +123,7 @@ class LeaveOneOut:
             noise = reference.noise_std[:, columns][reference.seasons] ** 2
             weights = trusted * reference.weights[columns] / noise
             patterns = reference.patterns[:, columns]
-            return InformationSums.of(anomalies, patterns, weights, values.shape[1])
+            return InformationSums.of(anomalies, patterns, weights, len(reference.weights))
 
         mean, covariance = Matrix(values).map(sums).information().posterior(reference.prior)
         # A packed quadratic form counts each term off the diagonal twice.
