@@ -10,9 +10,13 @@ from numba.core import event
 
 # The last two save time in compiling, as do kernels that are handed their working arrays.
 _jit = partial(
-    numba.njit, nogil=True, fastmath={"reassoc", "contract"}, error_model="numpy",
-    no_cfunc_wrapper=True, no_rewrites=True,
-)  # fmt: skip
+    numba.njit,
+    nogil=True,
+    fastmath={"reassoc", "contract"},
+    error_model="numpy",
+    no_cfunc_wrapper=True,
+    no_rewrites=True,
+)
 
 
 def compiled(function: Callable[..., Any]) -> Callable[..., Any]:

@@ -193,10 +193,9 @@ class GPAR:
 
 def restored(stored: dict[str, Any]) -> ChainProcess:
     """Undo `ChainProcess.saved`, with an empty record."""
-    chain = Chain(
-        kernel_from_dict(stored["kernel"]), Extent(*stored["spacing_and_span"]),
-        **{field: stored[name] for name, field in STORED_OPTIONS.items() if name in stored},
-    )  # fmt: skip
+    fields = {field: stored[name] for name, field in STORED_OPTIONS.items() if name in stored}
+    kernel = kernel_from_dict(stored["kernel"])
+    chain = Chain(kernel, Extent(*stored["spacing_and_span"]), **fields)
     options = {name: getattr(chain, name) for name in vars(GPAR()) if hasattr(chain, name)}
     latent = GPAR(
         chain.n_modes,
@@ -206,9 +205,12 @@ def restored(stored: dict[str, Any]) -> ChainProcess:
     )
     units = Units(stored["input_centre"], stored["input_stretch"], stored["mode_scale"])
     record = Conditioned(
-        chain, chain.split(stored["log_parameters"]), np.empty((0, len(units.centre))),
-        Evidence.exact(np.empty((0, chain.n_modes))), np.empty((0, chain.n_covariates)),
-    )  # fmt: skip
+        chain,
+        thetas=chain.split(stored["log_parameters"]),
+        x=np.empty((0, len(units.centre))),
+        evidence=Evidence.exact(np.empty((0, chain.n_modes))),
+        covariates=np.empty((0, chain.n_covariates)),
+    )
     return replace(latent.__process__(), learned=Learned(units, record, stored["converged"]))
 
 

@@ -19,7 +19,7 @@ from climate_oilmm.core.latents.process import Drivers, Process
 from climate_oilmm.core.threads import one_blas_thread
 from climate_oilmm.errors import InputError
 
-# Up to this many steps, the exact solver costs no more than the linear one.
+# Up to this many steps, the exact solver is cheap enough to be the default.
 DENSE_BY_DEFAULT = 120
 # The dense solver holds several (n, n) matrices for each layer, and is cubic in n.
 DENSE_LIMIT = 5000
@@ -349,9 +349,18 @@ def _chain(options: Any, x: Array, n_modes: int, n_covariates: int) -> Chain:
             "Change the kernel or the solver."
         )
     return Chain(
-        kernel, Extent(spacing, span), n_modes, options.markov, lags, options.linear,
-        options.nonlinear, n_covariates, dense, options.memory, options.period,
-    )  # fmt: skip
+        kernel,
+        Extent(spacing, span),
+        n_modes,
+        markov=options.markov,
+        lags=lags,
+        linear=options.linear,
+        nonlinear=options.nonlinear,
+        n_covariates=n_covariates,
+        dense=dense,
+        memory=options.memory,
+        period=options.period,
+    )
 
 
 def _check_shapes(x: Array, evidence: Evidence, num_outputs: int | None) -> None:

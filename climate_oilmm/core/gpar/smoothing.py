@@ -27,7 +27,7 @@ from climate_oilmm.core.threads import map_threads, stretches
 
 # The direct solve holds (steps x modes) x unknowns values.
 DIRECT_VALUES = 2_000_000
-# Bounds on conjugate gradients and on Gauss-Newton, which as a rule stop far sooner.
+# Bounds on conjugate gradients and on Gauss-Newton, for problems that converge slowly.
 MAX_ITERATIONS = 500
 MAX_NEWTON_STEPS = 12
 # A chain stopped after a few sweeps is narrower than both its start and its target.

@@ -28,7 +28,7 @@ from climate_oilmm.core.threads import map_threads
 # Below these sizes a layer's time goes to the interpreter, which threads cannot share.
 THREADED_DENSE = 150
 THREADED_LINEAR = 60_000
-# The fixed point for the pooled variances has converged after about this many iterations.
+# The fixed point for the pooled variances runs this many iterations: they only centre priors.
 POOLING_ITERATIONS = 10
 # A prior's own centre counts as this many weights that the data determine well.
 CENTRE_WEIGHTS = 0.5

@@ -132,7 +132,7 @@ def _trace(array: da.Array, views: dict[str, da.Array]) -> da.Array:
 class _Tracer(NDArrayOperatorsMixin):
     """Stands in for a chunk. It allows what dask does exactly as numpy, and gives no values."""
 
-    def __init__(self, lazy: da.Array) -> None:
+    def __init__(self, lazy: Any) -> None:
         self.lazy = lazy
         self.shape = lazy.shape
         self.ndim = lazy.ndim
