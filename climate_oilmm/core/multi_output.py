@@ -129,7 +129,7 @@ class MultiOutput:
         """
         inputs, matrix, statistics = self._checked(x, y)
         self.num_outputs = matrix.shape[1]
-        self._level = np.where(
+        self._constants = np.where(
             statistics.constant, statistics.low, np.where(statistics.kept, 0.0, np.nan)
         )
         patterns, evidence, complement = self._subspace(matrix, statistics)
@@ -142,9 +142,14 @@ class MultiOutput:
             if start:
                 turn[:m, :m] = np.linalg.qr(rng.standard_normal((m, m)))[0]
             mixing = learn_mixing(
-                self._template, inputs[order], evidence.mapped(turn)[order], m,
-                complement=complement, learn_basis=self._learn_basis, orthogonal=self._orthogonal,
-            )  # fmt: skip
+                self._template,
+                inputs[order],
+                evidence.mapped(turn)[order],
+                m,
+                complement=complement,
+                learn_basis=self._learn_basis,
+                orthogonal=self._orthogonal,
+            )
             mix = turn @ mixing.matrix
             self.latent = mixing.process.latent
             self.basis = (np.linalg.inv(mix)[:m] @ patterns).T
@@ -172,7 +177,7 @@ class MultiOutput:
         if self._orthogonal_noise:
             covariance = covariance - self._projected_noise()
         variance = np.array([np.sum((H @ step) * H, axis=1) for step in covariance])
-        return mean @ H.T + self._level, variance + self._noise.variances + 0 * self._level
+        return mean @ H.T + self._constants, variance + self._noise.variances + 0 * self._constants
 
     def sample(self, x: ArrayLike, n_samples: int = 1, *, rng: Seed = 0) -> Array:
         """Joint draws, (n_samples, n, p).
@@ -193,7 +198,7 @@ class MultiOutput:
             errors *= np.sqrt(noise.covariance)
         if self._orthogonal_noise:
             modes = modes - errors @ noise.solve(H) @ self._projected_noise()
-        return modes @ H.T + errors + self._level
+        return modes @ H.T + errors + self._constants
 
     @one_blas_thread()
     def log_density(self, x: ArrayLike, y: Any) -> float:
@@ -233,8 +238,8 @@ class MultiOutput:
         H = self.basis
         noise = self._noise
         seen = np.isfinite(matrix.values)
-        mean = np.where(seen, matrix.values, self._level).astype(float)
-        variance = np.where(seen, 0.0, 0 * self._level)
+        mean = np.where(seen, matrix.values, self._constants).astype(float)
+        variance = np.where(seen, 0.0, 0 * self._constants)
         for t in np.flatnonzero((~seen & noise.active).any(axis=1)):
             known = seen[t] & noise.active
             hidden = ~seen[t] & noise.active

@@ -134,3 +134,14 @@ def test_fit_does_not_depend_on_the_units_of_time_or_data(gaps):
         other = MultiOutput(GPAR(2)).fit(epoch + day * t, unit * y).predict(epoch + day * new)
         np.testing.assert_allclose(other[0] / unit, mean, atol=1e-5)
         np.testing.assert_allclose(other[1] / unit**2, variance, rtol=1e-5)
+
+
+def test_a_mode_that_the_prior_would_switch_off_is_not_left_to_the_noise():
+    rng = np.random.default_rng(1)
+    H = np.linalg.qr(rng.normal(size=(8, 3)))[0]
+    y = rng.normal(size=(100, 3)) * [6, 2, 0.1] @ H.T + 0.05 * rng.normal(size=(100, 8))
+    y[rng.random(y.shape) < 0.3] = np.nan
+    model = MultiOutput(GPAR(3, markov=0), noise="isotropic", learn_basis=False)
+    model.fit(np.arange(100), y)
+    assert model.noise_variance == pytest.approx(0.05**2, rel=0.2)
+    assert degrees_between(model.basis, H) < 10

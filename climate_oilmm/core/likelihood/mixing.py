@@ -11,15 +11,20 @@ from scipy.optimize import OptimizeResult, minimize
 from climate_oilmm.core.arrays import LOG_2PI, Array
 from climate_oilmm.core.latents.evidence import Evidence
 from climate_oilmm.core.latents.process import Process
-from climate_oilmm.core.likelihood.rotation import ANGLE_WIDTH, Rotation
 from climate_oilmm.core.threads import one_blas_thread
 
+# A weak prior on each angle, in radians from the start.
+ANGLE_WIDTH = 0.3
+# And on each shear, in standard deviations of one mode added to another.
+SHEAR_WIDTH = 1.0
+# Only a search that fails to converge gets this far.
 MAX_ITERATIONS = 300
-# The search ends when this many iterations together gain less than so many nats a mode. In a
-# record of over so many steps, the tolerance grows with its length.
+# The search ends when PATIENCE iterations together gain less than TOLERANCE nats a mode.
 PATIENCE = 10
 TOLERANCE = 0.01
+# The likelihood grows with the record, and beyond this many steps so does the tolerance.
 TOLERANCE_STEPS = 250
+# As a share of the total variance: keeps log s2 finite for outputs without noise.
 NOISE_FLOOR = 1e-12
 
 
@@ -45,6 +50,65 @@ class Mixing:
     learned: bool
     level: float = 0.0
     outside: float = 0.0
+
+
+class Rotation:
+    """The free parameters of the basis: a rotation of the EOFs, and a shear for a general H.
+
+    Any H in their span is a rotation followed by adding earlier modes to later ones, up to the
+    scale of its columns. Neither changes |H'H|, so that term of the likelihood stays constant.
+    Each parameter is scaled by its curvature: across the subspace it is stiff, within it flat.
+    `variances` are those of the K scores. `noise` is s2, where the subspace itself may move.
+    """
+
+    def __init__(
+        self, variances: Array, m: int, n: int, noise: float, orthogonal: bool, angle_width: float
+    ) -> None:
+        self.size = len(variances)
+        self.m = m
+        rows, columns = np.tril_indices(self.size, -1)
+        self.angles = rows[columns < m], columns[columns < m]
+        later = variances[self.angles[0]]
+        earlier = variances[self.angles[1]]
+        contrast = (earlier - later) ** 2 / (earlier * later)
+        across = np.abs(earlier - later) / noise + later / earlier
+        curvature = n * np.where(self.angles[0] < m, 0.1 + 0.1 * contrast, across)
+        self.angle_scale = (curvature + angle_width**-2) ** -0.5
+        self.shears = np.triu_indices(0 if orthogonal else m, 1)
+        self.shear_unit = np.sqrt(variances[self.shears[1]] / variances[self.shears[0]])
+        self.shear_scale = (n / 4 + SHEAR_WIDTH**-2) ** -0.5
+        self.split = len(self.angle_scale)
+        self.precision = np.append(
+            (self.angle_scale / angle_width) ** 2,
+            np.full(len(self.shear_unit), (self.shear_scale / SHEAR_WIDTH) ** 2),
+        )
+
+    def __len__(self) -> int:
+        return len(self.precision)
+
+    def matrices(self, point: Array) -> tuple[Array, Array]:
+        """The K x K Cayley rotation, and the m x m shear."""
+        skew = np.zeros((self.size, self.size))
+        identity = np.eye(self.size)
+        skew[self.angles] = point[: self.split] * self.angle_scale / 2
+        skew -= skew.T.copy()
+        shear = np.eye(self.m)
+        shear[self.shears] = point[self.split :] * self.shear_scale * self.shear_unit
+        return np.linalg.solve(identity - skew, identity + skew), shear
+
+    def pull_back(self, turn: Array, by_turn: Array, by_shear: Array) -> Array:
+        """The gradient by the parameters, from those by the two matrices."""
+        # (I - skew)^-1 = (I + turn) / 2
+        half = (np.eye(self.size) + turn).T
+        by_skew = half @ by_turn @ half / 2
+        by_angles = (by_skew - by_skew.T)[self.angles] * self.angle_scale / 2
+        return np.append(by_angles, by_shear[self.shears] * self.shear_scale * self.shear_unit)
+
+    def combined(self, point: Array) -> Array:
+        """The K x K matrix that takes scores to the modes, followed by the other factors."""
+        turn, shear = self.matrices(point)
+        turn[:, : self.m] = turn[:, : self.m] @ shear
+        return turn
 
 
 class JointObjective:
@@ -90,7 +154,7 @@ class JointObjective:
         return value - rotation.precision @ own**2 / 2, np.append(by_own, by_others)
 
     def maximise(self, others: int, tick: Callable[[], object]) -> tuple[Array, Array, bool]:
-        """The matrix for `Mixing`, the latent's parameters, and whether the search settled."""
+        """The matrix for `Mixing`, the latent's parameters, and whether the search converged."""
         history: list[float] = []
         enough = TOLERANCE * self.m * max(1, len(self.scores) / TOLERANCE_STEPS)
 
@@ -141,15 +205,15 @@ def learn_mixing(
         assert term is not None
         scores = evidence.mean @ matrix
         scores[:, :m] = term.modes
-        # After a shear the subspace has settled, and the scores are no longer orthonormal.
+        # After a shear the subspace is fixed, and the scores are no longer orthonormal.
         moving = complement if orthogonal or not number else None
         joint = JointObjective(
             scores if moving else scores[:, :m], m, moving, orthogonal, term, angle_width
         )
-        change, point, settled = joint.maximise(term.size, tick)
+        change, point, converged = joint.maximise(term.size, tick)
         matrix[:, : len(change)] = matrix[:, : len(change)] @ change
         known = evidence.mapped(matrix[:, :m])
-        process = term.finished(point, known, settled)
+        process = term.finished(point, known, converged)
         term = process.term(x, known)
     if complement is None:
         return Mixing(matrix, process, known, term is not None)

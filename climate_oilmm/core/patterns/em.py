@@ -34,6 +34,8 @@ from climate_oilmm.core.threads import map_threads, stretches
 
 # EM has converged when a pass changes the logarithm of the noise by less than this, on average.
 TOLERANCE = 2e-3
+# The same for the maximum likelihood, which the patterns approach more slowly than the noise.
+LIKELIHOOD_TOLERANCE = 1e-4
 # The noise can pause while the priors are still switching factors off.
 MIN_PASSES = 8
 # Passes are most of a fit's time, unless values times coefficients squared are below CHEAP_WORK.
@@ -95,12 +97,12 @@ def maximise_likelihood(matrix: Matrix, problem: Problem, start: Estimate) -> Es
     """
     problem = replace(problem, variational=False, n_modes=0, duplicate_weights=1.0 * problem.active)
     n_factors = start.factors.shape[1]
-    spread = np.sqrt(np.diag(start.factor_moments()[0]))
-    whiten = start.transform / spread[:, None]
+    # At unit size, a mode that the prior had shrunk away starts afresh and not from a saddle point.
+    factors = start.factors / np.sqrt(np.mean(start.factors**2, axis=0))
     estimate = replace(
         start,
-        factors=start.factors / spread,
-        moments=pack(whiten @ unpack(start.moments, whiten.shape[1]) @ whiten.T),
+        factors=factors,
+        moments=packed_outer(factors),
         transform=np.eye(n_factors),
         prior_variance=np.ones(n_factors),
     )
@@ -108,8 +110,7 @@ def maximise_likelihood(matrix: Matrix, problem: Problem, start: Estimate) -> Es
     for _ in range(int(np.clip(HELD_VALUES // matrix.size, 3, 100))):
         before = estimate.noise
         estimate = _step(matrix, problem, estimate, _no_neighbours(problem))
-        # The expected log likelihood of N values changes by N / 2 times that of the log noise.
-        if _noise_change(before, estimate, problem) * problem.count.sum() / 2 < 0.01:
+        if _noise_change(before, estimate, problem) < LIKELIHOOD_TOLERANCE:
             break
     return _on_principal_axes(estimate, problem)
 

@@ -3,7 +3,7 @@
 A coefficient map is split along the principal axes of the anomalies. Along each axis it competes
 with that axis's own slow variability, and keeps the James-Stein share 1 - variance / estimate^2.
 For the trend it is the departure from the region's that is shrunk. So one that merely looks like
-one El Nino too many goes back to the modes, while a faint one in a quiet direction stays.
+one El Nino too many goes back to the modes, while a weak one in a quiet direction stays.
 """
 
 from __future__ import annotations
@@ -17,9 +17,10 @@ from climate_oilmm.core.arrays import Array
 from climate_oilmm.core.residual.persistence import Persistence
 from climate_oilmm.core.threads import map_threads, stretches
 
-# Half cycles in the record, and the ratio of variances from which a departure stands by itself.
+# The waves just faster than a trend, in half cycles in the record.
 SLOW_WAVES = np.arange(2, 8)
-BEYOND_CHANCE = 9.0
+# Beyond three standard errors, a local trend stands by itself, whatever the other axes show.
+SIGNIFICANT_VARIANCE_RATIO = 9.0
 
 
 @dataclass(frozen=True)
@@ -33,7 +34,7 @@ class Shrinkage:
     design: Array
     t: Array
     frequencies: Array
-    doubtful: list[list[int]]
+    shrunk_groups: list[list[int]]
     regional: bool
 
     @cached_property
@@ -52,7 +53,7 @@ class Shrinkage:
     def transfer(self, gram: Array, inside: Array, factors: Array) -> Array:
         """(q, R): what the climatology should take over from the factors. See `in_patterns`."""
         drift = self.solve(self.design.T @ factors)
-        if not self.doubtful:
+        if not self.shrunk_groups:
             return drift
         root = np.linalg.cholesky(gram)
         anomalies = (factors - self.design @ drift) @ root
@@ -74,11 +75,13 @@ class Shrinkage:
         """
         phase = (self.t - self.t[0] + 0.5) / (np.ptp(self.t) + 1)
         waves = np.cos(np.pi * np.outer(SLOW_WAVES, phase))
-        chance = np.mean((waves @ anomalies) ** 2, axis=0) / np.mean(np.sum(waves**2, axis=1))
-        chance += 1e-12 * chance.max() + 1e-300
-        total = chance + np.geomspace(1e-3, 1e4, 80)[:, None] * chance.mean()
-        likeliest = total[np.argmin(np.sum(np.log(total) + estimate**2 / total, axis=1))]
-        return chance / np.maximum(likeliest, estimate**2 / BEYOND_CHANCE)
+        sampling_variance = np.mean((waves @ anomalies) ** 2, axis=0) / np.mean(
+            np.sum(waves**2, axis=1)
+        )
+        sampling_variance += 1e-12 * sampling_variance.max() + 1e-300
+        total = sampling_variance + np.geomspace(1e-3, 1e4, 80)[:, None] * sampling_variance.mean()
+        most_likely = total[np.argmin(np.sum(np.log(total) + estimate**2 / total, axis=1))]
+        return sampling_variance / np.maximum(most_likely, estimate**2 / SIGNIFICANT_VARIANCE_RATIO)
 
     def outside_discount(self, products: Array, variance: Array) -> Array:
         """(q, q): gives what to drop of the coefficients' part that lies outside all patterns."""
@@ -87,7 +90,7 @@ class Shrinkage:
 
     def _dropped(self, squares: Array, variance: Array) -> Array:
         dropped = np.zeros_like(squares)
-        for group in self.doubtful:
+        for group in self.shrunk_groups:
             noise = variance[group].sum(axis=0)
             dropped[group] = noise / np.maximum(squares[group].sum(axis=0), noise + 1e-300)
         return dropped

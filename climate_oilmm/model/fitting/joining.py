@@ -168,7 +168,7 @@ def _error_of_fewer_years(state: State, terms: Terms, seen: TimeAxis) -> Array:
     def covariance(time: TimeAxis) -> Array:
         # Over the whole span, a trend or a fine harmonic is about as large as the weather at most.
         design = terms.design(time)
-        prior = np.isin(np.arange(design.shape[1]), list(chain(*terms.doubtful)))
+        prior = np.isin(np.arange(design.shape[1]), list(chain(*terms.shrunk_groups)))
         return np.linalg.inv(design.T @ design + np.diag(prior + 1e-9))
 
     power = state.factor_persistence.spectrum(terms.frequencies(seen)[:, None])

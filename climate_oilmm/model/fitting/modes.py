@@ -25,18 +25,19 @@ ANGLE_WIDTH = 0.02
 
 def learn_modes(
     field: Field,
-    parts: Decomposition,
+    decomposition: Decomposition,
     process: Process,
     options: FitOptions,
     tick: Callable[[], object],
 ) -> Fitted:
-    m = parts.n_modes
+    """Rotate the modes among the factors, and train the latent model on them, in one search."""
+    m = decomposition.n_modes
     x = field.time.steps[:, None]
-    state = parts.state
+    state = decomposition.state
     n = len(x)
     weights = state.outputs.weights
     scores = state.factors.record.factors
-    outside = float(weights @ parts.mean_square)
+    outside = float(weights @ decomposition.mean_square)
     total = float(np.sum(scores**2) / n + outside)
     if state.factors.by_weights:
         evidence = Evidence.exact(scores)
@@ -49,9 +50,16 @@ def learn_modes(
         complement = None
         reference = projection.log_likelihood
     mixing = learn_mixing(
-        process, x, evidence, m, complement=complement, learn_basis=options.learn_basis,
-        orthogonal=options.orthogonal, angle_width=ANGLE_WIDTH, tick=tick,
-    )  # fmt: skip
+        process,
+        x,
+        evidence,
+        m,
+        complement=complement,
+        learn_basis=options.learn_basis,
+        orthogonal=options.orthogonal,
+        angle_width=ANGLE_WIDTH,
+        tick=tick,
+    )
     state = _mixed(state, mixing.matrix)
     process = mixing.process
     evidence = state.factors.record.evidence
@@ -66,20 +74,26 @@ def learn_modes(
             drift=(float(further.chains[0][1, 0]), float(further.drift_scale[0]))
         )
     if not options.residual:
-        state = _with_white_residual(state, parts, mixing.level)
+        state = _with_white_residual(state, decomposition, mixing.level)
 
     unit = signs_of(state.factors.patterns[:m], state) / process.modes(x, evidence).std(axis=0)
     # Gram-Schmidt in chain order, so that the shares of a general basis add up too.
     separate = evidence.mean @ np.linalg.cholesky(state.geometry[0][:m, :m])
     report = Report(
-        np.diag(unit), np.mean(separate**2, axis=0) / total, likelihood, mixing.learned,
-        parts.missing_share, n, parts.count,
-    )  # fmt: skip
-    settings = options.settings(state, process.drivers, mixing.learned) | parts.settings
+        np.diag(unit),
+        np.mean(separate**2, axis=0) / total,
+        likelihood,
+        mixing.learned,
+        decomposition.missing_share,
+        n,
+        decomposition.count,
+    )
+    settings = options.settings(state, process.drivers, mixing.learned) | decomposition.settings
     return Fitted(state, process, report, settings, field.lazy, field.order)
 
 
 def _mixed(state: State, matrix: Array) -> State:
+    """With the leading factors replaced by factors @ `matrix`, and the patterns to match."""
     old = state.factors
     m = old.n_modes
     record = old.record
@@ -99,7 +113,7 @@ def _mixed(state: State, matrix: Array) -> State:
     return state.with_factors(patterns=patterns, prior=prior, record=record)
 
 
-def _with_white_residual(state: State, parts: Decomposition, level: float) -> State:
+def _with_white_residual(state: State, decomposition: Decomposition, level: float) -> State:
     """With the further patterns and all persistence left to the noise."""
     factors = state.factors
     remainder = state.remainder
@@ -110,7 +124,9 @@ def _with_white_residual(state: State, parts: Decomposition, level: float) -> St
     variance = noise * outputs.active
     if factors.by_weights:
         noise = level / outputs.weights.clip(1e-6 * outputs.weights.max())
-        variance = parts.mean_square + np.diag(factors.prior)[m:] @ factors.patterns[m:] ** 2
+        variance = (
+            decomposition.mean_square + np.diag(factors.prior)[m:] @ factors.patterns[m:] ** 2
+        )
         for at in state.layout.slices:
             variance[at] = variance[at][outputs.active[at]].mean() * outputs.active[at]
     patterns = factors.patterns[:m].copy()
