@@ -15,18 +15,19 @@ from matplotlib.figure import Figure
 
 from climate_oilmm.errors import InputError
 from climate_oilmm.field import Field, Layout, TimeAxis
-from climate_oilmm.field.time.names import season_name
-from climate_oilmm.plotting.labels import (
+from climate_oilmm.field.time.axis import season_name
+from climate_oilmm.plotting.maps import SPREAD, WETNESS, MapStyle, draw_map, map_panels
+from climate_oilmm.plotting.panels import (
+    AxesLike,
     fold,
     legend_above,
     name_of,
+    panels,
     reword,
     set_heading,
     set_title,
     with_units,
 )
-from climate_oilmm.plotting.maps import SPREAD, WETNESS, MapStyle, draw_map, map_panels
-from climate_oilmm.plotting.panels import AxesLike, panels
 from climate_oilmm.plotting.selection import (
     is_amount,
     one_variable,

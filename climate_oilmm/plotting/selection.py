@@ -10,8 +10,8 @@ import xarray as xr
 
 from climate_oilmm.errors import InputError
 from climate_oilmm.field import Layout, Places, TimeAxis
-from climate_oilmm.plotting.cells import Cells
-from climate_oilmm.plotting.labels import name_of, position
+from climate_oilmm.plotting.geography import Cells
+from climate_oilmm.plotting.panels import name_of, position
 
 
 def is_amount(state: Any, layout: Layout, variable: str | None) -> bool:

@@ -15,11 +15,13 @@ from matplotlib.transforms import ScaledTranslation
 
 from climate_oilmm.errors import InputError
 from climate_oilmm.field import Places
-from climate_oilmm.plotting.cells import Cells
-from climate_oilmm.plotting.labels import fold, label_points, reword, set_title
+from climate_oilmm.plotting.geography import Cells
 from climate_oilmm.plotting.maps import draw_map, square_inches
+from climate_oilmm.plotting.panels import fold, label_points, reword, set_title
 
+# Where the shades change, in percent. Below the first, no category is clearly the likeliest.
 LEVELS = (40, 50, 60, 70, 80)
+# Room for the three colour bars.
 KEY_INCHES = 3.2
 # Name, colour map and the part of it used. Near normal must be darker than places without data,
 # and no shade so dark that it hides the coastlines.

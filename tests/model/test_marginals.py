@@ -3,8 +3,11 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy import integrate, stats
 
+import climate_oilmm as co
+from climate_oilmm.model.marginals.fitting import KINDS
 from climate_oilmm.model.marginals.gamma import SHAPES, Gamma, shape_of
 from climate_oilmm.model.marginals.scores import truncated_normal
+from climate_oilmm.model.marginals.transforms import Marginal
 
 CASES = [(1e-4, SHAPES[70]), (0.3, SHAPES[35]), (0.9, SHAPES[22])]
 
@@ -49,3 +52,34 @@ def test_cut_draws_are_those_of_a_truncated_normal():
     for limit in (0.5, -30.0):
         wanted = stats.truncnorm.ppf(uniform, -np.inf, (limit - 1) / 2, loc=1, scale=2)
         assert_allclose(truncated_normal(limit, 1.0, 2.0, uniform), wanted)
+
+
+class Halved(Marginal):
+    """A kind with no floor, whose results are known: those of a Gaussian variable."""
+
+    name = "halved"
+
+    @classmethod
+    def fit(cls, sample):
+        return cls(np.full((1, len(sample.in_season), sample.values.shape[1]), 2.0)), 0.0
+
+    def to_scores(self, values):
+        return values / self.parameters[0]
+
+    def to_values(self, scores):
+        return scores * self.parameters[0]
+
+    def level(self, typical):
+        return self.mean
+
+
+def test_a_linear_transform_gives_the_results_of_none(monkeypatch, network):
+    monkeypatch.setitem(KINDS, Halved.name, Halved)
+    plain, halved = (co.fit(network, n_modes=3, distribution=d) for d in ("normal", "halved"))
+    for view in lambda p: p, lambda p: p.anomaly().rolling_mean(2), lambda p: p.regrid(2.0):
+        expected = view(plain.forecast(2))
+        found = view(halved.forecast(2))
+        size = float(expected.std.mean())
+        assert_allclose(found.mean, expected.mean, atol=0.02 * size)
+        assert_allclose(found.std, expected.std, rtol=0.12)
+        assert_allclose(found.exceedance(expected.quantile(0.8)).mean(), 0.2, atol=0.02)

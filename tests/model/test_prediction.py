@@ -90,7 +90,9 @@ def test_a_threshold_is_converted_from_its_own_units(grid_model):
 def test_anomalies_are_the_samples_less_the_climatology(drawn):
     prediction, samples = drawn
     assert_describes(prediction.anomaly(), samples - prediction.climatology)
-    xr.testing.assert_identical(prediction.anomaly().anomaly().mean, prediction.anomaly().mean)
+    once = prediction.anomaly()
+    xr.testing.assert_allclose(once.anomaly().mean, once.mean, rtol=0, atol=1e-12)
+    assert once.anomaly().mean.attrs == once.mean.attrs
 
 
 def test_a_spatial_mean_is_that_of_the_samples(drawn):

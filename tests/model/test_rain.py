@@ -218,7 +218,8 @@ def test_months_in_another_scale_are_warned_of(factor):
 
 def test_the_same_months_again_change_nothing(model):
     once = model.update(RAIN[-20:])
-    xr.testing.assert_identical(once.update(RAIN[-20:]).forecast(1).mean, once.forecast(1).mean)
+    again = once.update(RAIN[-20:])
+    xr.testing.assert_allclose(again.forecast(1).mean, once.forecast(1).mean, rtol=1e-12, atol=0)
 
 
 def test_a_place_where_it_never_rained_stays_dry(tmp_path):

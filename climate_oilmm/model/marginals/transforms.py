@@ -57,14 +57,14 @@ class Marginal(ABC):
     @abstractmethod
     def to_values(self, scores: Array) -> Array: ...
 
-    @property
-    @abstractmethod
-    def mean(self) -> Array:
-        """The mean value, for a standard normal score."""
-
     @abstractmethod
     def level(self, typical: Array) -> Array:
         """The (season, place) mean in units of score, at the sensitivity of `typical` places."""
+
+    @property
+    def mean(self) -> Array:
+        """The mean value, for a standard normal score."""
+        return self.moments(np.zeros(1), np.ones(1))[0]
 
     @property
     def floor(self) -> Array | float:

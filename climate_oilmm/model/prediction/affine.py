@@ -222,6 +222,6 @@ class Windows(TimeAxis):
         return cls(**{f.name: getattr(time, f.name) for f in fields(time)}, firsts=firsts)
 
     def bounds(self) -> Array:
-        starts = self.ruler.intervals(self.firsts)
-        ends = self.ruler.intervals(self.steps)
+        starts = self.time_step.intervals(self.firsts)
+        ends = self.time_step.intervals(self.steps)
         return self.notation.write(np.column_stack([starts[:, 0], ends[:, 1]]))

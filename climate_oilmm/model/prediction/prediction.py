@@ -16,7 +16,7 @@ from climate_oilmm.core.checks import whole
 from climate_oilmm.errors import InputError
 from climate_oilmm.field import Layout, TimeAxis
 from climate_oilmm.field.cf import axes
-from climate_oilmm.field.time.names import season_attrs
+from climate_oilmm.field.time.axis import season_attrs
 from climate_oilmm.model.prediction.affine import Windows, monthly_means
 from climate_oilmm.model.prediction.conditioning import conditioned
 from climate_oilmm.model.prediction.predictive import Predictive
@@ -253,17 +253,10 @@ class Prediction:
         >>> outlook.to_dataset().attrs["history"].split(", ")[-1]
         'regridded (terrain: ETOPO5)'
         """
-        from climate_oilmm.model.prediction.regrid import regridded
-
-        moved, action = regridded(
-            self._predictive,
-            target,
-            method=method,
-            climatology=climatology,
-            terrain=terrain,
-            mask_sea=mask_sea,
+        moved = self._predictive.regrid(
+            target, method=method, climatology=climatology, terrain=terrain, mask_sea=mask_sea
         )
-        return self._of(moved.then(action))
+        return self._of(moved)
 
     def given(
         self,

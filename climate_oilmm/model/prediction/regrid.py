@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 from numbers import Real
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from scipy import sparse
@@ -14,8 +14,10 @@ from climate_oilmm.core.arrays import Array
 from climate_oilmm.core.memory import HELD_VALUES
 from climate_oilmm.errors import InputError
 from climate_oilmm.model.prediction.affine import AddedError, Offset
-from climate_oilmm.model.prediction.evaluation import Distribution
 from climate_oilmm.model.prediction.sources import Normal
+
+if TYPE_CHECKING:
+    from climate_oilmm.model.prediction.predictive import Predictive
 
 # Enough fields to learn the covariance of the anomalies from, where memory allows.
 SAMPLE_FIELDS = 120
@@ -24,15 +26,15 @@ MOST_SCALING = 3.0
 
 
 def regridded(
-    distribution: Distribution,
+    distribution: Predictive,
     target: Any,
     *,
-    method: regridding.Method | None,
-    climatology: Any,
-    terrain: regridding.TerrainOption,
-    mask_sea: bool,
-) -> tuple[Distribution, str]:
-    """The distribution on the target's places, and the words for it in a result's history."""
+    method: regridding.Method | None = None,
+    climatology: Any = None,
+    terrain: regridding.TerrainOption = None,
+    mask_sea: bool = False,
+) -> Predictive:
+    """The distribution on the target's places."""
     layout = distribution.layout
     maps = distribution.maps
     source = distribution.source
@@ -104,7 +106,7 @@ def regridded(
         maps = replace(maps.without_climate(), offsets=(own,), valid=valid)
     maps = maps.without_climate() if maps.as_anomaly else maps
     names = " and ".join(sorted({found.name for found in used.values()})) or "none"
-    return replace(distribution, maps=maps, layout=moved), f"regridded (terrain: {names})"
+    return distribution.then(f"regridded (terrain: {names})", maps=maps, layout=moved)
 
 
 def _for_amounts(
@@ -128,7 +130,7 @@ def _for_amounts(
     return regridding.Regridding(plan.valid, weights, weights, None, *errors)
 
 
-def _typical_fields(distribution: Distribution) -> tuple[Array, Array]:
+def _typical_fields(distribution: Predictive) -> tuple[Array, Array]:
     """On the distribution's present places: the climatology by season, and sample anomalies."""
     state = distribution.source.state
     maps = distribution.maps
@@ -139,15 +141,16 @@ def _typical_fields(distribution: Distribution) -> tuple[Array, Array]:
     # A season that the record lacks gets the mean of the others.
     member |= ~member.any(axis=1, keepdims=True)
     climate = state.normal(member @ design / member.sum(axis=1, keepdims=True), seasons, columns)
+    for at, transform in state.marginals.by_season():
+        climate[:, at] = transform.to_values(climate[:, at])
 
     count = int(np.clip(HELD_VALUES // max(len(columns), len(maps.valid)), 12, SAMPLE_FIELDS))
     # One member at steps far apart gives nearly independent fields.
     rows = np.unique(np.linspace(0, len(state.seen) - 1, count).astype(int))
     each = sparse.eye_array(len(rows), format="csr")
     plain = replace(maps.without_climate(), time=each, as_anomaly=True, percent=False)
-    fields = Distribution(
-        Normal(state, state.climatology.seen[rows]), plain, distribution.layout, lazy=False
-    )
+    source = Normal(state, state.climatology.seen[rows])
+    fields = replace(distribution, source=source, maps=plain, lazy=False)
     anomalies = np.asarray(fields.sample(1, np.random.default_rng(0))[0])
     if maps.climate is not None:
         climate = (maps.climate @ np.nan_to_num(climate).T).T
@@ -155,7 +158,7 @@ def _typical_fields(distribution: Distribution) -> tuple[Array, Array]:
             climate += (
                 offset.table if len(offset.table) == len(climate) else offset.table.mean(axis=0)
             )
-    if state.marginals:
+    if state.amounts:
         means = np.zeros((len(seasons), len(columns)))
         for at, transform in state.marginals.by_season():
             means[:, at] = np.nan_to_num(transform.mean)

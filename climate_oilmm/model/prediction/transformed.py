@@ -6,6 +6,7 @@ Means are then exact. So is all else while no map mixes values; after that it ta
 from __future__ import annotations
 
 from collections.abc import Iterator
+from itertools import chain
 
 import numpy as np
 from scipy import sparse
@@ -33,13 +34,22 @@ def layers_of(
 ) -> Array:
     """Like `view_of`, as (layer, time, output). Layers add up over pieces of the source.
 
-    The normal and the mean come first, and then any members. If the spread is wanted, the maps only
-    copy values, and there follow the std, the score's mean and std, and the transform's parameters.
+    First come what is to be subtracted, such as the normal, and the mean, and then any members. If
+    the spread is wanted, the maps only copy values, and there follow the std, the score's mean and
+    std, and the transform's parameters.
     """
     space = None if maps.anomaly is None else maps.anomaly[band][:, columns]
     transform = kind(source.state.marginals.parameters(source.time, columns))
-    layers = _unmapped_layers(transform, source, columns, values, wanted, maps.as_anomaly)
-    return np.vstack([along(maps.time, along(space, some), -2) for some in layers])
+    # Amounts are regridded whole. Other variables may have another map for their normals.
+    climate = maps.anomaly if kind.is_amount else maps.climate
+    apart = climate is not maps.anomaly and not maps.as_anomaly
+    layers = _unmapped_layers(transform, source, columns, values, wanted, maps.as_anomaly or apart)
+    normal = next(layers)
+    subtracted = along(space, normal)
+    if apart and climate is not None:
+        subtracted = subtracted - along(climate[band][:, columns], normal)
+    mapped = chain([subtracted], (along(space, some) for some in layers))
+    return np.vstack([along(maps.time, some, -2) for some in mapped])
 
 
 def layers_distribution(
@@ -73,7 +83,7 @@ def _unmapped_layers(
     columns: Array,
     values: Array | None,
     wanted: Wanted,
-    as_anomaly: bool,
+    with_normal: bool,
 ) -> Iterator[Array]:
     scenario = source.scenario
     shape = len(source.time), len(columns)
@@ -83,9 +93,10 @@ def _unmapped_layers(
         mean[:] = np.maximum(values[:, np.searchsorted(needed, columns)], transform.floor)
         values = source.scoring(values, needed) if source.scoring else values
     block = source.block(columns, values)
-    normal = np.zeros(shape)
-    if as_anomaly:
-        normal = _normal(transform, source, columns, block.normal)
+    if with_normal:
+        yield _normal(transform, source, columns, block.normal)[None]
+    else:
+        yield np.zeros((1, *shape))
     if isinstance(source, Normals):
         mean = _normal(transform, source, columns, block.normal)
 
@@ -105,7 +116,7 @@ def _unmapped_layers(
     of_hidden = transform.at(hidden)
     std = np.zeros(shape)
     mean[hidden], std[hidden], _ = of_hidden.moments(score.mean[hidden], score_std[hidden])
-    yield np.stack([normal, mean])
+    yield mean[None]
     if wanted.spread:
         yield np.stack([std, score.mean, score_std, *transform.parameters])
     at_once = 1 + HELD_STEPS // (len(mean) * len(drawn[0].factors(source))) if drawn else 1
