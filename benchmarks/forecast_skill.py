@@ -8,20 +8,19 @@ area-weighted CRPS, as skill against climatology, and averaged.
 """
 
 import argparse
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 import xarray as xr
-from scipy.special import ndtri
 from scoringrules import crps_normal
 
 import climate_oilmm as co
 from benchmarks.real_data import open_real
 from benchmarks.real_data import table as markdown_rows
 from climate_oilmm.verification import Hindcast, hindcast
-from climate_oilmm.verification.hindcasts import trial_of
-from climate_oilmm.verification.tally import interval, resample_blocks, scores_of
+from climate_oilmm.verification.scores import block_length, interval, resample_blocks
 
 TRAINING_MONTHS = 468
 STEPS = 12
@@ -72,19 +71,36 @@ def ablations() -> dict[str, dict]:
             "latent": co.GPAR(lags=1, memory=(3, 12, 24), period=12, pooled=True, markov=0)
         },
     }
-    rows, options = {}, {}
+    rows = {}
+    options = {}
     for name, part in parts.items():
         rows[name] = options = options | part
     return rows
 
 
-def run(data: xr.DataArray, max_starts: int | None = None, every=EVERY, **options) -> Hindcast:
-    times = data[data.dims[0]].values
-    long_enough = len(times) >= TRAINING_MONTHS + 120
-    training = TRAINING_MONTHS if long_enough else 2 * len(times) // 3
+def split(data: xr.DataArray, max_starts: int | None, every: int) -> tuple[xr.DataArray, int]:
+    """Give the steps to use, and how many of them the model is fitted on."""
+    long_enough = len(data) >= TRAINING_MONTHS + 120
+    training = TRAINING_MONTHS if long_enough else 2 * len(data) // 3
     if max_starts is not None:
         data = data[: training + every * (max_starts - 1) + STEPS]
-    return hindcast(data, start=times[training], steps=STEPS, every=every, **options)
+    return data, training
+
+
+def run(data: xr.DataArray, max_starts: int | None = None, every=EVERY, **options) -> Hindcast:
+    data, training = split(data, max_starts, every)
+    start = data[data.dims[0]].values[training]
+    return hindcast(data, start=start, steps=STEPS, every=every, **options)
+
+
+def each_forecast(data: xr.DataArray, max_starts: int | None) -> Iterator[co.Prediction]:
+    """Yield the forecasts of `run`, for maps that differ from start to start."""
+    data, training = split(data, max_starts, EVERY)
+    model = co.fit(data[:training])
+    yield model.forecast(STEPS)
+    for stop in range(training + EVERY, len(data) - STEPS + 1, EVERY):
+        model = model.update(data[stop - EVERY : stop])
+        yield model.forecast(STEPS)
 
 
 def skill_by_lead(past: Hindcast) -> pd.DataFrame:
@@ -102,16 +118,9 @@ def coverage(past: Hindcast, region: tuple[str, dict] | None) -> dict[str, float
     scores = past.scores().sel(forecaster="model", lead=LEADS).mean("lead")
     shares = {"all": scores["coverage"].item(), **scores["coverage_by_season"].to_pandas()}
     if region is not None:
-        shares["regional mean"] = regional_coverage(past, region[1])
+        regional = past.spatial_mean(inside(past.observations, region[1]))
+        shares["regional mean"] = regional.summary(leads=LEADS).loc["model", "coverage"]
     return {name: 100 * share for name, share in shares.items()}
-
-
-def regional_coverage(past: Hindcast, box: dict) -> float:
-    mask = inside(past.observations, box)
-    observed = area_mean(past.observations, mask).sel(time=past.to_dataset()["valid_time"]).values
-    means = [prediction.spatial_mean(mask) for prediction in trial_of(past).mapping.starts]
-    errors = (observed - [m.mean.values for m in means]) / [m.std.values for m in means]
-    return float(np.mean(np.abs(errors[:, np.array(LEADS) - 1]) <= ndtri(0.95)))
 
 
 def inside(data: xr.DataArray, box: dict) -> xr.DataArray:
@@ -121,30 +130,44 @@ def inside(data: xr.DataArray, box: dict) -> xr.DataArray:
     return mask
 
 
-def area_mean(data: xr.DataArray, mask: xr.DataArray) -> xr.DataArray:
-    weights = mask * np.cos(np.deg2rad(data[data.dims[1]].astype(float)))
-    return data.weighted(weights).mean(data.dims[1:])
+def resampled_crps(past: Hindcast, every: int = EVERY) -> np.ndarray:
+    """Give the model's mean CRPS, (lead, resample). Like schedules get the same resamples."""
+    forecasts = past.to_dataset()
+    observed = past.observations.sel(time=forecasts["valid_time"])
+    mean = forecasts[observed.name]
+    values = crps_normal(observed.values, mean.values, forecasts[f"{observed.name}_std"].values)
+    crps = mean.copy(data=values).where(past.scores()["count"] > 0)
+    space = mean.dims[2:]
+    # Stations count equally.
+    weights = np.cos(np.deg2rad(mean[space[0]].astype(float))) if len(space) == 2 else 1.0
+    sums = np.stack([(weights * each).sum(space) for each in (crps, crps.notnull())], axis=1)
+    length = block_length(len(sums), mean.sizes["lead"] / every)
+    total, weight = resample_blocks(sums, length, np.random.default_rng(0))
+    return total / weight
 
 
 def compare(hindcasts: dict[str, Hindcast]) -> pd.DataFrame:
     """Give each hindcast's skill, and its gain on the one before, from the same resamples."""
-    rows, before = {}, None
+    rows = {}
+    before = None
     for name, past in hindcasts.items():
-        by_start = trial_of(past).tallies()[0].by_start[..., np.array(LEADS) - 1]
-        sums = resample_blocks(by_start, trial_of(past).block, np.random.default_rng(0))
-        resampled = scores_of(sums)["crps_skill"][0].mean(axis=0)
+        reference = past.scores()["crps"].sel(forecaster="climatology").values
+        skill = 1 - resampled_crps(past) / reference[:, None]
+        resampled = skill[np.array(LEADS) - 1].mean(axis=0)
         row = skill_by_lead(past).loc["model"].iloc[:-1].to_dict()
         row["gain (95 % limits)"] = (
             with_limits(row["mean"] - before[0], *interval(resampled - before[1])) if before else ""
         )
         row["coverage"] = past.summary(leads=LEADS).loc["model", "coverage"]
-        rows[name], before = row, (row["mean"], resampled)
+        rows[name] = row
+        before = row["mean"], resampled
     return pd.DataFrame.from_dict(rows, orient="index")
 
 
 def skill_tables(max_starts: int | None = None) -> dict[str, pd.DataFrame]:
     """Give skill by lead for each record, and the coverage of all."""
-    tables, covered = {}, {}
+    tables = {}
+    covered = {}
     for name, record in RECORDS.items():
         past = run(record.open(), max_starts)
         tables[f"CRPS skill: {name}"] = skill_by_lead(past)
@@ -172,11 +195,10 @@ def regrid_tables(max_starts: int | None = None) -> dict[str, pd.DataFrame]:
     weights = np.cos(np.deg2rad(data[latitude].astype(float)))
     # The last row and column are kept too, so that the coarse grid covers the full one.
     thin = {dim: np.union1d(np.arange(0, n, 2), n - 1) for dim, n in list(data.sizes.items())[1:]}
-    full, coarse = run(data, max_starts), run(data.isel(thin), max_starts)
+    full = each_forecast(data, max_starts)
+    coarse = each_forecast(data.isel(thin), max_starts)
     scores = {"Fitted on the full grid": [], "Every other row and column, regridded": []}
-    for whole, thinned in zip(
-        trial_of(full).mapping.starts, trial_of(coarse).mapping.starts, strict=True
-    ):
+    for whole, thinned in zip(full, coarse, strict=True):
         moved = thinned.regrid(data, climatology=whole.climatology)
         observed = data.sel({time_dim: whole.mean[time_dim]})
         for found, forecast in zip(scores.values(), (whole, moved), strict=True):

@@ -11,11 +11,14 @@ import numpy as np
 import xarray as xr
 
 import climate_oilmm as co
+from benchmarks.forecast_skill import resampled_crps
 from benchmarks.real_data import open_real, table
-from climate_oilmm.verification.hindcasts import trial_of
-from climate_oilmm.verification.tally import interval, resample_blocks, scores_of
+from climate_oilmm.verification.scores import interval
 
-YEARS, START, STEPS, EVERY = slice("1960", "2010"), "1999", 6, 5
+YEARS = slice("1960", "2010")
+START = "1999"
+STEPS = 6
+EVERY = 5
 
 
 def peru() -> tuple[xr.DataArray, xr.DataArray]:
@@ -32,20 +35,19 @@ def tropics() -> tuple[xr.DataArray, xr.DataArray]:
 
 
 def rows(land: xr.DataArray, sea: xr.DataArray) -> list[dict]:
-    land, sea = land.sel(time=YEARS), sea.sel(time=YEARS)
+    land = land.sel(time=YEARS)
+    sea = sea.sel(time=YEARS)
     options = {"start": START, "steps": STEPS, "every": EVERY, "progress": False}
     hindcasts = {
         "Stations alone": co.hindcast(land, **options),
         "SST as `predictors`": co.hindcast(land, predictors=sea, **options),
         "SST as a second field": co.hindcast({"t": land, "sst": sea}, **options)["t"],
     }
-    found, alone = [], None
+    found = []
+    alone = None
     for name, past in hindcasts.items():
-        trial = trial_of(past)
-        by_start = trial.tallies(detailed=False)[0].by_start
-        # The same resamples serve every row.
-        sums = resample_blocks(by_start, trial.block, np.random.default_rng(0))
-        resampled, scores = scores_of(sums)["crps"][0].mean(axis=0), past.summary().loc["model"]
+        resampled = resampled_crps(past, EVERY).mean(axis=0)
+        scores = past.summary().loc["model"]
         alone = alone or (scores["crps"], resampled)
         low, high = 100 * np.array(interval(resampled / alone[1] - 1))
         change = f"{100 * (scores['crps'] / alone[0] - 1):+.1f} ({low:+.1f} to {high:+.1f})"
@@ -54,7 +56,7 @@ def rows(land: xr.DataArray, sea: xr.DataArray) -> list[dict]:
             {"Model": name}
             | {f"Lead {lead}": f"{crps:.3f}" for lead, crps in enumerate(by_lead, 1)}
             | {
-                "Change (%)": change * bool(found),
+                "Change (%)": change if found else "",
                 "Coverage (%)": f"{100 * scores['coverage']:.0f}",
             }
         )

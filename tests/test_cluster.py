@@ -120,8 +120,8 @@ def test_a_fit_survives_a_worker_that_dies_in_its_second_pass(client, data, loca
 def test_a_hindcast_is_scored_on_the_workers(client, data, monkeypatch):
     small, options = data[:, :12, :10], {"start": data.time.values[-4], "steps": 2, "every": 2}
     expected = small.oilmm.hindcast(**options, **OPTIONS).summary()
-    monkeypatch.setattr("climate_oilmm.verification.hindcasts.LARGEST_LOAD_BYTES", 0)
-    monkeypatch.setattr("climate_oilmm.verification.trial.HELD_BYTES", 0)
+    monkeypatch.setattr("climate_oilmm.verification.forecasts.LARGEST_LOAD_BYTES", 0)
+    monkeypatch.setattr("climate_oilmm.verification.predictions.HELD_BYTES", 0)
     past = small.chunk().oilmm.hindcast(**options, **OPTIONS)
     with distributed.get_task_stream(client) as tasks:
         summary = past.summary()

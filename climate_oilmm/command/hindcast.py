@@ -41,7 +41,6 @@ def hindcast(
     from climate_oilmm import verification
     from climate_oilmm.command import inputs, outputs
     from climate_oilmm.files.results import check_destination
-    from climate_oilmm.verification.hindcasts import trial_of
 
     if start is None and leave_out is None:
         raise BadParameter("Give it, or --leave-out.", param_hint="'--start'")
@@ -75,6 +74,6 @@ def hindcast(
     if scores is not None:
         outputs.save_result(outputs.score_dataset(past), scores, "the scores", source, first="lead")
     if figures is not None:
-        for name, tag in outputs.figure_names(trial_of(past).layout):
+        for name, tag in outputs.figure_names(data.field().layout):
             what = "skill by lead, beside the baselines"
             outputs.save_figure(past.plot.skill(variable=name), figures / f"skill{tag}.png", what)

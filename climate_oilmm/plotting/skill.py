@@ -16,12 +16,11 @@ from matplotlib.ticker import MaxNLocator
 from matplotlib.transforms import ScaledTranslation
 
 from climate_oilmm.errors import InputError
-from climate_oilmm.plotting.labels import name_of, with_units
 from climate_oilmm.plotting.maps import colour_scale, draw_map
-from climate_oilmm.plotting.panels import panels
+from climate_oilmm.plotting.panels import name_of, panels, with_units
 
 # Okabe and Ito's colours. A baseline shares its colour with its twin that has a trend.
-_METHODS: dict[str, tuple[str, dict[str, Any]]] = {
+_FORECASTERS: dict[str, tuple[str, dict[str, Any]]] = {
     "model": ("Model", {"color": "black", "linewidth": 2.2, "marker": "o", "zorder": 3}),
     "climatology": ("Climatology", {"color": "0.55", "linestyle": "--"}),
     "climatology_trend": ("Climatology with trend", {"color": "0.55"}),
@@ -30,6 +29,7 @@ _METHODS: dict[str, tuple[str, dict[str, Any]]] = {
     "lim": ("Linear inverse model", {"color": "#0072B2"}),
 }
 _CATEGORIES = {"Below normal": "#0072B2", "Near normal": "0.5", "Above normal": "#D55E00"}
+# A bin with a smaller share of the forecasts has a frequency that is mostly noise.
 _RAREST_BIN = 0.005
 # A score's value where there is no skill, on which its colours are centred.
 _NO_SKILL = {"acc": 0, "crps_skill": 0, "rps_skill": 0, "brier_skill": 0, "roc_area": 0.5}
@@ -43,10 +43,10 @@ class HindcastPlots:
     ``category=`` chooses the tercile, for a score that has one for each.
     """
 
-    def __init__(self, hindcast: Any, parts: Any) -> None:
-        """Takes a `Hindcast` and its parts, whose module imports this one."""
+    def __init__(self, hindcast: Any, skill: Any) -> None:
+        """Takes a `Hindcast` and its `Skill`, whose modules import this one."""
         self._hindcast = hindcast
-        self._parts = parts
+        self._skill = skill
 
     def skill(
         self,
@@ -69,8 +69,8 @@ class HindcastPlots:
         figure, (ax,) = panels(1, columns=1, size=(6.6, 4.4), ax=ax)
         lead = scores["lead"].values
         values = scores[score]
-        for method, (label, style) in _METHODS.items():
-            line = values.sel(forecaster=method)
+        for forecaster, (label, style) in _FORECASTERS.items():
+            line = values.sel(forecaster=forecaster)
             if line.notnull().any():
                 marker: dict[str, Any] = {"marker": "s" if len(lead) == 1 else "", "markersize": 4}
                 ax.plot(lead, line, label=label, **(marker | style))
@@ -113,15 +113,15 @@ class HindcastPlots:
         >>> figure = past.plot.skill_map(lead=2, baseline="persistence")
         """
         scores = self._scores(score, "_by_place", category, variable)
-        scores = scores.isel(lead=self._parts.lead_positions(lead)[0])
-        by_method = scores[f"{score}_by_place"]
-        field = by_method.sel(forecaster="model", drop=True)
+        scores = scores.isel(lead=self._skill.lead_positions(lead)[0])
+        by_forecaster = scores[f"{score}_by_place"]
+        field = by_forecaster.sel(forecaster="model", drop=True)
         title = f"Model at lead {scores['lead'].item()} ({scores['lead'].attrs['units']})"
-        label = _label(by_method)
+        label = _label(by_forecaster)
         if baseline is not None:
             _check_choice("baseline", baseline, scores["baseline"].values.tolist())
-            field = field - by_method.sel(forecaster=baseline, drop=True)
-            title += f" minus {_METHODS[baseline][0].lower()}"
+            field = field - by_forecaster.sel(forecaster=baseline, drop=True)
+            title += f" minus {_FORECASTERS[baseline][0].lower()}"
             label += ", difference"
         centre = _NO_SKILL.get(score) if baseline is None else 0
         drawn = draw_map(
@@ -131,7 +131,7 @@ class HindcastPlots:
             norm=_scale(field, centre),
             title=title,
             label=label,
-            places=self._parts.layout.blocks[self._position(variable)].places,
+            places=self._skill.layout.blocks[self._position(variable)].places,
         )
         assert drawn.axes is not None
         return drawn.axes.figure.figure
@@ -150,7 +150,7 @@ class HindcastPlots:
         --------
         >>> figure = past.plot.skill_by_start()
         """
-        if not self._parts.schedule.groups:
+        if not self._skill.schedule.groups:
             raise InputError("These data have no seasons, and so no start months. Use skill().")
         scores = self._scores(score, "_by_start_month", category, variable)
         values = scores[f"{score}_by_start_month"].sel(forecaster="model").transpose(..., "lead")
@@ -201,8 +201,8 @@ class HindcastPlots:
         --------
         >>> figure = past.plot.rank_histogram()
         """
-        ranks = self._parts.tallies()[self._position(variable)].ranks
-        counts = ranks[:, 0, self._parts.lead_positions(leads)].sum(axis=(0, 1))
+        ranks = self._skill.sums()[self._position(variable)].ranks
+        counts = ranks[:, 0, self._skill.lead_positions(leads)].sum(axis=(0, 1))
         figure, (ax,) = panels(1, columns=1, size=(4.8, 3.2), ax=ax)
         ax.bar(np.arange(5, 100, 10), 100 * counts / counts.sum(), width=9, color="#0072B2")
         ax.axhline(10, color="black", linewidth=0.8, linestyle=":")
@@ -238,11 +238,11 @@ class HindcastPlots:
 
     def _binned(self, leads: int | Sequence[int] | None, variable: str | None) -> np.ndarray:
         """The model's weight, probability and outcome, by category and bin of probability."""
-        sums = self._parts.tallies()[self._position(variable)].binned["all"][:, 0]
-        return sums[:, :, self._parts.lead_positions(leads), 0].sum(axis=2)
+        sums = self._skill.sums()[self._position(variable)].binned["all"][:, 0]
+        return sums[:, :, self._skill.lead_positions(leads), 0].sum(axis=2)
 
     def _position(self, variable: str | None) -> int:
-        names = self._parts.layout.names
+        names = self._skill.layout.names
         if variable is None and len(names) == 1:
             return 0
         _check_choice("variable", variable, names)
@@ -285,7 +285,7 @@ def _draw_interval(ax: Axes, scores: xr.Dataset, score: str) -> None:
         for side in ("lower", "upper")
     )
     if lower.notnull().any():
-        label = f"95 % interval against {_METHODS[best][0].lower()}"
+        label = f"95 % interval against {_FORECASTERS[best][0].lower()}"
         ax.fill_between(
             scores["lead"].values, lower, upper, color="black", alpha=0.1, linewidth=0, label=label
         )

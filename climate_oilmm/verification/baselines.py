@@ -1,162 +1,193 @@
-"""The forecasts that a new method has to beat, as functions of plain arrays.
+"""The forecasts that a new method has to beat, for a batch of starts at once.
 
-All are Gaussian, take gaps, have a spread that follows the seasons, and count the error of their
-own climatology in that spread.
+They take gaps, have a spread that follows the seasons, and count the error of their own climatology
+in that spread. Records are (row, place) arrays of equally spaced steps, NaN where missing, and
+forecasts are (start, lead, place).
 """
 
-from collections.abc import Iterator, Sequence
+from __future__ import annotations
+
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
 
 import numpy as np
 import scipy.linalg
+from scipy.special import ndtr
 
-from climate_oilmm.verification.climate import Climate, ratio, regress, sum_seen
-from climate_oilmm.verification.forecasts import Gaussian
+from climate_oilmm.core.arrays import Array
+from climate_oilmm.core.distributions import LEVELS, Gaussian, Quantiles, order_statistics
+from climate_oilmm.verification.climatology import HarmonicRegression, Normals, ratio, regress
+from climate_oilmm.verification.schedule import Fold
 
 BASELINES = ("climatology", "climatology_trend", "persistence", "persistence_trend", "lim")
+# The linear inverse model's EOFs. A propagator has m * m entries, so a short record gets fewer.
 LIM_MODES = 12
-
-
-class Fold(NamedTuple):
-    """Starts that share one lesson: their last rows seen, and the rows not to learn from.
-
-    Where `hidden` has no end, it is the future, and each start adds its past to the climatology.
-    """
-
-    inits: np.ndarray
-    hidden: slice
-
-    def known(self, record: np.ndarray) -> np.ndarray:
-        if self.hidden.stop is None:
-            return record[: self.hidden.start]
-        known = record.copy()
-        known[self.hidden] = np.nan
-        return known
+STEPS_PER_LIM_MODE = 10
+# A step is of the same season, or hour, within this share of the cycle: half a month, or an hour.
+SAME_PHASE = 1 / 24 - 1e-9
+# Fewer values than this make no empirical distribution.
+LEAST_CASES = 3
 
 
 @dataclass(frozen=True)
-class Task:
+class Predictand:
     """What is forecast: a mean with the weights `window` over the steps up to each of `leads`.
 
     `periods` are the cycles' lengths in steps.
     """
 
-    leads: np.ndarray
+    leads: Array
     periods: Sequence[float] = ()
-    window: np.ndarray = field(default_factory=lambda: np.ones(1))
+    window: Array = field(default_factory=lambda: np.ones(1))
 
-    def averaged(self, record: np.ndarray) -> np.ndarray:
+    def of(self, record: Array) -> Array:
         """The window's mean at each row, NaN unless it is whole."""
-        if (width := len(self.window)) == 1:
+        width = len(self.window)
+        if width == 1:
             return record
-        parts = (w * record[i : len(record) - width + 1 + i] for i, w in enumerate(self.window))
-        return np.concatenate([np.full((width - 1, record.shape[1]), np.nan), sum(parts)])
+        n_whole = len(record) - width + 1
+        means = sum(weight * record[i : i + n_whole] for i, weight in enumerate(self.window))
+        return np.concatenate([np.full((width - 1, record.shape[1]), np.nan), means])
 
 
-class Components(NamedTuple):
-    """A fold's principal components, (n, m), and their lag-one propagator.
+@dataclass(frozen=True)
+class PrincipalComponents:
+    """A fold's leading components, (row, mode), and their lag-one propagator.
 
-    `latest` has, for each start, the last of them that it sees and how many steps old they are.
+    `states` has the last of them that each start sees, and `ages` how many steps old those are.
     """
 
-    series: np.ndarray
-    propagator: np.ndarray
-    latest: list[tuple[np.ndarray, int]]
+    series: Array
+    propagator: Array
+    states: Array
+    ages: Array
 
     @classmethod
-    def of(cls, record: np.ndarray, weights: np.ndarray, fold: Fold, task: Task) -> "Components":
-        """Learn them from the whole field, or from places spread over it."""
-        climate = Climate(fold.known(record), task.periods, trend=True)
+    def fit(
+        cls, record: Array, weights: Array, fold: Fold, periods: Sequence[float]
+    ) -> PrincipalComponents:
+        """From the whole field, or from places spread over it."""
+        n_training = fold.n_training(len(record))
+        regression = HarmonicRegression(fold.usable(record), n_training, periods, trend=True)
         root = np.sqrt(weights)
-        series, patterns, noise = _leading_eofs(climate, root)
-        present = climate.seen.sum(axis=1) > 0
+        series, patterns, noise = _leading_eofs(regression.anomalies, regression.seen, root)
+        present = regression.seen.any(axis=1)
         pairs = present[1:] & present[:-1]
         propagator = np.linalg.lstsq(series[:-1][pairs], series[1:][pairs])[0]
         propagator /= np.abs(np.linalg.eigvals(propagator)).max(initial=1.0)
 
         rows = np.where(np.isfinite(record).any(axis=1), np.arange(len(record)), -len(record))
         last = np.maximum.accumulate(rows)[fold.inits]
-        anomalies = (record[last.clip(0)] - climate.fitted(last)) * root
+        anomalies = (record[last.clip(0)] - regression.trained.mean(last[None])[0]) * root
         seen = np.isfinite(anomalies) & (last >= 0)[:, None]
-        prior = np.full(len(patterns), noise)
-        states = regress((patterns * root).T, np.where(seen, anomalies, 0).T, 1.0 * seen.T, prior)
-        return cls(series, propagator, list(zip(states.T, fold.inits - last, strict=True)))
+        states = regress((patterns * root).T, anomalies.T, seen.T, noise)
+        return cls(series, propagator, states.T, fold.inits - last)
 
 
-def baseline_forecasts(
-    record: np.ndarray, fold: Fold, task: Task, components: Components
-) -> Iterator[dict[str, Gaussian]]:
-    """Yield the `BASELINES` of each start, shaped (lead, place).
+class Baselines:
+    """The `BASELINES` of one fold, at any of the field's places."""
 
-    `record` is (n, p) equally spaced steps at any of the field's places, NaN where missing.
-    """
-    known = fold.known(record)
-    targets = task.averaged(record)
-    level = _Lesson(known, task, trend=False)
-    trended = _Lesson(known, task, trend=True)
-    inverse_model = _InverseModel(trended, components, task)
-    count = len(known)
-    for init, latest in zip(fold.inits, components.latest, strict=True):
-        if init >= count:
-            new = np.arange(count, init + 1)
-            count = init + 1
-            level.add(new, record[new], targets[new])
-            trended.add(new, record[new], targets[new])
-        rows = init + task.leads
-        forecasts = (
-            level.target.forecast(rows),
-            trended.target.forecast(rows),
-            level.damped_persistence(record[: init + 1], task.leads),
-            trended.damped_persistence(record[: init + 1], task.leads),
-            inverse_model.forecast(rows, *latest),
-        )
-        yield dict(zip(BASELINES, forecasts, strict=True))
+    def __init__(
+        self, record: Array, fold: Fold, predictand: Predictand, components: PrincipalComponents
+    ) -> None:
+        self._fold = fold
+        self._predictand = predictand
+        self._usable = fold.usable(record)
+        self._targets = predictand.of(self._usable)
+        self._level = _Persistence(record, *self._regressions(trend=False))
+        self._trended = _Persistence(record, *self._regressions(trend=True))
+        self._lim = _InverseModel(self._trended, components, predictand)
 
+    def gaussian(self, starts: slice) -> dict[str, Gaussian]:
+        """The forecasts from these of the fold's starts."""
+        inits = self._fold.inits[starts]
+        leads = self._predictand.leads
+        rows = inits[:, None] + leads
+        level = self._level.target.at(inits)
+        trended = self._trended.target.at(inits)
+        return {
+            "climatology": level.forecast(rows),
+            "climatology_trend": trended.forecast(rows),
+            "persistence": self._level.forecast(level, inits, leads),
+            "persistence_trend": self._trended.forecast(trended, inits, leads),
+            "lim": trended.forecast(rows, *self._lim.anomalies(starts)),
+        }
 
-class _Lesson:
-    """The climate of single `steps`, which forecasts start from, and of their `target`."""
+    def empirical(self, starts: slice) -> dict[str, Quantiles]:
+        """For precipitation: the same season of the other years, and the rest in that shape.
 
-    def __init__(self, known: np.ndarray, task: Task, *, trend: bool) -> None:
-        self.steps = self.target = Climate(known, task.periods, trend=trend)
-        if len(task.window) > 1:
-            overlap = 1 / (task.window @ task.window)
-            self.target = Climate(task.averaged(known), task.periods, trend=trend, overlap=overlap)
-        self._slopes: dict[int, np.ndarray] = {}
-
-    def add(self, rows: np.ndarray, values: np.ndarray, targets: np.ndarray) -> None:
-        self.steps.add(rows, values)
-        if self.target is not self.steps:
-            self.target.add(rows, targets)
-
-    def damped_persistence(self, past: np.ndarray, leads: np.ndarray) -> Gaussian:
-        """Forecast a place's last observed anomaly, times its own regression slope at that lag.
-
-        A slope for each lag does better than powers of the slope at lag one, as climate anomalies
-        have more than one time scale. An anomaly older than the longest lead is not used.
+        Each baseline moves its normal scores as far as it departs from the Gaussian climatology.
         """
-        rows = np.arange(len(past))[::-1][: leads.max() + 1]
-        recent = past[rows] - self.steps.fitted(rows)
-        age = np.isfinite(recent).argmax(axis=0)
-        last = recent[age, np.arange(len(age))]
-        slope = np.zeros((len(leads), len(age)))
-        for old in np.unique(age):
-            at = (age == old) & np.isfinite(last)
-            slope[:, at] = [self._slope(lead + old)[at] for lead in leads]
-        before = self.steps.variance
-        after = self.target.variance
-        slope = np.minimum(slope, 0.999 * np.sqrt(ratio(after, before)))
-        anomaly = slope * np.nan_to_num(last)
-        variance = after - slope**2 * before
-        return self.target.forecast(len(past) - 1 + leads, anomaly, variance, exposure=1 - slope)
+        gaussians = self.gaussian(starts)
+        climatology = gaussians["climatology"]
+        usual = np.empty((len(LEVELS), *climatology.mean.shape))
+        for i, init in enumerate(self._fold.inits[starts]):
+            known = self._targets[: max(init + 1, self._fold.n_training(len(self._targets)))]
+            for j, row in enumerate(init + self._predictand.leads):
+                usual[:, i, j] = _seasonal_quantiles(known, row, self._predictand.periods)
+        forecasts = {}
+        for name, gaussian in gaussians.items():
+            scores = ratio(gaussian.quantile(LEVELS) - climatology.mean, climatology.std)
+            values = order_statistics(usual, ndtr(np.nan_to_num(scores)), len(LEVELS))
+            forecasts[name] = Quantiles(np.where(np.isnan(gaussian.mean), np.nan, values))
+        return forecasts
 
-    def _slope(self, lag: int) -> np.ndarray:
+    def _regressions(self, *, trend: bool) -> tuple[HarmonicRegression, HarmonicRegression]:
+        """Of single steps, which forecasts start from, and of the predictand."""
+        periods = self._predictand.periods
+        window = self._predictand.window
+        n_training = self._fold.n_training(len(self._usable))
+        steps = HarmonicRegression(self._usable, n_training, periods, trend=trend)
+        if len(window) == 1:
+            return steps, steps
+        overlap = 1 / (window @ window)
+        target = HarmonicRegression(
+            self._targets, n_training, periods, trend=trend, overlap=overlap
+        )
+        return steps, target
+
+
+class _Persistence:
+    """Forecasts a place's last observed anomaly, times its own regression slope at that lag.
+
+    A slope for each lag does better than powers of the slope at lag one, as climate anomalies have
+    more than one time scale. An anomaly older than the longest lead is not used.
+    """
+
+    def __init__(
+        self, record: Array, steps: HarmonicRegression, target: HarmonicRegression
+    ) -> None:
+        self.steps = steps
+        self.target = target
+        self._record = record
+        self._squares = steps.anomalies**2
+        self._slopes: dict[int, Array] = {}
+
+    def forecast(self, target: Normals, inits: Array, leads: Array) -> Gaussian:
+        steps = target if self.steps is self.target else self.steps.at(inits)
+        rows = inits[:, None] - np.arange(leads.max() + 1)
+        recent = self._record[rows.clip(0)] - steps.mean(rows)
+        recent[rows < 0] = np.nan
+        age = np.isfinite(recent).argmax(axis=1, keepdims=True)
+        last = np.take_along_axis(recent, age, axis=1)
+
+        slope = np.zeros((len(inits), len(leads), age.shape[-1]))
+        for old in np.unique(age):
+            slopes = [self._slope(lead + old) for lead in leads]
+            np.copyto(slope, slopes, where=(age == old) & np.isfinite(last))
+        # A correlation below one leaves some variance.
+        slope = np.minimum(slope, 0.999 * np.sqrt(ratio(target.variance, steps.variance)))
+        anomaly = slope * np.nan_to_num(last)
+        variance = target.variance - slope**2 * steps.variance
+        return target.forecast(inits[:, None] + leads, anomaly, variance, exposure=1 - slope)
+
+    def _slope(self, lag: int) -> Array:
         if lag not in self._slopes:
-            before = self.steps.anomalies[:-lag]
-            target = self.target
-            product = np.einsum("tp,tp->p", target.anomalies[lag:], before)
-            norm = sum_seen(before**2, target.seen[lag:]) + self.steps.variance
-            self._slopes[lag] = ratio(product, norm).clip(0)
+            products = np.einsum(
+                "tp,tp->p", self.target.anomalies[lag:], self.steps.anomalies[:-lag]
+            )
+            squares = _sum_seen(self._squares[:-lag], self.target.seen[lag:])
+            self._slopes[lag] = ratio(products, squares + self.steps.variance).clip(0)
         return self._slopes[lag]
 
 
@@ -167,56 +198,73 @@ class _InverseModel:
     own past errors by place and lead, so it includes what the EOFs leave out.
     """
 
-    def __init__(self, lesson: _Lesson, components: Components, task: Task) -> None:
-        self._target = lesson.target
+    def __init__(
+        self, trended: _Persistence, components: PrincipalComponents, predictand: Predictand
+    ) -> None:
+        self._target = trended.target
         self._components = components
-        self._task = task
-        series = components.series
-        steps = lesson.steps
-        self._patterns = regress(series, steps.anomalies, steps.seen, np.ones(series.shape[1]))
-        self._by_lag: dict[int, tuple[np.ndarray, np.ndarray]] = {}
+        self._predictand = predictand
+        self._patterns = regress(components.series, trended.steps.anomalies, trended.steps.seen, 1)
+        self._by_lag: dict[int, tuple[Array, Array]] = {}
 
-    def forecast(self, rows: np.ndarray, state: np.ndarray, age: int) -> Gaussian:
-        responses, variances = zip(*map(self._at_lag, self._task.leads + age), strict=True)
-        anomaly = np.array([state @ response for response in responses]) @ self._patterns
-        return self._target.forecast(rows, anomaly, np.array(variances))
+    def anomalies(self, starts: slice) -> tuple[Array, Array]:
+        """The forecast anomalies and their variance."""
+        lags = self._components.ages[starts, None] + self._predictand.leads
+        distinct, position = np.unique(lags, return_inverse=True)
+        responses, variances = map(np.array, zip(*map(self._at_lag, distinct), strict=True))
+        states = np.einsum("sm,slmn->sln", self._components.states[starts], responses[position])
+        return states @ self._patterns, variances[position]
 
-    def _at_lag(self, lag: int) -> tuple[np.ndarray, np.ndarray]:
+    def _at_lag(self, lag: int) -> tuple[Array, Array]:
         if lag not in self._by_lag:
-            series, propagator, _ = self._components
+            propagator = self._components.propagator
             response = np.zeros_like(propagator)
-            for back, weight in enumerate(self._task.window[::-1]):
+            for back, weight in enumerate(self._predictand.window[::-1]):
                 response += weight * np.linalg.matrix_power(propagator, lag - back)
-            errors = series[:-lag] @ response @ self._patterns
+            errors = self._components.series[:-lag] @ response @ self._patterns
             errors -= self._target.anomalies[lag:]
             seen = self._target.seen[lag:]
             # One climatological value among the errors covers leads longer than the record.
-            total = sum_seen(np.square(errors, out=errors), seen) + self._target.variance
+            total = _sum_seen(np.square(errors, out=errors), seen) + self._target.variance
             self._by_lag[lag] = response, total / (seen.sum(axis=0) + 1)
         return self._by_lag[lag]
 
 
-def _leading_eofs(climate: Climate, root: np.ndarray) -> tuple[np.ndarray, np.ndarray, float]:
-    """Give components (n, m) of unit variance, their patterns (m, p), and the variance left."""
-    anomalies = climate.anomalies
-    seen = climate.seen
+def _leading_eofs(anomalies: Array, seen: Array, root: Array) -> tuple[Array, Array, float]:
+    """Components (n, m) of unit variance, their patterns (m, p), and the variance left."""
     n, p = anomalies.shape
     weighted = anomalies * root
     gram = weighted @ weighted.T if n <= p else weighted.T @ weighted
-    # A propagator has m * m entries, so a short record supports fewer modes.
-    count = max(1, min(LIM_MODES, n // 10, p))
+    count = max(1, min(LIM_MODES, n // STEPS_PER_LIM_MODE, p))
     power, vectors = scipy.linalg.eigh(gram, subset_by_index=(len(gram) - count, len(gram) - 1))
     kept = power > 1e-10 * power[-1]
     series = vectors[:, kept] if n <= p else weighted @ vectors[:, kept] / np.sqrt(power[kept])
     series = series * np.sqrt(n)
-    prior = np.ones(kept.sum())
-    patterns = regress(series, anomalies, seen, prior)
+    patterns = regress(series, anomalies, seen, 1)
     noise = 1e-9 * np.trace(gram) / (n * p)
     if kept.any() and seen.shape[1] > 1:
         # Zeros in the gaps shrink the EOFs. Alternating regressions on what was observed mend it.
         for _ in range(3):
             misfit = (((anomalies - series @ patterns) * root) ** 2 * seen).sum()
             noise = max(misfit, 0.01 * np.trace(gram)) / seen.sum()
-            series = regress((patterns * root).T, weighted.T, seen.T, noise * prior).T
-            patterns = regress(series, anomalies, seen, prior)
+            series = regress((patterns * root).T, weighted.T, seen.T, noise).T
+            patterns = regress(series, anomalies, seen, 1)
     return series, patterns, noise
+
+
+def _seasonal_quantiles(known: Array, row: int, periods: Sequence[float]) -> Array:
+    """(level, place): quantiles of the known values at this row's phase of every cycle."""
+    apart = np.arange(len(known)) - row
+    alike = np.ones(len(known), bool)
+    for period in periods:
+        alike &= np.abs((apart / period + 0.5) % 1 - 0.5) < max(SAME_PHASE, 0.499 / period)
+    if alike.sum() < LEAST_CASES:
+        return np.full((len(LEVELS), known.shape[1]), np.nan)
+    cases = np.sort(known[alike], axis=0)
+    count = np.isfinite(cases).sum(axis=0)
+    quantiles = order_statistics(cases, LEVELS[:, None], count.clip(1))
+    return np.where(count >= LEAST_CASES, quantiles, np.nan)
+
+
+def _sum_seen(values: Array, seen: Array) -> Array:
+    return seen[:, 0] @ values if seen.shape[1] == 1 else np.einsum("tp,tp->p", seen, values)

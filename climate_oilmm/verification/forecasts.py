@@ -1,94 +1,208 @@
-"""What scoring asks of a forecast, whatever its distribution."""
+"""A model taken through a record, with each forecast kept from the steps that it is to predict."""
 
-import zlib
-from typing import NamedTuple, Protocol
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
-from scipy.special import ndtr, ndtri
+import xarray as xr
 
-# Evenly spread, so that a mean over them is one over the distribution.
-LEVELS = (np.arange(50) + 0.5) / 50
+from climate_oilmm.core.arrays import Array
+from climate_oilmm.core.threads import stream_threads
+from climate_oilmm.errors import InputError, warn
+from climate_oilmm.field import Data, Field, selection
+from climate_oilmm.field.cf.axes import find_time_dim
+from climate_oilmm.field.field import LARGEST_LOAD_BYTES
+from climate_oilmm.model import inference
+from climate_oilmm.model.fitted import Fitted
+from climate_oilmm.model.fitting.fit import fit_field, read_field
+from climate_oilmm.model.fitting.options import FitOptions
+from climate_oilmm.model.prediction.sources import Source
+from climate_oilmm.model.state import RECENT_STEPS
+from climate_oilmm.verification.schedule import Fold, Schedule
+
+# Up to this size the forecasts are kept, so that a further map need not repeat the updates.
+KEPT_BYTES = 300e6
+# About what an updated model holds for each output: its recent steps and its climatology.
+BYTES_PER_OUTPUT = 500
 
 
-class Forecast(Protocol):
-    """A distribution for each (lead, place), NaN where there is no forecast."""
+class RollingForecasts:
+    """Yields each start's forecast in turn, as a source that may hold earlier steps as well.
+
+    The sources are kept if they are small. Otherwise only the fits are, and going through again
+    repeats the updates, so that thousands of starts need no more memory than one.
+
+    Attributes
+    ----------
+    field
+        The whole record, in memory unless it is large.
+    settings
+        The options for `fit`, as they were given.
+    """
+
+    def __init__(
+        self,
+        data: Data,
+        variable: str | list[str] | None,
+        field: Field,
+        schedule: Schedule,
+        settings: dict[str, Any],
+    ) -> None:
+        """`field` is `data` as read."""
+        self.schedule = schedule
+        self.settings = settings
+        self._options = FitOptions(**settings, progress=False)
+        if self._options.predictors is not None:
+            _check_lag(self._options.predictor_lag, schedule)
+        self._variable = variable
+        self._fits: dict[tuple[int, int | None], Fitted] = {}
+        self._kept: list[Source] = []
+
+        load = not field.lazy or field.values.nbytes <= LARGEST_LOAD_BYTES
+        self._inputs: dict[str | None, _Input] = {}
+        named: dict = {None: data}
+        if field.layout.as_tree:
+            named = selection.named_fields(data, variable)
+        for (name, own), part in zip(named.items(), field.fields, strict=True):
+            dim = part.time.dim
+            if name is not None and dim not in own[name].dims:
+                given = self._options.time_dim
+                dim = find_time_dim(own, name, given if given in own.dims else None)
+            in_order = own.isel({dim: np.argsort(part.order)})
+            rows = part.time.steps - schedule.time.steps[0]
+            each = _Input(in_order, dim, part.layout.variables, rows)
+            self._inputs[name] = each.loaded() if load else each
+        self.field = field
+        if load:
+            if field.lazy:
+                field = Field.like(self._between(0, len(schedule.time)), field.layout, field.time)
+            self.field = replace(self.field, values=field.values.copy())
+
+    def __len__(self) -> int:
+        return len(self.schedule)
+
+    def __iter__(self) -> Iterator[Source]:
+        if self._kept:
+            yield from self._kept
+            return
+        kept = []
+        forecasts = self._left_out if self.schedule.leave_out else self._ahead
+        for fold in self.schedule.folds:
+            for source in forecasts(fold):
+                size = source.draws.nbytes + BYTES_PER_OUTPUT * self.field.layout.n_outputs
+                if size * len(self) < KEPT_BYTES:
+                    kept.append(source)
+                yield source
+        if len(kept) == len(self):
+            self._kept = kept
 
     @property
-    def mean(self) -> np.ndarray: ...
+    def first_fit(self) -> Fitted:
+        return self._fit(self.schedule.folds[0].hidden)
 
-    def below(self, values: np.ndarray) -> np.ndarray:
-        """The probability of no more than these (..., lead, place) values."""
+    @property
+    def reference_fit(self) -> Fitted:
+        """The model whose normals and regridding serve all starts."""
+        return self._fit(slice(0, 0)) if self.schedule.leave_out else self.first_fit
 
-    def rank(self, observed: np.ndarray) -> np.ndarray:
-        """The same, but with ties broken at random, so that a true forecast's ranks are uniform."""
+    def _ahead(self, fold: Fold) -> Iterable[Source]:
+        def forecast(fitted: Fitted) -> Source:
+            # Fitting and updating cut the predictors at the data's end. A forecast gets none.
+            time = fitted.time.following(self.schedule.steps)
+            return inference.predict(fitted, time, guidance=self._options.guidance)[0]
 
-    def quantile(self, levels: np.ndarray) -> np.ndarray:
-        """(level, lead, place)."""
+        return stream_threads(forecast, self._updated(fold))
 
-    def crps(self, observed: np.ndarray) -> np.ndarray: ...
+    def _updated(self, fold: Fold) -> Iterator[Fitted]:
+        options = self._options
+        fitted = self._fit(fold.hidden)
+        first_unseen = fold.hidden.start
+        for init in fold.inits:
+            if init >= first_unseen:
+                new = inference.read(fitted, self._between(first_unseen, init + 1))
+                fitted = inference.update(
+                    fitted, new, predictors=options.predictors, guidance=options.guidance
+                )
+            first_unseen = init + 1
+            yield fitted
 
+    def _left_out(self, fold: Fold) -> Iterable[Source]:
+        """Within the record, a forecast is a fill of the steps after those that were seen."""
+        fitted = self._fit(fold.hidden)
+        rows = self.schedule.rows
+        guidance = self._options.guidance
+        for init in fold.inits:
+            stop = init + 1 + self.schedule.steps
+            if init < rows[0]:
+                time = fitted.time.at_steps(self.schedule.time.steps[rows[rows < stop]])
+                yield inference.predict(fitted, time, guidance=guidance)[0]
+            else:
+                seen = self._between(init + 1 - RECENT_STEPS, stop, hidden=slice(init + 1, stop))
+                yield inference.fill(fitted, inference.read(fitted, seen), guidance=guidance)[0]
 
-class Gaussian(NamedTuple):
-    """Means and standard deviations of one shape."""
+    def _fit(self, hidden: slice) -> Fitted:
+        key = (hidden.start, hidden.stop)
+        if key not in self._fits:
+            if hidden.stop is None:
+                known = self._between(0, hidden.start)
+            else:
+                known = self._between(0, len(self.schedule.time), hidden)
+            field = read_field(known, self._variable, self._options)
+            self._fits[key] = fit_field(field, self._options)
+        return self._fits[key]
 
-    mean: np.ndarray
-    std: np.ndarray
-
-    def below(self, values: np.ndarray) -> np.ndarray:
-        return ndtr((values - self.mean) / self._spread(values))
-
-    def rank(self, observed: np.ndarray) -> np.ndarray:
-        return self.below(observed)
-
-    def quantile(self, levels: np.ndarray) -> np.ndarray:
-        return self.mean + np.multiply.outer(ndtri(levels), self.std)
-
-    def crps(self, observed: np.ndarray) -> np.ndarray:
-        # It compiles kernels on import, which takes seconds.
-        import scoringrules
-
-        return scoringrules.crps_normal(observed, self.mean, self._spread(observed))
-
-    def _spread(self, values: np.ndarray) -> np.ndarray:
-        """A forecast with no spread is the limit of a Gaussian."""
-        return np.maximum(self.std, 1e-9 * np.abs(values - self.mean) + 1e-100)
-
-
-class Quantiles(NamedTuple):
-    """Any distribution, by its mean and its (level, lead, place) `values` at the `LEVELS`."""
-
-    mean: np.ndarray
-    values: np.ndarray
-
-    def below(self, values: np.ndarray, side: int = 1) -> np.ndarray:
-        """With `side` -1, the probability of less."""
-        own = self.values
-        last = len(LEVELS) - 1
-        # Rounding must not part the values that are tied, as dry ones are.
-        values = values + side * (1e-5 * (own[-1] - own[0]) + 1e-6 * np.abs(own[0]) + 1e-100)
-        count = sum((level <= values for level in own), np.zeros(values.shape, int))
-        places = tuple(np.indices(own.shape[1:]))
-        low, high = (own[(k.clip(0, last), *places)] for k in (count - 1, count))
-        inside = (values - low) / np.where(high > low, high - low, np.inf) - 0.5 * (high > low)
-        return (count + inside) / len(LEVELS)
-
-    def rank(self, observed: np.ndarray) -> np.ndarray:
-        seed = zlib.crc32(self.values[-1].tobytes())
-        low = self.below(observed, -1)
-        share = np.random.default_rng(seed).random(observed.shape)
-        return low + share * (self.below(observed) - low)
-
-    def quantile(self, levels: np.ndarray) -> np.ndarray:
-        return ranked(self.values, levels[:, None, None], len(LEVELS))
-
-    def crps(self, observed: np.ndarray) -> np.ndarray:
-        """Twice the mean of the quantile scores."""
-        errors = self.values - observed
-        return 2 * np.mean(errors * ((errors > 0) - LEVELS[:, None, None]), axis=0)
+    def _between(self, first: int, stop: int, hidden: slice | None = None) -> Any:
+        """The data in these rows, with NaN in those that are `hidden`."""
+        named = {name: each.between(first, stop, hidden) for name, each in self._inputs.items()}
+        return named.get(None, named)
 
 
-def ranked(ordered: np.ndarray, levels: np.ndarray, count: np.ndarray | int) -> np.ndarray:
-    """Quantiles of the first `count` values along the first axis, which are in order."""
-    rank = np.clip(levels * count - 0.5, 0, count - 1)
-    low, high = (np.take_along_axis(ordered, f(rank).astype(int), 0) for f in (np.floor, np.ceil))
-    return low + rank % 1 * (high - low)
+@dataclass(frozen=True)
+class _Input:
+    """One field's `data`, sorted along `dim`, with its variables' `names` and each step's row.
+
+    Steps are cut from this, as a lazy `Field` would read the whole record for each of them.
+    """
+
+    data: xr.Dataset | xr.DataArray
+    dim: str
+    names: Sequence[str]
+    rows: Array
+
+    def loaded(self) -> _Input:
+        if isinstance(self.data, xr.DataArray):
+            return replace(self, data=self.data.compute())
+        variables = {name: self.data.variables[name].compute() for name in self.names}
+        return replace(self, data=self.data.assign(variables))
+
+    def between(self, first: int, stop: int, hidden: slice | None) -> xr.Dataset | xr.DataArray:
+        wanted = slice(*np.searchsorted(self.rows, [first, stop]))
+        data = self.data.isel({self.dim: wanted})
+        if hidden is None:
+            return data
+        rows = self.rows[wanted]
+        shown = xr.Variable(self.dim, (rows < hidden.start) | (rows >= hidden.stop))
+
+        def hide(values: xr.DataArray) -> xr.DataArray:
+            return values.copy(data=values.variable.where(shown).data)
+
+        if isinstance(data, xr.DataArray):
+            return hide(data)
+        return data.assign({name: hide(data[name]) for name in self.names})
+
+
+def _check_lag(lag: int, schedule: Schedule) -> None:
+    if schedule.leave_out and lag < schedule.steps:
+        raise InputError(
+            f"With leave_out, a forecast of {schedule.steps} steps would see predictors from after "
+            f"its start. Use fewer steps, predictor_lag={schedule.steps}, or start=."
+        )
+    if lag == 0:
+        warn(
+            "With predictor_lag=0 a step needs the predictors' values at that same step, which a "
+            "hindcast withholds: it forecasts them from their own past. For values that are known "
+            "in advance, shift them a step earlier and pass predictor_lag=1."
+        )

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -12,19 +10,16 @@ import pandas as pd
 import xarray as xr
 
 from climate_oilmm.core.checks import whole
-from climate_oilmm.core.memory import check_memory
 from climate_oilmm.errors import InputError
-from climate_oilmm.field import Data, Field, selection
-from climate_oilmm.field.cf.axes import find_time_dim
-from climate_oilmm.field.field import LARGEST_LOAD_BYTES
-from climate_oilmm.model.prediction.prediction import CATEGORIES, Prediction, history_of
-from climate_oilmm.verification import categories
-from climate_oilmm.verification.mapping import Mapping
+from climate_oilmm.field import Data, Field
+from climate_oilmm.model.prediction.prediction import CATEGORIES
+from climate_oilmm.model.prediction.predictive import Predictive
+from climate_oilmm.verification.forecasts import RollingForecasts
+from climate_oilmm.verification.predictions import MEAN, STD, Predictions
+from climate_oilmm.verification.report import score_dataset, score_table
 from climate_oilmm.verification.schedule import Schedule
-from climate_oilmm.verification.scores import score_dataset, score_table
-from climate_oilmm.verification.starts import Record, Starts
-from climate_oilmm.verification.tally import Case
-from climate_oilmm.verification.trial import Trial
+from climate_oilmm.verification.scores import Batch, tercile_outcomes, tercile_probabilities
+from climate_oilmm.verification.skill import Skill
 
 if TYPE_CHECKING:
     from climate_oilmm.plotting.skill import HindcastPlots
@@ -79,30 +74,11 @@ def hindcast(
     dims = {name: fit_options.get(name) for name in ("time_dim", "level_dim")}
     field = Field.from_xarray(data, variable, **dims)
     schedule = Schedule.plan(field.time, start, steps, every, refit_every, leave_out)
-    load = not field.lazy or field.values.nbytes <= LARGEST_LOAD_BYTES
-    given: dict = selection.named_fields(data, variable) if field.parts else {None: data}
-    records = {}
-    for (name, own), part in zip(given.items(), field.parts or [field], strict=True):
-        dim = part.time.dim
-        names = part.layout.variables
-        if name is not None and dim not in own[name].dims:
-            dim = find_time_dim(
-                own, name, dims["time_dim"] if dims["time_dim"] in own.dims else None
-            )
-        own = own.isel({dim: np.argsort(part.order)})
-        given[name] = own = _in_memory(own, names) if load else own
-        records[name] = Record(own, dim, names, part.time.steps - schedule.time.steps[0])
-    if load:
-        loaded = (
-            Field.like(given.get(None, given), field.layout, field.time) if field.lazy else field
-        )
-        field = replace(field, values=loaded.values.copy())
-    starts = Starts(records, variable, schedule, fit_options)
+    forecasts = RollingForecasts(data, variable, field, schedule, fit_options)
+    predictions = Predictions.of(forecasts, progress)
     # The work is done now, so that any error is raised here.
-    moments = Trial(Mapping(field, starts), progress).moments
-    trial = Trial(Mapping(replace(field, layout=starts.layout), starts), progress)
-    trial.moments = moments
-    return Hindcast(trial)
+    _ = predictions.statistics
+    return Hindcast(predictions)
 
 
 class Hindcast:
@@ -125,13 +101,14 @@ class Hindcast:
     ('time', 'station')
     """
 
-    def __init__(self, trial: Trial) -> None:
-        self._trial = trial
-        self._layout = trial.layout
-        self._schedule = trial.schedule
+    def __init__(self, predictions: Predictions) -> None:
+        self._predictions = predictions
+        self._skill = Skill(predictions)
+        self._layout = predictions.layout
+        self._schedule = predictions.schedule
 
     def __getitem__(self, name: str) -> Hindcast:
-        return Hindcast(self._trial.only(name))
+        return Hindcast(self._predictions.only(name))
 
     __iter__ = None
 
@@ -144,7 +121,7 @@ class Hindcast:
         schedule = self._schedule
         first = self._schedule.rows[0]
         time = xr.Variable("time", schedule.labels[first:], {"long_name": "time"})
-        values = self._trial.task.averaged(self._trial.mapping.record)[first:]
+        values = self._skill.predictand.of(self._predictions.record)[first:]
         return self._wrap(values.copy(), {"time": time})
 
     @property
@@ -154,7 +131,7 @@ class Hindcast:
 
         if self._layout.as_tree:
             raise InputError(f"Plot one field, as in past[{self._layout.names[0]!r}].plot.")
-        return HindcastPlots(self, self._trial)
+        return HindcastPlots(self, self._skill)
 
     def rolling_mean(self, steps: int) -> Hindcast:
         """Means over this many forecast steps, at the lead of the last, as for a `Prediction`.
@@ -164,12 +141,13 @@ class Hindcast:
         >>> past.rolling_mean(2).to_dataset().lead.values.tolist()
         [2, 3]
         """
-        if whole("steps", steps, 1) > (count := len(self._schedule.leads)):
+        count = len(self._schedule.leads)
+        if whole("steps", steps, 1) > count:
             raise InputError(
                 f"There are no {steps} consecutive leads to average, only {count}. "
                 "Hindcast more steps, or use fewer."
             )
-        return self._then(lambda prediction: prediction.rolling_mean(steps))
+        return self._then(lambda predictive: predictive.rolling_mean(steps))
 
     def spatial_mean(self, mask: Any = None) -> Hindcast:
         """The area-weighted mean over a region, as for a `Prediction`.
@@ -181,7 +159,7 @@ class Hindcast:
         >>> past.spatial_mean(stations.elevation > 2000).to_dataset().tmax.dims
         ('init', 'lead')
         """
-        return self._then(lambda prediction: prediction.spatial_mean(mask))
+        return self._then(lambda predictive: predictive.spatial_mean(mask))
 
     def anomaly(self) -> Hindcast:
         """Departures from the normals of the first fit, or with `leave_out` of all years.
@@ -190,7 +168,7 @@ class Hindcast:
         --------
         >>> departures = past.anomaly().observations
         """
-        return self._then(Prediction.anomaly)
+        return self._then(Predictive.anomaly)
 
     def regrid(self, target: xr.Dataset | xr.DataArray | float, **options: Any) -> Hindcast:
         """Forecasts and observations on other places. The options are `Prediction.regrid`'s.
@@ -200,7 +178,20 @@ class Hindcast:
         >>> past.regrid(1.0).to_dataset().tmax.dims
         ('init', 'lead', 'lat', 'lon')
         """
-        return self._then(lambda prediction: prediction.regrid(target, **options))
+        from climate_oilmm.model.prediction.regrid import regridded
+
+        options = {
+            "method": None,
+            "climatology": None,
+            "terrain": None,
+            "mask_sea": False,
+        } | options
+
+        def regrid(predictive: Predictive) -> Predictive:
+            moved, action = regridded(predictive, target, **options)
+            return moved.then(action)
+
+        return self._then(regrid)
 
     def terciles(self) -> Any:
         """The probabilities that are scored, along ``(category, init, lead, *space)``.
@@ -212,7 +203,9 @@ class Hindcast:
         >>> past.terciles().dims
         ('category', 'init', 'lead', 'station')
         """
-        return self._by_category(lambda c: categories.probabilities(c.forecasts["model"], c.edges))
+        return self._by_category(
+            lambda batch: tercile_probabilities(batch.forecasts["model"], batch.edges)
+        )
 
     def observed_terciles(self) -> Any:
         """Like `terciles`, with one for the category that was observed and zero for the others.
@@ -221,7 +214,7 @@ class Hindcast:
         --------
         >>> brier = ((past.terciles() - past.observed_terciles()) ** 2).mean("init")
         """
-        return self._by_category(lambda case: categories.outcomes(case.observed, case.edges))
+        return self._by_category(lambda batch: tercile_outcomes(batch.observed, batch.edges))
 
     def to_dataset(self, *, n_members: int | None = None, rng: Any = 0) -> Any:
         """Give the forecasts as a CF dataset that climpred and xskillscore accept.
@@ -245,12 +238,12 @@ class Hindcast:
         schedule = self._schedule
         leading = {"init": schedule.init, "lead": schedule.lead}
         if n_members is None:
-            mean, std = self._trial.moments[:2]
+            mean = self._predictions.statistics[MEAN]
+            std = self._predictions.statistics[STD]
             parts = [self._wrap(mean, leading), self._wrap(std, leading, "std", "_std")]
         else:
-            members = self._trial.members(
-                whole("n_members", n_members, 1), np.random.default_rng(rng)
-            )
+            count = whole("n_members", n_members, 1)
+            members = self._predictions.sample(count, np.random.default_rng(rng))
             numbers = np.arange(1, n_members + 1, dtype=np.int32)
             member = xr.Variable("member", numbers, {"standard_name": "realization", "units": "1"})
             parts = [self._wrap(members, {"member": member, **leading})]
@@ -287,10 +280,12 @@ class Hindcast:
         """
         if self._layout.as_tree:
             return self._layout.tree(lambda name: self[name].scores(rng=rng))
-        trial = self._trial
+        skill = self._skill
         layout = self._layout
         generator = np.random.default_rng(rng)
-        scores = score_dataset(trial.tallies(), layout, self._schedule.lead, trial.block, generator)
+        scores = score_dataset(
+            skill.sums(), layout, self._schedule.lead, skill.block_length, generator
+        )
         places = layout.wrap(np.zeros(layout.n_outputs)).coords.to_dataset()
         places = places.drop_vars([*scores.variables], errors="ignore")
         places = places.drop_dims([d for d in places.dims if d not in self._layout.places.dims])
@@ -307,11 +302,11 @@ class Hindcast:
         >>> past.summary(leads=1).index[:2].tolist()
         ['model', 'climatology']
         """
-        trial = self._trial
+        skill = self._skill
         generator = np.random.default_rng(rng)
-        positions = trial.lead_positions(leads)
-        tallies = trial.tallies(detailed=False)
-        tables = [score_table(tally, positions, trial.block, generator) for tally in tallies]
+        positions = skill.lead_positions(leads)
+        variables = skill.sums(detailed=False)
+        tables = [score_table(sums, positions, skill.block_length, generator) for sums in variables]
         if self._layout.as_dataset or len(tables) > 1:
             return pd.concat(tables, keys=self._layout.names, names=["variable"])
         return tables[0]
@@ -339,32 +334,23 @@ class Hindcast:
 
     @property
     def _maps(self) -> tuple[str, ...]:
-        template = self._trial.mapping.template
-        return () if template is None else history_of(template)[1:]
+        return self._predictions.template.history
 
-    def _then(self, step: Callable[[Prediction], Prediction]) -> Hindcast:
-        return Hindcast(Trial(self._trial.mapping.then(step), self._trial.progress))
+    def _then(self, step: Callable[[Predictive], Predictive]) -> Hindcast:
+        return Hindcast(self._predictions.mapped(step))
 
-    def _by_category(self, of_case: Callable[[Case], np.ndarray]) -> Any:
+    def _by_category(self, function: Callable[[Batch], np.ndarray]) -> Any:
         if self._layout.as_tree:
-            return self._layout.tree(lambda name: self[name]._by_category(of_case).to_dataset())
+            return self._layout.tree(lambda name: self[name]._by_category(function).to_dataset())
         schedule = self._schedule
-        n_outputs = self._layout.n_outputs
-        shape = (len(CATEGORIES), *schedule.valid_rows.shape, n_outputs)
-        check_memory(math.prod(shape), "The terciles", "Cut out a region, or use a larger every=.")
-        values = np.full(shape, np.nan)
-        for number, at in enumerate(self._layout.slices):
-            for places, found in self._trial.scored(
-                number, lambda cases, _: [*map(of_case, cases)]
-            ):
-                values[..., at.start + places] = np.stack(found, axis=1)
+        values = self._skill.by_category(function)
         leading = {"category": CATEGORIES, "init": schedule.init, "lead": schedule.lead}
         return self._wrap(values, leading, "probability").assign_coords(
             valid_time=schedule.valid_time
         )
 
     def _wrap(self, values: Any, leading: dict, quantity: str = "value", suffix: str = "") -> Any:
-        if self._trial.mapping.as_anomaly:
+        if self._predictions.template.maps.as_anomaly:
             quantity = {"value": "anomaly", "std": "anomaly_std"}.get(quantity, quantity)
         return self._layout.wrap(values, leading=leading, quantity=quantity, suffix=suffix)
 
@@ -376,20 +362,8 @@ class Hindcast:
             "every": schedule.every,
             "fitted_at": [schedule.time.label(init) for init in schedule.inits[schedule.refits]],
             **({"leave_out": schedule.leave_out} if schedule.leave_out else {}),
-            **self._trial.mapping.starts.fit_options,
+            **self._predictions.forecasts.settings,
         }
         history = ", ".join([f"climate_oilmm {product}", *self._maps])
         ds = ds.drop_attrs(deep=False)
         return self._layout.finish(ds, None, history=history, settings=settings)
-
-
-def trial_of(past: Hindcast) -> Trial:
-    """A hindcast's parts, for the rest of the library."""
-    return past._trial
-
-
-def _in_memory(data: xr.Dataset | xr.DataArray, names: Sequence[str]) -> xr.Dataset | xr.DataArray:
-    """Read the variables once."""
-    if isinstance(data, xr.DataArray):
-        return data.compute()
-    return data.assign({name: data.variables[name].compute() for name in names})

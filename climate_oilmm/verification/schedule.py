@@ -12,12 +12,34 @@ from climate_oilmm.core.checks import whole
 from climate_oilmm.errors import InputError
 from climate_oilmm.field import TimeAxis
 from climate_oilmm.field.time.calendars import DAY, GREGORIAN, Calendar
-from climate_oilmm.field.time.rulers import MonthRuler
-from climate_oilmm.verification.baselines import Fold
+from climate_oilmm.field.time.steps import MonthStep
 
 _SECONDS = {"days": DAY, "hours": 3600, "minutes": 60, "seconds": 1}
-# The baselines' dynamics are learned anew once the past has grown by this share.
-RELEARNING = 0.02
+# The baselines' dynamics are fitted anew once the past has grown by this share.
+BASELINE_REFIT_GROWTH = 0.02
+
+
+@dataclass(frozen=True)
+class Fold:
+    """Starts that share one fit: their last rows seen, and the rows that it is not fitted on.
+
+    Where `hidden` has no end, it is the future, and each start adds its own past.
+    """
+
+    inits: np.ndarray
+    hidden: slice
+
+    def n_training(self, n_rows: int) -> int:
+        """How many of the `usable` rows the fit spans."""
+        return self.hidden.start if self.hidden.stop is None else n_rows
+
+    def usable(self, record: np.ndarray) -> np.ndarray:
+        """The record, with NaN in any rows that are left out."""
+        if self.hidden.stop is None:
+            return record
+        usable = record.copy()
+        usable[self.hidden] = np.nan
+        return usable
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,7 +89,8 @@ class Schedule:
                 f"{time.dim!r} is irregularly spaced, so forecasts have no common leads. Put the "
                 f"data on even steps first, as in data.resample({time.dim}='1D').mean()."
             )
-        if np.size(start) != 1 or isinstance(start, slice) or (start is leave_out is None):
+        neither = start is None and leave_out is None
+        if neither or np.size(start) != 1 or isinstance(start, slice):
             raise InputError(
                 f"start is the first time to forecast, such as '1999', not {start!r}. "
                 "Give one, or cross-validate with leave_out=1."
@@ -123,7 +146,7 @@ class Schedule:
         """The same for the baselines, which keep learning however seldom the model is fitted."""
         if self.leave_out:
             return self.folds
-        age = np.log((self.inits + 1) / (self.inits[0] + 1)) // np.log1p(RELEARNING)
+        age = np.log((self.inits + 1) / (self.inits[0] + 1)) // np.log1p(BASELINE_REFIT_GROWTH)
         groups = np.split(self.inits, np.flatnonzero(np.diff(age)) + 1)
         return [Fold(inits, slice(inits[0] + 1, None)) for inits in groups]
 
@@ -153,21 +176,21 @@ class Schedule:
         """Each row's time, moved to the start of its year, month or day, as climpred expects."""
         axis = self.time
         notation = axis.notation
-        ruler = axis.ruler
+        time_step = axis.time_step
         calendar = axis.notation.calendar
         if calendar is None:
             return axis.stamps
-        if isinstance(ruler, MonthRuler):
-            months = ruler.first_months(axis.steps)
-            if ruler.step % 12 == 0:
-                months = (months + min(ruler.span, 12) // 2) // 12 * 12
+        if isinstance(time_step, MonthStep):
+            months = time_step.first_months(axis.steps)
+            if time_step.step % 12 == 0:
+                months = (months + min(time_step.span, 12) // 2) // 12 * 12
             calendar = calendar if notation.kind == "cftime" else Calendar(GREGORIAN)
             instants = calendar.month_start(months)
-        elif ruler.step % DAY == 0:
-            starts, ends = ruler.intervals(axis.steps).T
+        elif time_step.step % DAY == 0:
+            starts, ends = time_step.intervals(axis.steps).T
             instants = np.minimum(starts + DAY / 2, (starts + ends) / 2) // DAY * DAY
         else:
-            instants = ruler.stamps(axis.steps)
+            instants = time_step.stamps(axis.steps)
         if notation.kind == "datetime64":
             return notation.write(instants)
         if notation.kind != "cftime" and calendar.name == GREGORIAN:
@@ -183,9 +206,10 @@ class Schedule:
 
     @property
     def lead(self) -> xr.Variable:
-        step = self.time.ruler.step
-        if isinstance(self.time.ruler, MonthRuler):
-            units, step = ("months", step) if step % 12 else ("years", step // 12)
+        step = self.time.time_step.step
+        if isinstance(self.time.time_step, MonthStep):
+            units = "months" if step % 12 else "years"
+            step = step if step % 12 else step // 12
         elif self.time.notation.calendar or self.time.stamps.dtype.kind == "m":
             units = next((unit for unit, size in _SECONDS.items() if step % size == 0), "seconds")
             step = step / _SECONDS[units]
@@ -208,7 +232,9 @@ def _steps_left_out(time: TimeAxis, years: int, refit_every: int | None) -> floa
     span = whole("leave_out", years, 1) * (time.steps_per_year or 1)
     if refit_every is not None:
         raise InputError("leave_out fits anew for the years that it leaves out. Omit refit_every.")
-    if (length := (np.ptp(time.steps) + 1) / span * years) < (least := 4 * years + 2):
+    length = (np.ptp(time.steps) + 1) / span * years
+    least = 4 * years + 2
+    if length < least:
         raise InputError(
             f"leave_out={years} needs at least {least} years, and the data cover {length:.1f}. "
             "Leave out fewer, or give start= instead."

@@ -1,150 +1,301 @@
-"""Tallies as labelled scores, with intervals on the differences between forecasters."""
+"""Sums of errors over forecasts, the scores that follow from them, and their bootstrap.
 
-from collections.abc import Sequence
+The scores of tercile probabilities follow the WMO's Guidance on Verification of Operational
+Seasonal Climate Forecasts, from the weights of forecasts and outcomes in narrow bins.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Mapping
+from typing import NamedTuple
 
 import numpy as np
-import pandas as pd
-import xarray as xr
 
-from climate_oilmm.field import Layout
-from climate_oilmm.model.prediction.prediction import CATEGORIES
-from climate_oilmm.verification import categories
+from climate_oilmm.core.arrays import Array
+from climate_oilmm.core.distributions import Distribution
 from climate_oilmm.verification.baselines import BASELINES
-from climate_oilmm.verification.tally import (
-    CONFIDENCE,
-    COVERAGE,
-    METHODS,
-    Tally,
-    interval,
-    resample_blocks,
-    scores_of,
+
+FORECASTERS = ("model", *BASELINES)
+REFERENCE = FORECASTERS.index("climatology")
+TERMS = (
+    "weight",
+    "squared_error",
+    "anomaly_product",
+    "forecast_square",
+    "observed_square",
+    "crps",
+    "covered",
+    "ignorance",
+    "tercile_weight",
+    "brier_below",
+    "brier_normal",
+    "brier_above",
 )
-
-SEASONS = ("DJF", "MAM", "JJA", "SON")
-LONG_NAMES = {
-    "rmse": "root mean square error",
-    "acc": "anomaly correlation",
-    "crps": "continuous ranked probability score",
-    "crps_skill": "CRPS skill against climatology",
-    "rps_skill": "tercile RPS skill against climatology",
-    "coverage": f"share of values in the {COVERAGE * 100:.0f} % interval",
-    "ignorance": "ignorance of the terciles",
-    "brier_skill": "Brier skill against climatology",
-    "brier_reliability": "reliability term of the Brier score",
-    "brier_resolution": "resolution term of the Brier score",
-    "roc_area": "ROC area",
-    "hit_rate": "hit rate",
-    "false_alarm_rate": "false alarm rate",
-    "rank_histogram": "share of the observations",
-}
-BY_CATEGORY = (
-    "brier_skill", "brier_reliability", "brier_resolution", "roc_area", "hit_rate",
-    "false_alarm_rate",
-)  # fmt: skip
-_LAST_DIMS = {
-    "hit_rate": ["threshold"], "false_alarm_rate": ["threshold"], "rank_histogram": ["rank"],
-}  # fmt: skip
-_COORDINATES = {
-    "threshold": "probability from which the category is announced",
-    "rank": "tenth of the forecast distribution",
-}
-_SUMMARY = ("rmse", "acc", "crps", "crps_skill", "rps_skill", "coverage")
-_IN_DATA_UNITS = ("rmse", "crps")
+# The central interval whose coverage is scored.
+COVERAGE = 0.9
+# Of the bootstrap's limits. With so many resamples, fifty lie beyond each limit.
+CONFIDENCE = 0.95
+RESAMPLES = 2000
+# One outcome that was given no chance would make the ignorance infinite.
+LEAST_PROBABILITY = 0.001
+# The ROC tells probabilities apart to half a percent. Reliability and ranks need fuller bins.
+FINE_BINS = 200
+COARSE_BINS = 10
+THRESHOLDS = np.arange(101) / 100
 
 
-def score_dataset(
-    tallies: Sequence[Tally],
-    layout: Layout,
-    lead: xr.Variable,
-    block: int,
-    rng: np.random.Generator,
-) -> xr.Dataset:
-    """Label one tally a variable."""
-    units = {str(block.attrs.get("units") or "") for block in layout.blocks}
-    data_units = units.pop() if len(units) == 1 else ""
-    labels = {"forecaster": list(METHODS), "baseline": list(BASELINES), "category": CATEGORIES}
-    scores = xr.Dataset(coords=labels | {"lead": lead, "threshold": categories.THRESHOLDS})
-    scores.coords["rank"] = np.arange(1, categories.COARSE_BINS + 1, dtype=np.int32)
-    for name, wording in _COORDINATES.items():
-        scores[name].attrs = {"long_name": wording}
+class Batch(NamedTuple):
+    """Some starts: each forecaster's distribution and the observations, (start, lead, place).
 
-    def put(suffix: str, dims: tuple, values: dict[str, np.ndarray], wording: str = "") -> None:
-        for name, value in values.items():
-            unit = data_units if name in _IN_DATA_UNITS else "bit" if name == "ignorance" else "1"
-            attrs = {"long_name": LONG_NAMES[name] + wording} | ({"units": unit} if unit else {})
-            category = ["category"] * (name in BY_CATEGORY)
-            own = (dims[0], *category, *dims[1:], *_LAST_DIMS.get(name, []))
-            scores[name + suffix] = xr.Variable(own, value, attrs).transpose("variable", ...)
+    `edges` has the two tercile edges along a further first axis.
+    """
 
-    by_start = np.stack([tally.by_start for tally in tallies], axis=-1)
-    ranks = np.stack([tally.ranks for tally in tallies], axis=-2)
-    for name, groups in tallies[0].groups.items():
-        member = (groups[..., None] == np.arange(groups.max() + 1)).astype(float)
-        binned = np.stack([tally.binned[name] for tally in tallies], axis=-3)
-        found = scores_of(np.einsum("itmlv,ilg->tmlvg", by_start, member))
-        found |= categories.binned_scores(binned)
-        counts = np.einsum("imlvr,ilg->mlvgr", ranks, member)
-        with np.errstate(invalid="ignore"):
-            found["rank_histogram"] = counts / counts.sum(axis=-1, keepdims=True)
-        if name == "all":
-            found["hit_rate"] = categories.roc_rate(binned[2])
-            found["false_alarm_rate"] = categories.roc_rate(binned[0] - binned[2])
-        put("" if name == "all" else f"_by_{name}", ("forecaster", "lead", "variable", name), found)
-    scores = scores.squeeze("all")
-    if "season" in scores.dims:
-        months = np.unique(tallies[0].groups["start_month"]).astype(np.int32)
-        scores = scores.isel(start_month=months).pad(season=(0, 4 - scores.sizes["season"]))
-        attrs = {"long_name": "month of the last step seen"}
-        scores = scores.assign_coords(
-            season=list(SEASONS), start_month=("start_month", months, attrs)
-        )
-
-    maps = {}
-    for name in tallies[0].by_place:
-        values = np.stack([tally.by_place[name] for tally in tallies], axis=-2)
-        maps[name] = values.reshape(*values.shape[:-1], *layout.places.shape)
-    scores["count"] = xr.Variable(
-        ("lead", "variable", *layout.places.dims),
-        np.nan_to_num(maps.pop("count")).astype(np.int32),
-        {"long_name": "number of forecasts scored", "units": "1"},
-    ).transpose("variable", ...)
-    put("_by_place", ("forecaster", "lead", "variable", *layout.places.dims), maps)
-
-    dims = ("baseline", "lead", "variable")
-    overall = scores_of(by_start.sum(axis=0))
-    put("_difference", dims, {k: _gain(v) for k, v in overall.items()}, ", model minus baseline")
-    resampled = scores_of(resample_blocks(by_start, block, rng))
-    limits = {name: interval(_gain(value)) for name, value in resampled.items()}
-    for side, word in enumerate(("lower", "upper")):
-        wording = f", model minus baseline, {word} {CONFIDENCE * 100:.0f} % limit"
-        put(f"_difference_{word}", dims, {k: v[side] for k, v in limits.items()}, wording)
-
-    if layout.as_dataset or len(layout.blocks) > 1:
-        return scores.assign_coords(variable=list(layout.names))
-    return scores.squeeze("variable")
+    starts: slice
+    forecasts: Mapping[str, Distribution]
+    observed: Array
+    edges: Array
 
 
-def score_table(
-    tally: Tally, leads: np.ndarray, block: int, rng: np.random.Generator
-) -> pd.DataFrame:
-    """Give a row for each method, with its scores averaged over the leads at these positions."""
-    by_start = tally.by_start[..., leads]
-    # Data of one season a year have leads at which nothing is ever observed.
-    scored = by_start[:, 0, 0].any(axis=0)
-    by_start = by_start[..., scored] if scored.any() else by_start
-    table = pd.DataFrame(
-        {
-            name: value.mean(axis=1)
-            for name, value in scores_of(by_start.sum(axis=0)).items()
-            if name in _SUMMARY
-        },
-        index=pd.Index(METHODS, name="forecaster"),
-    )
-    skill = scores_of(resample_blocks(by_start, block, rng))["crps_skill"].mean(axis=1)
-    lower, upper = interval(_gain(skill))
-    gains = {"model_gain": _gain(table["crps_skill"].to_numpy()), "lower": lower, "upper": upper}
-    return table.join(pd.DataFrame(gains, index=list(BASELINES)))
+class ScoreSums:
+    """One variable's sums, gathered by band of places so that no baseline is stored.
+
+    `groups` label each (start, lead) in one or more ways. Without them only `by_start` is kept.
+
+    Attributes
+    ----------
+    by_start : (start, term, forecaster, lead) array
+        Weighted sums over places.
+    ranks : (start, forecaster, lead, bin) array
+        The weight in each tenth of the forecast distribution.
+    binned : dict of (3, forecaster, category, lead, group, bin) arrays
+        By bin of probability: the weight, and the weighted sums of probability and outcome.
+    by_place : dict of (..., lead, place) arrays
+        The scores, and their `count`.
+    """
+
+    def __init__(self, shape: tuple[int, ...], groups: Mapping[str, Array]) -> None:
+        n_starts, n_leads = shape
+        n_forecasters = len(FORECASTERS)
+        self.groups = groups
+        self.by_start = np.zeros((n_starts, len(TERMS), n_forecasters, n_leads))
+        self.ranks = np.zeros((n_starts, n_forecasters, n_leads, COARSE_BINS))
+        self.binned = {
+            name: np.zeros((3, n_forecasters, 3, n_leads, labels.max() + 1, FINE_BINS))
+            for name, labels in groups.items()
+        }
+        self.by_place: dict[str, Array] = {}
+
+    @classmethod
+    def of(
+        cls,
+        shape: tuple[int, ...],
+        groups: Mapping[str, Array],
+        batches: Iterable[Batch],
+        weights: Array,
+    ) -> ScoreSums:
+        """Score every start at a band of places."""
+        sums = cls(shape, groups)
+        totals = np.zeros((*sums.by_start.shape[1:], len(weights)))
+        bins = []
+        occurred = []
+        rng = np.random.default_rng(0)
+        for batch in batches:
+            terms, probability, outcome, pit = _terms(batch, rng)
+            sums.by_start[batch.starts] = np.moveaxis(terms @ weights, 2, 0)
+            if not groups:
+                continue
+            totals += terms.sum(axis=2)
+            ranks = _histogram(_bin_of(pit, COARSE_BINS), COARSE_BINS, terms[0, 0] * weights)[0]
+            sums.ranks[batch.starts] = ranks.swapaxes(0, 1)
+            bins.append(_bin_of(probability, FINE_BINS))
+            occurred.append(outcome > 0)
+            weight = outcome.sum(axis=0) * weights
+            binned = _histogram(bins[-1], FINE_BINS, weight, weight * probability, weight * outcome)
+            sums._add_to_groups(batch.starts, binned)
+        if groups:
+            sums.by_place = scores_of(totals) | {"count": totals[0, 0]}
+            sums.by_place["roc_area"] = _roc_by_place(
+                np.concatenate(bins, axis=-3), np.concatenate(occurred, axis=-3)
+            )
+        return sums
+
+    def add(self, band: ScoreSums, places: Array, n_places: int) -> None:
+        self.by_start += band.by_start
+        self.ranks += band.ranks
+        for name, sums in band.binned.items():
+            self.binned[name] += sums
+        for name, values in band.by_place.items():
+            if name not in self.by_place:
+                self.by_place[name] = np.full((*values.shape[:-1], n_places), np.nan)
+            self.by_place[name][..., places] = values
+
+    def _add_to_groups(self, starts: slice, binned: Array) -> None:
+        """`binned` is (3, forecaster, category, start, lead, bin)."""
+        leads = np.arange(binned.shape[-2])
+        for name, labels in self.groups.items():
+            for start, of_leads in enumerate(labels[starts]):
+                self.binned[name][:, :, :, leads, of_leads] += binned[:, :, :, start]
 
 
-def _gain(by_method: np.ndarray) -> np.ndarray:
-    return by_method[0] - by_method[1:]
+def tercile_probabilities(forecast: Distribution, edges: Array) -> Array:
+    """(category, ...), where `edges` is (2, ...). What never varies has no terciles."""
+    low, high = forecast.cdf(edges)
+    return np.where(edges[1] > edges[0], [low, high - low, 1 - high], np.nan)
+
+
+def tercile_outcomes(observed: Array, edges: Array) -> Array:
+    """(category, ...): one for the category observed, zero for the others, NaN if not known."""
+    low, high = observed > edges
+    known = np.isfinite(observed) & (edges[1] > edges[0])
+    return np.where(known, [~low, low & ~high, high], np.nan)
+
+
+def _terms(batch: Batch, rng: np.random.Generator) -> tuple[Array, Array, Array, Array]:
+    """The `TERMS`, probabilities, outcomes and PIT values. All are zero where nothing is scored."""
+    forecasts = [batch.forecasts[name] for name in FORECASTERS]
+    observed = batch.observed
+    mean = np.array([forecast.mean for forecast in forecasts])
+    pit = np.array([forecast.pit(observed, rng) for forecast in forecasts])
+    probability = np.array([tercile_probabilities(forecast, batch.edges) for forecast in forecasts])
+    probability[REFERENCE] = 1 / 3
+    outcome = tercile_outcomes(observed, batch.edges)
+    # All forecasters are scored on the same values, or their scores would not compare.
+    low, high = forecasts[REFERENCE].quantile(np.array([0.01, 0.99]))
+    unscored = np.isnan(pit).any(axis=0) | ~(high > low)
+    with_terciles = ~unscored & np.isfinite(outcome[0])
+    probability = np.where(with_terciles, probability, 0.0)
+    outcome = np.where(with_terciles, outcome, 0.0)
+
+    observed_anomaly = observed - mean[REFERENCE]
+    forecast_anomaly = mean - mean[REFERENCE]
+    given_to_outcome = (probability * outcome).sum(axis=1).clip(LEAST_PROBABILITY)
+    brier = np.square(probability - outcome)
+    named = {
+        "weight": 1.0,
+        "squared_error": (mean - observed) ** 2,
+        "anomaly_product": forecast_anomaly * observed_anomaly,
+        "forecast_square": forecast_anomaly**2,
+        "observed_square": observed_anomaly**2,
+        "crps": [forecast.crps(observed) for forecast in forecasts],
+        "covered": np.abs(pit - 0.5) <= COVERAGE / 2,
+        "ignorance": -np.log2(given_to_outcome) * with_terciles,
+        "tercile_weight": with_terciles,
+        "brier_below": brier[:, 0],
+        "brier_normal": brier[:, 1],
+        "brier_above": brier[:, 2],
+    }
+    terms = np.empty((len(TERMS), *mean.shape))
+    for index, name in enumerate(TERMS):
+        terms[index] = named[name]
+    np.copyto(terms, 0.0, where=unscored)
+    np.copyto(pit, 0.0, where=unscored)
+    return terms, probability, outcome, pit
+
+
+@np.errstate(invalid="ignore", divide="ignore")
+def scores_of(sums: Array) -> dict[str, Array]:
+    """From sums shaped (term, forecaster, ...), scores (forecaster, ...), NaN where none are.
+
+    The Brier skill is (forecaster, category, ...).
+    """
+    total = dict(zip(TERMS, sums, strict=True))
+    brier = np.stack([total["brier_below"], total["brier_normal"], total["brier_above"]], axis=1)
+    # With three categories, the RPS is the sum of the outer ones' Brier scores.
+    rps = total["brier_below"] + total["brier_above"]
+    norms = np.sqrt(total["forecast_square"]) * np.sqrt(total["observed_square"])
+    return {
+        "rmse": np.sqrt(total["squared_error"] / total["weight"]),
+        "acc": total["anomaly_product"] / norms,
+        "crps": total["crps"] / total["weight"],
+        "crps_skill": 1 - total["crps"] / total["crps"][REFERENCE],
+        "rps_skill": 1 - rps / rps[REFERENCE],
+        "coverage": total["covered"] / total["weight"],
+        "ignorance": total["ignorance"] / total["tercile_weight"],
+        "brier_skill": 1 - brier / brier[REFERENCE],
+    }
+
+
+@np.errstate(invalid="ignore")
+def binned_scores(sums: Array) -> dict[str, Array]:
+    """From the weight, and the weighted probability and outcome, in each bin: (3, ..., bin)."""
+    weight, probability, occurred = coarse(sums)
+    total = weight.sum(axis=-1)
+    filled = np.where(weight > 0, weight, 1)
+    usual = weight * (occurred.sum(axis=-1) / total)[..., None]
+    return {
+        "roc_area": _roc_area(sums[0], sums[2]),
+        "brier_reliability": ((probability - occurred) ** 2 / filled).sum(axis=-1) / total,
+        "brier_resolution": ((occurred - usual) ** 2 / filled).sum(axis=-1) / total,
+    }
+
+
+def coarse(sums: Array) -> Array:
+    return sums.reshape(*sums.shape[:-1], COARSE_BINS, -1).sum(axis=-1)
+
+
+@np.errstate(invalid="ignore")
+def roc_rate(weight: Array) -> Array:
+    """The share of the weight at or above each of `THRESHOLDS`. The last is never reached."""
+    below = np.insert(weight.cumsum(axis=-1), 0, 0.0, axis=-1)
+    return 1 - below[..., :: FINE_BINS // (len(THRESHOLDS) - 1)] / below[..., -1:]
+
+
+@np.errstate(invalid="ignore")
+def _roc_area(weight: Array, occurred: Array) -> Array:
+    """The chance that an event had a higher probability than a non-event, with ties as a half."""
+    absent = weight - occurred
+    lower = absent.cumsum(axis=-1) - absent / 2
+    return (occurred * lower).sum(axis=-1) / (occurred.sum(axis=-1) * absent.sum(axis=-1))
+
+
+def _roc_by_place(bins: Array, occurred: Array) -> Array:
+    """Both end in (category, start, lead, place), and `bins` begins with the forecaster."""
+    bins = np.moveaxis(bins, -3, -1)
+    occurred = np.moveaxis(occurred, -3, -1)
+    scored = occurred.any(axis=0)
+    areas = np.empty(bins.shape[:-1])
+    for forecaster, category, lead in np.ndindex(bins.shape[:3]):
+        own = bins[forecaster, category, lead]
+        counts = _histogram(own, FINE_BINS, scored[lead], occurred[category, lead])
+        areas[forecaster, category, lead] = _roc_area(*counts)
+    return areas
+
+
+def _bin_of(probability: Array, count: int) -> Array:
+    return np.minimum(probability * count, count - 1).astype(np.uint8)
+
+
+def _histogram(bins: Array, count: int, *weights: Array) -> Array:
+    """Total each of `weights` along the last axis, by bin: (len(weights), ..., count)."""
+    shape = bins.shape[:-1]
+    size = math.prod(shape)
+    cells = (count * np.arange(size).reshape(*shape, 1) + bins).ravel()
+    flat = (np.broadcast_to(weight, bins.shape).ravel() for weight in weights)
+    totals = [np.bincount(cells, weight, count * size) for weight in flat]
+    return np.reshape(totals, (len(weights), *shape, count))
+
+
+def block_length(n_starts: int, overlap: float) -> int:
+    """How many starts to resample together, where `overlap` of them share a valid time."""
+    return math.ceil(max(2 * overlap, n_starts ** (1 / 3)))
+
+
+def resample_blocks(by_start: Array, length: int, rng: np.random.Generator) -> Array:
+    """Total (start, ...) sums over circular block-bootstrap resamples, giving (..., resample).
+
+    Places and forecasters are resampled together, which keeps the dependence among them. With
+    fewer than four blocks an interval would mean nothing, and the totals are NaN.
+    """
+    n = len(by_start)
+    if n < 4 * length:
+        return np.full((*by_start.shape[1:], 1), np.nan)
+    firsts = rng.integers(n, size=(RESAMPLES, math.ceil(n / length), 1))
+    drawn = (firsts + np.arange(length)).reshape(RESAMPLES, -1)[:, :n] % n
+    counts = np.array([np.bincount(row, minlength=n) for row in drawn], dtype=np.float64)
+    return np.tensordot(by_start, counts, axes=(0, 1))
+
+
+def interval(resampled: Array) -> Array:
+    """The lower and upper percentile limits, (2, ...), of a (..., resample) statistic."""
+    return np.quantile(resampled, [(1 - CONFIDENCE) / 2, (1 + CONFIDENCE) / 2], axis=-1)

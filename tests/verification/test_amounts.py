@@ -5,7 +5,7 @@ from numpy.testing import assert_allclose
 from scipy import stats
 
 import climate_oilmm as co
-from climate_oilmm.verification.forecasts import LEVELS, Quantiles
+from climate_oilmm.core.distributions import LEVELS, Quantiles
 from tests.model.rain import GAMMA, QUICK, rain_and_scores
 
 RAIN, SCORES = rain_and_scores(side=3)
@@ -20,11 +20,11 @@ def test_quantiles_give_the_scores_of_their_distribution():
     true, rng = stats.gamma(2, scale=30), np.random.default_rng(0)
     observed = true.rvs((1, 4000), rng)
     values = true.ppf(LEVELS)[:, None, None] + 0 * observed
-    forecast = Quantiles(values.mean(axis=0), values)
+    forecast = Quantiles(values)
     exact = scoringrules.crps_gamma(observed, 2.0, scale=30.0)
     assert_allclose(forecast.crps(observed).mean(), exact.mean(), rtol=2e-3)
-    assert_allclose(forecast.below(observed), true.cdf(observed), atol=0.011)
-    dry = Quantiles(forecast.mean, (values - 60).clip(0)).rank((observed - 60).clip(0))
+    assert_allclose(forecast.cdf(observed), true.cdf(observed), atol=0.011)
+    dry = Quantiles((values - 60).clip(0)).pit((observed - 60).clip(0), rng)
     assert stats.kstest(dry[0], "uniform").statistic < 0.03
 
 

@@ -1,21 +1,31 @@
+from collections import namedtuple
+
 import numpy as np
 import pytest
 
 from climate_oilmm.verification.baselines import (
     BASELINES,
-    Components,
-    Fold,
-    Task,
-    baseline_forecasts,
+    Baselines,
+    Predictand,
+    PrincipalComponents,
 )
+from climate_oilmm.verification.schedule import Fold
+
+Moments = namedtuple("Moments", ["mean", "std"])
 
 
-def forecast_baselines(past, leads, periods=(), learned=None, **task):
+def baselines_of(past, inits, predictand):
+    fold = Fold(inits, slice(inits[0] + 1, None))
+    components = PrincipalComponents.fit(past, np.ones(past.shape[1]), fold, predictand.periods)
+    return Baselines(past, fold, predictand, components)
+
+
+def forecast_baselines(past, leads, periods=(), learned=None, **options):
     """From the last step, with the dynamics learned on the first `learned` steps."""
     inits = np.unique([learned or len(past), len(past)]) - 1
-    fold, task = Fold(inits, slice(inits[0] + 1, None)), Task(np.array(leads), periods, **task)
-    components = Components.of(past, np.ones(past.shape[1]), fold, task)
-    return list(baseline_forecasts(past, fold, task, components))[-1]
+    baselines = baselines_of(past, inits, Predictand(np.array(leads), periods, **options))
+    forecasts = baselines.gaussian(slice(None))
+    return {name: Moments(each.mean[-1], each.std[-1]) for name, each in forecasts.items()}
 
 
 def autoregression(propagator, n, rng):
@@ -120,3 +130,22 @@ def test_a_mean_of_three_steps_has_the_mean_and_spread_of_theory():
         np.testing.assert_allclose(
             forecasts[name].std, np.linalg.norm([1, 1.8, 2.44]) / 3, rtol=0.04
         )
+
+
+@pytest.mark.parametrize("kind", ["gaussian", "empirical"])
+@pytest.mark.parametrize("width", [1, 3])
+def test_a_start_in_a_batch_sees_nothing_after_its_init(kind, width):
+    rng = np.random.default_rng(0)
+    past = autoregression(0.6 * np.eye(8), 130, rng)
+    past[rng.random(past.shape) < 0.2] = np.nan
+    past[:110, 0] = np.nan
+    inits = np.array([99, 100, 107, 121, 125])
+    predictand = Predictand(np.array([3, 4]), (12,), np.full(width, 1 / width))
+
+    together = getattr(baselines_of(past, inits, predictand), kind)(slice(None))
+
+    for start, init in enumerate(inits):
+        so_far = baselines_of(past[: init + 1], inits[: start + 1], predictand)
+        for name, alone in getattr(so_far, kind)(slice(start, None)).items():
+            np.testing.assert_allclose(together[name].mean[start], alone.mean[0], atol=1e-6)
+            np.testing.assert_allclose(together[name].std[start], alone.std[0], atol=1e-6)

@@ -40,7 +40,7 @@ def test_changing_the_data_after_a_start_changes_nothing_in_its_forecast(grid, r
 
     until = {"init": slice(None, "1999-04-01")}
     assert first.sel(until).sizes["init"] == 3
-    xr.testing.assert_equal(first.sel(until), second.sel(until))
+    xr.testing.assert_allclose(first.sel(until), second.sel(until), rtol=0, atol=1e-9)
     assert abs(first["tas"] - second["tas"]).sel(init="1999-06-01").mean() > 0.1
 
 

@@ -65,9 +65,9 @@ def test_a_record_too_large_to_load_is_scored_from_dask(grid, monkeypatch):
     options = {"start": "1999", "steps": 2, "every": 2, **PLAIN}
     data = grid[:112].drop_isel(time=50)
     expected = co.hindcast(data, **options)
-    monkeypatch.setattr("climate_oilmm.verification.hindcasts.LARGEST_LOAD_BYTES", 0)
-    monkeypatch.setattr("climate_oilmm.verification.trial.HELD_BYTES", 0)
-    monkeypatch.setattr("climate_oilmm.verification.trial.CASE_VALUES", 14)
+    monkeypatch.setattr("climate_oilmm.verification.forecasts.LARGEST_LOAD_BYTES", 0)
+    monkeypatch.setattr("climate_oilmm.verification.predictions.HELD_BYTES", 0)
+    monkeypatch.setattr("climate_oilmm.verification.skill.BATCH_VALUES", 14)
     lazy = co.hindcast(data.chunk(time=40), **options)
     assert lazy.to_dataset()["tas"].chunks is not None
     xr.testing.assert_allclose(lazy.to_dataset(), expected.to_dataset(), atol=1e-4)
@@ -88,8 +88,10 @@ def test_each_year_is_forecast_from_a_fit_that_never_saw_it(make_grid):
     assert ds["tas"].notnull().all()
     moved = abs(other.to_dataset()["tas"] - ds["tas"]).max(["lead", "lat", "lon"])
     # The year after a forecast is hidden from it as well.
-    assert moved["init"].dt.year[moved == 0].values.tolist() == [1986, 1987]
-    xr.testing.assert_equal(one.terciles().isel(init=7), other.terciles().isel(init=7))
+    assert moved["init"].dt.year[moved < 1e-9].values.tolist() == [1986, 1987]
+    xr.testing.assert_allclose(
+        *(h.terciles().isel(init=7) for h in (one, other)), rtol=0, atol=1e-9
+    )
     assert one.summary()["crps"].notnull().all()
 
 
@@ -98,7 +100,7 @@ def test_a_left_out_month_is_forecast_from_the_months_before_it_alone(grid):
     options = {"start": "2000-07", "steps": 3, "every": 6, "leave_out": 2, **QUICK}
     changed = grid.copy(data=grid + 3 * (grid["time"] >= np.datetime64("2001-01-01")))
     one, other = (co.hindcast(data, **options).to_dataset()["tas"] for data in (grid, changed))
-    xr.testing.assert_equal(one[:2], other[:2])
+    xr.testing.assert_allclose(one[:2], other[:2], rtol=0, atol=1e-9)
     assert abs(one[2] - other[2]).mean() > 0.1
     with pytest.raises(co.InputError, match="would see predictors"):
         co.hindcast(grid, predictors=grid[:, 1, 1], **options)

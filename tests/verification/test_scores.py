@@ -3,15 +3,15 @@ import pytest
 import xarray as xr
 from scipy.stats import norm
 
+from climate_oilmm.core.distributions import Gaussian
 from climate_oilmm.errors import InputError
-from climate_oilmm.verification import categories
-from climate_oilmm.verification.climate import Climate
-from climate_oilmm.verification.forecasts import Gaussian
-from climate_oilmm.verification.tally import (
-    METHODS,
-    Case,
-    Tally,
+from climate_oilmm.verification.climatology import HarmonicRegression
+from climate_oilmm.verification.scores import (
+    FORECASTERS,
+    Batch,
+    ScoreSums,
     block_length,
+    coarse,
     interval,
     resample_blocks,
     scores_of,
@@ -24,10 +24,11 @@ def by_hand(grid, past):
     ds = past.to_dataset()
     record = grid.values.reshape(144, 12)
     normals = [
-        Climate(record[:n], (12,), trend=False).forecast(n + np.arange(3))
+        HarmonicRegression(record, n, (12,), trend=False).trained.forecast(n + np.arange(3)[None])
         for n in range(108, 142, 2)
     ]
-    normal, scale = np.reshape(np.swapaxes(normals, 0, 1), (2, *ds["tas"].shape))
+    normal = np.reshape([each.mean for each in normals], ds["tas"].shape)
+    scale = np.reshape([each.std for each in normals], ds["tas"].shape)
     return ds.assign(
         observed=past.observations.sel(time=ds["valid_time"]).drop_vars("time"),
         normal=ds["tas"].copy(data=normal),
@@ -146,44 +147,43 @@ def test_tercile_scores_equal_xskillscore(past, by_hand):
     same(scores["rank_histogram"], ranks / ranks.sum("rank"))
 
 
-def test_bands_of_places_change_no_score(past, monkeypatch):
+def test_bands_of_places_and_batches_of_starts_change_no_score(past, monkeypatch):
     whole = past.scores()
-    monkeypatch.setattr("climate_oilmm.verification.trial.CASE_VALUES", 18)
+    monkeypatch.setattr("climate_oilmm.verification.skill.BATCH_VALUES", 18)
     xr.testing.assert_allclose(past.rolling_mean(1).scores(), whole, atol=1e-5)
 
 
-def tally_of(forecasts, observed):
+def sums_of(forecasts, observed):
     groups, weights = {"all": np.zeros((1, 1), int)}, np.ones(observed.size)
     edges = forecasts["climatology"].quantile(np.array([1 / 3, 2 / 3]))
-    tally = Tally.of((1, 1), groups, [Case(forecasts, observed, edges)], weights)
-    return tally
+    return ScoreSums.of((1, 1), groups, [Batch(slice(1), forecasts, observed, edges)], weights)
 
 
 def test_a_value_is_scored_for_all_methods_or_for_none():
-    forecasts = {name: Gaussian(np.zeros((1, 5)), np.ones((1, 5))) for name in METHODS}
-    forecasts["model"].mean[0, 0] = np.nan
-    forecasts["climatology"].std[0, 1] = 0
-    forecasts["model"].std[0, 3] = 0
+    forecasts = {name: Gaussian(np.zeros((1, 1, 5)), np.ones((1, 1, 5))) for name in FORECASTERS}
+    forecasts["model"].mean[..., 0] = np.nan
+    forecasts["climatology"].std[..., 1] = 0
+    forecasts["model"].std[..., 3] = 0
 
-    tally = tally_of(forecasts, np.array([[9.0, 9.0, np.nan, 2.0, 2.0]]))
+    sums = sums_of(forecasts, np.array([[[9.0, 9.0, np.nan, 2.0, 2.0]]]))
 
-    scores = scores_of(tally.by_start[0])
+    scores = scores_of(sums.by_start[0])
     np.testing.assert_allclose(scores["rmse"], 2)
-    assert tally.by_place["crps"][0, 0, 3] == pytest.approx(2, abs=1e-5)
+    assert sums.by_place["crps"][0, 0, 3] == pytest.approx(2, abs=1e-5)
 
 
 def test_a_calibrated_forecast_is_reliable_and_covers_nine_in_ten():
     rng = np.random.default_rng(0)
-    signal = 0.8 * rng.standard_normal((1, 20_000))
-    forecasts = {name: Gaussian(0 * signal, 1 + 0 * signal) for name in METHODS}
+    signal = 0.8 * rng.standard_normal((1, 1, 20_000))
+    forecasts = {name: Gaussian(0 * signal, 1 + 0 * signal) for name in FORECASTERS}
     forecasts["model"] = Gaussian(signal, 0.6 + 0 * signal)
 
-    tally = tally_of(forecasts, signal + 0.6 * rng.standard_normal(signal.shape))
+    sums = sums_of(forecasts, signal + 0.6 * rng.standard_normal(signal.shape))
 
-    sums = categories.coarse(tally.binned["all"][:, 0])
-    weight, probability, outcome = sums[:, sums[0] > 200]
+    binned = coarse(sums.binned["all"][:, 0])
+    weight, probability, outcome = binned[:, binned[0] > 200]
     np.testing.assert_allclose(outcome / weight, probability / weight, atol=0.03)
-    np.testing.assert_allclose(scores_of(tally.by_start[0])["coverage"], 0.9, atol=0.01)
+    np.testing.assert_allclose(scores_of(sums.by_start[0])["coverage"], 0.9, atol=0.01)
 
 
 def test_intervals_allow_for_overlapping_forecasts():
