@@ -78,7 +78,7 @@ def test_estimates_for_a_gappy_fit_and_a_fill_are_within_a_factor_of_two(model, 
     rng, estimates = np.random.default_rng(0), []
     data = fields.stations(600, 60) + 0.2 * rng.normal(size=(600, 40)) @ rng.normal(size=(40, 60))
     data = fields.with_gaps(data, 0.3)
-    for module in ("fitting.decomposition", "prediction.posterior"):
+    for module in ("fitting.decomposition", "conditioning.posterior"):
         target = f"climate_oilmm.model.{module}.check_memory"
         monkeypatch.setattr(target, lambda values, *_: estimates.append(8 * values))
 

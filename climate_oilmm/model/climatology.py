@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -11,7 +10,6 @@ import numpy as np
 
 from climate_oilmm.core.arrays import (
     Array,
-    balanced_normals,
     pack,
     packed_outer,
     symmetric_root,
@@ -19,8 +17,7 @@ from climate_oilmm.core.arrays import (
 )
 from climate_oilmm.core.passes import Matrix
 from climate_oilmm.core.patterns.shrinkage import Shrinkage
-from climate_oilmm.core.residual.persistence import Persistence
-from climate_oilmm.errors import DataWarning
+from climate_oilmm.errors import warn
 from climate_oilmm.field import TimeAxis
 from climate_oilmm.field.time.terms import Terms
 
@@ -51,7 +48,7 @@ class Climatology:
             terms.design(seen),
             seen.steps,
             terms.frequencies(seen),
-            terms.doubtful,
+            terms.shrunk_groups,
             terms.trend and terms.regional,
         )
 
@@ -75,54 +72,52 @@ class Climatology:
         longer = replace(self, seen=seen)
         return longer.moved(longer.regression.solve(moments))
 
-    def shared_errors(
-        self, persistence: Persistence, rng: np.random.Generator, count: int
-    ) -> Array:
-        """Draws, (count, term, series), of the coefficients' error in series of unit variance."""
-        variance = self.regression.variance(persistence)
-        errors = balanced_normals(rng, count, *variance.shape, exact=0) * np.sqrt(variance)
-        return np.linalg.inv(self.regression.root) @ errors
-
-    def warn_of_doubt(self, time: TimeAxis) -> None:
+    def warn_of_unknown(self, time: TimeAxis) -> None:
         """Say which of these times, at which a result is wanted, the record cannot speak for."""
-        for test, trouble in (
-            (self.terms.unknown, "in a season or at an hour that the record lacks, and are NaN. "
-             "Fit on data that cover it"),
-            (self.terms.out_of_season, "in another season than the data near them, and may be far "
-             "off: under two years give no annual cycle. Fit a longer record, or fit anomalies "
-             "with climatology=False"),
-        ):  # fmt: skip
-            if (found := test(self.seen, time)).any():
-                which = f"{found.sum()} of the times, from {time.label(int(found.argmax()))},"
-                warnings.warn(f"{which} lie {trouble}.", DataWarning, stacklevel=6)
+
+        def report(found: Array, trouble: str) -> None:
+            if found.any():
+                first = time.label(int(found.argmax()))
+                warn(f"{found.sum()} of the times, from {first}, lie {trouble}.")
+
+        report(
+            self.terms.unknown(self.seen, time),
+            "in a season or at an hour that the record lacks, and are NaN. "
+            "Fit on data that cover it",
+        )
+        report(
+            self.terms.out_of_season(self.seen, time),
+            "in another season than the data near them, and may be far off: under two years give "
+            "no annual cycle. Fit a longer record, or fit anomalies with climatology=False",
+        )
 
 
 @dataclass(frozen=True)
-class OwnErrors:
-    """The errors that a `Climatology.covariance` stands for, at the values that are `hidden`."""
+class CoefficientErrors:
+    """The errors that a `Climatology.covariance` stands for, times a (step, output) `gain`."""
 
     design: Array
     covariance: Array
-    hidden: Array | float = 1.0
+    gain: Array | float = 1.0
 
     @cached_property
     def variance(self) -> Array:
         """(step, output)."""
         twice = pack(2 - np.eye(self.design.shape[1]))
-        return self.hidden * (packed_outer(self.design) * twice @ self.covariance).clip(0)
+        return self.gain**2 * (packed_outer(self.design) * twice @ self.covariance).clip(0)
 
     def in_mean(self, steps: Array, weights: Array) -> Array:
         """(term, output): independent parts of the error of a weighted sum over steps."""
-        sums = (self.design[steps].T * weights) @ np.asarray(self.hidden)[steps]
+        sums = (self.design[steps].T * weights) @ np.asarray(self.gain)[steps]
         return np.einsum("jab,aj->bj", self._root, sums)
 
     def in_sum(self, weights: Array) -> Array:
         """The same, for (step, output) weights."""
-        return np.einsum("jab,aj->bj", self._root, self.design.T @ (weights * self.hidden))
+        return np.einsum("jab,aj->bj", self._root, self.design.T @ (weights * self.gain))
 
     def drawn(self, normals: Array) -> Array:
         """(..., step, output), from normals shaped (..., term, output)."""
-        return self.hidden * (self.design @ np.einsum("jab,...bj->...aj", self._root, normals))
+        return self.gain * (self.design @ np.einsum("jab,...bj->...aj", self._root, normals))
 
     @cached_property
     def _root(self) -> Array:

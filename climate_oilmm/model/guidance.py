@@ -14,13 +14,14 @@ import numpy as np
 import xarray as xr
 
 from climate_oilmm import regridding
-from climate_oilmm.core.arrays import Array, packed_outer, unpack
+from climate_oilmm.core.arrays import Array
 from climate_oilmm.core.memory import check_memory
+from climate_oilmm.core.regression import masked_regression
 from climate_oilmm.errors import InputError, warn
 from climate_oilmm.field import Field, Layout, TimeAxis, selection
 from climate_oilmm.field.cf import axes
 from climate_oilmm.field.time.terms import Terms
-from climate_oilmm.model.screening import screen
+from climate_oilmm.model.quality.checks import check_values
 from climate_oilmm.model.state import State
 
 LEAST_STEPS = 10
@@ -192,21 +193,17 @@ def _read(
     check_memory(5 * rows.sum() * layout.n_outputs, f"The guidance {name!r}", remedy)
     field = replace(field, time=field.time[rows], values=np.asarray(field.values[rows], float))
     if rows.any():
-        screen(field, np.zeros(rows.sum(), int))
+        check_values(field)
     return field.time, field.values
 
 
 def _climatology(design: Array, values: Array) -> tuple[Array, Array]:
     """Coefficients, and the anomalies' spread: NaN where they are mostly missing, or constant."""
-    seen = ~np.isnan(values)
-    terms = design.shape[1]
-    count = seen.sum(axis=0)
-    values = np.nan_to_num(values)
-    inverses = np.linalg.pinv(unpack(seen.T @ packed_outer(design), terms), hermitian=True)
-    coefficients = np.einsum("jab,bj->aj", inverses, design.T @ values)
-    squares = np.sum(seen * (values - design @ coefficients) ** 2, axis=0)
-    scale = np.sqrt(squares / (count - terms).clip(1))
-    usable = (2 * count > len(design)) & (scale > 1e-6 * np.abs(values).max(axis=0))
+    count = np.isfinite(values).sum(axis=0)
+    coefficients = masked_regression(design, values).coefficients
+    squares = np.nansum((values - design @ coefficients) ** 2, axis=0)
+    scale = np.sqrt(squares / (count - design.shape[1]).clip(1))
+    usable = (2 * count > len(design)) & (scale > 1e-6 * np.fmax.reduce(np.abs(values)))
     return coefficients, np.where(usable, scale, np.nan)
 
 

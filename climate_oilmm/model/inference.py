@@ -12,18 +12,18 @@ from climate_oilmm.core.latents.process import Process
 from climate_oilmm.core.threads import one_blas_thread
 from climate_oilmm.errors import InputError
 from climate_oilmm.field import Data, Field, TimeAxis
+from climate_oilmm.model.conditioning.guided import with_guidance
+from climate_oilmm.model.conditioning.observations import Observations
+from climate_oilmm.model.conditioning.posterior import Posterior, condition
+from climate_oilmm.model.conditioning.stations import station_observations
+from climate_oilmm.model.conditioning.updating import updated
 from climate_oilmm.model.fitted import Fitted
 from climate_oilmm.model.guidance import updated_guides
 from climate_oilmm.model.marginals.scores import scored
-from climate_oilmm.model.marginals.transforms import Scored
-from climate_oilmm.model.prediction.guided import guided
-from climate_oilmm.model.prediction.posterior import Posterior
 from climate_oilmm.model.prediction.sources import Source
 from climate_oilmm.model.predictors import warn_of_idle_predictors
-from climate_oilmm.model.projection import record_of
-from climate_oilmm.model.screening import warn_of_other_months, without_gross_errors
-from climate_oilmm.model.thawing import thawed
-from climate_oilmm.model.updating import updated
+from climate_oilmm.model.quality.checks import warn_of_other_months
+from climate_oilmm.model.quality.screen import release_constant_cells, screen
 
 
 def read(fitted: Fitted, data: Data) -> Field:
@@ -45,9 +45,10 @@ def predict(
     if process.drivers is not None:
         given = "" if predictors is None else "as given, and otherwise "
         remark = f" (later values of the predictors {given}forecast from their own past)"
-    alone = Posterior(fitted.state, process, time, np.random.default_rng(rng))
-    source, words = guided(alone, fitted.guides, guidance)
-    return source, remark + words
+    posterior, words = with_guidance(
+        Posterior(fitted.state, process, time), fitted.guides, guidance
+    )
+    return posterior.field(np.random.default_rng(rng)), remark + words
 
 
 @one_blas_thread()
@@ -55,29 +56,40 @@ def fill(
     fitted: Fitted, field: Field, *, guidance: Any = None, rng: Seed = 0
 ) -> tuple[Source, str]:
     """The field at its own times given its values, and a remark for the result's history."""
-    field = scored(fitted.state, field)
-    state = thawed(fitted.state, field)
-    source = Posterior(state, fitted.process, field.time, np.random.default_rng(rng), field)
-    if isinstance(field, Scored):
-        source = source.changed(data=field.original.copy(), scoring=field.scoring)
-    if guidance is None:
-        return source, ""
-    return guided(source, fitted.guides, guidance)
+    scores = scored(fitted.state, field)
+    screened, statistics, errors = screen(fitted.state, scores)
+    prior = Posterior(release_constant_cells(fitted.state, screened), fitted.process, field.time)
+    posterior = condition(prior, Observations.of(screened, statistics.count))
+    words = ""
+    if guidance is not None:
+        posterior, words = with_guidance(posterior, fitted.guides, guidance)
+    source = posterior.field(np.random.default_rng(rng))
+    # A value that was set aside is a gap like any other.
+    data = errors.removed_from(field).values.copy()
+    return replace(source, data=data, scoring=getattr(scores, "scoring", None)), words
+
+
+@one_blas_thread()
+def assimilate(fitted: Fitted, stations: Any, error: Any, rng: Seed) -> tuple[Source, Array, str]:
+    """The field at the stations' sorted times, the order of the input's, and a history."""
+    observations, order = station_observations(fitted.state, stations, error)
+    posterior = condition(Posterior(fitted.state, fitted.process, observations.time), observations)
+    action = f"stations assimilated in {len(observations.outputs)} cells"
+    return posterior.field(np.random.default_rng(rng)), order, action
 
 
 @one_blas_thread()
 def transform(fitted: Fitted, field: Field) -> Array:
     """The posterior mean of the modes at the field's times, (step, mode)."""
-    field, found, _ = without_gross_errors(fitted.state, scored(fitted.state, field))
-    evidence = record_of(fitted.state, field.values, field.time, found.count).evidence
-    x = field.time.steps[:, None]
-    return fitted.process.including(x, evidence).modes(x, evidence)
+    field, statistics, _ = screen(fitted.state, scored(fitted.state, field))
+    prior = Posterior(fitted.state, fitted.process, field.time)
+    return condition(prior, Observations.of(field, statistics.count)).modes()
 
 
 @one_blas_thread()
 def update(fitted: Fitted, field: Field, *, predictors: Any = None, guidance: Any = None) -> Fitted:
     """The model with these steps in its record."""
-    state = updated(fitted.state, scored(fitted.state, field))
+    state = updated(fitted.state, fitted.process, scored(fitted.state, field))
     if fitted.process.drivers is not None and predictors is None:
         raise InputError(
             "This model has predictors. Pass their latest values: update(data, predictors=...)."

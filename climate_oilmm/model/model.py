@@ -21,23 +21,19 @@ from climate_oilmm.errors import InputError
 from climate_oilmm.field import Data, TimeAxis
 from climate_oilmm.field.cf import axes
 from climate_oilmm.model import inference, storage
-from climate_oilmm.model.analysis.association import associate
+from climate_oilmm.model.analysis.modes import Sampling, rotated
 from climate_oilmm.model.analysis.oscillations import oscillations_of
-from climate_oilmm.model.analysis.rotation import rotated
-from climate_oilmm.model.analysis.sampling import Sampling
-from climate_oilmm.model.analysis.trend import trend_error, trend_of
+from climate_oilmm.model.analysis.regression import associate, trend_error, trend_of
 from climate_oilmm.model.borrowing import extended_to
 from climate_oilmm.model.fitted import Fitted
 from climate_oilmm.model.marginals.scores import scored
 from climate_oilmm.model.members import by_member
-from climate_oilmm.model.outliers import find_outliers
 from climate_oilmm.model.prediction.affine import Maps
-from climate_oilmm.model.prediction.assimilation import Assimilated
 from climate_oilmm.model.prediction.evaluation import Distribution
 from climate_oilmm.model.prediction.prediction import Prediction
 from climate_oilmm.model.prediction.sources import Source
-from climate_oilmm.model.readings import Readings
-from climate_oilmm.model.screening import screen
+from climate_oilmm.model.quality.checks import check_values
+from climate_oilmm.model.quality.outliers import find_outliers
 from climate_oilmm.model.summary import summarise
 
 if TYPE_CHECKING:
@@ -372,12 +368,8 @@ class Model:
                 "assimilate takes a station to be its cell plus an offset, which amounts are not. "
                 "Fit both as fields, {'grid': grid, 'gauges': stations}, and fill the grid."
             )
-        readings = Readings.of(self._state, stations, error)
-        source = Assimilated(
-            self._state, self._fitted.process, readings, np.random.default_rng(rng)
-        )
-        action = f"stations assimilated in {len(readings.cells)} cells"
-        return self._prediction(source, readings.order, action, self._fitted.lazy)
+        source, order, action = inference.assimilate(self._fitted, stations, error, rng)
+        return self._prediction(source, order, action, self._fitted.lazy)
 
     @one_blas_thread()
     def update(self, data: Data, *, predictors: Any = None, guidance: Any = None) -> Model:
@@ -407,7 +399,7 @@ class Model:
         ['value', 'expected', 'score']
         """
         field = scored(self._state, inference.read(self._fitted, data))
-        screen(field, np.zeros(len(field.time), int))
+        check_values(field)
         return find_outliers(self._state, field, threshold)
 
     def reporting(self, steps: int = 12) -> Any:
@@ -452,7 +444,7 @@ class Model:
 
     def _field_of(self, modes: Array, time: TimeAxis, rows: Array) -> Any:
         return self._prediction(
-            Source(self._state, time, modes), rows, "reconstruction", self._fitted.lazy
+            Source(self._state, time, means=modes), rows, "reconstruction", self._fitted.lazy
         ).mean
 
     def _prediction(self, source: Source, rows: Array, action: str, lazy: bool) -> Prediction:

@@ -13,13 +13,15 @@ from climate_oilmm.core.arrays import Array, rows_at
 from climate_oilmm.core.gpar.gpar import GPAR
 from climate_oilmm.core.latents.process import Process
 from climate_oilmm.core.passes import Matrix
-from climate_oilmm.core.patterns.survey import survey
+from climate_oilmm.core.patterns.columns import column_statistics
+from climate_oilmm.core.regression import masked_regression
 from climate_oilmm.errors import InputError, warn
 from climate_oilmm.field import Field, TimeAxis
 from climate_oilmm.field.cf import axes
 from climate_oilmm.field.time.terms import Terms
-from climate_oilmm.model.projection import record_of
-from climate_oilmm.model.screening import without_gross_errors
+from climate_oilmm.model.conditioning.observations import Observations
+from climate_oilmm.model.conditioning.projection import project
+from climate_oilmm.model.quality.screen import screen
 from climate_oilmm.model.state import RECENT_STEPS, State
 
 LEAST_OVERLAP = 0.5
@@ -59,7 +61,6 @@ class Predictors:
         axis = axis[used]
         values = values[used]
         design = terms.design(axis) if used.any() else np.empty((0, 0))
-        coefficients = []
         for name, series in zip(names, values.T, strict=True):
             seen = np.isfinite(series)
             if seen.sum() < max(LEAST_OVERLAP * len(time), 12):
@@ -68,8 +69,8 @@ class Predictors:
                     f"{time.label(-1)}. It must cover half of those {len(time)} steps "
                     "and at least 12. Cut the data to its period, or use a longer series."
                 )
-            coefficients.append(np.linalg.lstsq(design[seen], series[seen], rcond=None)[0])
-        anomalies = values - design @ np.transpose(coefficients)
+        coefficients = masked_regression(design, values).coefficients
+        anomalies = values - design @ coefficients
         scale = np.nanstd(anomalies, axis=0)
         if (flat := scale <= FLAT * np.nanmax(np.abs(values), axis=0)).any():
             raise InputError(
@@ -78,9 +79,7 @@ class Predictors:
             )
         values = anomalies / scale
         own_model = GPAR(lags=2 * time.regular, nonlinear=False).fit(axis.steps, values)
-        return cls(
-            names, lag, np.transpose(coefficients), scale, axis.steps, values, own_model, state
-        )
+        return cls(names, lag, coefficients, scale, axis.steps, values, own_model, state)
 
     def extended(self, given: Any, time: TimeAxis, terms: Terms, until: float) -> Predictors:
         """With these values too, up to the step `until`."""
@@ -125,7 +124,7 @@ class Predictors:
 
 
 def steps_on(time: TimeAxis, other: TimeAxis) -> Array:
-    """Another axis's times, as steps on the ruler of `time`."""
+    """Another axis's times, as steps on the time_step of `time`."""
     return time.place(other.coordinate(), other.bounds()).steps
 
 
@@ -138,8 +137,8 @@ def _modes_of(given: Any, state: State, time: TimeAxis, after: float, until: flo
             f"predictors runs from {field.time.label(0)} to {field.time.label(-1)}, so it has no "
             "step that the model can use. Give the field's latest steps."
         )
-    field, found, _ = without_gross_errors(state, field.at_rows(wanted))
-    record = record_of(state, field.values, field.time, found.count)
+    field, statistics, _ = screen(state, field.at_rows(wanted))
+    record = project(state, Observations.of(field, statistics.count)).record
     modes = np.where(record.evidence.empty[:, None], np.nan, record.evidence.mean)[:, :FIELD_MODES]
     name = " and ".join(state.layout.variables)
     series = {f"{name} mode {i + 1}": (time.dim, mode) for i, mode in enumerate(modes.T)}
@@ -210,7 +209,7 @@ def _numbers(series: xr.DataArray, axis: TimeAxis) -> Array:
         raise InputError(f"The predictor {series.name!r} must hold numbers. Convert or drop it.")
     values = series.to_numpy().astype(float)
     # Published indices are often padded to the year's end with a code such as -99.99.
-    if suspect := survey(Matrix(values[:, None]), np.zeros(len(values), int))[0].suspect():
+    if suspect := column_statistics(Matrix(values[:, None])).invalid_value():
         step, _, value = suspect
         raise InputError(
             f"The predictor {series.name!r} is {value:.7g} at {axis.label(step)}, which is "

@@ -17,7 +17,6 @@ from climate_oilmm.core.arrays import Array, times_vector
 from climate_oilmm.core.latents.evidence import Evidence
 from climate_oilmm.core.patterns.shrinkage import in_patterns
 from climate_oilmm.core.patterns.survey import Survey
-from climate_oilmm.core.residual import corrections
 from climate_oilmm.core.residual.neighbours import Neighbourhood
 from climate_oilmm.core.residual.persistence import Persistence
 from climate_oilmm.core.residual.remainder import (
@@ -80,6 +79,17 @@ class Record:
     def exact(cls, factors: Array, mode_prior: Array) -> Record:
         modes = Evidence(factors[:, : len(mode_prior)], None, mode_prior)
         return cls(factors, np.zeros_like(factors), modes)
+
+    def continued(self, count: int, later: Record, first: int) -> Record:
+        """Its first `count` steps, and then those of `later` from `first` on."""
+        total = count + len(later.factors) - first
+        earlier = self.evidence[:count].placed(np.arange(count), total)
+        evidence = later.evidence[first:].under(earlier.prior)
+        evidence = evidence.placed(np.arange(count, total), total, earlier)
+        factors = np.vstack([self.factors[:count], later.factors[first:]])
+        factors[:, : len(evidence.prior)] = evidence.mean
+        variance = np.vstack([self.variance[:count], later.variance[first:]])
+        return Record(factors, variance, evidence)
 
     def shifted(self, shift: Array, prior: Array) -> Record:
         """With `shift` added to the true factors, which shows as far as each step was seen."""
@@ -163,18 +173,6 @@ class State:
     @cached_property
     def places(self) -> Neighbourhood:
         return Neighbourhood(self.layout.points, self.outputs.active)
-
-    @cached_property
-    def redundancy(self) -> Array:
-        """At each output, that of its field."""
-        points = self.places.positions
-        result = np.empty(len(self.outputs.kept))
-        for at, local in self.remainder.local.by_field(np.arange(len(result))):
-            own = self.places
-            if self.remainder.local.later:
-                own = Neighbourhood(points[at], self.outputs.active[at])
-            result[at] = corrections.redundancy(local, own.spacing)
-        return result
 
     @cached_property
     def factor_persistence(self) -> Persistence:

@@ -11,9 +11,9 @@ from climate_oilmm.core.arrays import Array
 from climate_oilmm.core.residual.persistence import Persistence
 from climate_oilmm.core.threads import one_blas_thread
 from climate_oilmm.field import Layout
-from climate_oilmm.model.analysis.sampling import Sampling
+from climate_oilmm.model.analysis.modes import Sampling
+from climate_oilmm.model.conditioning.guided import describe
 from climate_oilmm.model.fitted import Fitted
-from climate_oilmm.model.prediction.guided import describe
 
 
 class Summary(pd.DataFrame):

@@ -94,7 +94,7 @@ def test_stations_that_cannot_be_used_are_left_out_with_a_warning(model, station
     ]:
         with pytest.warns(co.DataWarning, match=message):
             assert fields.rms(model.assimilate(spoiled).mean - expected) < 0.02
-    with pytest.warns(co.DataWarning, match="standard deviations"):
+    with pytest.warns(co.DataWarning, match="gross errors"):
         wild = model.assimilate(stations + 40 * np.outer(np.arange(18) == 15, first))
     assert abs(wild.mean - expected).max() < 1
 

@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.ndimage import gaussian_filter
 
 import climate_oilmm as co
-from climate_oilmm.core.residual import corrections
+from climate_oilmm.model.conditioning import noise
 from tests.model import fields
 
 QUICK = {"latent": co.GPAR(markov=0, nonlinear=False), "learn_basis": False}
@@ -41,7 +41,7 @@ def test_loading_errors_are_those_of_a_bayesian_regression():
     explained = kernel[:, at] @ np.linalg.solve(
         kernel[at][:, at] + 0.3 * np.eye(at.sum()), kernel[at]
     )
-    errors = corrections.loading_errors(factors, seen, np.array([0.3]), np.array([[2.0, 0.5]]))
+    errors = noise.loading_errors(factors, seen, np.array([0.3]), np.array([[2.0, 0.5]]))
     assert_allclose(errors[:, 0], np.diag(kernel - explained) - 0.3 / at.sum(), atol=1e-4)
 
 
@@ -61,7 +61,7 @@ def test_a_pattern_that_rests_on_one_image_is_unknown_under_its_clouds(images, m
     cloud[1:] = False
     cloud &= shown.count("time").values > 1
     counted = coverage(model.fill(shown), images, cloud)
-    monkeypatch.setattr(corrections, "loading_errors", lambda _, seen, *__: 0 * seen)
+    monkeypatch.setattr(noise, "loading_errors", lambda _, seen, *__: 0 * seen)
     assert counted > coverage(model.fill(shown), images, cloud) + 0.2
 
 

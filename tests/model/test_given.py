@@ -31,8 +31,10 @@ def outlook(model):
 
 
 @pytest.fixture(scope="module")
-def members(outlook):
-    return outlook.sample(4000).values.reshape(4000, -1)
+def members(model):
+    """From several sets of draws, so that no one set's chance correlations count."""
+    samples = [model.forecast(3, rng=seed).anomaly().sample(1000, rng=seed) for seed in range(12)]
+    return np.concatenate(samples).reshape(12000, -1)
 
 
 def west(prediction):
@@ -61,7 +63,9 @@ def test_one_value_is_weighed_exactly_as_by_bayes_rule(outlook):
 
 
 def test_it_matches_regression_on_the_forecasts_own_samples(outlook, members):
-    index = members.reshape(4000, 3, -1)[:, :, outlook.mean.lon.values < 5].mean(axis=(1, 2))
+    index = members.reshape(len(members), 3, -1)[:, :, outlook.mean.lon.values < 5].mean(
+        axis=(1, 2)
+    )
     slope, intercept = np.polyfit(index, members, 1)
     result = outlook.given(west(outlook).rolling_mean(3), 2.0)
     np.testing.assert_allclose(result.mean.values.ravel(), intercept + 2 * slope, atol=0.15)

@@ -85,7 +85,8 @@ def test_a_forecast_without_it_is_the_statistical_one_and_says_so(model):
         partly = model.forecast(2, guidance=SYSTEM[TRAIN])
     assert caught[0].filename == __file__
     assert "without the guidance" in partly.to_dataset().attrs["history"]
-    xr.testing.assert_allclose(partly.mean[1], plain.mean[1])
+    # The weather is white, so the guidance for one month says next to nothing of the next.
+    assert (abs(partly.mean[1] - plain.mean[1]) < 0.1 * plain.std[1]).all()
     assert (partly.std[0] < 0.8 * plain.std[0]).all()
     xr.testing.assert_allclose(partly.climatology, plain.climatology)
     with warnings.catch_warnings(action="error"):

@@ -53,7 +53,7 @@ def test_a_mistyped_report_is_named_and_updates_as_if_missing(celsius, model, er
 
 
 @pytest.mark.parametrize("lazy", [False, True])
-def test_a_fill_gives_the_error_back_but_does_not_use_it(celsius, model, lazy, monkeypatch):
+def test_a_fill_takes_a_gross_error_as_a_gap(celsius, model, lazy, monkeypatch):
     monkeypatch.setattr("climate_oilmm.field.field.BAND_VALUES", 40)
     gappy = spoiled(celsius[-6:], (slice(2, 4), nearest(celsius, 14, 4)[1:]), np.nan)
     gappy[3, 14] = np.nan
@@ -61,8 +61,8 @@ def test_a_fill_gives_the_error_back_but_does_not_use_it(celsius, model, lazy, m
     with pytest.warns(co.DataWarning, match="296 at 2002-09"):
         filled = model.fill(data.chunk(time=2) if lazy else data).to_dataset()
     without = model.fill(spoiled(gappy, (2, 14), np.nan)).mean
-    assert_allclose(filled["t2m"], data.fillna(without), atol=1e-6)
-    assert_array_equal(filled["t2m_filled"], data.isnull())
+    assert_allclose(filled["t2m"], without, atol=1e-6)
+    assert_array_equal(filled["t2m_filled"], data.isnull() | (data == 296))
 
 
 def test_a_fit_with_a_lost_sign_is_the_fit_without_that_value(celsius):

@@ -134,6 +134,26 @@ class Persistence:
         _smooth(*given, *out, np.empty((len(t), 7)))
         return out
 
+    def smooth_after(
+        self,
+        past: Array,
+        past_t: Array,
+        values: Array,
+        t: Array,
+        past_noise: Array | float = 0.0,
+        noise: Array | float = 0.0,
+    ) -> Smoothed:
+        """The same at the steps `t`, given a record's too. At a step of both, `values` count."""
+        steps = np.union1d(past_t, t)
+        theirs = np.searchsorted(steps, past_t)
+        own = np.searchsorted(steps, t)
+        series, added = np.empty((2, len(steps), past.shape[1]))
+        series[theirs] = past
+        added[theirs] = past_noise
+        series[own] = values
+        added[own] = noise
+        return self.smooth(series, steps, added).at(own)
+
     def from_other_steps(
         self, values: Array, t: Array, added: Array | float = 0.0
     ) -> tuple[Array, Array]:

@@ -36,6 +36,10 @@ class Remainder:
     local: LocalCorrelation
     white: bool = False
 
+    def spread(self, seasons: Array, outputs: Array | slice) -> Array:
+        """(step, output): the standard deviation given the factors, kept away from zero."""
+        return noise_spread(self.noise[outputs], self.season_scale[:, outputs], seasons)
+
 
 def noise_spread(noise: Array, scale: Array, seasons: Array) -> Array:
     """(step, output): the remainder's standard deviation, kept away from zero."""

@@ -13,10 +13,11 @@ from climate_oilmm.core.latents.process import Process
 from climate_oilmm.core.likelihood.mixing import Complement, learn_mixing, log_likelihood
 from climate_oilmm.core.residual.persistence import Persistence
 from climate_oilmm.field import Field
+from climate_oilmm.model.conditioning.observations import Observations
+from climate_oilmm.model.conditioning.projection import project
 from climate_oilmm.model.fitted import Fitted, Report, signs_of
 from climate_oilmm.model.fitting.decomposition import Decomposition, multiply_in_place
 from climate_oilmm.model.fitting.options import FitOptions
-from climate_oilmm.model.projection import project
 from climate_oilmm.model.state import Record, State
 
 # In radians. A wider prior forecasts no better, and spreads a pattern such as El Nino over modes.
@@ -44,7 +45,7 @@ def learn_modes(
         counted = weights[weights > 0]
         complement = Complement(n * outside, n * (len(counted) - m), -np.log(counted).sum())
     else:
-        projection = project(state, field.values, field.time)
+        projection = project(state, Observations.of(field, parts.count))
         state = state.with_factors(record=projection.record)
         evidence = projection.record.evidence
         complement = None

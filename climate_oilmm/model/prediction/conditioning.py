@@ -17,6 +17,7 @@ from climate_oilmm.core.threads import one_blas_thread
 from climate_oilmm.errors import InputError, warn
 from climate_oilmm.field import Layout, TimeAxis
 from climate_oilmm.field.cf import axes
+from climate_oilmm.model.conditioning.factors import covariance_with
 from climate_oilmm.model.prediction.evaluation import Distribution
 from climate_oilmm.model.prediction.scenario import Condition, Scenario
 from climate_oilmm.model.prediction.shocks import OWN, SHARED, sharing
@@ -61,7 +62,7 @@ def conditioned(
         raise InputError(f"{count:,} values are past the limit of {MOST_VALUES}. {INSTEAD}")
 
     labels = []
-    for row, output, size, (draws, covariance, weights) in zip(
+    for row, output, size, (loadings, draws, covariance, weights) in zip(
         rows.tolist(), outputs.tolist(), errors, _dependence(view, rows, outputs), strict=True
     ):
         gap = gaps[row, output]
@@ -69,7 +70,7 @@ def conditioned(
         place = f", {layout.describe(output)}" if layout.n_outputs > 1 else ""
         label = f"The value {value:.4g} at {time.label(row)}{place}"
         if draws.any() or any(part.nnz for part in weights.values()):
-            conditions.append(Condition(gap, size**2, draws, covariance, weights))
+            conditions.append(Condition(gap, size**2, loadings, draws, covariance, weights))
             labels.append(label)
         elif not size and not np.isclose(value, value - gap, atol=0):
             raise InputError(f"{label} is already known to be {value - gap:.4g}. Make it NaN.")
@@ -108,8 +109,8 @@ def _table(name: str, given: Any, layout: Layout, time: TimeAxis, quantity: str)
 
 def _dependence(
     view: Distribution, rows: Array, outputs: Array
-) -> Iterator[tuple[Array, Array, dict[int, sparse.csr_array]]]:
-    """For each of these values: a `Condition`'s draws, covariance and weights."""
+) -> Iterator[tuple[Array, Array, Array, dict[int, sparse.csr_array]]]:
+    """For each of these values: a `Condition`'s loadings, draws, covariance and weights."""
     if not len(rows):
         return
     source = view.source
@@ -124,19 +125,22 @@ def _dependence(
     values = None if source.data is None else np.asarray(source.data[:, source.needs(columns)])
     block = source.block(columns, values)
     field, alone = sharing(source, columns)
-    factors = source.draws.reshape(len(source.draws), -1).astype(float)
     spreading = {OWN: sparse.csr_array((alone, (np.arange(len(alone)), columns)), (len(alone), p))}
     if field is not None:
         spreading[SHARED] = field
+    loadings = []
+    shocks = []
     for i, (row, output) in enumerate(zip(rows, outputs, strict=True)):
         in_time = maps.time[[row]].toarray()[0]
         weights = np.outer(in_time, space[[i]][:, columns].toarray())
-        draws = factors @ ((weights * block.gain) @ block.patterns.T).ravel()
+        loadings.append((weights * block.gain) @ block.patterns.T)
         of_remainder = sparse.csr_array(block.shock_weights(weights))
-        shocks = {key: of_remainder @ matrix for key, matrix in spreading.items()}
-        for error in maps.errors:
-            shocks[error.key] = error.shock_weights(in_time, output)
-        yield draws, (draws @ factors / len(draws)).reshape(n, -1), shocks
+        own = {key: of_remainder @ matrix for key, matrix in spreading.items()}
+        shocks.append(own | {e.key: e.shock_weights(in_time, output) for e in maps.errors})
+    stacked = np.array(loadings)
+    draws = np.tensordot(stacked, source.draws, ([1, 2], [1, 2]))
+    covariance = covariance_with(source.draws, source.linked, stacked)
+    yield from zip(loadings, draws, covariance, shocks, strict=True)
 
 
 def _check(scenario: Scenario, labels: list[str]) -> None:
@@ -160,7 +164,8 @@ def _check(scenario: Scenario, labels: list[str]) -> None:
             f"{trouble} the prediction, so the result is an extrapolation. Check the units, and "
             "that values and anomalies are not mixed, or allow a larger error=."
         )
-    if scenario.share.sum() > MOST_OF_THE_DRAWS * len(scenario.draws):
+    other_steps = not np.any([c.loadings.any(axis=1) for c in scenario.conditions], axis=0).all()
+    if other_steps and scenario.share.sum() > MOST_OF_THE_DRAWS * len(scenario.draws):
         warn(
             f"The values fix about {scenario.share.sum():.0f} patterns, too many for the "
             f"{len(scenario.draws)} draws of this prediction: its spread at other times is too "

@@ -28,12 +28,13 @@ REPEATED = 1e-9
 class Condition:
     """One value: `gap` from its mean, and the variance `noise` of its own error.
 
-    `draws` is its part in each draw of the factors, and `covariance` that with the factors.
-    `weights` has the (row, place) weight of the shocks in each set.
+    It has the (step, factor) `loadings` on the factors, the part `draws` in each of their draws,
+    and this `covariance` with them. `weights` has the (row, place) weight of each set's shocks.
     """
 
     gap: float
     noise: float
+    loadings: Array
     draws: Array
     covariance: Array
     weights: dict[int, sparse.csr_array]
@@ -58,7 +59,9 @@ class Scenario:
         self.draws = np.column_stack([c.draws for c in conditions])
         keys = sorted({key for c in conditions for key in c.weights})
         self._sets = {key: _stacked(conditions, key) for key in keys}
-        of_factors = self.draws.T @ self.draws / len(self.draws)
+        self._covariance = np.stack([c.covariance for c in conditions])
+        loadings = np.stack([c.loadings for c in conditions])
+        of_factors = np.tensordot(loadings, self._covariance, ([1, 2], [1, 2]))
         covariance = of_factors + np.diag(self.noise)
         for _, _, weights in self._sets.values():
             covariance += (weights @ weights.T).toarray()
@@ -95,9 +98,10 @@ class Scenario:
         # The draws take their part of the correction, and the Gaussian remainder takes the rest.
         own = np.array(view.own)
         z = self.draws @ self.whiten
-        for row, (loadings, draws) in enumerate(view.factor_parts(source.draws, maps.time)):
+        with_factors = np.tensordot(self.whiten.T, self._covariance, 1)
+        for row, (loadings, covariance) in enumerate(view.factor_parts(with_factors, maps.time)):
             total = gain[:, row].T
-            of_remainder = total - loadings @ (draws.T @ z / len(z))
+            of_remainder = total - loadings @ covariance.T
             own[row] += np.sum(total * (total * (1 - self.share) - 2 * of_remainder), axis=1)
         return replace(view, own=own.clip(0), correction=(-gain, z))
 

@@ -8,21 +8,22 @@ plus white noise at each output. A source works out any set of outputs on reques
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import KW_ONLY, dataclass, replace
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
 
 from climate_oilmm.core.arrays import Array
+from climate_oilmm.core.memory import HELD_VALUES
 from climate_oilmm.core.residual.persistence import simulate
 from climate_oilmm.field import TimeAxis
-from climate_oilmm.model.climatology import OwnErrors
+from climate_oilmm.model.climatology import CoefficientErrors
 from climate_oilmm.model.state import State
 
 # Draws of the factors are held in memory, so a long period gets fewer.
 MOST_DRAWS = 1000
 FEWEST_DRAWS = 64
-DRAW_VALUES = 12_000_000
 
 
 @dataclass(frozen=True)
@@ -40,7 +41,7 @@ class Block:
     slow: Array
     link: Array
     white: Array
-    steady: OwnErrors | None = None
+    steady: CoefficientErrors | None = None
 
     @property
     def n_shocks(self) -> int:
@@ -66,28 +67,41 @@ class Block:
         return np.vstack([*slow, weights * np.sqrt(self.white), *steady])
 
 
+@dataclass(frozen=True, eq=False)
 class Source:
-    """On its own, the climatology plus the modes `means`, with no spread.
+    """On its own, the climatology plus the first factors' `means`, with no spread.
 
-    A `scenario` conditions whatever is seen of the source, after the maps.
+    Columns of `data` are handed to `block`, through `scoring` where they are not Gaussian. A
+    `scenario` conditions whatever is seen of the source, after the maps. `joint` says whether the
+    draws of the modes are correlated from step to step, as they should be.
     """
 
+    state: State
+    time: TimeAxis
     data: Any = None
+    _: KW_ONLY
+    means: Array | None = None
     scenario: Any = None
-    # Takes columns of `data` that are amounts to the scores that `block` needs.
     scoring: Any = None
-    # Whether the draws of the modes are correlated from step to step, as they should be.
     joint: bool = True
-    # Within a step, only so many of the first factors are correlated. None stands for all.
-    linked: int | None = None
 
-    def __init__(self, state: State, time: TimeAxis, means: Array) -> None:
-        self.state = state
-        self.time = time
-        self.means = means
-        self.design = state.climatology.design(time)
-        self.seasons = state.climatology.terms.seasons(time)
-        self.draws = np.zeros((1, len(time), len(state.factors.patterns)))
+    @cached_property
+    def design(self) -> Array:
+        return self.state.climatology.design(self.time)
+
+    @cached_property
+    def seasons(self) -> Array:
+        return self.state.climatology.terms.seasons(self.time)
+
+    @property
+    def draws(self) -> Array:
+        """(draw, step, factor)."""
+        return np.zeros((1, len(self.time), len(self.state.factors.patterns)))
+
+    @property
+    def linked(self) -> int | None:
+        """Within a step, only so many of the first factors are correlated. None stands for all."""
+        return None
 
     def needs(self, columns: Array) -> Array:
         """The columns of `data` that `block` must be given."""
@@ -96,23 +110,20 @@ class Source:
     def block(self, columns: Array, values: Array | None) -> Block:
         state = self.state
         patterns = state.factors.patterns[:, columns]
-        mean = state.expected(self.design, columns) + self.means @ patterns[: self.means.shape[1]]
-        mean, nothing = state.settled(mean, self.seasons, columns), np.zeros_like(mean)
+        mean = state.expected(self.design, columns)
+        if self.means is not None:
+            mean += self.means @ patterns[: self.means.shape[1]]
+        mean = state.settled(mean, self.seasons, columns)
+        nothing = np.zeros_like(mean)
         normal = state.normal(self.design, self.seasons, columns)
         return Block(mean, normal, nothing, patterns, nothing[None], nothing[None], nothing)
 
     def changed(self, **changes: Any) -> Self:
-        other = object.__new__(type(self))
-        vars(other).update(vars(self), **changes)
-        return other
+        return replace(self, **changes)
 
 
 class Observed(Source):
-    """Data as they are."""
-
-    def __init__(self, state: State, time: TimeAxis, data: Any) -> None:
-        super().__init__(state, time, np.zeros((len(time), 0)))
-        self.data = data
+    """`data` as they are."""
 
     def block(self, columns: Array, values: Array | None) -> Block:
         assert values is not None
@@ -121,9 +132,6 @@ class Observed(Source):
 
 class Normals(Source):
     """The base period's climatology, with no spread."""
-
-    def __init__(self, state: State, time: TimeAxis) -> None:
-        super().__init__(state, time, np.zeros((len(time), 0)))
 
     def block(self, columns: Array, values: Array | None) -> Block:
         block = super().block(columns, values)
@@ -137,8 +145,17 @@ class Normal(Source):
     is one more factor: within the base period it is part of the variability.
     """
 
-    def __init__(self, state: State, time: TimeAxis) -> None:
-        super().__init__(state, time, np.zeros((len(time), 0)))
+    @property
+    def draws(self) -> Array:
+        return self._axes_and_draws[1]
+
+    @property
+    def linked(self) -> int:
+        return 0
+
+    @cached_property
+    def _axes_and_draws(self) -> tuple[Array, Array]:
+        state = self.state
         climatology = state.climatology
         record = state.factors.record
         steps = climatology.seen.elapsed
@@ -156,14 +173,13 @@ class Normal(Source):
         factors *= sizes / factors.std(axis=0).clip(1e-300)
         series = np.hstack([factors, climatology.regression.design[in_base, cycles:]])
         # On their principal axes the factors are uncorrelated, which makes a spread cheap.
-        self.axes = np.linalg.eigh(np.atleast_2d(np.cov(series.T)))[1]
-        series = series @ self.axes
-        self.linked = 0
-        count = min(len(series), draw_count(len(time), series.shape[1]))
+        axes = np.linalg.eigh(np.atleast_2d(np.cov(series.T)))[1]
+        series = series @ axes
+        count = min(len(series), draw_count(len(self.time), series.shape[1]))
         starts = np.arange(count) * len(series) // count
-        offsets = np.rint(time.steps - time.steps[0]).astype(int)
-        self.draws = series[(starts[:, None] + offsets) % len(series)]
-        self.draws -= self.draws.mean(axis=0)
+        offsets = np.rint(self.time.steps - self.time.steps[0]).astype(int)
+        draws = series[(starts[:, None] + offsets) % len(series)]
+        return axes, draws - draws.mean(axis=0)
 
     def block(self, columns: Array, values: Array | None) -> Block:
         state = self.state
@@ -179,10 +195,12 @@ class Normal(Source):
         variance = gain**2 * remainder.variance[columns]
         shares, scales = (part[:, None] for part in persistence.chains)
         link = np.exp(-np.diff(self.time.steps, append=np.inf)[:, None] / scales)
-        patterns = self.axes.T @ np.vstack([state.factors.patterns[:, columns], trend])
+        patterns = self._axes_and_draws[0].T @ np.vstack(
+            [state.factors.patterns[:, columns], trend]
+        )
         white = variance * (1 - persistence.share)
         return Block(normal, normal, gain, patterns, variance * shares, link, white)
 
 
 def draw_count(n: int, size: int, most: int = MOST_DRAWS) -> int:
-    return 2 * int(np.clip(DRAW_VALUES // (n * size), FEWEST_DRAWS, most) // 2)
+    return 2 * int(np.clip(HELD_VALUES // (n * size), FEWEST_DRAWS, most) // 2)

@@ -1,9 +1,9 @@
-"""Move a forecast of the factors by what guidance adds to it.
+"""Guidance as observations of the factors.
 
-    factors = statistical forecast + slope * (guidance - the part that it shares with that forecast)
+    factors - persistence = slope * (guidance - the part that repeats persistence) + error
 
 The record gives the slopes: one for each dynamical model, shared by all patterns, from which a
-pattern departs only on strong evidence. It also gives the spread that is left.
+pattern departs only on strong evidence. Bayes' rule turns that regression into a likelihood.
 """
 
 from __future__ import annotations
@@ -12,11 +12,14 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 
 from climate_oilmm.core.arrays import Array, rows_at
 from climate_oilmm.errors import warn
+from climate_oilmm.field import TimeAxis
+from climate_oilmm.model.conditioning.observations import PathObservations
+from climate_oilmm.model.conditioning.posterior import Posterior, condition
 from climate_oilmm.model.guidance import Guide, read_guidance
-from climate_oilmm.model.prediction.posterior import Posterior
 from climate_oilmm.model.state import State
 
 # A slope is near a correlation, as the guidance has the observed spread. Beforehand it is positive
@@ -33,17 +36,15 @@ SWEEPS = 30
 class Trust:
     """What the record says of some guides at one distance from the last observation.
 
-    `slopes`, with the variance `doubt`, are by guide; the rest are by factor. `shared` is the part
-    of the statistical forecast that the guidance repeats. The errors' variance is `before`
-    without the guidance, and `after` with it.
+    `slopes` and `repeats`, the share of persistence in the guidance, are by guide. The rest are by
+    factor: persistence's errors have this `variance`, and the guidance has `explained` a share.
     """
 
     slopes: Array
-    doubt: Array
+    repeats: Array
     by_pattern: Array
-    shared: Array
-    before: Array
-    after: Array
+    variance: Array
+    explained: Array
 
     @classmethod
     def learn(cls, guides: list[Guide], state: State, lag: float) -> Trust:
@@ -61,63 +62,87 @@ class Trust:
         repeats = ((signals * past).sum(axis=1) @ size) / ((past**2).sum(axis=0) @ size + 1e-300)
         news = signals - repeats.clip(0)[:, None, None] * past
 
-        slopes, doubt = _pooled_slopes(news * np.sqrt(size), errors * np.sqrt(size))
+        slopes = _pooled_slopes(news * np.sqrt(size), errors * np.sqrt(size))
         shift = np.tensordot(slopes, news, 1)
         scores = shift * (errors - shift)
         noise = _serial(scores) * np.mean((errors - shift) ** 2, axis=0)
         by_pattern = 1 + scores.sum(axis=0) / ((shift**2).sum(axis=0) + noise / PATTERN_WIDTH**2)
         by_pattern = by_pattern.clip(0)
-        before, after = (
-            np.mean(left**2 + record.variance[rows], axis=0)
-            for left in (errors, errors - by_pattern * shift)
-        )
-        shared = (by_pattern * (slopes @ repeats)).clip(0, 1)
-        return cls(slopes, doubt, by_pattern, shared, before, after)
+        variance = np.mean(errors**2 + record.variance[rows], axis=0)
+        explained = np.mean((by_pattern * shift) ** 2, axis=0) / variance
+        return cls(slopes, repeats.clip(0), by_pattern, variance, explained.clip(1e-9, 0.99))
 
-    def applied(self, signals: Array, mean: Array, variance: Array) -> tuple[Array, Array]:
-        """A step's mean and variance, given the guides' (guide, factor) anomalies."""
-        mean = mean * (1 - self.shared) + self.by_pattern * (self.slopes @ signals)
-        # A forecast that beats persistence may have used some of what the guidance knows.
-        ratio = self.after / self.before
-        left = np.clip(self.after, ratio * variance, np.maximum(ratio, 1) * variance)
-        return mean, left + self.doubt @ signals**2
+    def likelihood(self, signals: Array, persistence: Array) -> tuple[Array, Array]:
+        """The factors' observed values and their noise, from (guide, factor) anomalies."""
+        shift = self.by_pattern * (self.slopes @ (signals - np.outer(self.repeats, persistence)))
+        return persistence + shift / self.explained, self.variance * (1 / self.explained - 1)
 
 
-def guided(source: Posterior, guides: tuple[Guide, ...], given: Any) -> tuple[Posterior, str]:
-    """The source with the guidance at its unobserved steps, and the words for a history."""
-    state = source.state
-    steps = source.time.steps
-    seen = np.union1d(state.climatology.seen.steps, steps[~source.empty])
+def with_guidance(
+    posterior: Posterior, guides: tuple[Guide, ...], given: Any
+) -> tuple[Posterior, str]:
+    """Given the guidance at the steps that have no values, with the words for a history."""
+    state = posterior.state
+    steps = posterior.time.steps
+    seen, factors = _observed_factors(posterior)
     wanted = ~np.isin(steps, seen)
     found = read_guidance(guides, given, state, steps[wanted])
     if not guides or not wanted.any():
-        return source, ""
-    signals = np.full((len(guides), *source.means.shape), np.nan)
-    for signal, guide, (theirs, factors) in zip(signals, guides, found, strict=True):
-        signal[np.searchsorted(steps, theirs)] = _anomalies(guide, state, theirs, factors)
+        return posterior, ""
+    size = factors.shape[1]
+    signals = np.full((len(guides), len(steps), size), np.nan)
+    for signal, guide, (theirs, own) in zip(signals, guides, found, strict=True):
+        signal[np.searchsorted(steps, theirs)] = _anomalies(guide, state, theirs, own)
     present = ~np.isnan(signals[:, :, 0])
-    lags = steps - seen[rows_at(seen, steps, np.inf)]
-    means = source.means.copy()
-    draws = source.draws.copy()
-    for row in np.flatnonzero(present.any(axis=0)):
-        here = np.flatnonzero(present[:, row])
-        variance = draws[:, row].var(axis=0)
-        trust = Trust.learn([guides[i] for i in here], state, lags[row])
-        means[row], left = trust.applied(signals[here, row], means[row], variance)
-        draws[:, row] *= np.sqrt(left / variance)
+    words = _report_absent(guides, wanted & ~present, posterior.time)
+    rows = np.flatnonzero(present.any(axis=0))
+    if not len(rows):
+        return posterior, words
 
+    nearest = rows_at(seen, steps[rows], np.inf)
+    lags = steps[rows] - seen[nearest]
+    persistence = factors[nearest] * state.factor_persistence.correlation(np.abs(lags))
+    values, noise = np.empty((2, len(rows), size))
+    for i, row in enumerate(rows):
+        here = np.flatnonzero(present[:, row])
+        trust = Trust.learn([guides[g] for g in here], state, lags[i])
+        values[i], noise[i] = trust.likelihood(signals[here, row], persistence[i])
+    # The guidance's errors persist as the factors do.
+    apart = np.abs(np.subtract.outer(steps[rows], steps[rows]))
+    correlation = state.factor_persistence.correlation(apart.ravel()).reshape(*apart.shape, size)
+    covariance = np.einsum("stk,sk,tk,kl->sktl", correlation, noise**0.5, noise**0.5, np.eye(size))
+    picked = (rows[:, None] * size + np.arange(size)).ravel()
+    operator = sparse.eye_array(len(steps) * size, format="csr")[picked]
+    observed = PathObservations(operator, values.ravel(), covariance.reshape(values.size, -1))
+    return condition(posterior, observed), words
+
+
+def _observed_factors(posterior: Posterior) -> tuple[Array, Array]:
+    """The sorted steps that have values, here or in the record, and the factors at those."""
+    state = posterior.state
+    steps = state.climatology.seen.steps
+    factors = state.factors.record.factors[state.seen]
+    observed = ~posterior.empty
+    if observed.any():
+        steps = np.concatenate([posterior.time.steps[observed], steps])
+        factors = np.vstack([posterior.record.factors[observed], factors])
+    steps, first = np.unique(steps, return_index=True)
+    return steps, factors[first]
+
+
+def _report_absent(guides: tuple[Guide, ...], absent_by_guide: Array, time: TimeAxis) -> str:
     words = []
-    for guide, absent in zip(guides, wanted & ~present, strict=True):
+    for guide, absent in zip(guides, absent_by_guide, strict=True):
         if not absent.any():
             words.append(f"with the guidance {guide.name!r}")
             continue
-        which = f"{absent.sum()} of the times, from {source.time.label(int(absent.argmax()))}"
+        which = f"{absent.sum()} of the times, from {time.label(int(absent.argmax()))}"
         words.append(f"without the guidance {guide.name!r} at {which}")
         warn(
             f"The guidance {guide.name!r} is absent at {which}, so those are forecast without it. "
             "Pass guidance= for them, labelled by valid time, in seasons that were fitted."
         )
-    return source.changed(means=means, draws=draws), f" ({'; '.join(words)})"
+    return f" ({'; '.join(words)})"
 
 
 def describe(guides: tuple[Guide, ...], state: State) -> str | None:
@@ -141,8 +166,8 @@ def _anomalies(
     return factors - now @ np.linalg.lstsq(then, guide.record)[0]
 
 
-def _pooled_slopes(signals: Array, errors: Array) -> tuple[Array, Array]:
-    """The posterior means and variances, from (guide, step, factor) and (step, factor)."""
+def _pooled_slopes(signals: Array, errors: Array) -> Array:
+    """The posterior means, from (guide, step, factor) and (step, factor)."""
     flat = signals.reshape(len(signals), -1)
     gram = flat @ flat.T
     moments = flat @ errors.ravel()
@@ -159,7 +184,7 @@ def _pooled_slopes(signals: Array, errors: Array) -> tuple[Array, Array]:
         odds /= odds.sum(axis=1, keepdims=True)
         # All move together, and part of the way, so that like guides get like slopes.
         slopes += (odds @ SLOPES - slopes) / len(gram)
-    return slopes, np.sum(odds * (SLOPES - slopes[:, None]) ** 2, axis=1)
+    return slopes
 
 
 def _serial(series: Array) -> Array:

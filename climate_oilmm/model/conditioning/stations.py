@@ -2,25 +2,30 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from scipy import sparse
-from scipy.spatial import cKDTree
 
-from climate_oilmm.core.arrays import Array, diagonals, packed_outer, rows_at, times_vector, unpack
+from climate_oilmm.core.arrays import Array, diagonals, rows_at, times_vector
 from climate_oilmm.core.memory import check_memory
+from climate_oilmm.core.regression import masked_grams
+from climate_oilmm.core.residual.neighbours import Neighbourhood
 from climate_oilmm.errors import InputError, warn
 from climate_oilmm.field import Field, Layout, TimeAxis, selection
 from climate_oilmm.field.cf import axes
 from climate_oilmm.field.cf.units import conversion
 from climate_oilmm.field.layout import Block
-from climate_oilmm.model.screening import FAR, screen
+from climate_oilmm.model.conditioning.observations import Observations
+from climate_oilmm.model.quality.baseline import anomaly_spread
+from climate_oilmm.model.quality.checks import check_values
+from climate_oilmm.model.quality.gross_errors import gross_errors_in
 from climate_oilmm.model.state import State
-from climate_oilmm.model.suspects import anomaly_spread
 
+# Fewer values within the model's record cannot tell a station's offset from its noise.
 LEAST_OVERLAP = 6
+# EM for a handful of prior variances has settled by then.
 SWEEPS = 20
 # A station's variance is drawn toward that of all, as if by this many values.
 POOLED_VALUES = 4
@@ -29,63 +34,52 @@ FIRST_CYCLES = 0.05
 LEAST_ERROR = 1e-6
 
 
-@dataclass(frozen=True)
-class Readings:
-    """(step, cell) `values` of the sorted outputs `cells`, NaN where there is none, and the
-    variance `noise` of their errors. `order` takes the steps to the input's order.
-    """
+def station_observations(state: State, stations: Any, error: Any) -> tuple[Observations, Array]:
+    """With the order that takes their sorted steps to the input's."""
+    field, values, cells = _read(state, stations)
+    climatology = state.climatology
+    design = climatology.design(field.time)
+    seasons = climatology.terms.seasons(field.time)
+    normal = climatology.at(design, cells)
+    spread = anomaly_spread(state, cells)
+    anomalies = np.where(state.varying(seasons, cells), values - normal, np.nan)
+    rows = rows_at(climatology.seen.steps, field.time.steps, 0.499)
+    overlapping = np.sum(np.isfinite(anomalies) & (rows >= 0)[:, None], axis=0) >= LEAST_OVERLAP
+    anomalies = _without_gross_errors(anomalies, normal, overlapping, spread, field)
+    shared = np.isfinite(anomalies) & (rows >= 0)[:, None]
 
-    time: TimeAxis
-    order: Array
-    cells: Array
-    values: Array
-    noise: Array
-    lazy: bool = False
-
-    @classmethod
-    def of(cls, state: State, stations: Any, error: Any) -> Readings:
-        field, values, cells = _read(state, stations)
-        time = field.time
-        layout = field.layout
-        climatology = state.climatology
-        design = climatology.design(time)
-        seasons = climatology.terms.seasons(time)
-        usual = climatology.at(design, cells)
-        spread = anomaly_spread(state)[cells]
-        anomalies = np.where(state.varying(seasons, cells), values - usual, np.nan)
-
-        rows = rows_at(climatology.seen.steps, time.steps, 0.499)
-        shared = np.isfinite(anomalies) & (rows >= 0)[:, None]
-        known = shared.sum(axis=0) >= LEAST_OVERLAP
-        anomalies = _without_wild_values(anomalies, known, spread, field)
+    offsets, offset_variance, variance = np.zeros((3, *values.shape))
+    if overlapping.any():
         grid = state.factors.record.factors[state.seen[rows]] @ state.factors.patterns[:, cells]
-        differences = np.where(shared, anomalies - grid, np.nan)[:, known] / spread[known]
-        offsets, doubt, variance = np.zeros((3, *values.shape))
-        if known.any():
-            cycles = np.nan_to_num(design[:, : climatology.terms.n_cycles])
-            offsets[:, known], doubt[:, known], variance[:, known] = _offsets(cycles, differences)
-            doubt[:, ~known] = np.mean(offsets[:, known] ** 2)
-        blind = known & ~np.isnan(anomalies) & _out_of_season(shared, seasons)
-        _report_blind(blind, error, field)
-        if error is None:
-            # The differences include the remainder, which the record does not hold.
-            variance = variance * spread**2 - state.remainder.noise[cells]
-            anomalies[~known | blind] = np.nan
-        else:
-            variance = _given_errors(error, layout, values) ** 2
-        _report_unknown(~known & ~np.isnan(values).all(axis=0), known, error, field, state)
-        noise = np.maximum(variance, LEAST_ERROR * spread**2) + doubt * spread**2
-        return cls._by_cell(field, cells, usual + anomalies - offsets * spread, noise)
+        differences = np.where(shared, (anomalies - grid) / spread, np.nan)[:, overlapping]
+        cycles = np.nan_to_num(design[:, : climatology.terms.n_cycles])
+        at = np.s_[:, overlapping]
+        offsets[at], offset_variance[at], variance[at] = _offsets(cycles, differences)
+        offset_variance[:, ~overlapping] = np.mean(offsets[at] ** 2)
+    unknown_season = overlapping & ~np.isnan(anomalies) & _out_of_season(shared, seasons)
+    _report_unknown_seasons(unknown_season, error, field)
+    if error is None:
+        # The differences include the remainder, which the record does not hold.
+        variance = variance * spread**2 - state.remainder.noise[cells]
+        anomalies[~overlapping | unknown_season] = np.nan
+    else:
+        variance = _given_errors(error, field.layout, values) ** 2
+    unknown = ~overlapping & ~np.isnan(values).all(axis=0)
+    _report_unknown(unknown, overlapping, error, field, state)
+    noise = np.maximum(variance, LEAST_ERROR * spread**2) + offset_variance * spread**2
+    return _by_cell(field.time, cells, normal + anomalies - offsets * spread, noise), field.order
 
-    @classmethod
-    def _by_cell(cls, field: Field, cells: Array, values: Array, noise: Array) -> Readings:
-        """The stations of one cell are one reading: their mean, weighted by precision."""
-        cells, which = np.unique(cells, return_inverse=True)
-        adding = sparse.eye_array(len(cells), format="csr")[which]
-        weights = ~np.isnan(values) / noise
-        total = np.where((total := weights @ adding) > 0, total, np.nan)
-        mean = (weights * np.nan_to_num(values)) @ adding / total
-        return cls(field.time, field.order, cells, mean, 1 / total)
+
+def _by_cell(time: TimeAxis, cells: Array, values: Array, noise: Array) -> Observations:
+    """The stations of one cell are one observation: their mean, weighted by precision."""
+    cells, which = np.unique(cells, return_inverse=True)
+    adding = sparse.eye_array(len(cells), format="csr")[which]
+    weights = ~np.isnan(values) / noise
+    total = weights @ adding
+    observed = total > 0
+    total[~observed] = 1.0
+    mean = np.where(observed, (weights * np.nan_to_num(values)) @ adding / total, np.nan)
+    return Observations(time, cells, mean, observed.sum(axis=0), observed / total)
 
 
 def _read(state: State, stations: Any) -> tuple[Field, Array, Array]:
@@ -101,7 +95,7 @@ def _read(state: State, stations: Any) -> tuple[Field, Array, Array]:
     field = Field.like(ds, layout, state.time)
     n, count = field.values.shape
     check_memory(count * (20 * n + 4 * count), f"Assimilating {count:,} stations", "Give fewer.")
-    screen(field, np.zeros(n, int))
+    check_values(field)
     values = np.array(field.values, float)
     cells = np.zeros(count, int)
     outside = np.zeros(count, bool)
@@ -133,27 +127,24 @@ def _points(block: Block) -> Array:
 
 def _nearest(stations: Array, places: Array, usable: Array) -> tuple[Array, Array]:
     """Each station's nearest usable place, and whether that is farther than its own neighbours."""
-    members = np.flatnonzero(usable & np.isfinite(places).all(axis=1))
-    if not len(members):
+    cells = Neighbourhood(places, usable)
+    if not len(cells.members):
         return np.zeros(len(stations), int), np.ones(len(stations), bool)
-    tree = cKDTree(places[members], balanced_tree=False)
-    distance, found = tree.query(np.nan_to_num(stations))
-    reach = tree.query(places[members[found]], [min(4, len(members))])[0][:, 0]
-    return members[found], (distance > reach) | np.isnan(stations).any(axis=1)
+    distance, found = (part[:, 0] for part in cells.around(np.nan_to_num(stations), 1))
+    reach = cells.nearest(found, 4)[0][:, -1]
+    return found, (distance > reach) | np.isnan(stations).any(axis=1)
 
 
-def _without_wild_values(anomalies: Array, known: Array, spread: Array, field: Field) -> Array:
-    """Those far from the station's own level, or from the cell's if no offset can be learned."""
-    level = np.zeros(len(known))
-    level[known] = np.nanmedian(anomalies[:, known], axis=0)
-    if (wild := np.abs(anomalies - level) > FAR * spread).any():
-        step, station = np.argwhere(wild)[0]
-        warn(
-            f"{wild.sum()} of the stations' values, as at {field.time.label(step)}, "
-            f"{field.layout.describe(station)}, are over {FAR} standard deviations from the "
-            "model's climatology, and are left out. Check them, and their units."
-        )
-    return np.where(wild, np.nan, anomalies)
+def _without_gross_errors(
+    anomalies: Array, normal: Array, overlapping: Array, spread: Array, field: Field
+) -> Array:
+    """They are judged from the station's own level, or the cell's if no offset can be learned."""
+    level = np.zeros(len(overlapping))
+    level[overlapping] = np.nanmedian(anomalies[:, overlapping], axis=0)
+    errors = gross_errors_in(anomalies - level, spread=spread, points=field.layout.points)
+    usual = (normal + level)[errors.steps, errors.outputs]
+    replace(errors, values=errors.values + usual, expected=errors.expected + usual).warn(field)
+    return errors.blanked(anomalies)
 
 
 def _offsets(design: Array, differences: Array) -> tuple[Array, Array, Array]:
@@ -164,7 +155,7 @@ def _offsets(design: Array, differences: Array) -> tuple[Array, Array, Array]:
     seen = ~np.isnan(differences)
     values = np.nan_to_num(differences)
     size = design.shape[1]
-    grams = unpack(seen.T @ packed_outer(design), size)
+    grams = masked_grams(design, seen)
     count = seen.sum(axis=0)
     precision = np.full(size, 1 / FIRST_CYCLES)
     variance = np.ones(len(count))
@@ -188,7 +179,7 @@ def _out_of_season(shared: Array, seasons: Array) -> Array:
     return (((month - seasons + 1) % 12 <= 2).astype(float) @ shared == 0)[seasons]
 
 
-def _report_blind(blind: Array, error: Any, field: Field) -> None:
+def _report_unknown_seasons(blind: Array, error: Any, field: Field) -> None:
     if blind.any():
         step, station = np.argwhere(blind)[0]
         fate = "are left out" if error is None else "may pass a seasonal bias to the grid"

@@ -1,0 +1,1 @@
+"""From observations to the distribution of the field that is given them."""

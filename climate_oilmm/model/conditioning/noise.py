@@ -1,0 +1,251 @@
+"""The noise model: what the factors leave of each output, as every path sees it.
+
+    remainder(t, j) = sqrt(level(t) * noise(j)) * season(t, j) * (red(t, j) + white(t, j)) + errors
+
+The red part persists, and the white part is correlated over short distances. The errors are those
+of the output's own coefficients, in the climatology and in the patterns. The projection weighs
+values by this variance, and predictions add it to the factors' spread.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from typing import NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from climate_oilmm.core.arrays import Array, diagonals, pack, packed_outer
+from climate_oilmm.core.likelihood.information import Solved
+from climate_oilmm.core.passes import Matrix, Summed
+from climate_oilmm.core.regression import masked_grams
+from climate_oilmm.core.residual.neighbours import Neighbourhood
+from climate_oilmm.field import TimeAxis
+from climate_oilmm.model.climatology import CoefficientErrors
+from climate_oilmm.model.conditioning.observations import Observations
+from climate_oilmm.model.state import State
+
+# A step's level is drawn toward that of all steps, as if by this many values.
+LEVEL_PRIOR = 30
+# The variance inflation is an average, which so many outputs and their nearest so many settle.
+SAMPLED_OUTPUTS = 128
+MOST_NEIGHBOURS = 2000
+# In a longer record no pattern rests on a single step.
+SHORT_RECORD = 60
+
+
+@dataclass(frozen=True)
+class NoiseModel:
+    """At these times, and as it bears on any `observations`.
+
+    Two things are learned from those by `calibrated`. `level`, (step, block), is the remainder's
+    variance over the usual. `density`, by step, is the share of a value's neighbours observed too.
+    """
+
+    state: State
+    time: TimeAxis
+    observations: Observations | None = None
+    level: Array | None = None
+    density: Array | None = None
+
+    @cached_property
+    def seasons(self) -> Array:
+        return self.state.climatology.terms.seasons(self.time)
+
+    @cached_property
+    def design(self) -> Array:
+        return self.state.climatology.terms.design(self.time)
+
+    def spread(self, outputs: Array) -> Array:
+        """(step, output): the remainder's usual standard deviation."""
+        return self.state.remainder.spread(self.seasons, outputs)
+
+    def level_at(self, outputs: Array) -> Array | float:
+        return 1.0 if self.level is None else self.level[:, self._blocks[outputs]]
+
+    def climatology_errors(
+        self, outputs: Array, gain: Array | float = 1.0
+    ) -> CoefficientErrors | None:
+        covariance = self.state.climatology.covariance
+        if covariance is None:
+            return None
+        return CoefficientErrors(self.design, covariance[:, outputs], gain)
+
+    def weights(self, columns: slice, variance: Array) -> Array:
+        """The precision of some columns of the observations, whose remainder has this variance.
+
+        It is up to the factor `discount`, which all values of a step share.
+        """
+        assert self.observations is not None
+        outputs = self.observations.outputs[columns]
+        variance = variance + self.state.remainder.estimation[outputs]
+        if self.state.remainder.local.later:
+            variance = variance * (self.inflation[outputs] / self.inflation.min())
+        if self.observations.noise is not None:
+            variance = variance + self.observations.noise[:, columns] / self.inflation.min()
+        return self.state.outputs.votes[outputs] / variance
+
+    @cached_property
+    def places(self) -> Neighbourhood:
+        """The outputs that vary and are observed at some step."""
+        assert self.observations is not None
+        usable = np.zeros(len(self._blocks), bool)
+        usable[self.observations.outputs[self.observations.count > 0]] = True
+        usable &= self.state.outputs.active
+        if np.array_equal(usable, self.state.outputs.active):
+            return self.state.places
+        return Neighbourhood(self.state.places.positions, usable)
+
+    @cached_property
+    def inflation(self) -> Array:
+        """By output: the sum of its field's correlations with one of its observed places.
+
+        Nearby errors are correlated, so that many observations tell as much as one that is not.
+        """
+        inflation = np.ones(len(self._blocks))
+        for outputs, _, correlation in self._pairs:
+            inflation[outputs] += correlation.sum() / correlation.shape[0]
+        return inflation
+
+    @property
+    def discount(self) -> Array:
+        """By step: how many times less its values tell of the factors than `weights` implies."""
+        assert self.level is not None
+        return (1 + (self.inflation.min() - 1) * self.density) * self.level.min(axis=1)
+
+    def calibrated(self, values: Matrix, solved: Solved) -> NoiseModel:
+        """With the level and density that the observations show, given their projection."""
+        assert self.observations is not None
+        n_outputs = len(self._blocks)
+        targets = np.concatenate([np.zeros(0, int), *(pair[1] for pair in self._pairs)])
+        correlation = sparse.vstack(
+            [sparse.csr_array((0, n_outputs)), *(pair[2] for pair in self._pairs)], format="csc"
+        )
+        itself = sparse.eye_array(n_outputs, format="csr")[targets].tocsc()
+        sums = values.map(partial(self._residual_sums, solved.mean, itself, correlation))
+        free = 1 - solved.taken / sums.n_values.sum(axis=1).clip(1)
+        return replace(
+            self,
+            level=step_levels(sums.squares, sums.n_values * free[:, None]),
+            density=_density(sums, correlation.sum(axis=1)),
+        )
+
+    def loading_variance(self, outputs: Array, factors: Array, observed: Array) -> Array | float:
+        """(step, output): what the patterns' errors add in a short record with gaps.
+
+        A pattern may rest on one step there, and is unknown under that step's clouds. EM borrowed
+        it from the neighbours, which were no help as far as they share their noise.
+        """
+        state = self.state
+        if state.factors.by_weights or len(state.time) > SHORT_RECORD or self.level is None:
+            return 0.0
+        # The record's other steps count as observed.
+        others = state.factors.record.factors[~np.isin(state.time.steps, self.time.steps)]
+        fitted = observed & np.isin(self.time.steps, state.time.steps)[:, None]
+        variance = loading_errors(
+            np.vstack([factors, others]),
+            np.vstack([fitted, np.ones((len(others), len(outputs)), bool)]),
+            state.remainder.noise[outputs],
+            self._loading_sizes[self._blocks[outputs]],
+        )
+        return variance[: len(observed)] * (1 - 1 / self.inflation[outputs])
+
+    @cached_property
+    def _blocks(self) -> Array:
+        sizes = [block.places.size for block in self.state.layout.blocks]
+        return np.repeat(np.arange(len(sizes), dtype=np.int16), sizes)
+
+    @cached_property
+    def _loading_sizes(self) -> Array:
+        patterns = self.state.factors.patterns
+        active = self.state.outputs.active
+        squares = (patterns[:, at][:, active[at]] ** 2 for at in self.state.layout.slices)
+        return np.array([block.mean(axis=1) for block in squares])
+
+    @cached_property
+    def _pairs(self) -> list[tuple[slice, Array, sparse.csr_array]]:
+        """By field: its outputs, a sample of them, and their correlations with observed others."""
+        every = np.arange(len(self._blocks))
+        pairs = []
+        for outputs, local in self.state.remainder.local.by_field(every):
+            places = self.places
+            if self.state.remainder.local.later:
+                inside = np.isin(every, places.members) & np.isin(every, every[outputs])
+                places = Neighbourhood(places.positions, inside)
+            if not (local.share and places.spacing):
+                continue
+            targets = places.some(SAMPLED_OUTPUTS)
+            # Those within five correlation lengths hold nearly all of the sum.
+            count = min(int(np.pi * (5 * local.reach / places.spacing) ** 2) + 9, MOST_NEIGHBOURS)
+            distances, near = places.nearest(targets, count)
+            values = local.share * np.exp(-distances / local.reach) * (near != targets[:, None])
+            rows = np.arange(len(targets) + 1) * near.shape[1]
+            entries = values.ravel(), near.ravel(), rows
+            pairs.append((outputs, targets, sparse.csr_array(entries, (len(targets), len(every)))))
+        return pairs
+
+    def _residual_sums(
+        self,
+        factors: Array,
+        itself: sparse.csc_array,
+        correlation: sparse.csc_array,
+        values: Array,
+        columns: slice,
+    ) -> _ResidualSums:
+        assert self.observations is not None
+        state = self.state
+        outputs = self.observations.outputs[columns]
+        values -= state.climatology.at(self.design, outputs)
+        values -= factors @ state.factors.patterns[:, outputs]
+        variance = self.spread(outputs) ** 2 + state.remainder.estimation[outputs]
+        squares = values**2 / (variance + self.observations.error(columns))
+        observed = 1.0 * ~np.isnan(squares)
+        in_block = self._blocks[outputs, None] == np.arange(len(state.layout.blocks))
+        counted = in_block * state.outputs.votes[outputs, None]
+        return _ResidualSums(
+            squares=np.nan_to_num(squares) @ counted,
+            n_values=observed @ counted,
+            n_places=(self.observations.count[columns] > 0) @ counted.sum(axis=1),
+            targets=observed @ itself[:, outputs].T,
+            neighbours=observed @ correlation[:, outputs].T,
+        )
+
+
+class _ResidualSums(NamedTuple):
+    """By step and block; and by step and sampled output, whether it and its neighbours report."""
+
+    squares: Summed
+    n_values: Summed
+    n_places: Summed
+    targets: Summed
+    neighbours: Summed
+
+
+def _density(sums: _ResidualSums, possible: Array) -> Array:
+    """Under clouds it is near one. Scattered gaps leave the share of all places that report."""
+    found = np.sum(sums.targets * sums.neighbours, axis=1) / (sums.targets @ possible + 1e-300)
+    return np.maximum(found, sums.n_values.sum(axis=1) / max(float(sums.n_places), 1.0))
+
+
+def step_levels(squares: Array, freedom: Array) -> Array:
+    """The patterns miss more of some steps than of others, and most of those never fitted.
+
+    From the sums of squares of each step's standardised remainder, and their degrees of freedom.
+    A level under one is not believed, since the values that were fitted show that by themselves.
+    """
+    usual = (squares.sum(axis=0) + LEVEL_PRIOR) / (freedom.sum(axis=0) + LEVEL_PRIOR)
+    level = (squares + LEVEL_PRIOR * usual) / (freedom + LEVEL_PRIOR)
+    return np.where(freedom > 0, level.clip(1), 1.0)
+
+
+def loading_errors(factors: Array, observed: Array, noise: Array, sizes: Array) -> Array:
+    """(step, output): the predictive variance of a Bayesian regression on the factors.
+
+    `sizes` has the loadings' prior variances. The error of the intercept is counted elsewhere.
+    """
+    regressors = np.column_stack([np.ones(len(factors)), factors])
+    precision = masked_grams(regressors, observed) / noise[:, None, None]
+    diagonals(precision)[:] += np.column_stack([1e-6 / noise, 1 / sizes.clip(1e-300)])
+    covariance = pack(np.linalg.inv(precision) * (2 - np.eye(regressors.shape[1])))
+    return (packed_outer(regressors) @ covariance.T - 1 / precision[:, 0, 0]).clip(0)

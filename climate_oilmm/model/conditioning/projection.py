@@ -1,0 +1,116 @@
+"""Project observations on a model's patterns, step by step and with any gaps."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from climate_oilmm.core.arrays import Array, diagonals
+from climate_oilmm.core.likelihood.information import Information, InformationSums, Solved
+from climate_oilmm.core.passes import Matrix, Summed
+from climate_oilmm.model.conditioning.noise import NoiseModel
+from climate_oilmm.model.conditioning.observations import Observations
+from climate_oilmm.model.state import Record, State
+
+# Each further pass takes out what the other steps say of an output's remainder. On a large grid
+# the many outputs average that away, and the passes would gain nothing.
+REFINEMENTS = 2
+MAX_REFINED_OUTPUTS = 50_000
+
+
+class Projection(NamedTuple):
+    """The factors at each step, from its own values. The rest is None where they are exact.
+
+    `log_likelihood` is under factors that are independent from step to step.
+    """
+
+    noise: NoiseModel
+    values: Matrix
+    record: Record
+    information: Information | None = None
+    solved: Solved | None = None
+    log_likelihood: float = np.nan
+
+
+class _Sums(NamedTuple):
+    information: InformationSums | None
+    # P W y, from which the modes of a complete step follow where the noise is isotropic.
+    weighted: Summed | None
+
+
+def project(state: State, observations: Observations) -> Projection:
+    factors = state.factors
+    n_modes = factors.n_modes
+    noise = NoiseModel(state, observations.time, observations.without_field())
+    design = state.climatology.design(observations.time)
+    values = Matrix(observations.values)
+    counts = observations.count[state.outputs.active[observations.outputs]]
+    complete = observations.noise is None and bool(np.all(counts == len(design)))
+    exact = factors.by_weights and complete and bool(np.isfinite(design).all())
+    sums = values.map(partial(_first_pass, noise, design, exact))
+    scores = None
+    if sums.weighted is not None:
+        scores = np.linalg.solve(state.geometry[0], sums.weighted.T).T
+    if sums.information is None:
+        assert scores is not None
+        return Projection(noise, values, Record.exact(scores, factors.record.evidence.prior))
+
+    refined = not state.remainder.white and values.shape[1] <= MAX_REFINED_OUTPUTS
+    information = sums.information.information()
+    solved = information.solved(factors.prior, 0 if refined else n_modes)
+    log_likelihood = solved.log_likelihood
+    for remaining in reversed(range(REFINEMENTS if refined else 0)):
+        information = values.map(partial(_refined_pass, noise, design, solved.mean)).information()
+        solved = information.solved(factors.prior, 0 if remaining else n_modes)
+
+    evidence = solved.evidence
+    if evidence.covariance is not None:
+        # An empty step says nothing, though its noise would have differed from the usual.
+        evidence.covariance[information.count == 0] = evidence.prior
+    mean = np.hstack([evidence.mean, solved.mean[:, n_modes:]])
+    variance = np.hstack([diagonals(evidence.covariances), solved.variance[:, n_modes:]])
+    if scores is not None:
+        whole = sums.information.n_missing == 0
+        mean[whole] = scores[whole]
+        variance[whole] = 0.0
+    record = Record(mean, variance, replace(evidence, mean=mean[:, :n_modes]))
+    return Projection(noise, values, record, information, solved, log_likelihood)
+
+
+def _first_pass(noise: NoiseModel, design: Array, exact: bool, y: Array, columns: slice) -> _Sums:
+    state = noise.state
+    observations = noise.observations
+    assert observations is not None
+    outputs = observations.outputs[columns]
+    patterns = state.factors.patterns[:, outputs]
+    y -= state.climatology.at(design, outputs)
+    information = weighted = None
+    if not exact:
+        weights = noise.weights(columns, state.remainder.noise[outputs])
+        information = InformationSums.of(y, patterns, weights, len(observations.outputs))
+    if state.factors.by_weights and observations.noise is None:
+        weighted = np.nan_to_num(y) @ (patterns * state.outputs.weights[outputs]).T
+    return _Sums(information, weighted)
+
+
+def _refined_pass(
+    noise: NoiseModel, design: Array, factors: Array, y: Array, columns: slice
+) -> InformationSums:
+    state = noise.state
+    observations = noise.observations
+    assert observations is not None
+    outputs = observations.outputs[columns]
+    patterns = state.factors.patterns[:, outputs]
+    spread = noise.spread(outputs)
+    y -= state.climatology.at(design, outputs)
+    red, variance = state.remainder.persistence[outputs].from_other_steps(
+        (y - factors @ patterns) / spread, noise.time.steps, observations.error(columns) / spread**2
+    )
+    variance *= spread**2
+    if errors := noise.climatology_errors(outputs):
+        variance += errors.variance
+    weights = noise.weights(columns, variance)
+    return InformationSums.of(y - red * spread, patterns, weights, len(observations.outputs))

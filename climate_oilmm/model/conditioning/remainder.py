@@ -1,0 +1,183 @@
+"""Each output's distribution, given the factors' and the values observed around it.
+
+Its remainder is smoothed in time. What that leaves is kriged from the nearest values of the same
+step, and last comes the output's own value, as far as that can be trusted.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from climate_oilmm.core.arrays import Array
+from climate_oilmm.core.latents.process import Process
+from climate_oilmm.core.residual.local import localise
+from climate_oilmm.core.residual.persistence import Smoothed
+from climate_oilmm.model.conditioning.factors import Paths, Steps
+from climate_oilmm.model.conditioning.noise import NoiseModel
+from climate_oilmm.model.prediction.sources import Block, Source
+
+# Below this, kriging changes nothing that is worth its time.
+LEAST_LOCAL_SHARE = 0.02
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Conditioned(Source):
+    """`unknown` is the share of the factors' variance that each step's own values leave.
+
+    `near` lists the outputs to krige each one from. `seasonal` says whether the factors' own
+    variance follows the season.
+    """
+
+    paths: Paths
+    noise: NoiseModel
+    line: Array
+    unknown: Array
+    near: Array | None
+    seasonal: bool
+
+    @classmethod
+    def of(cls, noise: NoiseModel, steps: Steps, paths: Paths, process: Process) -> Conditioned:
+        state = noise.state
+        unknown = steps.variance.sum(axis=1) / np.sum(state.factors.spread**2)
+        return cls(
+            state,
+            steps.time,
+            means=paths.mean,
+            joint=process.joint,
+            paths=paths,
+            noise=noise,
+            line=steps.line,
+            unknown=unknown.clip(0, 1)[:, None],
+            near=_candidates(noise, steps) if steps.gappy.any() else None,
+            seasonal=process.seasonal,
+        )
+
+    @property
+    def draws(self) -> Array:
+        return self.paths.draws
+
+    @property
+    def linked(self) -> int | None:
+        return self.paths.linked
+
+    def needs(self, columns: Array) -> Array:
+        return columns if self.near is None else localise(self.near[columns], columns)[0]
+
+    def block(self, columns: Array, values: Array | None) -> Block:
+        state = self.state
+        remainder = state.remainder
+        needed = self.needs(columns)
+        own = np.searchsorted(needed, columns)
+        values, error = self._observed(needed, values)
+        spread = np.where(state.varying(self.seasons, needed), self.noise.spread(needed), np.nan)
+        # The less of a step is observed, the more it is like a new one, with a shrunk climatology.
+        mean = state.climatology.at((1 - self.unknown) * self.design, needed)
+        mean += state.expected(self.unknown * self.design, needed)
+        mean += self.means @ state.factors.patterns[:, needed]
+
+        residual = (values - mean) / spread
+        error = None if error is None else error / np.nan_to_num(spread, nan=1.0) ** 2
+        red = self._smoothed(needed, residual, error)
+        residual -= red.mean
+        red = Smoothed(*(part.take(own, axis=-1) for part in red))
+        values = values[:, own]
+        observed = ~np.isnan(values)
+        varying = ~np.isnan(spread[:, own])
+        spread = np.nan_to_num(spread[:, own])
+        wanted = varying & ~observed if error is None else varying
+        white, unexplained = self._kriged(columns, needed, residual, error, wanted)
+        white_share = (1 - remainder.persistence.share[columns]) * unexplained
+        mean = state.settled(mean[:, own] + spread * (red.mean + white), self.seasons, columns)
+
+        # The output's own value leaves the share `kept` of its uncertainty.
+        kept = 1.0 * wanted
+        if error is None:
+            mean = np.where(observed, values, mean)
+        else:
+            kept = np.where(observed, error[:, own] / (error[:, own] + white_share), 1.0) * varying
+            mean += (1 - kept) * varying * np.nan_to_num(values - mean)
+
+        # A new step's factors hold some of each output's noise, which leaves less outside them.
+        outside = 1 + self.unknown * (remainder.variance[columns] / remainder.noise[columns] - 1)
+        variance = kept * spread**2 * outside * self.noise.level_at(columns)
+        loadings = unexplained * self.noise.loading_variance(columns, self.means, observed)
+        gain = kept
+        if not self.seasonal:
+            gain = gain * remainder.season_scale[:, columns][self.seasons] ** self.unknown
+        if self.near is not None:
+            # What correlated noise adds to the factors' error is smooth, so kriging removes some.
+            gain = gain * np.sqrt(unexplained + (1 - unexplained) / self.noise.inflation[columns])
+        return Block(
+            mean=mean,
+            normal=state.normal(self.design, self.seasons, columns),
+            gain=gain,
+            patterns=state.factors.patterns[:, columns],
+            slow=kept * variance * red.chains,
+            link=red.link,
+            white=variance * white_share + kept**2 * (remainder.estimation[columns] + loadings),
+            steady=self.noise.climatology_errors(columns, kept),
+        )
+
+    def _observed(self, needed: Array, values: Array | None) -> tuple[Array, Array | None]:
+        """The values at these outputs, and the variance of their errors if they have any."""
+        observations = self.noise.observations
+        if observations is not None and observations.noise is not None:
+            return observations.at(needed)
+        if values is None:
+            return np.full((len(self.time), len(needed)), np.nan), None
+        return values, None
+
+    def _smoothed(self, needed: Array, residual: Array, error: Array | None) -> Smoothed:
+        """The standardised red part, given these residuals and the record's last ones."""
+        state = self.state
+        design, seasons, factors = state.recent_steps
+        past = state.recent[:, needed] - state.climatology.at(design, needed)
+        past -= factors @ state.factors.patterns[:, needed]
+        past /= state.noise_spread(seasons, needed)
+        return state.remainder.persistence[needed].smooth_after(
+            past,
+            state.time.steps[-len(past) :],
+            residual,
+            self.line,
+            noise=0.0 if error is None else error,
+        )
+
+    def _kriged(
+        self, columns: Array, needed: Array, residual: Array, error: Array | None, wanted: Array
+    ) -> tuple[Array, Array]:
+        """The white part given the neighbours', and the share of its variance that is left."""
+        mean = np.zeros(wanted.shape)
+        unexplained = np.ones(wanted.shape)
+        if self.near is None:
+            return mean, unexplained
+        remainder = self.state.remainder
+        _, near, own = localise(self.near[columns], columns)
+        positions = self.state.places.positions[needed]
+        size = np.sqrt(1 - remainder.persistence.share[needed])
+        residual = residual / size
+        error = None if error is None else error / size**2
+        for at, local in remainder.local.by_field(columns):
+            mean[:, at], unexplained[:, at] = local.krige(
+                residual, positions, own[at], near[at], wanted[:, at], error
+            )
+        return mean * size[own], unexplained
+
+
+def _candidates(noise: NoiseModel, steps: Steps) -> Array | None:
+    """(output, candidate): observed outputs near each one that lacks a value, padded with -1."""
+    state = noise.state
+    observations = noise.observations
+    assert observations is not None
+    lacking = state.outputs.active
+    if observations.noise is None:
+        lacking = lacking & (observations.count < np.sum(~steps.empty))
+    wanted = np.flatnonzero(lacking)
+    shares = [local.share for _, local in state.remainder.local.by_field(wanted)]
+    if max(shares, default=0) <= LEAST_LOCAL_SHARE or not noise.places.spacing:
+        return None
+    candidates = noise.places.candidates(wanted)
+    near = np.full((len(lacking), candidates.shape[1]), -1, np.int32)
+    near[wanted] = candidates
+    return near
