@@ -9,7 +9,7 @@ import numpy as np
 
 from climate_oilmm.core.arrays import Array, unpack
 from climate_oilmm.core.compiling import compiled
-from climate_oilmm.core.passes import Arrays, Summed
+from climate_oilmm.core.passes import Summed
 
 
 class StackSums(NamedTuple):
@@ -39,25 +39,10 @@ class StackSums(NamedTuple):
 
 @dataclass(frozen=True)
 class Stack:
-    """Weighted sums of the outputs' matrices, packed: `weights` @ `outer`, or `weights` itself.
-
-    Where there are fewer outputs than entries, the terms take less room than their sums.
-    """
+    """Weighted sums of the outputs' matrices, packed: `weights` @ `outer`, or `weights` itself."""
 
     weights: Array
     outer: Array | None = None
-
-    @staticmethod
-    def parts(name: str, weights: Array, outer: Array, n_outputs: int) -> tuple[Arrays, Arrays]:
-        """What a tile returns, for a field of so many outputs."""
-        if n_outputs < outer.shape[1]:
-            return {}, {name: weights, f"{name}_outer": outer.T}
-        return {name: weights @ outer}, {}
-
-    @classmethod
-    def among(cls, found: Arrays, name: str) -> Stack:
-        outer = found.get(f"{name}_outer")
-        return cls(found[name], None if outer is None else outer.T)
 
     def __getitem__(self, rows: Array | slice) -> Array:
         packed = self.weights[rows] if self.outer is None else self.weights[rows] @ self.outer

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
@@ -15,7 +14,6 @@ from climate_oilmm.core.arrays import (
     symmetric_root,
     unpack,
 )
-from climate_oilmm.core.passes import Matrix
 from climate_oilmm.core.patterns.shrinkage import Shrinkage
 from climate_oilmm.errors import warn
 from climate_oilmm.field import TimeAxis
@@ -59,10 +57,6 @@ class Climatology:
 
     def at(self, design: Array, columns: Array) -> Array:
         return design @ self.coefficients[:, columns]
-
-    def remove(self, values: Any, time: TimeAxis) -> Matrix:
-        """The anomalies, which are worked out as each pass goes by."""
-        return Matrix(values, (self.design(time), self.coefficients))
 
     def moved(self, change: Array) -> Climatology:
         return replace(self, coefficients=self.coefficients + change)

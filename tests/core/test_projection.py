@@ -5,7 +5,7 @@ import pytest
 from scipy.linalg import subspace_angles
 from scipy.stats import multivariate_normal
 
-from climate_oilmm.core.likelihood.information import Information, information_sums
+from climate_oilmm.core.likelihood.information import InformationSums
 from climate_oilmm.core.passes import Matrix
 from climate_oilmm.core.patterns import eofs
 from tests.core import references
@@ -13,8 +13,7 @@ from tests.core.references import mixed_waves, with_gaps
 
 
 def informed(*arguments):
-    sums, columns = information_sums(*arguments)
-    return Information.from_sums(sums | columns)
+    return InformationSums.of(*arguments).information()
 
 
 @pytest.mark.parametrize("n_outputs", [6, 1000], ids=["as terms", "as sums"])

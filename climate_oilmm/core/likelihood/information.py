@@ -14,7 +14,7 @@ import numpy as np
 
 from climate_oilmm.core.arrays import LOG_2PI, Array, diagonals, packed_outer, times_vector, unpack
 from climate_oilmm.core.latents.evidence import Evidence
-from climate_oilmm.core.passes import Arrays, Summed
+from climate_oilmm.core.passes import Summed
 from climate_oilmm.core.stacks import Stack, StackSums, invert
 from climate_oilmm.core.threads import map_threads, stretches
 
@@ -41,14 +41,6 @@ class Information:
     count: Array
     unseen: Array
     missing: Stack | None = None
-
-    @classmethod
-    def from_sums(cls, sums: Arrays) -> Information:
-        return cls(
-            Stack.among(sums, "precision"), sums["shift"],
-            unpack(sums["whole"], sums["shift"].shape[1]), float(sums["misfit"]), sums["count"],
-            sums["unseen"], Stack.among(sums, "missing") if "missing" in sums else None,
-        )  # fmt: skip
 
     def discounted(self, rows: Array, redundancy: Array) -> Information:
         """At these steps, as if the noise were so many times larger. It is for ordinary noise."""
@@ -109,33 +101,6 @@ class Information:
         log_determinant = logs.sum() + n * np.linalg.slogdet(prior)[1]
         density = float(np.vdot(self.shift, mean) - self.misfit - log_determinant) / 2
         return Solved(mean, variance, taken, density, evidence)
-
-
-def information_sums(
-    anomalies: Array, patterns: Array, weights: Array, n_outputs: int = 0
-) -> tuple[Arrays, Arrays]:
-    """One tile's part. `weights` is 1 / noise, by output or by value, and zero to leave out."""
-    seen = ~np.isnan(anomalies)
-    n_outputs = n_outputs or anomalies.shape[1]
-    anomalies = np.where(seen, anomalies, 0.0)
-    used = seen * weights
-    outer = packed_outer(patterns.T)
-    by_output = weights if weights.ndim == 1 else weights.mean(axis=0)
-    counted = by_output > 0
-    weighted = used * anomalies
-    logs = np.log(np.where(weights > 0, weights, 1.0)) - LOG_2PI * counted
-    sums, columns = Stack.parts("precision", used, outer, n_outputs)
-    sums |= {
-        "shift": weighted @ patterns.T,
-        "whole": by_output @ outer,
-        "count": np.count_nonzero(used, axis=1),
-        "unseen": (~seen & counted).sum(axis=1),
-        "misfit": np.vdot(weighted, anomalies) - np.sum(seen * logs),
-    }
-    if weights.ndim == 1:
-        return sums, columns
-    more = Stack.parts("missing", weights - used, outer, n_outputs)
-    return sums | more[0], columns | more[1]
 
 
 class InformationSums(NamedTuple):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -54,10 +54,6 @@ class Persistence:
     @classmethod
     def none(cls, count: int) -> Persistence:
         return cls(np.zeros(count), np.ones(count), np.zeros(count), np.ones(count))
-
-    @classmethod
-    def among(cls, arrays: dict[str, Array]) -> Persistence:
-        return cls(*(arrays[field.name] for field in fields(cls)))
 
     @classmethod
     def of(

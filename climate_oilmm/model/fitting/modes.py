@@ -45,7 +45,7 @@ def learn_modes(
         counted = weights[weights > 0]
         complement = Complement(n * outside, n * (len(counted) - m), -np.log(counted).sum())
     else:
-        projection = project(state, Observations.of(field, parts.count))
+        projection = project(state, Observations.of(field, decomposition.count))
         state = state.with_factors(record=projection.record)
         evidence = projection.record.evidence
         complement = None

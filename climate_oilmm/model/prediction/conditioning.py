@@ -48,7 +48,7 @@ def conditioned(
             "A scenario needs values that are linear in the model, and amounts and reductions are "
             "not. Give those of a Gaussian field of the same fit, or choose among .sample(1000)."
         )
-    view = replace(view, source=source.changed(scenario=None))
+    view = replace(view, source=replace(source, scenario=None))
     wanted = _table("values", values, layout, time, "anomaly" if view.maps.as_anomaly else "value")
     gaps = wanted - np.asarray(view.mean())
     rows, outputs = np.nonzero(~np.isnan(gaps))
@@ -78,7 +78,7 @@ def conditioned(
         return distribution, 0
     scenario = Scenario(conditions)
     _check(scenario, labels)
-    return replace(distribution, source=source.changed(scenario=scenario)), len(labels)
+    return replace(distribution, source=replace(source, scenario=scenario)), len(labels)
 
 
 def _table(name: str, given: Any, layout: Layout, time: TimeAxis, quantity: str) -> Array:

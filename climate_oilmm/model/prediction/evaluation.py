@@ -88,7 +88,7 @@ def evaluate(statistic: Statistic, source: Source, maps: Maps, layout: Layout, l
     lazy = lazy or large or dask.is_dask_collection(statistic.given)
 
     # Tasks are handed the values that they need, so the field never travels with a source.
-    job = Job(source.changed(data=None), maps, needs, statistic.function)
+    job = Job(replace(source, data=None), maps, needs, statistic.function)
     data_at = column_reader(source.data, lazy)
     given_at = column_reader(statistic.given, lazy)
     part_of = as_task(job.part) if lazy else job.part

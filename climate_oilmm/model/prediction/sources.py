@@ -10,7 +10,7 @@ from __future__ import annotations
 
 from dataclasses import KW_ONLY, dataclass, replace
 from functools import cached_property
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 
@@ -117,9 +117,6 @@ class Source:
         nothing = np.zeros_like(mean)
         normal = state.normal(self.design, self.seasons, columns)
         return Block(mean, normal, nothing, patterns, nothing[None], nothing[None], nothing)
-
-    def changed(self, **changes: Any) -> Self:
-        return replace(self, **changes)
 
 
 class Observed(Source):
