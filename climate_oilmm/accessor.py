@@ -13,8 +13,8 @@ import xarray as xr
 if TYPE_CHECKING:
     from climate_oilmm.core.arrays import Seed
     from climate_oilmm.model.model import Model
-    from climate_oilmm.model.network import Inventory
     from climate_oilmm.model.prediction.prediction import Prediction
+    from climate_oilmm.model.quality.inventory import Inventory
     from climate_oilmm.verification import Hindcast
 
 
@@ -83,6 +83,6 @@ class Accessor:
         >>> len(stations.oilmm.inventory().to_dataframe())
         40
         """
-        from climate_oilmm.model.network import Inventory
+        from climate_oilmm.model.quality.inventory import Inventory
 
         return Inventory(self._data, variable)

@@ -22,7 +22,7 @@ from climate_oilmm.field import Field, TimeAxis, selection
 from climate_oilmm.field.time.terms import Terms
 from climate_oilmm.model.analysis.modes import principal_axes
 from climate_oilmm.model.fitted import Fitted
-from climate_oilmm.model.screening import screen
+from climate_oilmm.model.quality.checks import check_values
 from climate_oilmm.model.state import State
 
 # Values that a place needs beyond those that its cycles and trend take up.
@@ -52,7 +52,7 @@ def associate(
     if selection.is_several(data) or not isinstance(variable, str | None):
         raise InputError(f"A {quantity} is with one field. Pass one variable at a time.")
     field = Field.from_xarray(data, variable)
-    screen(field, np.zeros(len(field.time), int))
+    check_values(field)
     time = fitted.time.place(field.time.coordinate(), field.time.bounds())
     by_lag = [_at_lag(fitted, field, time, each) for each in lags]
     found = dict(zip(_Association._fields, np.stack(by_lag, axis=2), strict=True))

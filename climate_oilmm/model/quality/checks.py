@@ -22,8 +22,8 @@ from climate_oilmm.core.passes import Matrix
 from climate_oilmm.core.patterns.columns import ColumnStatistics, column_statistics
 from climate_oilmm.errors import InputError, warn
 from climate_oilmm.field import Field, TimeAxis
-from climate_oilmm.field.time.names import MONTHS
-from climate_oilmm.field.time.rulers import MonthRuler
+from climate_oilmm.field.time.axis import MONTHS
+from climate_oilmm.field.time.steps import MonthStep
 from climate_oilmm.model.quality.baseline import (
     GROSS_ERROR_Z,
     IMPOSSIBLE_Z,
@@ -171,10 +171,10 @@ def warn_of_other_units(
 
 def warn_of_other_months(time: TimeAxis) -> None:
     """With one value a year, the stamps do not tell a record of Julys from one of annual means."""
-    ruler = time.ruler
-    if isinstance(ruler, MonthRuler) and ruler.span < ruler.step and not time.bounded:
-        instants = time.notation.read(time.stamps), ruler.stamps(time.steps)
-        given, usual = map(ruler.calendar.month_of, instants)
+    time_step = time.time_step
+    if isinstance(time_step, MonthStep) and time_step.span < time_step.step and not time.bounded:
+        instants = time.notation.read(time.stamps), time_step.stamps(time.steps)
+        given, usual = map(time_step.calendar.month_of, instants)
         if (other := given != usual).any():
             at = int(other.argmax())
             warn(

@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from climate_oilmm.errors import InputError
 from climate_oilmm.field import Places
 from climate_oilmm.field.space.weights import place_weights
-from climate_oilmm.plotting.cells import Cells
+from climate_oilmm.plotting.geography import Cells
 from tests.regridding.places import grid, moved, planned, smooth
 
 EUROPE = {
