@@ -10,7 +10,7 @@ from climate_oilmm.errors import InputError, warn
 from climate_oilmm.field import Layout, TimeAxis, selection
 from climate_oilmm.field.cf import axes
 from climate_oilmm.field.time.calendars import DAY, Calendar
-from climate_oilmm.field.time.rulers import MonthRuler
+from climate_oilmm.field.time.steps import MonthStep
 
 CYCLES = {"month": 12, "dayofyear": 366}
 REMEDY = "Give monthly means, such as fine.groupby('time.month').mean()."
@@ -98,8 +98,8 @@ def _cycle_weights(cycle: str, labels: np.ndarray, time: TimeAxis) -> np.ndarray
             "Give it the times of the prediction, or no time at all."
         )
     if (
-        isinstance(time.ruler, MonthRuler)
-        and time.ruler.span < time.ruler.step
+        isinstance(time.time_step, MonthStep)
+        and time.time_step.span < time.time_step.step
         and not time.bounded
     ):
         raise InputError(
@@ -120,14 +120,14 @@ def _cycle_weights(cycle: str, labels: np.ndarray, time: TimeAxis) -> np.ndarray
         )
 
     weights = np.zeros((len(time), len(known)))
-    for row, (start, end) in zip(weights, time.ruler.intervals(time.steps), strict=True):
+    for row, (start, end) in zip(weights, time.time_step.intervals(time.steps), strict=True):
         count = max(round((end - start) / DAY), 1)
         days = start + (np.arange(count) + 0.5) * (end - start) / count
         if cycle == "dayofyear":
             january = calendar.month_start(calendar.month_of(days) // 12 * 12)
             last = 365 if labels.max() == 365 else 366  # a leap year repeats the last day
             np.add.at(row, np.minimum((days - january) // DAY, last - 1).astype(int), 1 / count)
-        elif isinstance(time.ruler, MonthRuler) or len(labels) < 12:
+        elif isinstance(time.time_step, MonthStep) or len(labels) < 12:
             np.add.at(row, calendar.month_of(days) % 12, 1 / count)
         else:
             row[:] = _smooth_months(calendar, days)
