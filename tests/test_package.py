@@ -13,7 +13,7 @@ import pytest
 import xarray as xr
 
 import climate_oilmm as co
-from climate_oilmm.model.network import Inventory
+from climate_oilmm.model.quality.inventory import Inventory
 from climate_oilmm.plotting import ModelPlots, PredictionPlots
 from climate_oilmm.plotting.skill import HindcastPlots
 

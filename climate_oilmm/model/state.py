@@ -15,8 +15,8 @@ import numpy as np
 
 from climate_oilmm.core.arrays import Array, times_vector
 from climate_oilmm.core.latents.evidence import Evidence
+from climate_oilmm.core.patterns.columns import ColumnStatistics
 from climate_oilmm.core.patterns.shrinkage import in_patterns
-from climate_oilmm.core.patterns.survey import Survey
 from climate_oilmm.core.residual.neighbours import Neighbourhood
 from climate_oilmm.core.residual.persistence import Persistence
 from climate_oilmm.core.residual.remainder import (
@@ -47,16 +47,20 @@ class Outputs:
     held_table: Array
 
     @classmethod
-    def of(cls, found: Survey, weights: Array, n_seasons: int) -> Outputs:
+    def of(cls, found: ColumnStatistics, weights: Array, n_seasons: int) -> Outputs:
         held = np.full((n_seasons, 1), np.nan)
-        columns = np.flatnonzero(found.constant | ~np.isnan(found.held).all(axis=0))
+        columns = np.flatnonzero(found.constant | ~np.isnan(found.seasonal_constant).all(axis=0))
         table = np.repeat(held, len(columns), axis=1)
-        table[: len(found.held)] = found.held[:, columns]
+        table[: len(found.seasonal_constant)] = found.seasonal_constant[:, columns]
         table = np.where(found.constant[columns], found.low[columns], table)
         position = np.zeros(len(weights), np.int32)
         position[columns] = 1 + np.arange(len(columns))
         return cls(
-            found.kept, found.votes, weights * found.active, position, np.hstack([held, table])
+            found.kept,
+            found.duplicate_weights,
+            weights * found.active,
+            position,
+            np.hstack([held, table]),
         )
 
     @property

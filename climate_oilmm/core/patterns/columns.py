@@ -82,10 +82,6 @@ class ColumnStatistics(NamedTuple):
         output = (outputs.start or 0) + int(invalid.argmax())
         return int(self.code_step[output]), output, float(self.code[output])
 
-    held = property(lambda self: self.seasonal_constant)  # OLD
-    votes = duplicate_weights  # OLD
-    suspect = invalid_value  # OLD
-
 
 def column_statistics(matrix: Matrix) -> ColumnStatistics:
     """One pass, with no regard to seasons."""
