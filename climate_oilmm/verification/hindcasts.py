@@ -178,20 +178,7 @@ class Hindcast:
         >>> past.regrid(1.0).to_dataset().tmax.dims
         ('init', 'lead', 'lat', 'lon')
         """
-        from climate_oilmm.model.prediction.regrid import regridded
-
-        options = {
-            "method": None,
-            "climatology": None,
-            "terrain": None,
-            "mask_sea": False,
-        } | options
-
-        def regrid(predictive: Predictive) -> Predictive:
-            moved, action = regridded(predictive, target, **options)
-            return moved.then(action)
-
-        return self._then(regrid)
+        return self._then(lambda predictive: predictive.regrid(target, **options))
 
     def terciles(self) -> Any:
         """The probabilities that are scored, along ``(category, init, lead, *space)``.
