@@ -35,7 +35,7 @@ def demo(
     inputs.say("\n2. Stations with gaps: observed monthly maximum temperature in Colorado (NCAR).")
     stations = co.catalog.open("colorado").sel(time=slice("1968", "1997"))
     model = co.Model(inputs.Data(stations, "tmax", "time").fit())
-    outlook = model.forecast(3).regrid(catalog.open("colorado_elevation"))
+    outlook = model.forecast(3).regrid(co.catalog.open("colorado_elevation"))
     what = "the next 3 months on a 4 km elevation grid"
     outputs.save_result(outlook.to_dataset(), out / "colorado_forecast.nc", what)
     what = "the first month's mean and spread"

@@ -72,7 +72,6 @@ class Source:
         list[str] | None,
         Option(
             "--column",
-            "--columns",
             metavar="HEADING=NAME",
             help="Tables: a column's role or new name, as TAG=time. May be repeated.",
         ),
@@ -92,12 +91,15 @@ class Source:
     def table_keywords(self) -> dict[str, Any]:
         """The options that were given, as keywords of `read_stations`."""
         given = {k: v for k, v in vars(self).items() if k in _TABLE_OPTIONS and v is not None}
-        for name, example in (("columns", "TAG=time"), ("failed", "Q_TG=1")):
+        for name, flag, example in (
+            ("columns", "column", "TAG=time"),
+            ("failed", "failed", "Q_TG=1"),
+        ):
             if bad := [text for text in given.get(name, ()) if "=" not in text]:
-                raise InputError(f"--{name} takes a pair such as {example}, not {bad[0]!r}.")
+                raise InputError(f"--{flag} takes a pair such as {example}, not {bad[0]!r}.")
         if self.columns:
-            pairs = (text.rsplit("=", 1) for text in self.columns)
-            given["columns"] = {heading: name or None for heading, name in pairs}
+            names = dict(text.rsplit("=", 1) for text in self.columns)
+            given["columns"] = {heading: name or None for heading, name in names.items()}
         if self.failed:
             given["failed"] = dict(text.split("=", 1) for text in self.failed)
         return given

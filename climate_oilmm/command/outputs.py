@@ -13,7 +13,7 @@ from typer import echo
 from climate_oilmm.command.options import Source
 from climate_oilmm.errors import InputError
 from climate_oilmm.field import Layout, Places, TimeAxis
-from climate_oilmm.field.time.names import season_name
+from climate_oilmm.field.time.axis import season_name
 from climate_oilmm.files.atomic import atomic_path
 from climate_oilmm.files.results import check_folder, check_format, write_result
 from climate_oilmm.model.model import Model

@@ -9,7 +9,7 @@ import xarray as xr
 from climate_oilmm.errors import InputError
 from climate_oilmm.field import Places, selection
 from climate_oilmm.field.cf import axes
-from climate_oilmm.field.time.names import season_name, time_of_result
+from climate_oilmm.field.time.axis import season_name, time_of_result
 from climate_oilmm.files.atomic import atomic_path
 
 SUFFIXES = (".tif", ".tiff")

@@ -263,21 +263,22 @@ def _read_headings(
     names = [name if headed else "" for name in _clean(next(reader))]
     start = first + reader.line_num if headed else first
     below = [k for k in range(start, len(lines))[:_SAMPLE_ROWS] if not _is_blank(lines[k])]
-    under = _rows_under([_split(lines[k], separator) for k in below], options)
+    under = _rows_under([lines[k] for k in below], separator, options)
     if len(under) == 1 and (separator != " " or len(under[0]) == len(names)):
         units = [cell.strip("[]()").removeprefix("-") for cell in under[0]] + [""] * len(names)
         names = [f"{n} [{u}]" if n and u else n for n, u in zip(names, units, strict=False)]
     return names, under, below[len(under) - 1] + 1 if under else start
 
 
-def _rows_under(rows: list[list[str]], options: Options) -> list[list[str]]:
+def _rows_under(lines: list[str], separator: str, options: Options) -> list[list[str]]:
     """The row of units, or the rows of positions, between the headings and the values."""
+    rows = (_split(line, separator) for line in lines)
     places = list(itertools.takewhile(lambda row: options.role(row[0]) in PLACE_ROLES, rows))
     if {options.role(row[0]) for row in places} >= {"lat", "lon"}:
         return places
-    if not rows or any(_is_value(cell) and not is_unit(cell) for cell in rows[0]):
-        return []
-    return rows[:1] if any(map(is_unit, rows[0])) else []
+    first = _split(lines[0], separator) if lines else []
+    has_values = any(_is_value(cell) and not is_unit(cell) for cell in first)
+    return [first] if any(map(is_unit, first)) and not has_values else []
 
 
 def _is_value(cell: str) -> bool:

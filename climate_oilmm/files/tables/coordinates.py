@@ -14,7 +14,7 @@ import xarray as xr
 
 from climate_oilmm.errors import InputError, warn
 from climate_oilmm.field.cf.units import in_metres
-from climate_oilmm.field.time.names import MONTHS
+from climate_oilmm.field.time.axis import MONTHS
 from climate_oilmm.files.tables.cells import Table, as_categories
 from climate_oilmm.files.tables.headings import find_roles
 from climate_oilmm.files.tables.vocabulary import month_number, name_and_units, plain

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from climate_oilmm.errors import InputError
-from climate_oilmm.field.time.names import MONTHS
+from climate_oilmm.field.time.axis import MONTHS
 from climate_oilmm.files.tables.cells import DATE, DATE_OR_YEAR, UNNAMED, Table
 from climate_oilmm.files.tables.vocabulary import (
     PLACE_ROLES,

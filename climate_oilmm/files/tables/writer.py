@@ -14,7 +14,7 @@ from climate_oilmm.core.checks import whole
 from climate_oilmm.errors import InputError
 from climate_oilmm.field import Places, TimeAxis, selection
 from climate_oilmm.field.cf import axes
-from climate_oilmm.field.time.names import season_name, time_of_result
+from climate_oilmm.field.time.axis import season_name, time_of_result
 from climate_oilmm.files.atomic import atomic_path
 from climate_oilmm.files.tables import cpt
 from climate_oilmm.files.tables.vocabulary import protect
