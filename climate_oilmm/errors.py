@@ -4,7 +4,7 @@ import inspect
 import warnings
 
 # Modules whose frames lie between the user's call and a warning.
-_INTERNAL_MODULES = ("climate_oilmm.", "contextlib", "tqdm")
+_INTERNAL_MODULES = ("climate_oilmm.", "contextlib", "functools", "tqdm")
 
 
 class InputError(ValueError):
