@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from functools import cache, partial
 from importlib import import_module
 from itertools import accumulate, islice
-from typing import Annotated, Any, NamedTuple, TypeAlias, TypeVar, get_args, get_type_hints
+from typing import Annotated, Any, TypeAlias, TypeVar, get_args, get_type_hints
 
 import dask
 import dask.array as da
@@ -24,10 +24,6 @@ from dask.system import CPU_COUNT
 from climate_oilmm.core.arrays import Array
 from climate_oilmm.core.memory import BAND_VALUES, CACHE_VALUES
 from climate_oilmm.core.threads import one_blas_thread, stream_threads
-
-Arrays: TypeAlias = dict[str, Array]
-# Takes a tile and its slices of the per-output arrays. Returns sums, and per-output results.
-TileFunction: TypeAlias = Callable[[Array, Arrays], tuple[Arrays, Arrays]]
 
 # Marks a field of a tile's result that is added up over the tiles. Other arrays are joined along
 # their last axis, which is the outputs'.
@@ -81,7 +77,7 @@ def as_task(function: Callable[..., Any]) -> Callable[..., Delayed]:
 
     Arguments that are dask arrays or other tasks arrive computed. The rest arrive untouched.
     """
-    shipped = ship(function)
+    shipped = _ship(function)
     return lambda *arguments: dask.delayed(_call)(shipped, *map(_argument, arguments))
 
 
@@ -105,20 +101,20 @@ def cluster_client() -> Any:
         return None
 
 
-class Parcel:
+class _Parcel:
     """Keeps dask from hashing or searching through what it holds."""
 
     def __init__(self, content: Any) -> None:
         self.content = content
 
 
-def ship(content: Any, to_all: bool = True) -> Any:
-    """A task argument that arrives as a `Parcel`, without being copied into each task."""
+def _ship(content: Any, to_all: bool = True) -> Any:
+    """A task argument that arrives as a `_Parcel`, without being copied into each task."""
     client = cluster_client()
     if client is None:
-        return dask.delayed(Parcel(content), name=f"parcel-{uuid.uuid4().hex}", traverse=False)
+        return dask.delayed(_Parcel(content), name=f"parcel-{uuid.uuid4().hex}", traverse=False)
     # With a copy on every worker, losing one loses nothing.
-    return client.scatter(Parcel(content), broadcast=to_all, hash=False)
+    return client.scatter(_Parcel(content), broadcast=to_all, hash=False)
 
 
 def _argument(value: Any) -> Any:
@@ -128,12 +124,12 @@ def _argument(value: Any) -> Any:
         return value
     if isinstance(value, np.ndarray) and value.size > CACHE_VALUES:
         # A large graph holds up a cluster's scheduler.
-        return ship(value, to_all=False)
-    return Parcel(value)
+        return _ship(value, to_all=False)
+    return _Parcel(value)
 
 
-def _call(function: Parcel, *arguments: Any) -> Any:
-    return function.content(*(a.content if isinstance(a, Parcel) else a for a in arguments))
+def _call(function: _Parcel, *arguments: Any) -> Any:
+    return function.content(*(a.content if isinstance(a, _Parcel) else a for a in arguments))
 
 
 def _columns(array: Any, index: Any) -> Any:
@@ -191,23 +187,9 @@ class Matrix:
                 total = _merge(total, result, start, p)
         return total
 
-    def sweep(self, function: TileFunction, **per_output: Array) -> Arrays:
-        """One pass. The result has both the sums and the per-output arrays, by name."""
-        sums, joined = self.map(partial(_named_tile, function, per_output))
-        return sums | joined
-
     def columns(self, chosen: Array) -> Array:
         """A few outputs, in memory."""
         return np.asarray(self.values[:, chosen], float)
-
-
-class _Named(NamedTuple):
-    sums: Summed
-    joined: Array
-
-
-def _named_tile(function: Any, per_output: Arrays, tile: Array, at: slice) -> Any:
-    return _Named(*function(tile, {name: a[..., at] for name, a in per_output.items()}))
 
 
 def outputs_at_once(n: int, p: int) -> int:
@@ -243,9 +225,6 @@ def _merge(total: Any, part: Any, start: int, width: int, summed: bool = False) 
     """Put the result for the columns from `start` into that for all `width` of them."""
     if part is None:
         return total
-    if isinstance(part, dict):
-        total = total or {}
-        return total | {k: _merge(total.get(k), v, start, width, summed) for k, v in part.items()}
     if isinstance(part, tuple):
         kind = type(part)
         fields = zip(total or [None] * len(part), part, _summed_fields(kind), strict=True)
