@@ -28,9 +28,8 @@ from climate_oilmm.model.borrowing import extended_to
 from climate_oilmm.model.fitted import Fitted
 from climate_oilmm.model.marginals.scores import scored
 from climate_oilmm.model.members import by_member
-from climate_oilmm.model.prediction.affine import Maps
-from climate_oilmm.model.prediction.evaluation import Distribution
 from climate_oilmm.model.prediction.prediction import Prediction
+from climate_oilmm.model.prediction.predictive import Predictive
 from climate_oilmm.model.prediction.sources import Source
 from climate_oilmm.model.quality.checks import check_values
 from climate_oilmm.model.quality.outliers import find_outliers
@@ -448,9 +447,7 @@ class Model:
         ).mean
 
     def _prediction(self, source: Source, rows: Array, action: str, lazy: bool) -> Prediction:
-        maps = Maps.picking(rows, len(source.time), source.state.outputs.kept)
-        distribution = Distribution(source, maps, self._state.layout, lazy)
-        return Prediction(distribution, source.time[rows], (action,), self._fitted.settings)
+        return Prediction(Predictive.of(source, rows, action, lazy), self._fitted.settings)
 
     @one_blas_thread()
     def _predict(

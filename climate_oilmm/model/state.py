@@ -147,10 +147,6 @@ class State:
     marginals: Marginals = field(default_factory=Marginals)
 
     @property
-    def margins(self) -> Marginals | None:  # TRANSITIONAL
-        return self.marginals or None
-
-    @property
     def amounts(self) -> tuple[str, ...]:
         """The variables that are never negative, such as precipitation."""
         return self.marginals.amounts

@@ -74,7 +74,7 @@ class NormalScores:
             rows = np.searchsorted(self.time.steps, part.time.steps)
             own = vars(part) | {"values": values[:, field.layout.columns(name)][rows]}
             parts.append(Scored(**own, original=part.values, marginals=self.marginals.only(name)))
-        whole = vars(field) | {"values": values, "parts": tuple(parts)}
+        whole: dict[str, Any] = vars(field) | {"values": values, "parts": tuple(parts)}
         return Scored(**whole, original=field.values, marginals=self.marginals, scoring=self)
 
     def _drawn_below(self, limits: Array, censored: Array, columns: Array) -> Array:

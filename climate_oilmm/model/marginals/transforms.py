@@ -139,10 +139,6 @@ class Marginals:
     def amounts(self) -> tuple[str, ...]:
         return tuple(name for name, variable in self.variables.items() if variable.kind.is_amount)
 
-    @property
-    def gamma(self) -> Array:  # TRANSITIONAL
-        return ~np.isnan(self.trace)
-
     def kind_of(self, name: str) -> type[Marginal] | None:
         return self.variables[name].kind if name in self.variables else None
 
@@ -206,10 +202,6 @@ class Scored(Field):
     original: Any = field(kw_only=True)
     marginals: Marginals = field(kw_only=True)
     scoring: Callable[[Array, Array], Array] | None = field(default=None, kw_only=True)
-
-    @property
-    def amounts(self) -> Any:  # TRANSITIONAL
-        return self.original
 
     def in_units(self, steps: Array, outputs: Array, scores: Array) -> tuple[Array, Array]:
         """At these steps and outputs: the values as they came, and the values for `scores`."""

@@ -18,7 +18,7 @@ from climate_oilmm.errors import InputError, warn
 from climate_oilmm.field import Layout, TimeAxis
 from climate_oilmm.field.cf import axes
 from climate_oilmm.model.conditioning.factors import covariance_with
-from climate_oilmm.model.prediction.evaluation import Distribution
+from climate_oilmm.model.prediction.predictive import Predictive
 from climate_oilmm.model.prediction.scenario import Condition, Scenario
 from climate_oilmm.model.prediction.shocks import OWN, SHARED, sharing
 
@@ -33,8 +33,8 @@ INSTEAD = "Give means over regions, or take in whole fields with model.update or
 
 @one_blas_thread()
 def conditioned(
-    distribution: Distribution, view: Distribution, time: TimeAxis, values: Any, error: Any
-) -> tuple[Distribution, int]:
+    distribution: Predictive, view: Predictive, time: TimeAxis, values: Any, error: Any
+) -> tuple[Predictive, int]:
     """The distribution given these values of the view, and how many they are."""
     source = distribution.source
     layout = view.layout
@@ -108,7 +108,7 @@ def _table(name: str, given: Any, layout: Layout, time: TimeAxis, quantity: str)
 
 
 def _dependence(
-    view: Distribution, rows: Array, outputs: Array
+    view: Predictive, rows: Array, outputs: Array
 ) -> Iterator[tuple[Array, Array, Array, dict[int, sparse.csr_array]]]:
     """For each of these values: a `Condition`'s loadings, draws, covariance and weights."""
     if not len(rows):

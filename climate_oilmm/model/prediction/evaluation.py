@@ -17,9 +17,8 @@ import dask
 import numpy as np
 from dask.system import CPU_COUNT
 
-from climate_oilmm.core import distributions
 from climate_oilmm.core.arrays import Array
-from climate_oilmm.core.distributions import Ensemble
+from climate_oilmm.core.distributions import Distribution, Ensemble
 from climate_oilmm.core.passes import as_task, column_reader, lazy_bands
 from climate_oilmm.core.threads import map_threads, one_blas_thread
 from climate_oilmm.field import Layout
@@ -155,7 +154,7 @@ class Job:
             return layers_of(kind, source, self.maps, band, columns, values, wanted)
         return view_of(source, self.maps, band, columns, source.block(columns, values), wanted)
 
-    def _distribution(self, kind: Kind, band: slice, total: Any) -> distributions.Distribution:
+    def _distribution(self, kind: Kind, band: slice, total: Any) -> Distribution:
         source = self.source
         wanted = self.needs[kind]
         if kind is not None:
@@ -199,11 +198,3 @@ def _widths(
     fan_in = max(1.0, len(source.state.outputs.kept) / n_outputs)
     share_of_a_core = max(256, n_outputs / CPU_COUNT + 1)
     return piece, max(1, int(min(piece / fan_in, 8 * BLOCK_VALUES / held, share_of_a_core)))
-
-
-def __getattr__(name: str) -> Any:  # TRANSITIONAL
-    if name not in ("Distribution", "Predictive"):
-        raise AttributeError(name)
-    from climate_oilmm.model.prediction.predictive import Predictive
-
-    return Predictive

@@ -47,9 +47,7 @@ class Prediction:
     (('time', 'station'), (3, 40))
     """
 
-    def __init__(self, predictive: Predictive, settings: Any, *old: Any) -> None:
-        if old:  # TRANSITIONAL
-            predictive, settings = replace(predictive, history=old[0]), old[1]
+    def __init__(self, predictive: Predictive, settings: dict[str, Any]) -> None:
         self._predictive = predictive
         self._settings = settings
 
@@ -83,7 +81,7 @@ class Prediction:
         >>> outlook.quantile([0.05, 0.95]).dims
         ('quantile', 'time', 'station')
         """
-        levels = quantile_levels(q)
+        levels = _quantile_levels(q)
         result = self._wrap(self._predictive.quantiles(levels), quantile=levels)
         return result if np.ndim(q) else result.isel(quantile=0)
 
@@ -99,7 +97,7 @@ class Prediction:
             return self._layout.tree(
                 lambda name: self[name].exceedance(self._layout.entry(threshold, name)).to_dataset()
             )
-        above = self._predictive.tails(threshold_edges(self._predictive, threshold), (True,))
+        above = self._predictive.tails(_threshold_edges(self._predictive, threshold), (True,))
         return self._wrap(above[0], "probability")
 
     def terciles(self, *, reference: xr.DataArray | xr.Dataset | None = None) -> Any:
@@ -391,7 +389,7 @@ class Prediction:
         )
 
 
-def quantile_levels(q: ArrayLike) -> Array:
+def _quantile_levels(q: ArrayLike) -> Array:
     levels = np.atleast_1d(np.asarray(q))
     listed = levels.dtype.kind == "f" and levels.ndim == 1 and levels.size
     if not (listed and np.all((levels > 0) & (levels < 1))):
@@ -399,7 +397,7 @@ def quantile_levels(q: ArrayLike) -> Array:
     return levels
 
 
-def threshold_edges(predictive: Predictive, threshold: Any) -> Array:
+def _threshold_edges(predictive: Predictive, threshold: Any) -> Array:
     """A user's threshold as (1, time or 1, output)."""
     time = predictive.time
     dim = predictive.layout.time_dim
@@ -422,15 +420,3 @@ def threshold_edges(predictive: Predictive, threshold: Any) -> Array:
             "threshold has a dimension that is neither time nor space. Select one value."
         )
     return edges.reshape(1, -1, edges.shape[-1])
-
-
-def layout_of(prediction: Prediction) -> Layout:
-    return prediction._layout
-
-
-def distribution_of(prediction: Prediction) -> Predictive:
-    return prediction._predictive
-
-
-def history_of(prediction: Prediction) -> tuple[str, ...]:
-    return prediction._predictive.history
