@@ -4,25 +4,23 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import NamedTuple
 
 import numpy as np
 
 from climate_oilmm.core.arrays import Array
 from climate_oilmm.core.checks import check_modes
 from climate_oilmm.core.memory import HELD_VALUES, check_memory
-from climate_oilmm.core.passes import Matrix, Summed
-from climate_oilmm.core.patterns.columns import MIN_VALUES, ColumnStatistics, tile_statistics
+from climate_oilmm.core.passes import Matrix
+from climate_oilmm.core.patterns.columns import MIN_VALUES, ColumnStatistics
 from climate_oilmm.core.patterns.eofs import GRAM_STEPS, anomaly_gram
 from climate_oilmm.core.regression import masked_regression
-from climate_oilmm.core.residual.remainder import season_window
 from climate_oilmm.errors import InputError
 from climate_oilmm.field import Field
 from climate_oilmm.field.time.terms import Terms
 from climate_oilmm.model.fitting.options import FitOptions
 from climate_oilmm.model.quality import checks
-from climate_oilmm.model.quality.baseline import Baseline, Climate, trimmed_regression
 from climate_oilmm.model.quality.gross_errors import GrossErrors, find_gross_errors
+from climate_oilmm.model.quality.screen import describe_record
 
 # Fewer leave too little to learn a mean, a variance and a persistence from.
 MIN_STEPS = 6
@@ -41,12 +39,6 @@ GAPPY_WORK = 4.5e10
 # One gap makes a complete field's fit ten times slower. Gross errors up to this share of its
 # values, and a thousand in all, are too few to shape it, and take their expectations.
 IMPUTED_SHARE = 1e-4
-
-
-class _FirstPass(NamedTuple):
-    statistics: ColumnStatistics
-    climate: Climate
-    gram: Summed | None
 
 
 @dataclass(frozen=True)
@@ -77,9 +69,8 @@ class FitSetup:
         several = len(field.layout.blocks) > 1
         weights = field.layout.weights(options.weights)
         no_gram = polygons or several or len(time) > GRAM_STEPS or options.noise == "per_output"
-        field, first, errors = _screened(field, terms, None if no_gram else weights)
+        field, statistics, gram, errors = _screened(field, terms, None if no_gram else weights)
 
-        statistics = first.statistics
         active = statistics.active
         if polygons:
             field = replace(field, layout=field.layout.with_polygons(statistics.kept))
@@ -95,7 +86,7 @@ class FitSetup:
         if several:
             variances = _variances(field, terms.design(time), weights * active, statistics.count)
             weights = weights / variances
-        gram = None if first.gram is None else first.gram / total
+        gram = None if gram is None else gram / total
         return cls(field, options, statistics, seen, terms, weights / total, gram, errors)
 
     def mode_count(self, rank: int) -> int:
@@ -106,50 +97,35 @@ class FitSetup:
 
 def _screened(
     field: Field, terms: Terms, gram_weights: Array | None
-) -> tuple[Field, _FirstPass, GrossErrors]:
-    """The field without its gross errors, and the first pass over that. Clean data take one."""
-    design = terms.design(field.time)
-    seasons = terms.seasons(field.time)
-    window = season_window(seasons, terms.n_seasons)
-    tile = partial(_first_tile, design, np.linalg.qr(design)[0], seasons, window, gram_weights)
-    first = Matrix(field.values).map(tile)
-    statistics = first.statistics
-    checks.refuse_invalid_values(field, statistics)
+) -> tuple[Field, ColumnStatistics, Array | None, GrossErrors]:
+    """The field without its gross errors, its statistics and Gram matrix, and those errors."""
+    design = np.linalg.qr(terms.design(field.time))[0]
+    gram_tile = None if gram_weights is None else partial(_gram_tile, design, gram_weights)
+    statistics, baseline, gram = describe_record(field, terms, gram_tile)
     if not statistics.kept.any():
         raise InputError(
             f"{field.layout.names[0]!r} has no place with at least {MIN_VALUES} values. "
             "Check the selection."
         )
-    active = statistics.active
-    baseline = Baseline.pooled(field.layout, design, seasons, first.climate, statistics.low, active)
     checks.refuse_flags(field, statistics)
     checks.warn_of_skew(field, statistics, baseline)
     checks.warn_of_far_steps(field, baseline)
     errors = find_gross_errors(field, baseline)
-    if not len(errors):
-        return field, first, errors
-    rare = len(errors) <= min(IMPUTED_SHARE * len(design) * active.sum(), 1000)
-    field = errors.removed_from(field, impute=rare and statistics.complete)
-    return field, Matrix(field.values).map(tile), errors
+    if len(errors):
+        rare = len(errors) <= min(IMPUTED_SHARE * statistics.by_step.sum(), 1000)
+        field = errors.removed_from(field, impute=rare and statistics.complete)
+        statistics, _, gram = describe_record(field, terms, gram_tile)
+    return field, statistics, gram, errors
 
 
-def _first_tile(
-    design: Array,
-    orthonormal_design: Array,
-    seasons: Array,
-    window: Array,
-    gram_weights: Array | None,
-    y: Array,
-    columns: slice,
-) -> _FirstPass:
-    statistics = tile_statistics(y, seasons)
-    climate = trimmed_regression(design, window, y)
+def _gram_tile(
+    design: Array, weights: Array, y: Array, columns: slice, statistics: ColumnStatistics
+) -> Array | None:
+    """None for a tile with gaps, whose field then has no use for the Gram matrix."""
     varying = (statistics.count >= MIN_VALUES) & (statistics.low != statistics.high)
-    gappy = np.any(statistics.count[varying] < len(y))
-    if gram_weights is None or gappy or np.isinf(statistics.code).any():
-        return _FirstPass(statistics, climate, None)
-    gram = anomaly_gram(y, orthonormal_design, varying, gram_weights[columns])
-    return _FirstPass(statistics, climate, gram)
+    if np.any(statistics.count[varying] < len(y)) or np.isinf(statistics.code).any():
+        return None
+    return anomaly_gram(y, design, varying, weights[columns])
 
 
 def pattern_count(m: int, n: int, p: int, gappy_terms: int, n_fields: int = 1) -> int:

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
 from climate_oilmm.core.arrays import Array
-from climate_oilmm.core.passes import Matrix
+from climate_oilmm.core.passes import Matrix, Summed
 from climate_oilmm.core.patterns.columns import ColumnStatistics, tile_statistics
 from climate_oilmm.core.residual.remainder import season_window
 from climate_oilmm.errors import warn
@@ -40,12 +41,13 @@ class Screened(NamedTuple):
 class _Described(NamedTuple):
     statistics: ColumnStatistics
     climate: Climate
+    total: Summed | None = None
 
 
 def screen(state: State, field: Field) -> Screened:
     """Data given to a fitted model. Whatever is found is warned of."""
     reference = Reference.of_model(state, field.time)
-    statistics, climate = _described(state, field)
+    statistics, climate, _ = _described(state, field)
     # In other units every value would be an error, and one warning says more.
     judged = state.outputs.active & ~checks.warn_of_other_units(
         field, statistics, state, climate.mean
@@ -68,22 +70,35 @@ def screen(state: State, field: Field) -> Screened:
 
 def screen_record(field: Field, terms: Terms) -> Screened:
     """A record with no model yet, for work ahead of the fit. The fit itself gives the warnings."""
+    statistics, baseline, _ = describe_record(field, terms)
+    return _without(find_gross_errors(field, baseline), field, statistics)
+
+
+def describe_record(
+    field: Field,
+    terms: Terms,
+    also: Callable[[Array, slice, ColumnStatistics], Array | None] | None = None,
+) -> tuple[ColumnStatistics, Baseline, Array | None]:
+    """The first pass, which refuses invalid values. It adds up what `also` gives for each tile."""
     design = terms.design(field.time)
     seasons = terms.seasons(field.time)
     window = season_window(seasons, terms.n_seasons)
-    statistics, climate = Matrix(field.values).map(
-        lambda y, _: _Described(tile_statistics(y, seasons), trimmed_regression(design, window, y))
-    )
+
+    def describe(y: Array, columns: slice) -> _Described:
+        statistics = tile_statistics(y, seasons)
+        climate = trimmed_regression(design, window, y)
+        return _Described(statistics, climate, also(y, columns, statistics) if also else None)
+
+    statistics, climate, total = Matrix(field.values).map(describe)
     checks.refuse_invalid_values(field, statistics)
-    baseline = Baseline.pooled(
-        field.layout, design, seasons, climate, statistics.low, statistics.active
-    )
-    return _without(find_gross_errors(field, baseline), field, statistics)
+    active = statistics.active
+    baseline = Baseline.pooled(field.layout, design, seasons, climate, statistics.low, active)
+    return statistics, baseline, total
 
 
 def check_units(state: State, field: Field) -> ColumnStatistics:
     """Only refuse invalid values, and warn of data that seem to be in other units."""
-    statistics, climate = _described(state, field)
+    statistics, climate, _ = _described(state, field)
     checks.warn_of_other_units(field, statistics, state, climate.mean)
     return statistics
 
