@@ -155,6 +155,15 @@ def test_a_rolling_mean_never_spans_a_hole(grid_model):
     assert list(means["time"].dt.month) == [2, 5, 6]
 
 
+def test_regridded_samples_do_not_depend_on_rounding(drawn):
+    prediction, _ = drawn
+    # Off the source's lines, on which rounding would decide between equally near neighbours.
+    shifts = 0.013, 0.013 + 1e-13
+    targets = [FINER.assign_coords({k: FINER[k] + s for k in FINER.coords}) for s in shifts]
+    samples = [prediction.regrid(target).sample(2) for target in targets]
+    np.testing.assert_allclose(*samples, atol=1e-4)
+
+
 def test_results_do_not_depend_on_the_bands_that_they_are_worked_out_in(drawn, monkeypatch):
     prediction, _ = drawn
 

@@ -12,7 +12,7 @@ from scipy import sparse
 
 from climate_oilmm.core.arrays import Array
 from climate_oilmm.errors import InputError, warn
-from climate_oilmm.field import TimeAxis
+from climate_oilmm.field import Layout, TimeAxis
 
 
 @dataclass(frozen=True)
@@ -37,9 +37,14 @@ class AddedError:
     key: int
 
     @classmethod
-    def of(cls, to_outputs: sparse.csr_array, *, steady: bool, earlier: int) -> AddedError:
-        """`earlier` is the number of errors that the maps have already."""
-        key = zlib.crc32(to_outputs.data.tobytes() + to_outputs.indices.tobytes(), earlier)
+    def of(
+        cls, to_outputs: sparse.csr_array, *, steady: bool, layout: Layout, earlier: Maps
+    ) -> AddedError:
+        """An error at the places of `layout`, which the `earlier` maps lead to."""
+        # The weights are left out, or a change in their last bit would give other samples.
+        identity = layout.names, to_outputs.shape, steady, [error.key for error in earlier.errors]
+        places = np.rint(1e7 * np.nan_to_num(layout.points)).astype(np.int64)
+        key = zlib.crc32(repr(identity).encode() + places.tobytes())
         lasting = np.full(to_outputs.shape[1], float(steady))
         return cls(to_outputs, lasting, 1 - lasting, key)
 

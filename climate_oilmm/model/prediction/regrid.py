@@ -95,7 +95,7 @@ def regridded(
     maps = maps.in_space(plan.anomaly_map, plan.climate_map, valid)
     for error, is_steady in ((plan.climate_error, True), (plan.anomaly_error, False)):
         if error.nnz:
-            added = AddedError.of(error, steady=is_steady, earlier=len(maps.errors))
+            added = AddedError.of(error, steady=is_steady, layout=moved, earlier=maps)
             maps = replace(maps, errors=(*maps.errors, added))
     if plan.offset is not None:
         maps = replace(maps, offsets=(*maps.offsets, Offset(plan.offset, source.seasons)))
