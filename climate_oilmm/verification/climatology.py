@@ -117,11 +117,12 @@ class HarmonicRegression:
 
     def _centred(self, rows: slice | Array) -> tuple[Array, Array]:
         """The values less the origin, with zero in gaps, and where they were seen."""
-        values = self._values[rows]
-        observed = np.isfinite(values)
-        if (observed == observed[:, :1]).all():
-            observed = observed[:, :1]
-        return np.where(observed, values - self.origin, 0.0), observed.astype(float)
+        values = self._values[rows] - self.origin
+        missing = ~np.isfinite(values)
+        values[missing] = 0.0
+        if np.array_equal(missing.any(axis=1), missing.all(axis=1)):
+            missing = missing[:, :1]
+        return values, 1.0 - missing
 
 
 @dataclass(frozen=True)

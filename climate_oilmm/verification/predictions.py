@@ -43,6 +43,8 @@ LEAST_OBSERVED = 0.5
 # Statistics beyond the first size go to a temporary file. Beyond the second they would take days.
 HELD_BYTES = 400e6
 MOST_DISK_BYTES = 100e9
+# That file's chunks are about as wide as the bands that are scored, so little is read twice.
+DISK_CHUNK_PLACES = 2500
 
 
 class Predictions:
@@ -79,6 +81,7 @@ class Predictions:
     def mapped(self, step: Callable[[Predictive], Predictive]) -> Predictions:
         """After one more map."""
         template = self.template
+        # Only a map needs the reference, which with `leave_out` is one more fit.
         if not template.history and template.maps.anomaly is None:
             template = _normals(self.forecasts.reference_fit.state, self.schedule.time)
         return Predictions(self.forecasts, step(template), self.progress)
@@ -121,7 +124,8 @@ class Predictions:
             values.flags.writeable = False
             return values
         values = self.along_init(statistic, _DiskArray(shape, dtype))
-        widths = self.layout.bands(max(BAND_VALUES // self.schedule.valid_rows.size, 1))
+        width = min(BAND_VALUES // self.schedule.valid_rows.size, DISK_CHUNK_PLACES)
+        widths = self.layout.bands(max(width, 1))
         meta = np.empty((0, 0, 0, 0), dtype)
         return da.from_array(values, (1, -1, -1, widths), name=False, meta=meta)
 

@@ -118,7 +118,7 @@ class Skill:
                 "nothing to score. Use more steps, or a shorter mean."
             )
         few = places[np.unique(np.linspace(0, len(places) - 1, EOF_PLACES).astype(int))]
-        sample = np.asarray(record[:, few], np.float64)
+        sample = np.ascontiguousarray(record[:, few], np.float64)
         components = [
             PrincipalComponents.fit(sample, weights[few], fold, schedule.periods)
             for fold in schedule.baseline_folds
@@ -153,7 +153,9 @@ class _BandTask:
 
     @one_blas_thread()
     def __call__(self, record: Array, statistics: Array, added: Array, weights: Array) -> Any:
-        return self.scorer(self._batches(record.astype(np.float64), statistics, added), weights)
+        # Picking columns leaves them in Fortran order, which slows every pass over the rows.
+        record = np.ascontiguousarray(record, np.float64)
+        return self.scorer(self._batches(record, statistics, added), weights)
 
     def _batches(self, record: Array, statistics: Array, added: Array) -> Iterator[Batch]:
         schedule = self.schedule
@@ -166,7 +168,7 @@ class _BandTask:
             for first in range(0, len(fold.inits), size):
                 within = slice(first, min(first + size, len(fold.inits)))
                 starts = slice(done + within.start, done + within.stop)
-                own = statistics[:, starts].astype(np.float64)
+                own = statistics[:, starts].astype(np.float64, order="C")
                 forecasts: dict[str, Distribution] = {}
                 if self.empirical:
                     forecasts["model"] = Quantiles(own[QUANTILES], own[MEAN])
