@@ -71,7 +71,7 @@ class PrincipalComponents:
         regression = HarmonicRegression(fold.usable(record), n_training, periods, trend=True)
         root = np.sqrt(weights)
         series, patterns, noise = _leading_eofs(regression.anomalies, regression.seen, root)
-        present = regression.seen.any(axis=1)
+        present = regression.seen.sum(axis=1) > 0
         pairs = present[1:] & present[:-1]
         propagator = np.linalg.lstsq(series[:-1][pairs], series[1:][pairs])[0]
         propagator /= np.abs(np.linalg.eigvals(propagator)).max(initial=1.0)

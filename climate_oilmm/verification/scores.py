@@ -253,7 +253,7 @@ def _roc_by_place(bins: Array, occurred: Array) -> Array:
     """Both end in (category, start, lead, place), and `bins` begins with the forecaster."""
     bins = np.moveaxis(bins, -3, -1)
     occurred = np.moveaxis(occurred, -3, -1)
-    scored = occurred.any(axis=0)
+    scored = occurred.max(axis=0)
     areas = np.empty(bins.shape[:-1])
     for forecaster, category, lead in np.ndindex(bins.shape[:3]):
         own = bins[forecaster, category, lead]
