@@ -22,6 +22,7 @@ def simple_kriging(
     positions: Array,
     *,
     share: float,
+    exponent: float = 1.0,
     targets: Array,
     candidates: Array,
     wanted: Array,
@@ -29,7 +30,7 @@ def simple_kriging(
 ) -> tuple[Array, Array]:
     """The mean and variance (n, q) of a field of zero mean and unit variance at q targets.
 
-    Two different places at a distance d correlate by  share * exp(-d).
+    Two different places at a distance d correlate by  share * exp(-d ** exponent).
 
     Parameters
     ----------
@@ -53,6 +54,7 @@ def simple_kriging(
         np.empty((0, 0)) if noise is None else np.ascontiguousarray(noise.T, float),
         np.ascontiguousarray(positions),
         share,
+        float(exponent),
         targets,
         candidates,
         np.ascontiguousarray(wanted),
@@ -112,6 +114,7 @@ def _krige_series(
     noise: Array,
     positions: Array,
     share: float,
+    exponent: float,
     targets: Array,
     candidates: Array,
     wanted: Array,
@@ -148,7 +151,8 @@ def _krige_series(
                         squared = 0.0
                         for axis in range(positions.shape[1]):
                             squared += (positions[place, axis] - positions[other, axis]) ** 2
-                        entry = 1.0 if place == other else share * np.exp(-np.sqrt(squared))
+                        entry = share * np.exp(-(squared ** (exponent / 2)))
+                        entry = 1.0 if place == other else entry
                         correlation[chosen[a], chosen[b]] = entry
                     factor[a, b] = entry
                 error = noise[place, t] if a < size and len(noise) else 0.0

@@ -29,7 +29,10 @@ from climate_oilmm.field import Layout, TimeAxis
 from climate_oilmm.model.climatology import Climatology
 from climate_oilmm.model.marginals.transforms import Marginals
 
+# Late reports may replace so many of the last steps, and the remainder persists from them.
 RECENT_STEPS = 24
+# A factor that seems to be all noise keeps a little variance, so that it can be conditioned on.
+LEAST_SIGNAL = 0.01
 
 
 @dataclass(frozen=True)
@@ -178,6 +181,13 @@ class State:
     def factor_persistence(self) -> Persistence:
         series = self.factors.record.factors[self.seen]
         return Persistence.of(series, self.time.steps[self.seen], 20, self.factors.drift)
+
+    @cached_property
+    def signal_share(self) -> Array:
+        """By factor: the share of its recorded variance that is not the outputs' own noise."""
+        projected = self.outputs.weights @ (self.remainder.noise - self.remainder.variance)
+        recorded = self.factors.spread**2 * np.diag(self.geometry[0])
+        return (1 - projected / len(recorded) / recorded).clip(LEAST_SIGNAL, 1)
 
     @cached_property
     def factor_seasons(self) -> Array:

@@ -36,7 +36,7 @@ from climate_oilmm.model.marginals.gamma import gamma_marginals
 from climate_oilmm.model.predictors import Predictors
 from climate_oilmm.model.state import Factors, Outputs, Record, State
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 VERSION_ATTRIBUTE = "climate_oilmm_format_version"
 CHECKSUM = "checksum"
 
@@ -82,6 +82,7 @@ MODEL_VALUES = {
     "factor_drift": "state.factors.drift",
     "local_share": "state.remainder.local.share",
     "local_reach": "state.remainder.local.reach",
+    "local_exponent": "state.remainder.local.exponent",
     "local_later": "state.remainder.local.later",
     "projected_by_weights": "state.factors.by_weights",
     "white_residual": "state.remainder.white",
@@ -168,8 +169,7 @@ def read(path: str | PathLike[str], latent: type | None) -> Fitted:
                 raise ValueError(f"the group {name!r} fails its checksum")
         stored = _contents(groups["model"])
         time = TimeAxis.from_dataset(groups["time"])
-        if version < 2:
-            stored = _from_version_1(stored, time)
+        stored = _migrated(stored, time, version)
         state = _state_of(stored, Layout.from_dataset(groups["layout"]), time)
         if "distribution" in stored["settings"]:
             arrays = _contents(groups["distribution"])
@@ -181,7 +181,7 @@ def read(path: str | PathLike[str], latent: type | None) -> Fitted:
         if "latent" not in groups:
             process = restored(_contents(groups["gpar"]))
             if "predictors" in groups:
-                process = process.driven_by(_predictors_of(groups))
+                process = process.driven_by(_predictors_of(groups, version))
             process = process.given(time.steps[:, None], state.factors.record.evidence)
         else:
             foreign = _contents(groups["latent"])
@@ -212,6 +212,20 @@ def _check_fit(state: State) -> None:
     sizes = (len(state.factors.record.factors), len(state.outputs.kept))
     if sizes != (len(steps), state.layout.n_outputs) or not np.all(np.diff(steps) > 0):
         raise ValueError("its times or places do not fit its arrays")
+
+
+def _migrated(stored: dict[str, Any], time: TimeAxis, version: int) -> dict[str, Any]:
+    if version < 2:
+        stored = _from_version_1(stored, time)
+    if version < 3:
+        stored = _from_version_2(stored)
+    return stored
+
+
+def _from_version_2(stored: dict[str, Any]) -> dict[str, Any]:
+    """Its local correlations were all exponential."""
+    later = [(*field, 1.0) for field in stored.get("local_later", ())]
+    return stored | {"local_exponent": 1.0, "local_later": later}
 
 
 def _from_version_1(stored: dict[str, Any], time: TimeAxis) -> dict[str, Any]:
@@ -299,7 +313,7 @@ def _state_of(stored: dict[str, Any], layout: Layout, time: TimeAxis) -> State:
             ),
             stored["season_scale"],
             LocalCorrelation(
-                stored["local_share"], stored["local_reach"], stored.get("local_later", ())
+                *values("local_share", "local_reach", "local_exponent", "local_later")
             ),
             stored["white_residual"],
         ),
@@ -324,13 +338,15 @@ def _guides_of(groups: dict[str, xr.Dataset]) -> tuple[Guide, ...]:
     return tuple(guides)
 
 
-def _predictors_of(groups: dict[str, xr.Dataset]) -> Predictors:
+def _predictors_of(groups: dict[str, xr.Dataset], version: int) -> Predictors:
     stored = _contents(groups["predictors"])
     state = None
     if "predictor_model" in groups:
         layout = Layout.from_dataset(groups["predictor_layout"])
         time = TimeAxis.from_dataset(groups["predictor_time"])
-        state = _state_of(_contents(groups["predictor_model"]), layout, time)
+        state = _state_of(
+            _migrated(_contents(groups["predictor_model"]), time, version), layout, time
+        )
     return Predictors(
         names=tuple(stored["names"]),
         lag=stored["lag"],

@@ -24,6 +24,7 @@ SAVED = [
 # What a format stored under a name that has since gone, or changed its meaning. The results that
 # depend on these are still compared below.
 CONVERTED = {
+    2: {"model/local_later"},
     1: {"model/estimation_variance", "model/mode_unit", "model/residual", "model/steady_variance"},
 }
 # Sums are taken in another order on another processor.

@@ -1,4 +1,8 @@
-"""Estimate the noise model from what a fit's patterns leave of each output."""
+"""Estimate the noise model from what a fit's patterns leave of each output.
+
+Patterns fit the steps that they came from better than new ones, often several times better. So the
+remainder's variance is that of steps which the coefficients have not seen.
+"""
 
 from __future__ import annotations
 
@@ -8,7 +12,6 @@ from typing import NamedTuple
 import numpy as np
 
 from climate_oilmm.core.arrays import Array
-from climate_oilmm.core.residual import corrections
 from climate_oilmm.core.residual.local import LocalCorrelation
 from climate_oilmm.core.residual.neighbours import Neighbourhood
 from climate_oilmm.core.residual.persistence import Persistence, autocorrelations, lagged_rows
@@ -19,6 +22,13 @@ SAMPLED_STEPS = 48
 SAMPLED_VALUES = 4_000_000
 # No output's noise is under this fraction of the share that is usual, or it would capture a fill.
 NOISE_FLOOR = 0.02
+# The share of the record, at its end, that is held out: the usual fold of a cross-validation.
+HELD_OUT = 0.2
+# What new steps add to the remainder they mostly take from the patterns, so the total may grow
+# by no more than this share of an output's variance.
+MOST_ADDED = 0.1
+# Akaike's factor has a pole where the coefficients take up all the values.
+MOST_USED = 0.7
 
 
 class RemainderStatistics(NamedTuple):
@@ -30,6 +40,25 @@ class RemainderStatistics(NamedTuple):
     products: Array
     pairs: Array
     sample: Array
+
+
+class ForwardValidation:
+    """The errors at the last steps of regressions that saw only the earlier ones.
+
+    They follow from the residuals r of a regression on all steps:
+
+        errors = r_late + X_late (X_early' X_early)^-1 X_late' r_late
+    """
+
+    def __init__(self, regressors: Array) -> None:
+        orthonormal = np.linalg.qr(regressors).Q
+        self._late = orthonormal[int((1 - HELD_OUT) * len(regressors)) :]
+        early_gram = np.eye(orthonormal.shape[1]) - self._late.T @ self._late
+        self._gain = self._late @ np.linalg.pinv(early_gram, 1e-6, hermitian=True)
+
+    def mean_square(self, residuals: Array) -> Array:
+        late = residuals[-len(self._late) :]
+        return np.mean((late + self._gain @ (self._late.T @ late)) ** 2, axis=0)
 
 
 class RemainderEstimator:
@@ -69,48 +98,64 @@ class RemainderEstimator:
             white.astype(np.float32),
         )
 
-    def after_eofs(
-        self,
-        found: RemainderStatistics,
-        scores: Array,
-        n_terms: int,
-        places: Neighbourhood,
-        active: Array,
-        residual: bool,
-    ) -> Remainder:
-        """For complete data, whose (step, factor) `scores` came after `n_terms` of climatology."""
-        total = found.anomaly_variance
-        variance = corrections.for_new_steps(found.mean_square, total, scores, self.t, n_terms)
-        noise = corrections.for_own_noise(variance, active.sum(), scores.shape[1])
-        usual_share = np.median(noise[active] / total[active].clip(1e-300))
-        noise = np.maximum(noise, max(NOISE_FLOOR * usual_share, 1e-9) * total)
-        remainder = _remainder(found, noise, places, active, residual)
-        return replace(remainder, variance=variance * active)
 
-    def after_em(
-        self,
-        found: RemainderStatistics,
-        noise: Array,
-        loading_variance: Array,
-        used_share: Array,
-        places: Neighbourhood,
-        active: Array,
-        residual: bool,
-    ) -> Remainder:
-        """From EM's noise, what its loadings' errors add, and the share of values that it used."""
-        remainder = _remainder(found, noise, places, active, residual)
-        # What the coefficients' errors add to the noise does not persist.
-        share = remainder.persistence.share * (found.mean_square / remainder.noise).clip(0, 1)
-        noise = corrections.for_shared_noise(
-            remainder.noise, loading_variance, used_share, remainder.local, places.spacing
-        )
-        return replace(
-            remainder,
-            noise=noise,
-            variance=noise * active,
-            estimation=loading_variance * active,
-            persistence=replace(remainder.persistence, share=share),
-        )
+def remainder_of_eofs(
+    found: RemainderStatistics,
+    held_out: Array,
+    n_factors: int,
+    places: Neighbourhood,
+    active: Array,
+    residual: bool,
+) -> Remainder:
+    """For complete data, with each output's `held_out` mean square."""
+    total = found.anomaly_variance.clip(1e-300)
+    # One ratio serves all outputs, as a fifth of one output's record would give a noisy one.
+    fitted_share = np.sum((found.mean_square / total)[active])
+    ratio = max(np.sum((held_out / total)[active]) / (fitted_share + 1e-300), 1.0)
+    # The projection of a complete step takes some of each output's own noise into the factors.
+    own_share = n_factors / max(active.sum() - n_factors, 1)
+    added = np.minimum((ratio - 1) * (1 + own_share) * found.mean_square, MOST_ADDED * total)
+    variance = found.mean_square + added
+    noise = variance + own_share * found.mean_square
+    usual_share = np.median((noise / total)[active])
+    noise = np.maximum(noise, NOISE_FLOOR * usual_share * total)
+    remainder = _remainder(found, noise, places, active, residual)
+    return replace(remainder, variance=variance * active)
+
+
+def remainder_of_em(
+    found: RemainderStatistics,
+    noise: Array,
+    loading_variance: Array,
+    used_share: Array,
+    places: Neighbourhood,
+    active: Array,
+    residual: bool,
+) -> Remainder:
+    """From EM's noise, what its loadings' errors add, and the share of values that it used."""
+    remainder = _remainder(found, noise, places, active, residual)
+    # What the coefficients' errors add to the noise does not persist.
+    share = remainder.persistence.share * (found.mean_square / remainder.noise).clip(0, 1)
+    shared = remainder.local(np.array(places.spacing))
+    optimism = unseen_optimism(remainder.noise, loading_variance, used_share)
+    noise = remainder.noise * (1 + shared * optimism)
+    return replace(
+        remainder,
+        noise=noise,
+        variance=noise * active,
+        estimation=loading_variance * active,
+        persistence=replace(remainder.persistence, share=share),
+    )
+
+
+def unseen_optimism(noise: Array, loading_variance: Array, used_share: Array) -> Array:
+    """What Akaike's final prediction error adds to the noise, beyond what EM has counted.
+
+    EM borrows coefficients from the neighbours, which is no help as far as they share their noise.
+    """
+    used = used_share.clip(0, MOST_USED)
+    counted = loading_variance / (noise + loading_variance)
+    return ((1 + used) / (1 - used) * (1 - counted) / (1 + counted) - 1).clip(0)
 
 
 def _remainder(

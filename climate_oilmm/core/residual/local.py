@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import pairwise
 
 import numpy as np
 from scipy.optimize import minimize
-from scipy.spatial.distance import cdist
 from scipy.special import expit
 
 from climate_oilmm.core.arrays import Array
@@ -19,28 +19,40 @@ from climate_oilmm.core.residual.neighbours import NEAREST_CANDIDATES, Neighbour
 NEIGHBOURS = 12
 # A small nugget keeps the kriging system regular where two outputs share a position.
 MAX_SHARE = 0.995
-# Enough held-out values to fit two parameters.
-SAMPLE_VALUES = 2000
+# Enough held-out values to fit three parameters.
+SAMPLE_VALUES = 1000
+# The numbers of nearest neighbours that are left out with a value.
+HOLES = (0, 9, NEAREST_CANDIDATES)
 
 
 @dataclass(frozen=True)
 class LocalCorrelation:
-    """An exponential correlation with a nugget: share * exp(-d / reach) at a distance d.
+    """Two outputs at a distance d correlate by  share * exp(-(d / reach) ** exponent).
 
-    Each field after the first has its own, in `later`: its first output, share and reach.
+    The exponent runs from 1, for a rough field, to 2 for a smooth one. Each field after the first
+    has its own parameters in `later`, after the number of its first output.
     """
 
     share: float = 0.0
     reach: float = 1.0
-    later: tuple[tuple[int, float, float], ...] = ()
+    exponent: float = 1.0
+    later: tuple[tuple[float, ...], ...] = ()
+
+    def __call__(self, distance: Array) -> Array:
+        return self.share * np.exp(-((distance / self.reach) ** self.exponent))
+
+    @property
+    def width(self) -> float:
+        """That of the Gaussian correlation with the same integral over the plane."""
+        return self.reach * math.sqrt(math.gamma(2 / self.exponent) / self.exponent)
 
     def by_field(self, outputs: Array) -> Iterator[tuple[slice, LocalCorrelation]]:
         """Each field's run of these sorted outputs, with its correlation."""
-        fields = [(0, self.share, self.reach), *self.later]
-        ends = [*np.searchsorted(outputs, [first for first, _, _ in fields]), len(outputs)]
-        for (start, stop), (_, share, reach) in zip(pairwise(ends), fields, strict=True):
+        fields = [(0, self.share, self.reach, self.exponent), *self.later]
+        ends = [*np.searchsorted(outputs, [field[0] for field in fields]), len(outputs)]
+        for (start, stop), (_, share, reach, exponent) in zip(pairwise(ends), fields, strict=True):
             if start < stop:
-                yield slice(start, stop), LocalCorrelation(share, reach)
+                yield slice(start, stop), LocalCorrelation(share, reach, exponent)
 
     @classmethod
     def fit(cls, remainders: Array, places: Neighbourhood) -> LocalCorrelation:
@@ -49,36 +61,33 @@ class LocalCorrelation:
             return cls()
         seen = np.isfinite(remainders).sum() / len(places.members)
         targets = places.some(int(SAMPLE_VALUES / max(seen, 1)))
-        near = places.candidates(targets)
-        needed, near, targets = localise(near, targets)
-        if len(places.members) > 2000:
-            # On a large grid, predicting without the nearest neighbours too identifies the reach.
-            far = np.where(np.arange(near.shape[1]) >= NEAREST_CANDIDATES, near, -1)
-            near = np.vstack([near, far])
-            targets = np.tile(targets, 2)
+        needed, near, targets = localise(places.candidates(targets), targets)
+        # Gaps come in all sizes, so each value is predicted across holes of several.
+        rank = np.arange(near.shape[1])
+        near = np.vstack([np.where(rank >= hole, near, -1) for hole in HOLES])
+        targets = np.tile(targets, len(HOLES))
         values = np.ascontiguousarray(remainders[:, needed], float)
-        truth = values[:, targets]
-        wanted = np.isfinite(truth)
-        if wanted.sum() < 50 or not np.nanstd(truth) > 0:
+        wanted = np.isfinite(values[:, targets])
+        if wanted.sum() < 50 * len(HOLES) or not np.nanstd(values) > 0:
             return cls()
+        values /= np.sqrt(np.nanmean(values**2))
+        truth = values[:, targets]
         positions = places.positions[needed]
 
         def at(point: Array) -> LocalCorrelation:
-            """A point is the logit of the share, and the log of the reach in spacings."""
-            return cls(MAX_SHARE * float(expit(point[0])), places.spacing * float(np.exp(point[1])))
+            share, smoothness = expit(point[[0, 2]]).tolist()
+            return cls(MAX_SHARE * share, places.spacing * math.exp(point[1]), 1 + smoothness)
 
         def cost(point: Array) -> float:
             mean, variance = at(point).krige(values, positions, targets, near, wanted)
-            misfit = np.mean((truth - mean)[wanted] ** 2 / variance[wanted])
-            prior = (point[0] / 3) ** 2 + (point[1] - 0.5) ** 2
-            return float(np.log(misfit) + np.log(variance[wanted]).mean() + prior / wanted.sum())
+            misfit = (truth - mean)[wanted] ** 2 / variance[wanted] + np.log(variance[wanted])
+            prior = (point[0] / 3) ** 2 + (point[1] - 0.5) ** 2 + (point[2] / 3) ** 2
+            return float((misfit.sum() + len(HOLES) * prior) / len(misfit))
 
-        options = {
-            "xatol": 0.05,
-            "fatol": 1e-3,
-            "initial_simplex": [[0, 0.5], [1.5, 0.5], [0, 1.5]],
-        }
-        return at(minimize(cost, [0, 0.5], method="Nelder-Mead", options=options).x)
+        start = np.array([0, 0.5, 0])
+        simplex = start + np.vstack([np.zeros(3), np.diag([1.5, 1, 1.5])])
+        options = {"xatol": 0.2, "fatol": 2e-3, "initial_simplex": simplex}
+        return at(minimize(cost, start, method="Nelder-Mead", options=options).x)
 
     def krige(
         self,
@@ -99,17 +108,12 @@ class LocalCorrelation:
             noise,
             positions / self.reach,
             share=self.share,
+            exponent=self.exponent,
             targets=targets,
             candidates=near,
             wanted=wanted,
             count=NEIGHBOURS,
         )
-
-    def matrix(self, positions: Array) -> Array:
-        """The correlation (p, p) of one field's outputs at these positions."""
-        correlation = self.share * np.exp(-cdist(positions, positions) / self.reach)
-        np.fill_diagonal(correlation, 1.0)
-        return correlation
 
 
 def localise(near: Array, targets: Array) -> tuple[Array, Array, Array]:

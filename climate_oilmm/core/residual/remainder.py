@@ -19,8 +19,8 @@ LEAST_SEASON_SCALE = 0.3
 class Remainder:
     """Per-output arrays.
 
-    `noise` is the variance given the factors, which weighs a value where there are gaps.
-    `variance` is that of a new step. `estimation` is what errors in the output's own
+    `noise` is the variance given the true factors. A complete step's projection takes some of that
+    into its factors, and leaves `variance`. `estimation` is what errors in the output's own
     loadings add to both. `season_scale` is (season, output), and scales all spread. `white` says
     that the residual model is off.
     """

@@ -72,7 +72,7 @@ def draw_paths(
     modes, of_modes = _draw_modes(process, steps, draws[..., :n_modes], rng)
     further, variance = _draw_further(state, process.seasonal, steps, draws[..., n_modes:], rng)
     mean = np.hstack([modes, further])
-    errors = _add_climatology_errors(state, steps, draws, rng)
+    errors = add_climatology_errors(state, steps, draws, rng)
     empty = np.flatnonzero(steps.empty)
     gappy = np.flatnonzero(steps.gappy)
 
@@ -191,7 +191,8 @@ def _draw_further(
     links = np.roll(red.link, 1, axis=1).astype(np.float32)[:, :, None]
     links[:, 0] = 0.0
     innovation = np.sqrt((1 - links**2).clip(0))
-    sizes = (spread * lacking).astype(np.float32)
+    signal = spread * np.sqrt(state.signal_share[further])
+    sizes = (signal * lacking).astype(np.float32)
     red_sizes = np.sqrt(red.chains, dtype=np.float32)[:, :, None] * sizes[:, None]
     white_sizes = np.sqrt(1 - persistence.share, dtype=np.float32) * sizes
     # Antithetic pairs halve the work, where the rest are enough to span the factors.
@@ -202,7 +203,7 @@ def _draw_further(
         chains = links[:, t] * chains + innovation[:, t] * normals[1:]
         out[:count, t] = white_sizes[t] * normals[0] + (red_sizes[:, t] * chains).sum(axis=0)
     out[count:] = -out[: len(out) - count]
-    return np.where(lacking, centre * spread, steps.mean[:, further]), variance * spread**2
+    return np.where(lacking, centre * spread, steps.mean[:, further]), variance * signal**2
 
 
 def _as_values(mean: Array, variance: Array, usual: Array, spread: Array) -> tuple[Array, Array]:
@@ -230,7 +231,7 @@ def _given_modes(
     return further, np.block([[of_modes, cross.mT], [cross, conditional + cross @ slopes.mT]])
 
 
-def _add_climatology_errors(
+def add_climatology_errors(
     state: State, steps: Steps, draws: Array, rng: np.random.Generator
 ) -> Array:
     """Add the error that the cycles and trend owe to the record's weather, and give its variance.

@@ -177,9 +177,9 @@ class NoiseModel:
                 continue
             targets = places.some(SAMPLED_OUTPUTS)
             # Those within five correlation lengths hold nearly all of the sum.
-            count = min(int(np.pi * (5 * local.reach / places.spacing) ** 2) + 9, MOST_NEIGHBOURS)
+            count = min(int(np.pi * (5 * local.width / places.spacing) ** 2) + 9, MOST_NEIGHBOURS)
             distances, near = places.nearest(targets, count)
-            values = local.share * np.exp(-distances / local.reach) * (near != targets[:, None])
+            values = local(distances) * (near != targets[:, None])
             rows = np.arange(len(targets) + 1) * near.shape[1]
             entries = values.ravel(), near.ravel(), rows
             pairs.append((outputs, targets, sparse.csr_array(entries, (len(targets), len(every)))))

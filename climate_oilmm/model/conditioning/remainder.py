@@ -99,9 +99,10 @@ class Conditioned(Source):
             kept = np.where(observed, error[:, own] / (error[:, own] + white_share), 1.0) * varying
             mean += (1 - kept) * varying * np.nan_to_num(values - mean)
 
-        # A new step's factors hold some of each output's noise, which leaves less outside them.
-        outside = 1 + self.unknown * (remainder.variance[columns] / remainder.noise[columns] - 1)
-        variance = kept * spread**2 * outside * self.noise.level_at(columns)
+        variance = kept * spread**2 * self.noise.level_at(columns)
+        if remainder.white:
+            # Isotropic noise follows the weights, which say nothing of a new step's spread.
+            variance *= 1 + self.unknown * (remainder.variance / remainder.noise - 1)[columns]
         loadings = unexplained * self.noise.loading_variance(columns, self.means, observed)
         gain = kept
         if not self.seasonal:

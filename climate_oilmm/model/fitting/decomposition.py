@@ -23,7 +23,13 @@ from climate_oilmm.core.patterns.eofs import (
 )
 from climate_oilmm.core.patterns.factor_model import Problem
 from climate_oilmm.core.patterns.held_out import choose_modes
-from climate_oilmm.core.residual.estimation import RemainderEstimator, RemainderStatistics
+from climate_oilmm.core.residual.estimation import (
+    ForwardValidation,
+    RemainderEstimator,
+    RemainderStatistics,
+    remainder_of_em,
+    remainder_of_eofs,
+)
 from climate_oilmm.core.residual.neighbours import Neighbourhood
 from climate_oilmm.core.residual.persistence import Persistence
 from climate_oilmm.core.residual.remainder import Remainder
@@ -65,6 +71,7 @@ class _Columns(NamedTuple):
 class _EofColumns(NamedTuple):
     coefficients: Array
     patterns: Array
+    held_out: Array
     rest: _Columns
 
 
@@ -164,14 +171,15 @@ def _by_eofs(
         spectrum = spectrum_of_gram(setup.gram)
     m = setup.mode_count(spectrum.rank)
     spectrum = spectrum.leading(max(m, min(count, spectrum.rank // 2)))
-    coefficients, patterns, columns = matrix.map(
-        partial(_eof_tile, design, np.linalg.pinv(design), spectrum, active, estimator, to_base)
-    )
     scores = spectrum.scores
+    validation = ForwardValidation(np.hstack([design, scores]))
+    tile = partial(_eof_tile, design, np.linalg.pinv(design), spectrum, validation, active)
+    coefficients, patterns, held_out, columns = matrix.map(partial(tile, estimator, to_base))
+
     prior = scores.T @ scores / n
     factors = Factors(patterns, prior, Record.exact(scores, prior[:m, :m]), True)
-    remainder = estimator.after_eofs(
-        columns.statistics, scores, q, places, active, setup.options.residual
+    remainder = remainder_of_eofs(
+        columns.statistics, held_out, len(prior), places, active, setup.options.residual
     )
     return _Solution(coefficients, None, factors, remainder, columns)
 
@@ -180,6 +188,7 @@ def _eof_tile(
     design: Array,
     pseudoinverse: Array,
     spectrum: Spectrum,
+    validation: ForwardValidation,
     active: Array,
     estimator: RemainderEstimator,
     to_base: Array | None,
@@ -193,7 +202,7 @@ def _eof_tile(
     y -= design @ coefficients
     patterns, remainder = spectrum.split(y)
     rest = _Columns(recent, base, estimator.statistics(y, remainder))
-    return _EofColumns(coefficients, patterns, rest)
+    return _EofColumns(coefficients, patterns, validation.mean_square(remainder), rest)
 
 
 def _by_em(
@@ -249,7 +258,7 @@ def _by_em(
     prior, variance = estimate.factor_moments()
     record = replace(Record.exact(estimate.factors, prior[:m, :m]), variance=variance)
     errors = estimate.errors
-    remainder = estimator.after_em(
+    remainder = remainder_of_em(
         columns.statistics,
         estimate.noise + errors.persistent,
         errors.loadings,

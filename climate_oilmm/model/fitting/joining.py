@@ -6,7 +6,7 @@ priors of the others.
 
 from __future__ import annotations
 
-from dataclasses import fields, is_dataclass, replace
+from dataclasses import astuple, fields, is_dataclass, replace
 from itertools import accumulate, chain, pairwise
 from typing import Any
 
@@ -180,7 +180,7 @@ def _error_of_fewer_years(state: State, terms: Terms, seen: TimeAxis) -> Array:
 
 def _remainder(parts: list[Remainder]) -> Remainder:
     starts = accumulate(len(part.noise) for part in parts)
-    later = [(at, p.local.share, p.local.reach) for at, p in zip(starts, parts[1:], strict=False)]
+    later = [(at, *astuple(p.local)[:3]) for at, p in zip(starts, parts[1:], strict=False)]
     return replace(_side_by_side(parts), local=replace(parts[0].local, later=tuple(later)))
 
 

@@ -59,7 +59,7 @@ def sharing(source: Source, columns: Array) -> tuple[sparse.csr_array | None, Ar
     parts = list(source.state.remainder.local.by_field(columns))
     if not any(local.share for _, local in parts):
         return None, np.ones(len(columns))
-    rows = [c.share**0.5 * places.smooth_field(columns[at], c.reach) for at, c in parts]
+    rows = [c.share**0.5 * places.smooth_field(columns[at], c.width) for at, c in parts]
     field = sparse.vstack(rows, format="csr")
     # An output with no position has no neighbours to share with.
     return field, np.sqrt(1 - field.power(2).sum(axis=1))
