@@ -84,8 +84,11 @@ def test_the_basis_and_the_modes_are_the_same(saved):
 
 @pytest.mark.parametrize("name", PREDICTIONS)
 def test_a_mean_is_the_same_up_to_its_draws(saved, name):
+    # Format 2 was saved when each step heeded its own guidance alone, and not its neighbours'.
+    guided = saved.version == 2 and "system" in saved.given and name in PREDICTIONS[:2]
     for mean, _, saved_mean, saved_std in moments(saved, name):
-        assert np.all(abs(mean - saved_mean) <= 0.15 * saved_std + ROUNDING)
+        difference = abs(mean - saved_mean) / (saved_std + ROUNDING / 0.15)
+        assert np.mean(difference) <= 0.15 if guided else np.all(difference <= 0.15)
 
 
 @pytest.mark.parametrize("name", PREDICTIONS)

@@ -31,6 +31,8 @@ LEVEL_PRIOR = 30
 # The variance inflation is an average, which so many outputs and their nearest so many settle.
 SAMPLED_OUTPUTS = 128
 MOST_NEIGHBOURS = 2000
+# On a larger grid the many outputs average their remainders away, and refining gains nothing.
+MAX_REFINED_OUTPUTS = 50_000
 # In a longer record no pattern rests on a single step.
 SHORT_RECORD = 60
 
@@ -71,6 +73,25 @@ class NoiseModel:
         if covariance is None:
             return None
         return CoefficientErrors(self.design, covariance[:, outputs], gain)
+
+    @property
+    def refined(self) -> bool:
+        """Whether the projection takes out what the other steps say of each remainder."""
+        assert self.observations is not None
+        few = len(self.observations.outputs) <= MAX_REFINED_OUTPUTS
+        return few and not self.state.remainder.white
+
+    def from_other_steps(self, remainder: Array, columns: slice) -> tuple[Array, Array]:
+        """The mean and variance of each observed remainder, given its output's other steps."""
+        assert self.observations is not None
+        outputs = self.observations.outputs[columns]
+        spread = self.spread(outputs)
+        mean, variance = self.state.remainder.persistence[outputs].from_other_steps(
+            remainder / spread, self.time.steps, self.observations.error(columns) / spread**2
+        )
+        variance *= spread**2
+        errors = self.climatology_errors(outputs)
+        return mean * spread, variance if errors is None else variance + errors.variance
 
     def weights(self, columns: slice, variance: Array) -> Array:
         """The precision of some columns of the observations, whose remainder has this variance.
@@ -198,7 +219,11 @@ class NoiseModel:
         outputs = self.observations.outputs[columns]
         values -= state.climatology.at(self.design, outputs)
         values -= factors @ state.factors.patterns[:, outputs]
-        variance = self.spread(outputs) ** 2 + state.remainder.estimation[outputs]
+        variance = self.spread(outputs) ** 2
+        if self.refined:
+            persistent, variance = self.from_other_steps(values, columns)
+            values -= persistent
+        variance += state.remainder.estimation[outputs]
         squares = values**2 / (variance + self.observations.error(columns))
         observed = 1.0 * ~np.isnan(squares)
         in_block = self._blocks[outputs, None] == np.arange(len(state.layout.blocks))

@@ -15,10 +15,8 @@ from climate_oilmm.model.conditioning.noise import NoiseModel
 from climate_oilmm.model.conditioning.observations import Observations
 from climate_oilmm.model.state import Record, State
 
-# Each further pass takes out what the other steps say of an output's remainder. On a large grid
-# the many outputs average that away, and the passes would gain nothing.
+# Each further pass takes out what the other steps say of an output's remainder. Two settle it.
 REFINEMENTS = 2
-MAX_REFINED_OUTPUTS = 50_000
 
 
 class Projection(NamedTuple):
@@ -58,7 +56,7 @@ def project(state: State, observations: Observations) -> Projection:
         assert scores is not None
         return Projection(noise, values, Record.exact(scores, factors.record.evidence.prior))
 
-    refined = not state.remainder.white and values.shape[1] <= MAX_REFINED_OUTPUTS
+    refined = noise.refined
     information = sums.information.information()
     solved = information.solved(factors.prior, 0 if refined else n_modes)
     log_likelihood = solved.log_likelihood
@@ -104,13 +102,7 @@ def _refined_pass(
     assert observations is not None
     outputs = observations.outputs[columns]
     patterns = state.factors.patterns[:, outputs]
-    spread = noise.spread(outputs)
     y -= state.climatology.at(design, outputs)
-    red, variance = state.remainder.persistence[outputs].from_other_steps(
-        (y - factors @ patterns) / spread, noise.time.steps, observations.error(columns) / spread**2
-    )
-    variance *= spread**2
-    if errors := noise.climatology_errors(outputs):
-        variance += errors.variance
+    persistent, variance = noise.from_other_steps(y - factors @ patterns, columns)
     weights = noise.weights(columns, variance)
-    return InformationSums.of(y - red * spread, patterns, weights, len(observations.outputs))
+    return InformationSums.of(y - persistent, patterns, weights, len(observations.outputs))
