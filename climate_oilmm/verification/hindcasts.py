@@ -178,7 +178,10 @@ class Hindcast:
         >>> past.regrid(1.0).to_dataset().tmax.dims
         ('init', 'lead', 'lat', 'lon')
         """
-        return self._then(lambda predictive: predictive.regrid(target, **options))
+        # The geographic libraries are slow to import.
+        from climate_oilmm.model.prediction.regrid import regridded
+
+        return self._then(lambda predictive: regridded(predictive, target, **options))
 
     def terciles(self) -> Any:
         """The probabilities that are scored, along ``(category, init, lead, *space)``.
