@@ -182,11 +182,6 @@ class TimeAxis:
         stamps = np.tile(self.stamps, len(labels))
         return replace(self, stamps=stamps, steps=members.laid_out(self.steps), members=members)
 
-    @property
-    def ruler(self) -> TimeStep:
-        """Renamed to `time_step`."""
-        return self.time_step
-
     def __len__(self) -> int:
         return len(self.steps)
 

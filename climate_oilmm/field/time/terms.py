@@ -152,8 +152,6 @@ class Terms:
             groups.append([self.n_cycles])
         return [group for group in groups if group]
 
-    doubtful = shrunk_groups
-
     def describe(self, time: TimeAxis) -> str:
         parts = ["mean"]
         if self.annual:
