@@ -14,7 +14,6 @@ from climate_oilmm import kernels
 from climate_oilmm.core.latents.adapter import process_of
 from climate_oilmm.core.latents.process import Process
 from climate_oilmm.model import storage
-from climate_oilmm.model.model import fitted_of
 from tests.fixtures import saved_models
 from tests.model import fields
 
@@ -84,7 +83,7 @@ def test_a_loaded_model_is_the_one_that_was_saved(case, tmp_path):
     model = co.fit(data, **{"n_modes": 2} | options)
     model.save(tmp_path / "model.nc")
     loaded = co.load(tmp_path / "model.nc")
-    assert_same(fitted_of(loaded), fitted_of(model))
+    assert_same(loaded._fitted, model._fitted)
     assert repr(loaded) == repr(model)
 
     last = data.sortby("time").isel(time=slice(-3, None))
@@ -97,7 +96,7 @@ def test_a_loaded_model_is_the_one_that_was_saved(case, tmp_path):
         lambda m: m.forecast(1).terciles(),
         lambda m: m.fill(last).sample(2),
         lambda m: m.update(last + 1, **later).forecast(1).mean,
-        lambda m: fitted_of(m).dependence(2, 1),
+        lambda m: m._fitted.dependence(2, 1),
     ):
         new, old = result(loaded), result(model)
         xr.testing.assert_allclose(new, old, rtol=1e-10)
@@ -178,7 +177,7 @@ def cut_short(path):
 
 def flip_a_bit(path):
     content = bytearray(path.read_bytes())
-    content[content.index(fitted_of(co.load(path)).state.factors.patterns[0].tobytes())] ^= 1
+    content[content.index(co.load(path)._fitted.state.factors.patterns[0].tobytes())] ^= 1
     path.write_bytes(content)
 
 

@@ -6,7 +6,7 @@ from typing import Annotated
 from typer import Argument, Option, echo
 
 import climate_oilmm as co
-from climate_oilmm.command.options import Fitting, Mapped, Outside, Source
+from climate_oilmm.command.options import Fitting, InputFile, Mapped, Outside
 from climate_oilmm.errors import InputError
 
 
@@ -45,7 +45,7 @@ def demo(
 
 
 def fit(
-    source: Source,
+    source: InputFile,
     fitting: Fitting,
     outside: Outside,
     out: Annotated[Path, Option("--out", "-o", metavar="FILE", help="The model to write (.nc).")],
@@ -77,7 +77,7 @@ def fit(
 
 
 def update(
-    source: Source,
+    source: InputFile,
     outside: Outside,
     model: Annotated[Path, Option(metavar="FILE", help="The saved model, which is not changed.")],
     out: Annotated[Path, Option("--out", "-o", metavar="FILE", help="The new model (.nc).")],
@@ -98,7 +98,7 @@ def update(
 
 
 def outliers(
-    source: Source,
+    source: InputFile,
     fitting: Fitting,
     model: Annotated[
         Path | None, Option(metavar="FILE", help="Use this saved model instead of fitting one.")
@@ -131,7 +131,7 @@ def outliers(
 
 
 def forecast(
-    source: Source,
+    source: InputFile,
     fitting: Fitting,
     outside: Outside,
     mapping: Mapped,
@@ -214,7 +214,7 @@ def forecast(
 
 
 def fill(
-    source: Source,
+    source: InputFile,
     fitting: Fitting,
     out: Annotated[
         Path, Option("--out", "-o", metavar="FILE", help="The result: .nc, .zarr, .csv or .cpt.")

@@ -5,12 +5,12 @@ from typing import Annotated
 
 from typer import BadParameter, Option, echo
 
-from climate_oilmm.command.options import Fitting, Mapped, Outside, Source, parse_time
+from climate_oilmm.command.options import Fitting, InputFile, Mapped, Outside, parse_time
 from climate_oilmm.errors import InputError
 
 
 def hindcast(
-    source: Source,
+    source: InputFile,
     fitting: Fitting,
     outside: Outside,
     mapping: Mapped,

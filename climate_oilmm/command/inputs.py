@@ -9,7 +9,7 @@ import netCDF4
 import xarray as xr
 from typer import echo
 
-from climate_oilmm.command.options import Fitting, Outside, Source, parse_period
+from climate_oilmm.command.options import Fitting, InputFile, Outside, parse_period
 from climate_oilmm.errors import DataWarning, InputError
 from climate_oilmm.field import Field, Places, selection
 from climate_oilmm.field.cf import axes
@@ -74,13 +74,13 @@ def say(text: str) -> None:
     echo(text, err=True)
 
 
-def input_paths(source: Source, *others: Path | str | None) -> list[Path]:
+def input_paths(source: InputFile, *others: Path | str | None) -> list[Path]:
     """Every file that a command reads, and must therefore not write."""
     named = [Path(path) for path in (source.stations, *others) if path is not None]
     return [*find_files(source.files), *named]
 
 
-def read_data(source: Source, model: Fitted | None = None, *, only_new: bool = False) -> Data:
+def read_data(source: InputFile, model: Fitted | None = None, *, only_new: bool = False) -> Data:
     """Open and cut the data. A model that they are meant for supplies the defaults.
 
     With `only_new`, the steps that are too old for the model to be updated with are left out.
@@ -123,7 +123,7 @@ def read_data(source: Source, model: Fitted | None = None, *, only_new: bool = F
     )
 
 
-def is_model(source: Source) -> bool:
+def is_model(source: InputFile) -> bool:
     """Whether the files are one saved model, not data."""
     paths = find_files(source.files)
     if len(paths) > 1 or paths[0].suffix.lower() != ".nc":
@@ -136,7 +136,7 @@ def is_model(source: Source) -> bool:
         return False
 
 
-def load_source_model(source: Source, fitting: Fitting) -> Fitted:
+def load_source_model(source: InputFile, fitting: Fitting) -> Fitted:
     (path,) = find_files(source.files)
     free = ("files", *_SITE_OPTIONS)
     given = {name: value for name, value in vars(source).items() if name not in free}
@@ -155,7 +155,7 @@ def load_model(path: Path, fitting: Fitting) -> Fitted:
     return model
 
 
-def read_outside(outside: Outside, source: Source) -> dict[str, Any]:
+def read_outside(outside: Outside, source: InputFile) -> dict[str, Any]:
     """The files that were given, as keywords. Each station of a table of predictors is a series."""
     found = {}
     given = source.table_keywords()
@@ -182,7 +182,7 @@ def read_outside(outside: Outside, source: Source) -> dict[str, Any]:
     return found
 
 
-def read_target(grid: str, source: Source) -> xr.Dataset | float:
+def read_target(grid: str, source: InputFile) -> xr.Dataset | float:
     """The places to regrid to: those of a file or a table of sites, or a resolution in degrees."""
     if not Path(grid).exists():
         try:
@@ -219,7 +219,7 @@ def refuse_options(options: dict[str, Any], reason: str) -> None:
             raise InputError(f"--{name.replace('_', '-')} does not apply: {reason}. Leave it out.")
 
 
-def _open(source: Source, wanted: list[str]) -> xr.Dataset:
+def _open(source: InputFile, wanted: list[str]) -> xr.Dataset:
     paths = find_files(source.files)
     options = source.table_keywords()
     if not any(map(is_table, paths)):

@@ -11,7 +11,7 @@ from typer import Argument, Option
 
 from climate_oilmm.errors import InputError
 
-# The fields of `Source` that are keywords of `read_stations`.
+# The fields of `InputFile` that are keywords of `read_stations`.
 _TABLE_OPTIONS = (
     *("stations", "columns", "units", "missing", "failed", "sheet", "skip_rows", "date_format"),
     *("decimal", "encoding"),
@@ -19,7 +19,7 @@ _TABLE_OPTIONS = (
 
 
 @dataclass(frozen=True)
-class Source:
+class InputFile:
     """Which data to read, and which part of them."""
 
     files: Annotated[

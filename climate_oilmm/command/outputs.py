@@ -10,7 +10,7 @@ import xarray as xr
 from tqdm.dask import TqdmCallback
 from typer import echo
 
-from climate_oilmm.command.options import Source
+from climate_oilmm.command.options import InputFile
 from climate_oilmm.errors import InputError
 from climate_oilmm.field import Layout, Places, TimeAxis
 from climate_oilmm.field.time.axis import season_name
@@ -35,7 +35,7 @@ def save_result(
     dataset: xr.Dataset,
     path: Path,
     what: str,
-    source: Source | None = None,
+    source: InputFile | None = None,
     *,
     first: str | None = None,
     tidy: bool = False,

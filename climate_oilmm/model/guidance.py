@@ -28,7 +28,7 @@ LEAST_STEPS = 10
 # A pattern with this share of the variance is taken at half of what the guidance gives it.
 FAINT = 1e-3
 # The root mean square of a forecast's standardised anomalies, past which it is hardly weather.
-FAR = 6.0
+IMPLAUSIBLE_Z = 6.0
 MEMBERS = re.compile(r"(.*_)?(members?|number|ens(emble)?|reali[sz]ation)(_.*)?|m", re.I)
 LEADS = re.compile(r"leads?(_?time.*)?|step|forecast_?(period|month)|l", re.I)
 STARTS = re.compile(r"init(_?time)?|start(_?date)?|forecast_reference_time|s", re.I)
@@ -85,7 +85,7 @@ class Guide:
         time = time[present]
         standard = standard[present]
         sizes = np.sqrt(np.nanmean(standard**2, axis=1))
-        if (far := sizes > FAR).any():
+        if (far := sizes > IMPLAUSIBLE_Z).any():
             warn(
                 f"The guidance {self.name!r} for {time.label(int(far.argmax()))} is "
                 f"{sizes[far][0]:.0f} standard deviations from its own climate, and is left out. "
@@ -220,9 +220,13 @@ def _projection(name: str, own: Layout, standard: Array, valid: Array, state: St
     at = layout.slices[block]
     try:
         plan = regridding.plan(
-            own.places, layout.blocks[block].places, attrs={}, valid=valid,
-            climate=np.zeros((1, len(valid))), anomalies=standard[:: 1 + len(standard) // 120],
-        )  # fmt: skip
+            own.places,
+            layout.blocks[block].places,
+            attrs={},
+            valid=valid,
+            climate=np.zeros((1, len(valid))),
+            anomalies=standard[:: 1 + len(standard) // 120],
+        )
     except InputError as error:
         raise InputError(
             f"The guidance {name!r} cannot be regridded to the data's places. {error}"

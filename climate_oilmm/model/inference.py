@@ -15,12 +15,12 @@ from climate_oilmm.field import Data, Field, TimeAxis
 from climate_oilmm.model.conditioning.guided import with_guidance
 from climate_oilmm.model.conditioning.observations import Observations
 from climate_oilmm.model.conditioning.posterior import Posterior, condition
+from climate_oilmm.model.conditioning.sources import Source
 from climate_oilmm.model.conditioning.stations import station_observations
 from climate_oilmm.model.conditioning.updating import updated
 from climate_oilmm.model.fitted import Fitted
 from climate_oilmm.model.guidance import updated_guides
 from climate_oilmm.model.marginals.scores import scored
-from climate_oilmm.model.prediction.sources import Source
 from climate_oilmm.model.predictors import warn_of_idle_predictors
 from climate_oilmm.model.quality.checks import warn_of_other_months
 from climate_oilmm.model.quality.screen import release_constant_cells, screen

@@ -24,16 +24,16 @@ from climate_oilmm.model import inference, storage
 from climate_oilmm.model.analysis.modes import Sampling, rotated
 from climate_oilmm.model.analysis.oscillations import oscillations_of
 from climate_oilmm.model.analysis.regression import associate, trend_error, trend_of
-from climate_oilmm.model.borrowing import extended_to
+from climate_oilmm.model.conditioning.sources import Source
 from climate_oilmm.model.fitted import Fitted
 from climate_oilmm.model.marginals.scores import scored
 from climate_oilmm.model.members import by_member
 from climate_oilmm.model.prediction.prediction import Prediction
 from climate_oilmm.model.prediction.predictive import Predictive
-from climate_oilmm.model.prediction.sources import Source
 from climate_oilmm.model.quality.checks import check_values
 from climate_oilmm.model.quality.outliers import find_outliers
 from climate_oilmm.model.summary import summarise
+from climate_oilmm.model.unobserved import extended_to
 
 if TYPE_CHECKING:
     from climate_oilmm.plotting import ModelPlots
@@ -202,7 +202,7 @@ class Model:
 
     @one_blas_thread()
     def oscillations(self) -> Any:
-        """The damped swings of the latent model's linear dynamics, averaged over the seasons.
+        """The damped oscillations of the latent model's linear dynamics, averaged over the seasons.
 
         Returns
         -------
@@ -474,8 +474,3 @@ def load(path: str | PathLike[str], *, latent: type | None = None) -> Model:
     True
     """
     return Model(storage.read(path, latent))
-
-
-def fitted_of(model: Model) -> Fitted:
-    """A model's parts, for the rest of the library."""
-    return model._fitted

@@ -29,7 +29,7 @@ FIELD_MODES = 4
 # Anomalies below this share of a series' size are only rounding.
 FLAT = 1e-9
 # In standard deviations. A later value past this, and past twice any on record, is hardly weather.
-FAR = 8.0
+IMPLAUSIBLE_Z = 8.0
 # Over n steps, chance alone earns a weight of up to this over the root of n.
 CHANCE = 2.0
 
@@ -95,7 +95,9 @@ class Predictors:
         values = values[:, [names.index(name) for name in self.names]]
         used = (axis.steps >= self.steps[0]) & (axis.steps <= until)
         new = ((values - terms.design(axis) @ self.coefficients) / self.scale)[used]
-        if (far := np.abs(new) > (2 * np.nanmax(np.abs(self.values), axis=0)).clip(FAR)).any():
+        if (
+            far := np.abs(new) > (2 * np.nanmax(np.abs(self.values), axis=0)).clip(IMPLAUSIBLE_Z)
+        ).any():
             step, series = np.argwhere(far)[0]
             scenario = np.isinf(until)
             warn(

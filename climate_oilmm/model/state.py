@@ -39,21 +39,22 @@ LEAST_SIGNAL = 0.01
 class Outputs:
     """Which outputs count, and how much.
 
-    `kept` have enough values. `votes` is zero for those that are left out or constant. An output's
-    value in seasons when it never varies is in its `held_column` of the (season, k) `held_table`.
+    `kept` have enough values. Copies of a series share a `duplicate_weights` of one, and it is zero
+    for outputs that are left out or constant. An output's value in seasons when it never varies is
+    in its `constant_column` of the (season, k) `constant_table`.
     """
 
     kept: Array
-    votes: Array
+    duplicate_weights: Array
     weights: Array
-    held_column: Array
-    held_table: Array
+    constant_column: Array
+    constant_table: Array
 
     @classmethod
     def of(cls, found: ColumnStatistics, weights: Array, n_seasons: int) -> Outputs:
-        held = np.full((n_seasons, 1), np.nan)
+        constant = np.full((n_seasons, 1), np.nan)
         columns = np.flatnonzero(found.constant | ~np.isnan(found.seasonal_constant).all(axis=0))
-        table = np.repeat(held, len(columns), axis=1)
+        table = np.repeat(constant, len(columns), axis=1)
         table[: len(found.seasonal_constant)] = found.seasonal_constant[:, columns]
         table = np.where(found.constant[columns], found.low[columns], table)
         position = np.zeros(len(weights), np.int32)
@@ -63,15 +64,15 @@ class Outputs:
             found.duplicate_weights,
             weights * found.active,
             position,
-            np.hstack([held, table]),
+            np.hstack([constant, table]),
         )
 
     @property
     def active(self) -> Array:
-        return self.votes > 0
+        return self.duplicate_weights > 0
 
-    def held(self, seasons: Array, columns: Array) -> Array:
-        return self.held_table[:, self.held_column[columns]][seasons]
+    def constant(self, seasons: Array, columns: Array) -> Array:
+        return self.constant_table[:, self.constant_column[columns]][seasons]
 
 
 @dataclass(frozen=True)
@@ -240,8 +241,8 @@ class State:
         regional = np.zeros(len(weights))
         regression = climatology.regression
         if climatology.terms.trend and climatology.terms.regional:
-            held = regression.solve(regression.design.T @ factors.record.factors[self.seen])[-1]
-            trend = climatology.coefficients[-1] + held @ factors.patterns
+            constant = regression.solve(regression.design.T @ factors.record.factors[self.seen])[-1]
+            trend = climatology.coefficients[-1] + constant @ factors.patterns
             for at in self.layout.slices:
                 regional[at] = np.average(trend[at], weights=weights[at])
         return regional * self.outputs.active
@@ -258,11 +259,13 @@ class State:
 
     def settled(self, values: Array, seasons: Array, columns: Array) -> Array:
         """Values with those that never vary put right, and NaN at outputs that are left out."""
-        held = self.outputs.held(seasons, columns)
-        return np.where(self.outputs.kept[columns], np.where(np.isnan(held), values, held), np.nan)
+        constant = self.outputs.constant(seasons, columns)
+        return np.where(
+            self.outputs.kept[columns], np.where(np.isnan(constant), values, constant), np.nan
+        )
 
     def varying(self, seasons: Array, columns: Array) -> Array:
-        return np.isnan(self.outputs.held(seasons, columns)) & self.outputs.active[columns]
+        return np.isnan(self.outputs.constant(seasons, columns)) & self.outputs.active[columns]
 
     def noise_spread(self, seasons: Array, columns: Array) -> Array:
         """(step, output): the remainder's standard deviation, and NaN where nothing varies."""

@@ -48,10 +48,10 @@ def summarise(fitted: Fitted) -> Summary:
     # The latent model's own facts are about the modes as they were fitted.
     columns |= {} if report.rotation else fitted.process.columns()
     table = Summary(columns, index=pd.RangeIndex(1, len(numbers) + 1, name="mode"))
-    doubts = {"like noise": numbers[~real], "like a neighbour": numbers[real & ~distinct]}
+    cautions = {"like noise": numbers[~real], "like a neighbour": numbers[real & ~distinct]}
     table.attrs = _facts(fitted) | {
-        f"modes {doubt}": ", ".join(map(str, modes))
-        for doubt, modes in doubts.items()
+        f"modes {caution}": ", ".join(map(str, modes))
+        for caution, modes in cautions.items()
         if len(modes)
     }
     return table

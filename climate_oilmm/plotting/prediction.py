@@ -185,9 +185,16 @@ class PredictionPlots:
         if is_amount(self._predictive.source.state, layout, variable):
             colors = {**WET_AND_DRY, **(colors or {})}
         draw_terciles(
-            panel, probability, places, title,
-            levels=levels, colors=colors, skilful=skilful, names=labels, words=words,
-        )  # fmt: skip
+            panel,
+            probability,
+            places,
+            title,
+            levels=levels,
+            colors=colors,
+            skilful=skilful,
+            names=labels,
+            words=words,
+        )
         return figure
 
     def series(

@@ -16,10 +16,10 @@ from climate_oilmm.field import Data, Field, selection
 from climate_oilmm.field.cf.axes import find_time_dim
 from climate_oilmm.field.field import LARGEST_LOAD_BYTES
 from climate_oilmm.model import inference
+from climate_oilmm.model.conditioning.sources import Source
 from climate_oilmm.model.fitted import Fitted
 from climate_oilmm.model.fitting.fit import fit_field, read_field
 from climate_oilmm.model.fitting.options import FitOptions
-from climate_oilmm.model.prediction.sources import Source
 from climate_oilmm.model.state import RECENT_STEPS
 from climate_oilmm.verification.schedule import Fold, Schedule
 

@@ -24,9 +24,9 @@ from climate_oilmm.core.memory import BAND_VALUES, check_memory
 from climate_oilmm.core.threads import one_blas_thread
 from climate_oilmm.errors import InputError
 from climate_oilmm.field import Layout, TimeAxis
+from climate_oilmm.model.conditioning.sources import BasePeriod, ClimateNormals, Source
 from climate_oilmm.model.prediction.affine import Maps, Offset
 from climate_oilmm.model.prediction.predictive import Predictive
-from climate_oilmm.model.prediction.sources import Normal, Normals, Source
 from climate_oilmm.model.prediction.terciles import model_edges
 from climate_oilmm.model.progress import shown
 from climate_oilmm.model.state import State
@@ -231,7 +231,7 @@ def observable(std: Array, regridding_variance: Array) -> Array:
 def _gaussian_statistics(forecast: Predictive, regridding_variance: Array, cache: dict) -> Array:
     """The tercile edges keep their distance in standard deviations as the normals move."""
     source = forecast.source
-    usual = replace(forecast, source=Normal(source.state, source.time))
+    usual = replace(forecast, source=BasePeriod(source.state, source.time))
     mean, std = np.asarray(usual.moments())
     standard_edges = _edges_by_season(forecast, mean, np.where(std > 0, std, np.inf), cache)
     edges = mean + standard_edges * observable(std, regridding_variance)
@@ -260,7 +260,7 @@ def _edges_by_season(forecast: Predictive, centre: Array, scale: Array, cache: d
 
 def _normals(state: State, time: TimeAxis) -> Predictive:
     maps = Maps.picking(np.arange(len(time)), len(time), state.outputs.kept)
-    return Predictive(Normals(state, time), maps, state.layout, lazy=False)
+    return Predictive(ClimateNormals(state, time), maps, state.layout, lazy=False)
 
 
 def _mapped_with_gaps(space: sparse.csr_array, values: Any, layout: Layout) -> Array:

@@ -6,7 +6,6 @@ import xarray as xr
 from numpy.testing import assert_allclose
 
 import climate_oilmm as co
-from climate_oilmm.model.model import fitted_of
 from tests.core import references
 from tests.model import fields
 
@@ -26,7 +25,7 @@ def test_filling_empty_steps_after_a_record_is_forecasting(fitted, with_record):
 
 def dense_covariance(model, data, steps):
     """Of the anomalies, from the definition: H x, plus noise in the complement of the basis."""
-    fitted = fitted_of(model)
+    fitted = model._fitted
     H, S = fitted.state.factors.patterns.T, np.diag(fitted.state.remainder.noise)
     S = S - H @ np.linalg.inv(H.T @ np.linalg.solve(S, H)) @ H.T
     t, latent = np.arange(float(steps)), fitted.process.latent
@@ -56,6 +55,6 @@ def test_labelled_forecasts_and_fills_are_those_of_a_dense_gaussian():
     mean, covariance = references.conditional(covariance, anomalies)
     std = np.sqrt(np.diag(covariance).clip(0)).reshape(mean.shape)
     filled, hidden = model.fill(gappy), gappy.isnull().values
-    level = fitted_of(model).state.climatology.coefficients[0]
+    level = model._fitted.state.climatology.coefficients[0]
     assert np.abs((filled.mean.values - level - mean)[hidden] / std[hidden]).max() < 0.2
     assert_allclose(filled.std.values[hidden], std[hidden], rtol=0.12)

@@ -45,10 +45,14 @@ class Information:
     def discounted(self, rows: Array, redundancy: Array) -> Information:
         """At these steps, as if the noise were so many times larger. It is for ordinary noise."""
         return replace(
-            self, precision=self.precision.divided(rows, redundancy), missing=None, misfit=np.nan,
-            shift=self.shift[rows] / redundancy[rows, None], count=self.count[rows],
+            self,
+            precision=self.precision.divided(rows, redundancy),
+            missing=None,
+            misfit=np.nan,
+            shift=self.shift[rows] / redundancy[rows, None],
+            count=self.count[rows],
             unseen=self.unseen[rows],
-        )  # fmt: skip
+        )
 
     def posterior(self, prior: Array) -> tuple[Array, Array]:
         """Each step's mean and covariance of factors that are N(0, prior), step by step."""

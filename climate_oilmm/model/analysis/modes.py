@@ -231,7 +231,7 @@ class Sampling:
         report = self.fitted.report
         m = len(self.mix)
         places = _thinned(state.outputs.active, NOISE_TEST_PLACES)
-        p = state.outputs.votes.sum()
+        p = state.outputs.duplicate_weights.sum()
         n = len(self.t) - len(state.climatology.coefficients)
         squares = self._orthonormal(places) ** 2 * self.variance[:, None]
         own = state.remainder.variance[places]

@@ -24,7 +24,7 @@ from climate_oilmm.core.stacks import invert
 from climate_oilmm.core.threads import map_threads, stretches
 from climate_oilmm.field import TimeAxis
 from climate_oilmm.model.conditioning.observations import PathObservations
-from climate_oilmm.model.prediction.sources import MOST_DRAWS
+from climate_oilmm.model.conditioning.sources import MOST_DRAWS
 from climate_oilmm.model.state import State
 
 # The further factors have forgotten the record's steps before these.
@@ -36,7 +36,7 @@ UNOBSERVED = 0.999
 TAPER_STEPS = 12
 
 
-class Steps(NamedTuple):
+class StepPosteriors(NamedTuple):
     """Each step's posterior of the factors, (step, factor), given its own values alone.
 
     `information` is that of the `gappy` steps. `line` places the steps among the record's.
@@ -63,7 +63,7 @@ class Paths(NamedTuple):
 
 
 def draw_paths(
-    state: State, process: Process, steps: Steps, count: int, rng: np.random.Generator
+    state: State, process: Process, steps: StepPosteriors, count: int, rng: np.random.Generator
 ) -> Paths:
     n_modes = state.factors.n_modes
     n_steps, size = steps.mean.shape
@@ -141,7 +141,7 @@ def given_path(paths: Paths, observed: PathObservations, rng: np.random.Generato
 
 
 def _draw_modes(
-    process: Process, steps: Steps, out: Array, rng: np.random.Generator
+    process: Process, steps: StepPosteriors, out: Array, rng: np.random.Generator
 ) -> tuple[Array, Array]:
     """Put their deviations in `out`, and give their mean and covariance at each step."""
     x = steps.time.steps[:, None]
@@ -164,7 +164,7 @@ def _draw_modes(
 
 
 def _draw_further(
-    state: State, seasonal: bool, steps: Steps, out: Array, rng: np.random.Generator
+    state: State, seasonal: bool, steps: StepPosteriors, out: Array, rng: np.random.Generator
 ) -> tuple[Array, Array]:
     """The same with a variance, at each step that lacks values, given the other steps."""
     further = slice(state.factors.n_modes, None)
@@ -232,7 +232,7 @@ def _given_modes(
 
 
 def add_climatology_errors(
-    state: State, steps: Steps, draws: Array, rng: np.random.Generator
+    state: State, steps: StepPosteriors, draws: Array, rng: np.random.Generator
 ) -> Array:
     """Add the error that the cycles and trend owe to the record's weather, and give its variance.
 

@@ -105,7 +105,7 @@ class NoiseModel:
             variance = variance * (self.inflation[outputs] / self.inflation.min())
         if self.observations.noise is not None:
             variance = variance + self.observations.noise[:, columns] / self.inflation.min()
-        return self.state.outputs.votes[outputs] / variance
+        return self.state.outputs.duplicate_weights[outputs] / variance
 
     @cached_property
     def places(self) -> Neighbourhood:
@@ -227,7 +227,7 @@ class NoiseModel:
         squares = values**2 / (variance + self.observations.error(columns))
         observed = 1.0 * ~np.isnan(squares)
         in_block = self._blocks[outputs, None] == np.arange(len(state.layout.blocks))
-        counted = in_block * state.outputs.votes[outputs, None]
+        counted = in_block * state.outputs.duplicate_weights[outputs, None]
         return _ResidualSums(
             squares=np.nan_to_num(squares) @ counted,
             n_values=observed @ counted,

@@ -16,12 +16,12 @@ from climate_oilmm.core.memory import check_memory
 from climate_oilmm.core.passes import outputs_at_once
 from climate_oilmm.core.threads import in_stretches
 from climate_oilmm.field import TimeAxis
-from climate_oilmm.model.conditioning.factors import Steps, draw_paths, given_path
+from climate_oilmm.model.conditioning.factors import StepPosteriors, draw_paths, given_path
 from climate_oilmm.model.conditioning.noise import NoiseModel
 from climate_oilmm.model.conditioning.observations import Observations, PathObservations
 from climate_oilmm.model.conditioning.projection import Projection, project
-from climate_oilmm.model.conditioning.remainder import Conditioned
-from climate_oilmm.model.prediction.sources import FEWEST_DRAWS, MOST_DRAWS, draw_count
+from climate_oilmm.model.conditioning.remainder import PosteriorSource
+from climate_oilmm.model.conditioning.sources import FEWEST_DRAWS, MOST_DRAWS, draw_count
 from climate_oilmm.model.state import Record, State
 
 # Given observations the factors are a small part of the spread, so fewer draws do.
@@ -61,17 +61,18 @@ class Posterior:
         evidence = self.record.evidence
         return self.process.including(x, evidence).modes(x, evidence)
 
-    def field(self, rng: np.random.Generator) -> Conditioned:
+    def field(self, rng: np.random.Generator) -> PosteriorSource:
         """The distribution of all outputs, with its draws of the factors."""
         steps, process, noise = self._by_step()
         self.state.climatology.warn_of_unknown(self.time[steps.empty | steps.gappy])
         most = MOST_DRAWS if self.projection is None else FILL_DRAWS
-        paths = draw_paths(self.state, process, steps, draw_count(*steps.mean.shape, most), rng)
+        count = draw_count(len(self.time), steps.mean.shape[1], most)
+        paths = draw_paths(self.state, process, steps, count, rng)
         for observations in self.paths:
             paths = given_path(paths, observations, rng)
-        return Conditioned.of(noise, steps, paths, process)
+        return PosteriorSource.of(noise, steps, paths, process)
 
-    def _by_step(self) -> tuple[Steps, Process, NoiseModel]:
+    def _by_step(self) -> tuple[StepPosteriors, Process, NoiseModel]:
         """What each step's own values say of the factors, and the latent model given that."""
         factors = self.state.factors
         t = self.time.steps
@@ -83,7 +84,7 @@ class Posterior:
             check_memory(4 * mean.size * FEWEST_DRAWS, f"A prediction of {len(t):,} steps", remedy)
             # Without its values, a step of the record has a residual that is not known.
             line = t - LONG_AGO * (t <= self.state.time.steps[-1])
-            steps = Steps(self.time, line, mean, variance, empty, ~empty)
+            steps = StepPosteriors(self.time, line, mean, variance, empty, ~empty)
             return steps, self.process, NoiseModel(self.state, self.time)
 
         noise, values, record, information, solved, _ = self.projection
@@ -104,7 +105,7 @@ class Posterior:
             mean[gappy] = solved.mean
             variance[gappy] = solved.variance
             evidence = solved.evidence.placed(gappy, len(t), evidence)
-        steps = Steps(self.time, t, mean, variance, empty, gappy, information)
+        steps = StepPosteriors(self.time, t, mean, variance, empty, gappy, information)
         return steps, self.process.including(t[:, None], evidence), noise
 
 

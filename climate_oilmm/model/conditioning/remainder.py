@@ -14,16 +14,16 @@ from climate_oilmm.core.arrays import Array
 from climate_oilmm.core.latents.process import Process
 from climate_oilmm.core.residual.local import localise
 from climate_oilmm.core.residual.persistence import Smoothed
-from climate_oilmm.model.conditioning.factors import Paths, Steps
+from climate_oilmm.model.conditioning.factors import Paths, StepPosteriors
 from climate_oilmm.model.conditioning.noise import NoiseModel
-from climate_oilmm.model.prediction.sources import Block, Source
+from climate_oilmm.model.conditioning.sources import Components, Source
 
 # Below this, kriging changes nothing that is worth its time.
 LEAST_LOCAL_SHARE = 0.02
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Conditioned(Source):
+class PosteriorSource(Source):
     """`unknown` is the share of the factors' variance that each step's own values leave.
 
     `near` lists the outputs to krige each one from. `seasonal` says whether the factors' own
@@ -38,7 +38,9 @@ class Conditioned(Source):
     seasonal: bool
 
     @classmethod
-    def of(cls, noise: NoiseModel, steps: Steps, paths: Paths, process: Process) -> Conditioned:
+    def of(
+        cls, noise: NoiseModel, steps: StepPosteriors, paths: Paths, process: Process
+    ) -> PosteriorSource:
         state = noise.state
         unknown = steps.variance.sum(axis=1) / np.sum(state.factors.spread**2)
         return cls(
@@ -65,7 +67,7 @@ class Conditioned(Source):
     def needs(self, columns: Array) -> Array:
         return columns if self.near is None else localise(self.near[columns], columns)[0]
 
-    def block(self, columns: Array, values: Array | None) -> Block:
+    def block(self, columns: Array, values: Array | None) -> Components:
         state = self.state
         remainder = state.remainder
         needed = self.needs(columns)
@@ -103,14 +105,14 @@ class Conditioned(Source):
         if remainder.white:
             # Isotropic noise follows the weights, which say nothing of a new step's spread.
             variance *= 1 + self.unknown * (remainder.variance / remainder.noise - 1)[columns]
-        loadings = unexplained * self.noise.loading_variance(columns, self.means, observed)
+        loadings = unexplained * self.noise.loading_variance(columns, self.paths.mean, observed)
         gain = kept
         if not self.seasonal:
             gain = gain * remainder.season_scale[:, columns][self.seasons] ** self.unknown
         if self.near is not None:
             # What correlated noise adds to the factors' error is smooth, so kriging removes some.
             gain = gain * np.sqrt(unexplained + (1 - unexplained) / self.noise.inflation[columns])
-        return Block(
+        return Components(
             mean=mean,
             normal=state.normal(self.design, self.seasons, columns),
             gain=gain,
@@ -166,7 +168,7 @@ class Conditioned(Source):
         return mean * size[own], unexplained
 
 
-def _candidates(noise: NoiseModel, steps: Steps) -> Array | None:
+def _candidates(noise: NoiseModel, steps: StepPosteriors) -> Array | None:
     """(output, candidate): observed outputs near each one that lacks a value, padded with -1."""
     state = noise.state
     observations = noise.observations

@@ -44,7 +44,7 @@ def updated(state: State, process: Process, field: Field) -> State:
 
     observations = Observations.of(window, Matrix(window.values).map(_count))
     fresh = condition(Posterior(state, process, window.time), observations).record
-    # Steps before the first new one only gave context.
+    # StepPosteriors before the first new one only gave context.
     first = int(np.searchsorted(window.time.steps, field.time.steps[0]))
     record = state.factors.record.continued(start + first, fresh, first)
     after = _moments(state, window.values, window.time, record.factors[start:])

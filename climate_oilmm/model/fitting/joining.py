@@ -123,10 +123,12 @@ def _factors(states: list[State], scales: Array, seen: Array) -> Factors:
 
 
 def _outputs(parts: list[Outputs], scales: Array) -> Outputs:
-    starts = accumulate((part.held_table.shape[1] for part in parts), initial=0)
+    starts = accumulate((part.constant_table.shape[1] for part in parts), initial=0)
     return _side_by_side(
         [
-            replace(part, weights=part.weights * scale**2, held_column=part.held_column + start)
+            replace(
+                part, weights=part.weights * scale**2, constant_column=part.constant_column + start
+            )
             for part, scale, start in zip(parts, scales, starts, strict=False)
         ]
     )

@@ -102,12 +102,12 @@ class NormalScores:
 
     def _information(self, state: State, tile: Array, at: slice) -> InformationSums:
         columns = np.arange(at.start, at.stop)
-        largest = np.full(len(state.outputs.votes), np.inf)
+        largest = np.full(len(state.outputs.duplicate_weights), np.inf)
         for variable in self.marginals.variables.values():
             largest[variable.outputs] = LARGEST_SCORE
         normal, noise = self._climatology_and_noise(state, columns)
         anomalies = self(tile, columns).clip(-largest[at], largest[at]) - normal
-        weights = np.nan_to_num(state.outputs.votes[at] / noise**2)
+        weights = np.nan_to_num(state.outputs.duplicate_weights[at] / noise**2)
         return InformationSums.of(anomalies, state.factors.patterns[:, at], weights, len(largest))
 
 

@@ -22,10 +22,10 @@ from climate_oilmm.core.distributions import Distribution, Ensemble
 from climate_oilmm.core.passes import as_task, column_reader, lazy_bands
 from climate_oilmm.core.threads import map_threads, one_blas_thread
 from climate_oilmm.field import Layout
+from climate_oilmm.model.conditioning.sources import Source
 from climate_oilmm.model.marginals.transforms import Marginal
 from climate_oilmm.model.prediction.affine import Maps
 from climate_oilmm.model.prediction.shocks import Drawn
-from climate_oilmm.model.prediction.sources import Source
 from climate_oilmm.model.prediction.transformed import layers_distribution, layers_of
 from climate_oilmm.model.prediction.views import View, Wanted, completed, view_of
 

@@ -17,10 +17,10 @@ from climate_oilmm.errors import InputError
 from climate_oilmm.field import Layout, TimeAxis
 from climate_oilmm.field.cf import axes
 from climate_oilmm.field.time.axis import season_attrs
+from climate_oilmm.model.conditioning.sources import BasePeriod, ClimateNormals, Observed
 from climate_oilmm.model.prediction.affine import Windows, monthly_means
-from climate_oilmm.model.prediction.conditioning import conditioned
+from climate_oilmm.model.prediction.given import conditioned
 from climate_oilmm.model.prediction.predictive import Predictive
-from climate_oilmm.model.prediction.sources import Normal, Normals, Observed
 from climate_oilmm.model.prediction.terciles import CATEGORIES, tercile_probabilities
 from climate_oilmm.model.summary import as_html, as_text
 
@@ -70,7 +70,7 @@ class Prediction:
     def climatology(self) -> Any:
         """The base period's climatology at each time and place, which anomalies refer to."""
         source = self._predictive.source
-        kind = Normal if self._predictive.maps.reduction else Normals
+        kind = BasePeriod if self._predictive.maps.reduction else ClimateNormals
         return self._wrap(replace(self._predictive, source=kind(source.state, source.time)).mean())
 
     def quantile(self, q: ArrayLike) -> Any:

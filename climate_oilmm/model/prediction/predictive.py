@@ -17,9 +17,9 @@ from climate_oilmm.core.distributions import Distribution
 from climate_oilmm.core.memory import check_memory
 from climate_oilmm.errors import InputError, warn
 from climate_oilmm.field import Layout, TimeAxis
+from climate_oilmm.model.conditioning.sources import Source
 from climate_oilmm.model.prediction.affine import Maps, Reduction, run_means, whole_runs
 from climate_oilmm.model.prediction.evaluation import Statistic, evaluate, members
-from climate_oilmm.model.prediction.sources import Source
 from climate_oilmm.model.prediction.views import Wanted
 
 

@@ -13,8 +13,8 @@ from climate_oilmm import regridding
 from climate_oilmm.core.arrays import Array
 from climate_oilmm.core.memory import HELD_VALUES
 from climate_oilmm.errors import InputError
+from climate_oilmm.model.conditioning.sources import BasePeriod
 from climate_oilmm.model.prediction.affine import AddedError, Offset
-from climate_oilmm.model.prediction.sources import Normal
 
 if TYPE_CHECKING:
     from climate_oilmm.model.prediction.predictive import Predictive
@@ -149,7 +149,7 @@ def _typical_fields(distribution: Predictive) -> tuple[Array, Array]:
     rows = np.unique(np.linspace(0, len(state.seen) - 1, count).astype(int))
     each = sparse.eye_array(len(rows), format="csr")
     plain = replace(maps.without_climate(), time=each, as_anomaly=True, percent=False)
-    source = Normal(state, state.climatology.seen[rows])
+    source = BasePeriod(state, state.climatology.seen[rows])
     fields = replace(distribution, source=source, maps=plain, lazy=False)
     anomalies = np.asarray(fields.sample(1, np.random.default_rng(0))[0])
     if maps.climate is not None:

@@ -15,9 +15,9 @@ import numpy as np
 from scipy import sparse
 
 from climate_oilmm.core.arrays import Array
+from climate_oilmm.model.conditioning.sources import Source
 from climate_oilmm.model.prediction.affine import Maps
 from climate_oilmm.model.prediction.shocks import Drawn
-from climate_oilmm.model.prediction.sources import Source
 from climate_oilmm.model.prediction.views import View
 
 # A combination of values with less than this share of their variance only repeats the others.

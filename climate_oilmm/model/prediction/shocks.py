@@ -13,7 +13,7 @@ import numpy as np
 from scipy import sparse
 
 from climate_oilmm.core.arrays import Array
-from climate_oilmm.model.prediction.sources import Source
+from climate_oilmm.model.conditioning.sources import Source
 
 OWN = 0
 SHARED = 1

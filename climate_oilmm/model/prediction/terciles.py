@@ -13,9 +13,9 @@ from scipy import sparse
 from climate_oilmm.core.arrays import Array, rows_at
 from climate_oilmm.errors import InputError, warn
 from climate_oilmm.field import Field
+from climate_oilmm.model.conditioning.sources import BasePeriod, Observed
 from climate_oilmm.model.marginals.scores import scored
 from climate_oilmm.model.prediction.predictive import Predictive
-from climate_oilmm.model.prediction.sources import Normal, Observed
 from climate_oilmm.model.quality.screen import check_units
 
 CATEGORIES = ["below", "normal", "above"]
@@ -42,7 +42,7 @@ def model_edges(anomaly: Predictive) -> Any:
 
     They are NaN where a third of the amounts, or of a reduction's values, are as good as tied.
     """
-    usual = replace(anomaly, source=Normal(anomaly.source.state, anomaly.source.time))
+    usual = replace(anomaly, source=BasePeriod(anomaly.source.state, anomaly.source.time))
     may_tie = anomaly.amounts | bool(anomaly.maps.reduction)
     if not may_tie.any():
         return usual.quantiles(LEVELS[1:])

@@ -13,9 +13,9 @@ from scipy import sparse
 
 from climate_oilmm.core.arrays import Array
 from climate_oilmm.core.distributions import Distribution, Ensemble, Gaussian, Transformed
+from climate_oilmm.model.conditioning.sources import ClimateNormals, Source
 from climate_oilmm.model.marginals.transforms import Marginal
 from climate_oilmm.model.prediction.affine import Maps
-from climate_oilmm.model.prediction.sources import Normals, Source
 from climate_oilmm.model.prediction.views import View, Wanted, along, completed, view_of
 from climate_oilmm.model.quality.baseline import anomaly_spread
 
@@ -97,7 +97,7 @@ def _unmapped_layers(
         yield _normal(transform, source, columns, block.normal)[None]
     else:
         yield np.zeros((1, *shape))
-    if isinstance(source, Normals):
+    if isinstance(source, ClimateNormals):
         mean = _normal(transform, source, columns, block.normal)
 
     no_maps = Maps(sparse.eye_array(len(source.time), format="csr"), source.state.outputs.kept)

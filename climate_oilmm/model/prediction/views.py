@@ -14,9 +14,9 @@ from scipy import sparse
 from climate_oilmm.core.arrays import Array
 from climate_oilmm.core.distributions import GaussianMixture
 from climate_oilmm.core.threads import stretches
+from climate_oilmm.model.conditioning.sources import Components, Source
 from climate_oilmm.model.prediction.affine import Maps
 from climate_oilmm.model.prediction.shocks import OWN, SHARED, Member, sharing
-from climate_oilmm.model.prediction.sources import Block, Source
 
 
 @dataclass(frozen=True)
@@ -125,7 +125,7 @@ def along(matrix: sparse.csr_array | None, array: Array, axis: int = -1) -> Arra
 
 
 def view_of(
-    source: Source, maps: Maps, band: slice, columns: Array, block: Block, wanted: Wanted
+    source: Source, maps: Maps, band: slice, columns: Array, block: Components, wanted: Wanted
 ) -> View:
     """The part of the outputs in `band` that comes from these columns of the source."""
     space = None if maps.anomaly is None else maps.anomaly[band][:, columns]
@@ -190,7 +190,7 @@ def completed(view: View, maps: Maps, band: slice, wanted: Wanted) -> View:
     return replace(view, mean=mean, own=own, noise=noise)
 
 
-def _variance_in_time(block: Block, time: sparse.csr_array) -> Array:
+def _variance_in_time(block: Components, time: sparse.csr_array) -> Array:
     """The remainder's variance at each output after the map in time."""
     variance = time.power(2) @ (block.white + block.slow.sum(axis=0))
     if block.steady is not None:
@@ -202,7 +202,7 @@ def _variance_in_time(block: Block, time: sparse.csr_array) -> Array:
     return variance
 
 
-def _independent_parts(block: Block, time: sparse.csr_array, row: int) -> Iterator[Array]:
+def _independent_parts(block: Components, time: sparse.csr_array, row: int) -> Iterator[Array]:
     """What each independent shock adds to every output's remainder, at one time of the result.
 
     Neighbours share only shocks of the same step, which matters where their gaps differ.
@@ -228,7 +228,9 @@ def _independent_parts(block: Block, time: sparse.csr_array, row: int) -> Iterat
         yield from block.steady.in_mean(time.indices[at], time.data[at])
 
 
-def _deviations(source: Source, block: Block, columns: Array, wanted: Wanted) -> Iterator[Array]:
+def _deviations(
+    source: Source, block: Components, columns: Array, wanted: Wanted
+) -> Iterator[Array]:
     """Each member's deviation from the mean, on the source's own steps and outputs."""
     field, alone = sharing(source, columns)
     if field is not None:

@@ -63,7 +63,7 @@ class Reference:
             state.factors.patterns,
             state.factors.prior,
             noise_spread(noise, remainder.season_scale, every_season),
-            state.outputs.votes,
+            state.outputs.duplicate_weights,
             remainder.persistence,
         )
 

@@ -136,11 +136,11 @@ def release_constant_cells(state: State, field: Field) -> State:
     A cell that never varied has no patterns to vary by, and is only warned of.
     """
     outputs = state.outputs
-    if not outputs.held_column.any():
+    if not outputs.constant_column.any():
         return state
     seasons = state.climatology.terms.seasons(field.time)
-    table = outputs.held_table.copy()
-    table_column = outputs.held_column
+    table = outputs.constant_table.copy()
+    table_column = outputs.constant_column
 
     def largest_change(y: Array, columns: slice) -> Array:
         size = np.abs(y - table[:, table_column[columns]][seasons])
@@ -160,4 +160,4 @@ def release_constant_cells(state: State, field: Field) -> State:
         )
     season, output = np.nonzero(changed & outputs.active)
     table[season, table_column[output]] = np.nan
-    return replace(state, outputs=replace(outputs, held_table=table))
+    return replace(state, outputs=replace(outputs, constant_table=table))

@@ -75,9 +75,9 @@ def _interpolated(state: State, places: Neighbourhood, new: Array) -> State:
         covariance = np.zeros((len(sizes) * (len(sizes) + 1) // 2, len(places.positions)))
     covariance[0, new] += climate_variance
     kept = state.outputs.kept.copy()
-    votes = state.outputs.votes.copy()
+    duplicate_weights = state.outputs.duplicate_weights.copy()
     kept[new] = True
-    votes[new] = 1.0
+    duplicate_weights[new] = 1.0
     persistence = {name: interpolate(array) for name, array in vars(remainder.persistence).items()}
     climatology = replace(
         climatology,
@@ -96,7 +96,7 @@ def _interpolated(state: State, places: Neighbourhood, new: Array) -> State:
     return replace(
         state,
         marginals=marginals,
-        outputs=replace(state.outputs, kept=kept, votes=votes),
+        outputs=replace(state.outputs, kept=kept, duplicate_weights=duplicate_weights),
         climatology=climatology,
         factors=replace(factors, patterns=interpolate(factors.patterns)),
         remainder=remainder,

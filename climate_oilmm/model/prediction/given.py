@@ -24,7 +24,7 @@ from climate_oilmm.model.prediction.shocks import OWN, SHARED, sharing
 
 MOST_VALUES = 500
 # In standard deviations.
-FAR = 4.0
+EXTRAPOLATION_Z = 4.0
 ROUNDING = 1e-3
 # Each direction that is fixed takes one draw's worth of spread from all the others, by chance.
 MOST_OF_THE_DRAWS = 0.1
@@ -153,7 +153,7 @@ def _check(scenario: Scenario, labels: list[str]) -> None:
     distances = np.abs(scenario.distances[-len(labels) :])
     surprise = scenario.surprise
     # So that many ordinary values are no more likely to warn than one.
-    rare = 2 * ndtr(-FAR)
+    rare = 2 * ndtr(-EXTRAPOLATION_Z)
     trouble = None
     if 2 * ndtr(-distances.max()) * len(distances) < rare:
         trouble = f"{labels[distances.argmax()]} is {distances.max():.1f} standard deviations from"

@@ -27,7 +27,7 @@ FEWEST_DRAWS = 64
 
 
 @dataclass(frozen=True)
-class Block:
+class Components:
     """(step, output) arrays. `white` is a variance. `slow` has the variances of independent
     Markov chains, and `link` their lag-one correlations, both with the chain as a first axis.
 
@@ -107,7 +107,7 @@ class Source:
         """The columns of `data` that `block` must be given."""
         return columns
 
-    def block(self, columns: Array, values: Array | None) -> Block:
+    def block(self, columns: Array, values: Array | None) -> Components:
         state = self.state
         patterns = state.factors.patterns[:, columns]
         mean = state.expected(self.design, columns)
@@ -116,26 +116,26 @@ class Source:
         mean = state.settled(mean, self.seasons, columns)
         nothing = np.zeros_like(mean)
         normal = state.normal(self.design, self.seasons, columns)
-        return Block(mean, normal, nothing, patterns, nothing[None], nothing[None], nothing)
+        return Components(mean, normal, nothing, patterns, nothing[None], nothing[None], nothing)
 
 
 class Observed(Source):
     """`data` as they are."""
 
-    def block(self, columns: Array, values: Array | None) -> Block:
+    def block(self, columns: Array, values: Array | None) -> Components:
         assert values is not None
         return replace(super().block(columns, None), mean=values)
 
 
-class Normals(Source):
+class ClimateNormals(Source):
     """The base period's climatology, with no spread."""
 
-    def block(self, columns: Array, values: Array | None) -> Block:
+    def block(self, columns: Array, values: Array | None) -> Components:
         block = super().block(columns, values)
         return replace(block, mean=block.normal)
 
 
-class Normal(Source):
+class BasePeriod(Source):
     """The climatological distribution of the base period, which tercile edges come from.
 
     Its draws are stretches of the record itself, so they persist just as the data did. The trend
@@ -178,7 +178,7 @@ class Normal(Source):
         draws = series[(starts[:, None] + offsets) % len(series)]
         return axes, draws - draws.mean(axis=0)
 
-    def block(self, columns: Array, values: Array | None) -> Block:
+    def block(self, columns: Array, values: Array | None) -> Components:
         state = self.state
         remainder = self.state.remainder
         normal = state.normal(self.design, self.seasons, columns)
@@ -196,7 +196,7 @@ class Normal(Source):
             [state.factors.patterns[:, columns], trend]
         )
         white = variance * (1 - persistence.share)
-        return Block(normal, normal, gain, patterns, variance * shares, link, white)
+        return Components(normal, normal, gain, patterns, variance * shares, link, white)
 
 
 def draw_count(n: int, size: int, most: int = MOST_DRAWS) -> int:
