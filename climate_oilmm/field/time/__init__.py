@@ -1,1 +1,1 @@
-"""Times in any calendar, as steps on a ruler."""
+"""Times in any calendar, as numbered steps from an origin."""
