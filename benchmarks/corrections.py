@@ -27,6 +27,9 @@ SWITCHES = {
     "Correlated neighbours": patch.object(
         noise.NoiseModel, "inflation", property(lambda self: np.ones(len(self.state.outputs.kept)))
     ),
+    "Degrees of freedom": patch.object(
+        noise.NoiseModel, "optimism", lambda _, variance: np.ones(len(variance))
+    ),
     "Step levels": patch.object(noise, "step_levels", lambda squares, _: np.ones_like(squares)),
     "Loading errors": patch.object(noise, "loading_errors", lambda _, observed, *__: 0 * observed),
     "The climatology's shared error": patch.object(

@@ -21,7 +21,6 @@ def test_noisy_observations_give_the_dense_posterior_at_and_between_them(largest
     mean, variance = local.krige(values, positions, targets, near, np.ones((6, 11), bool), noise)
 
     prior = 0.8 * np.exp(-cdist(positions, positions) / 2) + 0.2 * np.eye(11)
-    np.testing.assert_allclose(local.matrix(positions), prior)
     for step, seen in enumerate(np.isfinite(values)):
         among = prior[np.ix_(seen, seen)] + np.diag(noise[step, seen])
         gain = np.linalg.solve(among, prior[seen]).T

@@ -119,3 +119,8 @@ def test_a_season_with_no_overlap_is_left_out_and_its_spread_says_so(model, stat
     assert fields.rms(error.sel(time=error.time.dt.season == "JJA")) < 1.4
     spread = result.std[TRAIN:].groupby("time.season").mean(...)
     assert spread.sel(season="JJA") > 2 * spread.sel(season="DJF")
+
+
+def test_fewer_stations_than_modes_still_narrow_the_spread(model, stations, result):
+    spread = model.assimilate(stations[:, :2]).std[TRAIN:].mean()
+    assert result.std[TRAIN:].mean() < spread < model.forecast(48).std.mean()

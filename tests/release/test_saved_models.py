@@ -83,12 +83,12 @@ def test_the_basis_and_the_modes_are_the_same(saved):
 
 
 @pytest.mark.parametrize("name", PREDICTIONS)
-def test_a_mean_is_the_same_up_to_its_draws(saved, name):
-    # Format 2 was saved when each step heeded its own guidance alone, and not its neighbours'.
-    guided = saved.version == 2 and "system" in saved.given and name in PREDICTIONS[:2]
+def test_a_mean_agrees_with_the_saved_one_well_within_its_spread(saved, name):
+    """A release may condition better. A part that it failed to read would move means far more."""
     for mean, _, saved_mean, saved_std in moments(saved, name):
-        difference = abs(mean - saved_mean) / (saved_std + ROUNDING / 0.15)
-        assert np.mean(difference) <= 0.15 if guided else np.all(difference <= 0.15)
+        difference = (abs(mean - saved_mean) - ROUNDING).clip(0) / (saved_std + 1e-300)
+        assert difference[saved_std > ROUNDING].sum() <= 0.15 * np.sum(saved_std > ROUNDING)
+        assert difference.max() <= 0.5
 
 
 @pytest.mark.parametrize("name", PREDICTIONS)

@@ -25,7 +25,7 @@ from climate_oilmm.core.threads import map_threads, stretches
 from climate_oilmm.field import TimeAxis
 from climate_oilmm.model.conditioning.observations import PathObservations
 from climate_oilmm.model.conditioning.sources import MOST_DRAWS
-from climate_oilmm.model.state import State
+from climate_oilmm.model.state import LEAST_SIGNAL, State
 
 # The further factors have forgotten the record's steps before these.
 REMEMBERED_STEPS = 240
@@ -83,7 +83,10 @@ def draw_paths(
     def settle_empty(part: slice) -> None:
         rows = empty[part]
         covariance = np.zeros((len(rows), size, size))
-        covariance[:, :n_modes, :n_modes] = of_modes[rows]
+        # The latent model's variance includes projected noise, which the remainder adds again.
+        noise = ((1 - state.signal_share) * state.factors.spread**2)[:n_modes]
+        signal = np.sqrt((1 - noise / diagonals(of_modes[rows]).clip(1e-300)).clip(LEAST_SIGNAL))
+        covariance[:, :n_modes, :n_modes] = of_modes[rows] * signal[:, None] * signal[..., None]
         diagonals(covariance)[:, n_modes:] = variance[rows]
         settle(rows, covariance)
 

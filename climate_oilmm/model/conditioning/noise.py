@@ -20,7 +20,9 @@ from climate_oilmm.core.arrays import Array, diagonals, pack, packed_outer
 from climate_oilmm.core.likelihood.information import Solved
 from climate_oilmm.core.passes import Matrix, Summed
 from climate_oilmm.core.regression import masked_grams
+from climate_oilmm.core.residual.estimation import MOST_USED
 from climate_oilmm.core.residual.neighbours import Neighbourhood
+from climate_oilmm.core.significance import steps_per_sample
 from climate_oilmm.field import TimeAxis
 from climate_oilmm.model.climatology import CoefficientErrors
 from climate_oilmm.model.conditioning.observations import Observations
@@ -41,8 +43,9 @@ SHORT_RECORD = 60
 class NoiseModel:
     """At these times, and as it bears on any `observations`.
 
-    Two things are learned from those by `calibrated`. `level`, (step, block), is the remainder's
-    variance over the usual. `density`, by step, is the share of a value's neighbours observed too.
+    The rest is learned from those by `calibrated`. `level`, (step, block), is the remainder's
+    variance over the usual. By step, `density` is the share of a value's neighbours observed too,
+    and `contiguity` runs from 0 for scattered gaps to 1 for a large hole.
     """
 
     state: State
@@ -50,6 +53,7 @@ class NoiseModel:
     observations: Observations | None = None
     level: Array | None = None
     density: Array | None = None
+    contiguity: Array | None = None
 
     @cached_property
     def seasons(self) -> Array:
@@ -131,9 +135,14 @@ class NoiseModel:
 
     @property
     def discount(self) -> Array:
-        """By step: how many times less its values tell of the factors than `weights` implies."""
+        """By step: how many times less its values tell of the factors than `weights` implies.
+
+        Into a hole the patterns are extrapolated. Their own errors then count, and neighbours share
+        those as they share the noise.
+        """
         assert self.level is not None
-        return (1 + (self.inflation.min() - 1) * self.density) * self.level.min(axis=1)
+        shared = self.inflation.min() - 1
+        return (1 + shared * self.density) * (1 + shared * self.contiguity) * self.level.min(axis=1)
 
     def calibrated(self, values: Matrix, solved: Solved) -> NoiseModel:
         """With the level and density that the observations show, given their projection."""
@@ -146,11 +155,31 @@ class NoiseModel:
         itself = sparse.eye_array(n_outputs, format="csr")[targets].tocsc()
         sums = values.map(partial(self._residual_sums, solved.mean, itself, correlation))
         free = 1 - solved.taken / sums.n_values.sum(axis=1).clip(1)
+        scattered = (sums.n_values.sum(axis=1) / max(float(sums.n_places), 1.0)).clip(0, 1 - 1e-9)
+        pairs = np.sum(sums.targets * sums.neighbours, axis=1)
+        density = (pairs / (sums.targets @ correlation.sum(axis=1) + 1e-300)).clip(scattered, 1)
         return replace(
             self,
             level=step_levels(sums.squares, sums.n_values * free[:, None]),
-            density=_density(sums, correlation.sum(axis=1)),
+            density=density,
+            contiguity=(density - scattered) / (1 - scattered),
         )
+
+    def optimism(self, variance: Array) -> Array:
+        """By step: how many times the factors' true error exceeds their posterior `variance`.
+
+        That posterior is a regression on the observed values, learned from the record. Its degrees
+        of freedom take up a share u of the record's independent steps, and generalised
+        cross-validation gives 1 / (1 - u)^2.
+        """
+        state = self.state
+        learned = (1 - variance / state.factors.spread**2).clip(0, 1)
+        persistence = state.factor_persistence
+        alike = steps_per_sample(persistence, persistence, state.climatology.seen.steps)
+        seen = state.factors.record.variance[state.seen] / state.factors.spread**2
+        n_steps = np.sum(1 - seen.clip(0, 1), axis=0).clip(1)
+        used = learned @ (alike.mean(axis=1) / n_steps)
+        return 1 / (1 - used.clip(0, MOST_USED)) ** 2
 
     def loading_variance(self, outputs: Array, factors: Array, observed: Array) -> Array | float:
         """(step, output): what the patterns' errors add in a short record with gaps.
@@ -245,12 +274,6 @@ class _ResidualSums(NamedTuple):
     n_places: Summed
     targets: Summed
     neighbours: Summed
-
-
-def _density(sums: _ResidualSums, possible: Array) -> Array:
-    """Under clouds it is near one. Scattered gaps leave the share of all places that report."""
-    found = np.sum(sums.targets * sums.neighbours, axis=1) / (sums.targets @ possible + 1e-300)
-    return np.maximum(found, sums.n_values.sum(axis=1) / max(float(sums.n_places), 1.0))
 
 
 def step_levels(squares: Array, freedom: Array) -> Array:

@@ -68,6 +68,9 @@ class Posterior:
         most = MOST_DRAWS if self.projection is None else FILL_DRAWS
         count = draw_count(len(self.time), steps.mean.shape[1], most)
         paths = draw_paths(self.state, process, steps, count, rng)
+        if steps.gappy.any():
+            optimism = noise.optimism(steps.variance[steps.gappy])
+            paths.draws[:, steps.gappy] *= np.sqrt(optimism)[:, None]
         for observations in self.paths:
             paths = given_path(paths, observations, rng)
         return PosteriorSource.of(noise, steps, paths, process)

@@ -57,12 +57,15 @@ def project(state: State, observations: Observations) -> Projection:
         return Projection(noise, values, Record.exact(scores, factors.record.evidence.prior))
 
     refined = noise.refined
+    # Only the field's own values are part of a complete step, whose projection the modes are.
+    own = observations.noise is None
     information = sums.information.information()
-    solved = information.solved(factors.prior, 0 if refined else n_modes)
+    solved = information.solved(factors.prior, 0 if refined else n_modes, orthogonal_noise=own)
     log_likelihood = solved.log_likelihood
     for remaining in reversed(range(REFINEMENTS if refined else 0)):
         information = values.map(partial(_refined_pass, noise, design, solved.mean)).information()
-        solved = information.solved(factors.prior, 0 if remaining else n_modes)
+        wanted = 0 if remaining else n_modes
+        solved = information.solved(factors.prior, wanted, orthogonal_noise=own)
 
     evidence = solved.evidence
     if evidence.covariance is not None:

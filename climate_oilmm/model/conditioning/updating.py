@@ -20,6 +20,7 @@ from climate_oilmm.errors import InputError, warn
 from climate_oilmm.field import Field, TimeAxis
 from climate_oilmm.model.conditioning.observations import Observations
 from climate_oilmm.model.conditioning.posterior import Posterior, condition
+from climate_oilmm.model.quality.checks import check_values
 from climate_oilmm.model.quality.screen import release_constant_cells, screen
 from climate_oilmm.model.state import RECENT_STEPS, State
 
@@ -33,7 +34,7 @@ def updated(state: State, process: Process, field: Field) -> State:
             f"{n_recent} steps, from {old.label(-n_recent)}. Pass only those and later ones, or "
             "fit again."
         )
-    field, statistics, _ = screen(state, field)
+    field = screen(state, field).field
     state = release_constant_cells(state, field)
     _warn_of_skipped_steps(old, field.time)
     time = old.at_steps(np.union1d(old.steps, field.time.steps))
@@ -42,7 +43,8 @@ def updated(state: State, process: Process, field: Field) -> State:
     if len(time) == len(old) and _same(state, window):
         return state
 
-    observations = Observations.of(window, Matrix(window.values).map(_count))
+    statistics = check_values(window)
+    observations = Observations.of(window, statistics.count)
     fresh = condition(Posterior(state, process, window.time), observations).record
     # StepPosteriors before the first new one only gave context.
     first = int(np.searchsorted(window.time.steps, field.time.steps[0]))
@@ -56,12 +58,8 @@ def updated(state: State, process: Process, field: Field) -> State:
         climatology=state.climatology.updated(time[seen], after - before),
         recent=np.array(window.values[-RECENT_STEPS:]),
     )
-    state.climatology.warn_of_unknown(field.time[statistics.by_step > 0])
+    state.climatology.warn_of_unknown(window.time[first:][statistics.by_step[first:] > 0])
     return state.rebalanced()
-
-
-def _count(values: Array, columns: slice) -> Array:
-    return np.isfinite(values).sum(axis=0)
 
 
 def _same(state: State, window: Field) -> bool:

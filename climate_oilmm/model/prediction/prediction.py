@@ -251,8 +251,16 @@ class Prediction:
         >>> outlook.to_dataset().attrs["history"].split(", ")[-1]
         'regridded (terrain: ETOPO5)'
         """
-        moved = self._predictive.regrid(
-            target, method=method, climatology=climatology, terrain=terrain, mask_sea=mask_sea
+        # The geographic libraries are slow to import.
+        from climate_oilmm.model.prediction.regrid import regridded
+
+        moved = regridded(
+            self._predictive,
+            target,
+            method=method,
+            climatology=climatology,
+            terrain=terrain,
+            mask_sea=mask_sea,
         )
         return self._of(moved)
 

@@ -94,12 +94,6 @@ class Predictive:
         layout = _with_method(self.layout.without_space(), "area: mean")
         return self.then("spatial mean", maps=maps, layout=layout)
 
-    def regrid(self, target: Any, **options: Any) -> Predictive:
-        # The geographic libraries are slow to import.
-        from climate_oilmm.model.prediction.regrid import regridded
-
-        return regridded(self, target, **options)
-
     def rolling_mean(self, steps: int) -> Predictive:
         maps = self.maps.in_time(run_means(self.runs(steps), len(self.time)))
         layout = _with_method(self.layout, f"{self.layout.time_dim}: mean")
