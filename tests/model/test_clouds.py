@@ -62,7 +62,8 @@ def test_a_pattern_that_rests_on_one_image_is_unknown_under_its_clouds(images, m
     cloud &= shown.count("time").values > 1
     counted = coverage(model.fill(shown), images, cloud)
     monkeypatch.setattr(noise, "loading_errors", lambda _, seen, *__: 0 * seen)
-    assert counted > coverage(model.fill(shown), images, cloud) + 0.2
+    assert counted > 0.67
+    assert counted > coverage(model.fill(shown), images, cloud) + 0.1
 
 
 def test_a_mask_fills_places_that_were_never_seen(images):

@@ -282,8 +282,10 @@ def step_levels(squares: Array, freedom: Array) -> Array:
     From the sums of squares of each step's standardised remainder, and their degrees of freedom.
     A level under one is not believed, since the values that were fitted show that by themselves.
     """
-    usual = (squares.sum(axis=0) + LEVEL_PRIOR) / (freedom.sum(axis=0) + LEVEL_PRIOR)
-    level = (squares + LEVEL_PRIOR * usual) / (freedom + LEVEL_PRIOR)
+    # Levels are pooled as logarithms, so that a few rough steps do not widen all the others.
+    logs = np.log((squares + 1) / (freedom + 1))
+    usual = np.sum(freedom * logs, axis=0) / (freedom.sum(axis=0) + LEVEL_PRIOR)
+    level = np.exp((freedom * logs + LEVEL_PRIOR * usual) / (freedom + LEVEL_PRIOR))
     return np.where(freedom > 0, level.clip(1), 1.0)
 
 
