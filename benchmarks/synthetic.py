@@ -1,6 +1,7 @@
-"""Seeded monthly temperature fields of any size, for the benchmarks.
+"""Seeded fields and station networks, for the benchmarks.
 
-A field is a mean that falls toward the poles, an annual cycle, a warming trend, smooth patterns
+`weather` and `rain` are small Gaussian processes of the model's own kind. `temperature` has any
+size. It is a mean that falls toward the poles, an annual cycle, a warming trend, smooth patterns
 with a decaying spectrum and red noise in time, and a little white noise. Its values depend on the
 seed and the shape alone, not on the chunking of the file.
 """
@@ -12,6 +13,7 @@ import netCDF4
 import numpy as np
 import pandas as pd
 import xarray as xr
+from scipy import stats
 from scipy.signal import lfilter
 
 N_STEPS = 468
@@ -46,6 +48,37 @@ def daily_stations(n_steps: int, n_stations: int = 100, seed: int = 0) -> xr.Dat
     coords = {"lat": ("station", 40 + where[0]), "lon": ("station", where[1])}
     time = pd.date_range("1970", periods=n_steps)
     return xr.DataArray(values, {"time": time, **coords}, ("time", "station"), "t")
+
+
+def weather(
+    years: int, places: int | tuple[int, int], *, freq: str = "MS", seed: int = 0
+) -> xr.DataArray:
+    """Make temperatures at a number of stations, or on a grid of that shape.
+
+    They are a smooth mean and annual cycle, four red modes, and a red residual that is correlated
+    in space. The climate is stationary.
+    """
+    rng = np.random.default_rng(seed)
+    field, distance = _empty_field(rng, years, places, freq)
+    mean, amplitude = _draw_maps(rng, _matern(distance / 0.8), 2)
+    season = np.cos(2 * np.pi * field.time.dt.dayofyear.to_numpy() / 365.25)[:, None]
+    values = 10 + 2 * mean - (8 + amplitude) * season + _anomalies(rng, len(field), distance)
+    field = field.copy(data=values.reshape(field.shape))
+    return field.rename("tas").assign_attrs(standard_name="air_temperature", units="degC")
+
+
+def rain(
+    years: int, places: int | tuple[int, int], *, wet: float, freq: str = "MS", seed: int = 0
+) -> xr.DataArray:
+    """Make rain from correlated normal scores: gamma in the top share `wet`, and zero below."""
+    rng = np.random.default_rng(seed)
+    field, distance = _empty_field(rng, years, places, freq)
+    scores = stats.zscore(_anomalies(rng, len(field), distance))
+    exceedance = np.minimum(stats.norm.sf(scores) / wet, 1)
+    shape, scale = (0.8, 8) if freq == "D" else (1.5, 30)
+    values = stats.gamma.isf(exceedance, shape, scale=scale)
+    field = field.copy(data=values.reshape(field.shape))
+    return field.rename("precip").assign_attrs(units="mm")
 
 
 def temperature_file(
@@ -84,6 +117,50 @@ def temperature_file(
             stop = min(start + 4 * band, n_lat)
             variable[:, start:stop] = _rows(coords, range(start, stop), gaps, seed)
     return partial.replace(path)
+
+
+def _empty_field(
+    rng: np.random.Generator, years: int, places: int | tuple[int, int], freq: str
+) -> tuple[xr.DataArray, np.ndarray]:
+    """A field of zeros, and the distances between its places in widths of the domain."""
+    time = pd.date_range("1901", str(1901 + years), freq=freq, inclusive="left")
+    if isinstance(places, int):
+        north, east = (xr.Variable("station", x) for x in rng.random((2, places)))
+    else:
+        north = xr.Variable("lat", np.linspace(0, 1, places[0]))
+        east = xr.Variable("lon", np.linspace(0, 1, places[1]))
+    # A square of the West Siberian Plain: land, and so flat that its terrain plays no part.
+    coords = {"time": time, "lat": 58 + 4 * north, "lon": 70 + 8 * east}
+    position = (north + 1j * east).to_numpy().ravel()
+    sizes = {"time": len(time), **north.sizes, **east.sizes}
+    field = xr.DataArray(np.zeros(tuple(sizes.values())), coords, tuple(sizes))
+    return field, np.abs(position[:, None] - position)
+
+
+def _matern(distance: np.ndarray) -> np.ndarray:
+    return (1 + np.sqrt(3) * distance) * np.exp(-np.sqrt(3) * distance)
+
+
+def _draw_maps(rng: np.random.Generator, covariance: np.ndarray, count: int) -> np.ndarray:
+    return rng.multivariate_normal(np.zeros(len(covariance)), covariance, count, method="cholesky")
+
+
+def _anomalies(rng: np.random.Generator, n_steps: int, distance: np.ndarray) -> np.ndarray:
+    """Four modes and a residual, as (step, place)."""
+    patterns = _draw_maps(rng, _matern(distance / 0.6), 4)
+    modes = [
+        spread * _autoregression(rng.standard_normal(n_steps), persistence)
+        for spread, persistence in [(1.0, 0.7), (0.7, 0.6), (0.5, 0.4), (0.35, 0.3)]
+    ]
+    local = 0.12 * np.exp(-distance / 0.2) + 0.03 * np.eye(len(distance))
+    residual = _autoregression(_draw_maps(rng, local, n_steps), 0.3)
+    return np.transpose(modes) @ patterns + residual
+
+
+def _autoregression(shocks: np.ndarray, persistence: float) -> np.ndarray:
+    """A stationary first-order autoregression along the first axis, with the shocks' variance."""
+    scaled = np.concatenate([shocks[:1], shocks[1:] * np.sqrt(1 - persistence**2)])
+    return lfilter([1], [1, -persistence], scaled, axis=0)
 
 
 def _coordinates(shape: tuple[int, int], n_steps: int) -> xr.Dataset:

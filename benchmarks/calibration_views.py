@@ -1,0 +1,119 @@
+"""The columns of the calibration matrix: views of a prediction, each beside the same of the truth.
+
+The truth's views are computed with xarray alone, so they check the prediction's own methods.
+"""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+import xarray as xr
+
+import climate_oilmm as co
+
+
+@dataclass(frozen=True)
+class Case:
+    """A prediction, and the truth on the same (time, *space).
+
+    `hidden` is true at the values that the model was not given; only those are scored.
+    `elsewhere` is the truth at places that the model lacks, for regridding.
+    """
+
+    prediction: co.Prediction
+    truth: xr.DataArray
+    hidden: xr.DataArray
+    elsewhere: xr.DataArray | None = None
+
+
+View = Callable[[Case], Iterator[Case]]
+
+
+def everywhere(truth: xr.DataArray) -> xr.DataArray:
+    return xr.ones_like(truth, bool)
+
+
+def places(case: Case) -> Iterator[Case]:
+    yield case
+
+
+def whole_mean(case: Case) -> Iterator[Case]:
+    """The mean over all places that have hidden values."""
+    yield _spatial_mean(case, _scored_places(case))
+
+
+def regional_means(case: Case) -> Iterator[Case]:
+    """The means over four quadrants of the places that have hidden values."""
+    scored = _scored_places(case)
+    north = scored.lat > scored.lat.where(scored).median()
+    east = scored.lon > scored.lon.where(scored).median()
+    for quadrant in (north & east, north & ~east, ~north & east, ~north & ~east):
+        if (scored & quadrant).any():
+            yield _spatial_mean(case, scored & quadrant)
+
+
+def seasonal_means(case: Case) -> Iterator[Case]:
+    yield _rolling_mean(case, _steps_a_year(case) // 4)
+
+
+def decadal_means(case: Case) -> Iterator[Case]:
+    yield _rolling_mean(case, _steps_a_year(case) * 10)
+
+
+def regridded(case: Case) -> Iterator[Case]:
+    yield Case(case.prediction.regrid(case.elsewhere), case.elsewhere, everywhere(case.elsewhere))
+
+
+def regridded_means(case: Case) -> Iterator[Case]:
+    for moved in regridded(case):
+        yield from regional_means(moved)
+
+
+def maxima(case: Case) -> Iterator[Case]:
+    """The highest day of each month, or month of each year."""
+    yield _reduce(case, np.max)
+
+
+def counts(case: Case) -> Iterator[Case]:
+    """The days of each month, or months of each year, above one threshold for all places."""
+    threshold = float(case.prediction.climatology.median())
+    reduced = _reduce(case, lambda values, axis: (values > threshold).sum(axis))
+    # In a season that is far from the threshold, the count is known beforehand.
+    uncertain = reduced.prediction.std.to_numpy() > 0.25
+    yield replace(reduced, hidden=reduced.hidden & uncertain)
+
+
+def _steps_a_year(case: Case) -> int:
+    step = case.truth.time[1] - case.truth.time[0]
+    return 365 if step <= np.timedelta64(1, "D") else 12
+
+
+def _scored_places(case: Case) -> xr.DataArray:
+    complete = case.truth.notnull().mean("time") > 0.97
+    return complete & case.hidden.any("time")
+
+
+def _spatial_mean(case: Case, region: xr.DataArray) -> Case:
+    space = case.truth.dims[1:]
+    weights = region * np.cos(np.radians(region.lat)) if len(space) == 2 else region.astype(float)
+    truth = case.truth.where(region, 0).weighted(weights).mean(space, skipna=False)
+    return Case(case.prediction.spatial_mean(region), truth, (case.hidden & region).any(space))
+
+
+def _rolling_mean(case: Case, steps: int) -> Case:
+    """Only runs that lie end to end are scored."""
+    truth = case.truth.rolling(time=steps).mean()[steps - 1 :]
+    hidden = case.hidden.rolling(time=steps).sum()[steps - 1 :] > 0
+    apart = xr.DataArray(np.arange(len(truth)) % steps == 0, dims="time")
+    return Case(case.prediction.rolling_mean(steps), truth, hidden & apart)
+
+
+def _reduce(case: Case, function: Callable) -> Case:
+    steps = 12 if _steps_a_year(case) == 12 else 30
+    prediction = case.prediction.reduce(function, steps=steps)
+    runs = {"time": steps}
+    ends = prediction.mean.time
+    truth = case.truth.rolling(runs).construct("step").sel(time=ends)
+    hidden = case.hidden.rolling(runs).sum().sel(time=ends) > 0
+    complete = truth.notnull().all("step")
+    return Case(prediction, truth.reduce(function, "step").where(complete), hidden)
