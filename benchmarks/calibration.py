@@ -3,7 +3,7 @@
     CLIMATE_OILMM_DATA=folder uv run python -m benchmarks.calibration [--list] [NAME ...]
 
 A name selects every row that contains it, such as "hidden region", "rain" or "simulated". To add a
-row, add a `Row` to `ROWS`: a function that yields one `Case` a replicate, and the views to score.
+row, add a `Row` to `ROWS`: its records, the evidence that the model gets, and the views to score.
 """
 
 import argparse
@@ -11,6 +11,7 @@ import time
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import product
 
 import numpy as np
 import pandas as pd
@@ -35,9 +36,8 @@ class Row:
 
     def cells(self) -> dict[str, Cell]:
         found: dict[View, list[pd.DataFrame]] = {view: [] for view in self.views}
-        cases = (case for record in self.records() for case in self.evidence(record))
-        for replicate, case in enumerate(cases):
-            for view in self.views:
+        for replicate, record in enumerate(self.records()):
+            for case, view in product(self.evidence(record), self.views):
                 found[view] += [compare(x, replicate, part) for part, x in enumerate(view(case))]
         return {
             view.__name__.replace("_", " "): score(pd.concat(values), amounts=self.amounts)
@@ -90,6 +90,12 @@ def short_pacific(years: int) -> Iterator[xr.DataArray]:
 
 def colorado(first: int = 1958, share: float = 0.97) -> Iterator[xr.DataArray]:
     yield complete(real("stations_colorado", "tmean", first, 1997), share)
+
+
+def shuffled_colorado(replicates: int) -> Iterator[xr.DataArray]:
+    (stations,) = colorado(1988)
+    for seed in range(replicates):
+        yield stations[:, np.random.default_rng(seed).permutation(stations.shape[1])]
 
 
 def us_daily() -> Iterator[xr.DataArray]:
@@ -157,12 +163,10 @@ def few_stations(record: xr.DataArray, count: int = 8, years: int = 10) -> Itera
     yield Case(fit(record[:-steps]).assimilate(stations), record, everywhere(record) & hidden)
 
 
-def kriging(record: xr.DataArray, count: int, networks: int = 1) -> Iterator[Case]:
-    """Networks of `count` stations each, for regridding to all of the others."""
-    order = np.random.default_rng(0).permutation(record.shape[1])
-    for chosen in order[: count * networks].reshape(networks, count):
-        case = filled(record[:, chosen], xr.DataArray(False))
-        yield replace(case, elsewhere=record.drop_isel(station=chosen))
+def kriging(record: xr.DataArray, count: int) -> Iterator[Case]:
+    """The first `count` stations, for regridding to the others."""
+    case = filled(record[:, :count], xr.DataArray(False))
+    yield replace(case, elsewhere=record[:, count:])
 
 
 def block_means(record: xr.DataArray) -> Iterator[Case]:
@@ -257,10 +261,10 @@ ROWS = {
     ),
     "Colorado, 40 years: hidden decade": Row(colorado, hidden_decade, DECADE),
     "Colorado, 10 years: kriging from 3": Row(
-        partial(colorado, 1988), partial(kriging, count=3, networks=10), REGRIDDED
+        partial(shuffled_colorado, 10), partial(kriging, count=3), REGRIDDED
     ),
     "Colorado, 10 years: kriging from 30": Row(
-        partial(colorado, 1988), partial(kriging, count=30, networks=3), REGRIDDED
+        partial(shuffled_colorado, 3), partial(kriging, count=30), REGRIDDED
     ),
     "US daily minima, 2 years: forecast": Row(us_daily, partial(forecasts, years=2), REDUCED),
     "NCEP daily grid, 2 years: scattered gaps": Row(ncep_daily, scattered_gaps, MEANS),
