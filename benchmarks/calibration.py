@@ -199,13 +199,13 @@ ROWS = {
     "Simulated stations, 2 years: forecast": Row(simulated(weather, 12, 3, 20), forecasts, MEANS),
     "Simulated stations, 5 years: forecast": Row(simulated(weather, 12, 6, 20), forecasts, MEANS),
     "Simulated stations, 30 years: forecast": Row(
-        simulated(weather, 2, 36, 40), partial(regridded_forecasts, years=6), REDUCED + REGRIDDED
+        simulated(weather, 2, 34, 40), partial(regridded_forecasts, years=4), REDUCED + REGRIDDED
     ),
     "Simulated grid, 100 years: forecast": Row(
         simulated(weather, 1, 112, GRID), partial(forecasts, years=12), MEANS
     ),
     "Simulated daily stations, 3 years: forecast": Row(
-        simulated(weather, 2, 5, 12, freq="D"), partial(forecasts, years=2), REDUCED
+        simulated(weather, 1, 5, 12, freq="D"), partial(forecasts, years=2), REDUCED
     ),
     "Simulated stations, 3 years: scattered gaps": Row(
         simulated(weather, 3, 3, 30), scattered_gaps, MEANS

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
+import climate_oilmm as co
 from benchmarks.calibration_views import Case
 
 INTERVAL = (0.05, 0.95)
@@ -13,6 +14,7 @@ MAX_BIAS = 0.2  # In spreads. It costs a 90 % interval under one point of covera
 RAIN_RATIO = (0.95, 1.05)
 MAX_SPREAD_RATIO = 1.5
 STANDARD_ERRORS = 2
+N_MEMBERS = 200
 TIE = 1e-4  # Values this close are equal, as float32 resolves 300 K to 3e-5.
 MAX_UNANSWERED = 0.01  # The share of values that may be NaN, or wrong with no spread.
 
@@ -31,12 +33,9 @@ class Cell:
 
 def compare(case: Case, replicate: int = 0, part: int = 0) -> pd.DataFrame:
     """A line for each hidden value, with labels for the groups whose errors may be alike."""
-    prediction = case.prediction
-    mean = prediction.mean
-    truth = case.truth.transpose(*mean.dims).to_numpy().astype(float)
-    threshold = mean.copy(data=np.nan_to_num(truth))
-    lower = 1 - prediction.exceedance(threshold - TIE).to_numpy()
-    upper = 1 - prediction.exceedance(threshold + TIE).to_numpy()
+    truth = case.truth.to_numpy().astype(float)
+    summarise = _from_members if case.sampled else _from_results
+    mean, std, lower, upper = summarise(case.prediction, truth)
 
     time = case.truth.time.dt
     is_daily = len(np.unique(time.day)) > 12
@@ -45,8 +44,8 @@ def compare(case: Case, replicate: int = 0, part: int = 0) -> pd.DataFrame:
     values = pd.DataFrame(
         {
             "truth": truth.ravel(),
-            "mean": mean.to_numpy().ravel(),
-            "std": prediction.std.to_numpy().ravel(),
+            "mean": mean.ravel(),
+            "std": std.ravel(),
             "covered": share_inside(lower, upper).ravel(),
             "replicate": replicate,
             "period": np.repeat(period, n_places),
@@ -54,8 +53,24 @@ def compare(case: Case, replicate: int = 0, part: int = 0) -> pd.DataFrame:
             "place": np.tile(np.arange(n_places), len(truth)),
         }
     )
-    scored = case.hidden.transpose(*mean.dims).to_numpy() & np.isfinite(truth)
+    scored = case.hidden.transpose(*case.truth.dims).to_numpy() & np.isfinite(truth)
     return values[scored.ravel()]
+
+
+def _from_results(prediction: co.Prediction, truth: np.ndarray) -> tuple[np.ndarray, ...]:
+    """The mean, the spread, P(X < truth) and P(X <= truth)."""
+    threshold = prediction.mean.copy(data=np.nan_to_num(truth))
+    lower = 1 - prediction.exceedance(threshold - TIE)
+    upper = 1 - prediction.exceedance(threshold + TIE)
+    return tuple(x.to_numpy() for x in (prediction.mean, prediction.std, lower, upper))
+
+
+def _from_members(prediction: co.Prediction, truth: np.ndarray) -> tuple[np.ndarray, ...]:
+    """The same from a sample, in which the truth should take each of n + 1 ranks equally often."""
+    members = prediction.sample(N_MEMBERS).transpose("member", ...).to_numpy()
+    lower = (members < truth - TIE).sum(axis=0) / (N_MEMBERS + 1)
+    upper = ((members <= truth + TIE).sum(axis=0) + 1) / (N_MEMBERS + 1)
+    return members.mean(axis=0), members.std(axis=0), lower, upper
 
 
 def share_inside(lower: np.ndarray, upper: np.ndarray) -> np.ndarray:

@@ -4,7 +4,7 @@ The truth's views are computed with xarray alone, so they check the prediction's
 """
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 import xarray as xr
@@ -18,12 +18,18 @@ class Case:
 
     `hidden` is true at the values that the model was not given; only those are scored.
     `elsewhere` is the truth at places that the model lacks, for regridding.
+    `sampled` asks for scores from one sample, where each result would draw members of its own.
     """
 
     prediction: co.Prediction
     truth: xr.DataArray
     hidden: xr.DataArray
     elsewhere: xr.DataArray | None = None
+    sampled: bool = False
+
+    @property
+    def amounts(self) -> bool:
+        return self.truth.name == "precip"
 
 
 View = Callable[[Case], Iterator[Case]]
@@ -75,12 +81,10 @@ def maxima(case: Case) -> Iterator[Case]:
 
 
 def counts(case: Case) -> Iterator[Case]:
-    """The days of each month, or months of each year, above one threshold for all places."""
-    threshold = float(case.prediction.climatology.median())
-    reduced = _reduce(case, lambda values, axis: (values > threshold).sum(axis))
-    # In a season that is far from the threshold, the count is known beforehand.
-    uncertain = reduced.prediction.std.to_numpy() > 0.25
-    yield replace(reduced, hidden=reduced.hidden & uncertain)
+    """The days of each month, or months of each year, that are over 1 K warmer than normal."""
+    truth = case.truth - case.prediction.climatology.to_numpy()
+    anomalies = Case(case.prediction.anomaly(), truth, case.hidden)
+    yield _reduce(anomalies, lambda values, axis: (values > 1).sum(axis))
 
 
 def _steps_a_year(case: Case) -> int:
@@ -97,7 +101,8 @@ def _spatial_mean(case: Case, region: xr.DataArray) -> Case:
     space = case.truth.dims[1:]
     weights = region * np.cos(np.radians(region.lat)) if len(space) == 2 else region.astype(float)
     truth = case.truth.where(region, 0).weighted(weights).mean(space, skipna=False)
-    return Case(case.prediction.spatial_mean(region), truth, (case.hidden & region).any(space))
+    hidden = (case.hidden & region).any(space)
+    return Case(case.prediction.spatial_mean(region), truth, hidden, sampled=case.amounts)
 
 
 def _rolling_mean(case: Case, steps: int) -> Case:
@@ -105,15 +110,13 @@ def _rolling_mean(case: Case, steps: int) -> Case:
     truth = case.truth.rolling(time=steps).mean()[steps - 1 :]
     hidden = case.hidden.rolling(time=steps).sum()[steps - 1 :] > 0
     apart = xr.DataArray(np.arange(len(truth)) % steps == 0, dims="time")
-    return Case(case.prediction.rolling_mean(steps), truth, hidden & apart)
+    return Case(case.prediction.rolling_mean(steps), truth, hidden & apart, sampled=case.amounts)
 
 
 def _reduce(case: Case, function: Callable) -> Case:
     steps = 12 if _steps_a_year(case) == 12 else 30
-    prediction = case.prediction.reduce(function, steps=steps)
-    runs = {"time": steps}
-    ends = prediction.mean.time
-    truth = case.truth.rolling(runs).construct("step").sel(time=ends)
-    hidden = case.hidden.rolling(runs).sum().sel(time=ends) > 0
-    complete = truth.notnull().all("step")
-    return Case(prediction, truth.reduce(function, "step").where(complete), hidden)
+    ends = slice(steps - 1, None, steps)
+    runs = case.truth.rolling(time=steps).construct("step")[ends]
+    truth = runs.reduce(function, "step").where(runs.notnull().all("step"))
+    hidden = case.hidden.rolling(time=steps).sum()[ends] > 0
+    return Case(case.prediction.reduce(function, steps=steps), truth, hidden, sampled=True)
