@@ -106,17 +106,21 @@ def _spatial_mean(case: Case, region: xr.DataArray) -> Case:
 
 
 def _rolling_mean(case: Case, steps: int) -> Case:
-    """Only runs that lie end to end are scored."""
     truth = case.truth.rolling(time=steps).mean()[steps - 1 :]
-    hidden = case.hidden.rolling(time=steps).sum()[steps - 1 :] > 0
-    apart = xr.DataArray(np.arange(len(truth)) % steps == 0, dims="time")
-    return Case(case.prediction.rolling_mean(steps), truth, hidden & apart, sampled=case.amounts)
+    return Case(
+        case.prediction.rolling_mean(steps), truth, _runs(case, steps), sampled=case.amounts
+    )
 
 
 def _reduce(case: Case, function: Callable) -> Case:
     steps = 12 if _steps_a_year(case) == 12 else 30
-    ends = slice(steps - 1, None, steps)
-    runs = case.truth.rolling(time=steps).construct("step")[ends]
+    runs = case.truth.rolling(time=steps).construct("step")[steps - 1 :]
     truth = runs.reduce(function, "step").where(runs.notnull().all("step"))
-    hidden = case.hidden.rolling(time=steps).sum()[ends] > 0
-    return Case(case.prediction.reduce(function, steps=steps), truth, hidden, sampled=True)
+    prediction = case.prediction.reduce(function, steps=steps)
+    return Case(prediction, truth, _runs(case, steps), sampled=True)
+
+
+def _runs(case: Case, steps: int) -> xr.DataArray:
+    """The runs to score: those that lie end to end, and have a hidden value."""
+    hidden = case.hidden.rolling(time=steps).sum()[steps - 1 :] > 0
+    return hidden & xr.DataArray(np.arange(hidden.sizes["time"]) % steps == 0, dims="time")
