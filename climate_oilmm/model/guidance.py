@@ -21,14 +21,16 @@ from climate_oilmm.errors import InputError, warn
 from climate_oilmm.field import Field, Layout, TimeAxis, selection
 from climate_oilmm.field.cf import axes
 from climate_oilmm.field.time.terms import Terms
+from climate_oilmm.model.quality.baseline import LONG_TAIL
 from climate_oilmm.model.quality.checks import check_values
+from climate_oilmm.model.quality.gross_errors import GrossErrors, gross_errors_in
 from climate_oilmm.model.state import State
 
 LEAST_STEPS = 10
 # A pattern with this share of the variance is taken at half of what the guidance gives it.
 FAINT = 1e-3
-# The root mean square of a forecast's standardised anomalies, past which it is hardly weather.
-IMPLAUSIBLE_Z = 6.0
+# The median size of standard normal values.
+MEDIAN_SIZE = 0.6745
 MEMBERS = re.compile(r"(.*_)?(members?|number|ens(emble)?|reali[sz]ation)(_.*)?|m", re.I)
 LEADS = re.compile(r"leads?(_?time.*)?|step|forecast_?(period|month)|l", re.I)
 STARTS = re.compile(r"init(_?time)?|start(_?date)?|forecast_reference_time|s", re.I)
@@ -66,6 +68,9 @@ class Guide:
         values = values[paired]
         # A trend that the data's climatology has would otherwise count twice.
         terms = Terms.choose(time, "auto", state.climatology.terms.trend)
+        errors = gross_errors_in(values, terms.design(time), points=layout.points)
+        _warn_of(errors, values, name, layout, time)
+        values = errors.blanked(values)
         coefficients, scale = _climatology(terms.design(time), values)
         if np.isnan(scale).all():
             raise InputError(f"The guidance {name!r} is missing or constant everywhere. Omit it.")
@@ -74,9 +79,9 @@ class Guide:
         scale[~projection.any(axis=1)] = np.nan
         nothing = np.empty(0), np.empty((0, projection.shape[1]))
         guide = cls(name, layout, terms, coefficients, scale, projection, *nothing)
-        return guide.including(*guide.factors(time, values), state)
+        return guide.including(*guide.factors(time, values, state), state)
 
-    def factors(self, time: TimeAxis, values: Array) -> tuple[Array, Array]:
+    def factors(self, time: TimeAxis, values: Array, state: State) -> tuple[Array, Array]:
         """The steps that have values at half of the places in use, and the factors at those."""
         standard = (values - self.terms.design(time) @ self.coefficients) / self.scale
         present = 2 * np.isfinite(standard).sum(axis=1) >= np.isfinite(self.scale).sum()
@@ -84,14 +89,24 @@ class Guide:
             present &= ~self.terms.unknown(time.at_steps(self.steps), time)
         time = time[present]
         standard = standard[present]
-        sizes = np.sqrt(np.nanmean(standard**2, axis=1))
-        if (far := sizes > IMPLAUSIBLE_Z).any():
+        # Buddies confirm each other, so each forecast is first judged as a whole.
+        sizes = np.nanmedian(np.abs(standard), axis=1, keepdims=True) / MEDIAN_SIZE
+        far = gross_errors_in(sizes, spread=1.0)
+        if len(far):
             warn(
-                f"The guidance {self.name!r} for {time.label(int(far.argmax()))} is "
-                f"{sizes[far][0]:.0f} standard deviations from its own climate, and is left out. "
+                f"The guidance {self.name!r} for {time.label(far.steps[0])} is "
+                f"{far.size[0]:.0f} standard deviations from its own climate, and is left out. "
                 "Check its units, and that it is the model and lead that were fitted."
             )
-        return time.steps[~far], np.nan_to_num(standard[~far]) @ self.projection
+        sound = ~np.isin(np.arange(len(time)), far.steps)
+        time = time[sound]
+        standard = standard[sound]
+        spread = LONG_TAIL if state.amounts else 1.0
+        errors = gross_errors_in(standard, spread=spread, points=self.layout.points)
+        # What the other places imply is a better guess than the normal.
+        standard = errors.blanked(standard, impute=True)
+        _warn_of(errors, values[present][sound], self.name, self.layout, time)
+        return time.steps, np.nan_to_num(standard) @ self.projection
 
     def including(self, steps: Array, factors: Array, state: State) -> Guide:
         """With these in its record too, as far as they have been observed."""
@@ -122,7 +137,7 @@ def read_guidance(
             f"{axes.listing(names)}. Use those names, as in guidance={{{names[0]!r}: latest}}."
         )
     return [
-        guide.factors(*_read(found[guide.name], guide.layout, state, wanted))
+        guide.factors(*_read(found[guide.name], guide.layout, state, wanted), state)
         if guide.name in found
         else (guide.steps[:0], guide.record[:0])
         for guide in guides
@@ -132,6 +147,17 @@ def read_guidance(
 def updated_guides(guides: tuple[Guide, ...], given: Any, state: State) -> tuple[Guide, ...]:
     found = read_guidance(guides, given, state, state.climatology.seen.steps)
     return tuple(guide.including(*new, state) for guide, new in zip(guides, found, strict=True))
+
+
+def _warn_of(errors: GrossErrors, values: Array, name: str, layout: Layout, time: TimeAxis) -> None:
+    if len(errors):
+        step = errors.steps[errors.size.argmax()]
+        output = errors.outputs[errors.size.argmax()]
+        warn(
+            f"The guidance {name!r} has values that look like gross errors, and are left out: "
+            f"{len(errors):,} in all, such as {values[step, output]:.4g} at {time.label(step)}, "
+            f"{layout.describe(output)}. Correct them, or set them to NaN."
+        )
 
 
 def _by_model(given: Any) -> dict[str, xr.Dataset]:

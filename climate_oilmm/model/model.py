@@ -30,7 +30,7 @@ from climate_oilmm.model.marginals.scores import scored
 from climate_oilmm.model.members import by_member
 from climate_oilmm.model.prediction.prediction import Prediction
 from climate_oilmm.model.prediction.predictive import Predictive
-from climate_oilmm.model.quality.checks import check_values
+from climate_oilmm.model.quality.checks import check_values, warn_of_new_places
 from climate_oilmm.model.quality.outliers import find_outliers
 from climate_oilmm.model.summary import summarise
 from climate_oilmm.model.unobserved import extended_to
@@ -384,9 +384,9 @@ class Model:
         1998
         """
         field = inference.read(self._fitted, data)
-        return Model(
-            inference.update(self._fitted, field, predictors=predictors, guidance=guidance)
-        )
+        fitted = inference.update(self._fitted, field, predictors=predictors, guidance=guidance)
+        warn_of_new_places(self._state, fitted.state)
+        return Model(fitted)
 
     @one_blas_thread()
     def outliers(self, data: Data, *, threshold: float = 6.0) -> pd.DataFrame:

@@ -21,6 +21,8 @@ from climate_oilmm.field.cf import axes
 from climate_oilmm.field.time.terms import Terms
 from climate_oilmm.model.conditioning.observations import Observations
 from climate_oilmm.model.conditioning.projection import project
+from climate_oilmm.model.quality.baseline import GROSS_ERROR_Z
+from climate_oilmm.model.quality.gross_errors import GrossErrors, gross_errors_in
 from climate_oilmm.model.quality.screen import screen
 from climate_oilmm.model.state import RECENT_STEPS, State
 
@@ -28,8 +30,6 @@ LEAST_OVERLAP = 0.5
 FIELD_MODES = 4
 # Anomalies below this share of a series' size are only rounding.
 FLAT = 1e-9
-# In standard deviations. A later value past this, and past twice any on record, is hardly weather.
-IMPLAUSIBLE_Z = 8.0
 # Over n steps, chance alone earns a weight of up to this over the root of n.
 CHANCE = 2.0
 
@@ -69,6 +69,7 @@ class Predictors:
                     f"{time.label(-1)}. It must cover half of those {len(time)} steps "
                     "and at least 12. Cut the data to its period, or use a longer series."
                 )
+        values = _without(gross_errors_in(values, design), values, names, axis)
         coefficients = masked_regression(design, values).coefficients
         anomalies = values - design @ coefficients
         scale = np.nanstd(anomalies, axis=0)
@@ -95,18 +96,10 @@ class Predictors:
         values = values[:, [names.index(name) for name in self.names]]
         used = (axis.steps >= self.steps[0]) & (axis.steps <= until)
         new = ((values - terms.design(axis) @ self.coefficients) / self.scale)[used]
-        if (
-            far := np.abs(new) > (2 * np.nanmax(np.abs(self.values), axis=0)).clip(IMPLAUSIBLE_Z)
-        ).any():
-            step, series = np.argwhere(far)[0]
-            scenario = np.isinf(until)
-            warn(
-                f"The predictor {self.names[series]!r} is {values[used][step, series]:.4g} at "
-                f"{axis[used].label(step)}, {abs(new[step, series]):.0f} standard deviations from "
-                f"its climatology, so {'the forecast is unsound' if scenario else 'it is left out'}"
-                ". Check its units, and that values and anomalies are not mixed."
-            )
-            new[far & ~scenario] = np.nan
+        # The record was screened, so a value that is not twice as far out as it has been is sound.
+        spread = (2 * np.nanmax(np.abs(self.values), axis=0) / GROSS_ERROR_Z).clip(1)
+        errors = gross_errors_in(new, spread=spread)
+        new[np.isnan(_without(errors, values[used], self.names, axis[used]))] = np.nan
         steps = np.union1d(self.steps, axis.steps[used])
         merged = np.full((len(steps), len(self.names)), np.nan)
         merged[np.searchsorted(steps, self.steps)] = self.values
@@ -123,6 +116,20 @@ class Predictors:
 
     def draws_at(self, steps: Array, rng: np.random.Generator, count: int) -> Array:
         return self.own_model.sample(steps - self.lag, count, rng=rng)
+
+
+def _without(errors: GrossErrors, values: Array, names: tuple[str, ...], axis: TimeAxis) -> Array:
+    """With NaN in place of the errors, and a warning that names the worst."""
+    if len(errors):
+        step = errors.steps[errors.size.argmax()]
+        series = errors.outputs[errors.size.argmax()]
+        others = f", as are {len(errors) - 1} more values" if len(errors) > 1 else ""
+        warn(
+            f"The predictor {names[series]!r} is {values[step, series]:.4g} at {axis.label(step)}, "
+            f"far beyond the rest of its record, so it is left out{others}. Check its units, and "
+            "that values and anomalies are not mixed."
+        )
+    return errors.blanked(values)
 
 
 def steps_on(time: TimeAxis, other: TimeAxis) -> Array:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -15,11 +16,13 @@ from climate_oilmm.errors import InputError, warn
 from climate_oilmm.field import Data, Field, selection
 from climate_oilmm.field.cf.axes import find_time_dim
 from climate_oilmm.field.field import LARGEST_LOAD_BYTES
+from climate_oilmm.field.time.terms import Terms
 from climate_oilmm.model import inference
 from climate_oilmm.model.conditioning.sources import Source
 from climate_oilmm.model.fitted import Fitted
 from climate_oilmm.model.fitting.fit import fit_field, read_field
 from climate_oilmm.model.fitting.options import FitOptions
+from climate_oilmm.model.quality.screen import screen_record
 from climate_oilmm.model.state import RECENT_STEPS
 from climate_oilmm.verification.schedule import Fold, Schedule
 
@@ -98,6 +101,14 @@ class RollingForecasts:
                 yield source
         if len(kept) == len(self):
             self._kept = kept
+
+    @cached_property
+    def observed(self) -> Field:
+        """The record without its gross errors, against which no forecast should be scored."""
+        terms = Terms.choose(self.field.time, self._options.climatology, self._options.trend)
+        screened, _, errors = screen_record(self.field, terms)
+        errors.warn(self.field)
+        return screened
 
     @property
     def first_fit(self) -> Fitted:

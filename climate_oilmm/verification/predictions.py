@@ -141,7 +141,7 @@ class Predictions:
     def record(self) -> Any:
         """(row, output): the observations after the maps in space. It may be a dask array."""
         schedule = self.schedule
-        field = self.forecasts.field
+        field = self.forecasts.observed
         template = self.template
         space = template.maps.anomaly
         values = field.values

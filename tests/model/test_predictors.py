@@ -133,5 +133,6 @@ def test_a_predictor_in_other_units_is_warned_of_and_kept_out_of_the_record(driv
         found = model.update(new, predictors=wrong)
     expected = model.update(new, predictors=wrong.where(wrong < 273))
     xr.testing.assert_identical(found.forecast(3).mean, expected.forecast(3).mean)
-    with pytest.warns(co.DataWarning, match="the forecast is unsound"):
-        model.forecast(4, predictors=wrong)
+    with pytest.warns(co.DataWarning, match="left out"):
+        scenario = model.forecast(4, predictors=wrong)
+    assert_allclose(scenario.mean, model.forecast(4, predictors=wrong.where(wrong < 273)).mean)

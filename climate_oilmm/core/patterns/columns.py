@@ -19,14 +19,16 @@ MIN_SEASON_CONSTANT = MIN_CONSTANT + 1
 MISSING_CODES = np.array([99, 99.9, 99.99, 999, 999.9, 999.99, 9999, 9999.9, 32767, 32768, 99999])
 # CMIP's fill value is 1e20 and netCDF's is 1e37.
 FILL_VALUES_FROM = 1e19
+# A place's own record is not set so many times by one value, unless that is a code.
+MIN_REPEATS = 3
 
 
 class ColumnStatistics(NamedTuple):
     """All are by output, but `by_step`: the number of values at each step, in outputs that vary.
 
     `code` is an extreme that is infinite or may be a missing-value code, first seen at `code_step`.
-    `low` and `high` leave it out. `seasonal_constant` is (season, output): an output's only value
-    in that season, or NaN. Equal series have equal `checksum`s.
+    It occurs `code_count` times, and `low` and `high` leave it out. `seasonal_constant` is (season,
+    output): an output's only value in that season, or NaN. Equal series have equal `checksum`s.
     """
 
     by_step: Summed
@@ -37,6 +39,7 @@ class ColumnStatistics(NamedTuple):
     checksum: Array
     code: Array
     code_step: Array
+    code_count: Array
 
     @property
     def kept(self) -> Array:
@@ -66,8 +69,13 @@ class ColumnStatistics(NamedTuple):
         # Shorter series may be equal by chance.
         return np.where(self.count >= 12, 1 / copies[group], 1.0) * self.active
 
-    def invalid_value(self, outputs: slice = slice(None)) -> tuple[int, int, float] | None:
-        """The step, output and value of an infinity, or of a code outside the others' range."""
+    def invalid_value(
+        self, outputs: slice = slice(None), possible: float = -np.inf
+    ) -> tuple[int, int, float] | None:
+        """The step, output and value of an infinity, or of a code: out of range, or too frequent.
+
+        Positive values up to `possible` are in range, whatever the others are.
+        """
         low = self.low[outputs]
         high = self.high[outputs]
         code = self.code[outputs]
@@ -76,7 +84,11 @@ class ColumnStatistics(NamedTuple):
             least = np.nanmin(low)
             most = np.nanmax(high)
             margin = (most - least) / 5
-            invalid |= (code < least - margin) | (code > most + margin)
+            # Amounts start at zero, and a record may be twice the one before.
+            ceiling = 2 * most if least == 0 else most + margin
+            invalid |= (code < least - margin) | (code > max(ceiling, possible))
+            apart = (code < low - margin) | (code > high + margin)
+            invalid |= apart & (self.code_count[outputs] >= MIN_REPEATS)
         if not invalid.any():
             return None
         output = (outputs.start or 0) + int(invalid.argmax())
@@ -107,10 +119,11 @@ def tile_statistics(y: Array, seasons: Array | None = None) -> ColumnStatistics:
         seasonal_constant[season, same] = least[same]
 
     code = np.where(_is_code(low), low, np.where(_is_code(high), high, np.nan))
-    code_step = np.zeros(width, np.int32)
+    code_step, code_count = np.zeros((2, width), np.int32)
     for j in np.flatnonzero(~np.isnan(code)):
         code_step[j] = np.argmax(y[:, j] == code[j])
         others = y[y[:, j] != code[j], j]
+        code_count[j] = n_steps - len(others)
         low[j] = np.fmin.reduce(others, initial=np.nan)
         high[j] = np.fmax.reduce(others, initial=np.nan)
         if np.isinf([low[j], high[j]]).any():
@@ -123,7 +136,9 @@ def tile_statistics(y: Array, seasons: Array | None = None) -> ColumnStatistics:
     # Unlike BLAS, einsum rounds every column alike, wherever it lies in the tile.
     checksum = np.einsum("t,tj->j", np.cos(np.arange(n_steps) ** 1.5), y)
     by_step = seen[:, low != high].sum(axis=1)
-    return ColumnStatistics(by_step, count, low, high, seasonal_constant, checksum, code, code_step)
+    return ColumnStatistics(
+        by_step, count, low, high, seasonal_constant, checksum, code, code_step, code_count
+    )
 
 
 def _is_code(values: Array) -> Array:

@@ -107,14 +107,16 @@ def _screened(
             f"{field.layout.names[0]!r} has no place with at least {MIN_VALUES} values. "
             "Check the selection."
         )
-    checks.refuse_flags(field, statistics)
+    statistics = checks.without_flags(field, statistics)
     checks.warn_of_skew(field, statistics, baseline)
     checks.warn_of_far_steps(field, baseline)
     errors = find_gross_errors(field, baseline)
     if len(errors):
         rare = len(errors) <= min(IMPUTED_SHARE * statistics.by_step.sum(), 1000)
         field = errors.removed_from(field, impute=rare and statistics.complete)
+        flagged = statistics.count == 0
         statistics, _, gram = describe_record(field, terms, gram_tile)
+        statistics.count[flagged] = 0
     return field, statistics, gram, errors
 
 

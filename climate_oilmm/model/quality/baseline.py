@@ -109,15 +109,17 @@ def anomaly_spread(state: State, columns: Array | slice = slice(None)) -> Array:
     return np.sqrt(shared + state.remainder.variance[columns])
 
 
-def trimmed_regression(design: Array, window: Array, y: Array) -> Climate:
-    """Least squares in each column, and twice more without its suspects if it has a gross value.
+def trimmed_regression(
+    design: Array, window: Array, y: Array, limit: float = GROSS_ERROR_Z
+) -> Climate:
+    """Least squares in each column, and twice more without its suspects if one passes `limit`.
 
     `window`, (season, step), weighs the steps that give each season's spread.
     """
     if np.isinf(y).any():
         y = np.where(np.isinf(y), np.nan, y)
     climate, size = _regression(design, window, y, y)
-    spoiled = np.flatnonzero(climate.extreme > GROSS_ERROR_Z * climate.spread.min(axis=0))
+    spoiled = np.flatnonzero(climate.extreme > limit * climate.spread.min(axis=0))
     for _ in range(2 if len(spoiled) else 0):
         ordinary = size[:, spoiled] <= SUSPECT_Z * climate.spread[:, spoiled].mean(axis=0)
         trimmed = np.where(ordinary, y[:, spoiled], np.nan)

@@ -3,11 +3,12 @@
 check                     applies to
 refuse_invalid_values     all data
 warn_of_far_steps         all data that are screened
-refuse_flags              the record to be fitted
+without_flags             the record to be fitted
 warn_of_skew              the record to be fitted
 warn_of_running_means     the record, once it is fitted
 warn_of_other_units       data given to a fitted model
 warn_of_other_months      data given to a fitted model
+warn_of_new_places        an update
 """
 
 from __future__ import annotations
@@ -16,12 +17,14 @@ from collections.abc import Iterator
 
 import numpy as np
 import pandas as pd
+from scipy.special import ndtr
 
 from climate_oilmm.core.arrays import Array
 from climate_oilmm.core.passes import Matrix
-from climate_oilmm.core.patterns.columns import ColumnStatistics, column_statistics
+from climate_oilmm.core.patterns.columns import MIN_CONSTANT, ColumnStatistics, column_statistics
 from climate_oilmm.errors import InputError, warn
 from climate_oilmm.field import Field, TimeAxis
+from climate_oilmm.field.cf.units import temperature_unit
 from climate_oilmm.field.time.axis import MONTHS
 from climate_oilmm.field.time.steps import MonthStep
 from climate_oilmm.model.quality.baseline import (
@@ -38,6 +41,10 @@ MIN_PLACES = 3
 SAMPLED_PLACES = 300
 # One normal score in 4,000 is lower, so a place with none higher was not just in a drought.
 DRIEST_SCORE = -3.5
+# In millimetres. So much rain can fall anywhere, so 99.9 is never out of range.
+POSSIBLE_RAIN = 100.0
+# Sea water freezes within 0.3 degrees of these, in Celsius and kelvin.
+FREEZING = np.array([-1.8, 271.35])
 
 
 def check_values(field: Field) -> ColumnStatistics:
@@ -48,8 +55,9 @@ def check_values(field: Field) -> ColumnStatistics:
 
 
 def refuse_invalid_values(field: Field, statistics: ColumnStatistics) -> None:
-    for name, at in _variables(field):
-        if invalid := statistics.invalid_value(at):
+    for block, (name, at) in zip(field.layout.blocks, _variables(field), strict=True):
+        in_mm = str(block.attrs.get("units")).startswith("mm")
+        if invalid := statistics.invalid_value(at, POSSIBLE_RAIN if in_mm else -np.inf):
             step, output, value = invalid
             kind = "looks like a missing-value code"
             remedy = f"~np.isclose(data, {value:.7g})"
@@ -63,10 +71,14 @@ def refuse_invalid_values(field: Field, statistics: ColumnStatistics) -> None:
             )
 
 
-def refuse_flags(field: Field, statistics: ColumnStatistics) -> None:
-    """A flag at places that never vary does the fit no harm, so it is only warned of."""
-    for name, at in _variables(field):
-        if flag := _flag(statistics, at):
+def without_flags(field: Field, statistics: ColumnStatistics) -> ColumnStatistics:
+    """Places that hold only a flag are left out. A flag among true values is refused."""
+    count = statistics.count.copy()
+    for block, (name, at) in zip(field.layout.blocks, _variables(field), strict=True):
+        flag = _flag(statistics, at)
+        if temperature_unit(block.attrs.get("units") or "degC"):
+            flag = flag or _zero_flag(statistics, at)
+        if flag:
             value, holders = flag
             step = int(np.argmax(Matrix(field.values).columns(holders[:1]) == value))
             message = (
@@ -77,7 +89,18 @@ def refuse_flags(field: Field, statistics: ColumnStatistics) -> None:
             )
             if not statistics.constant[holders].all():
                 raise InputError(message)
-            warn(message)
+            warn(f"{message}. Those places are left out.")
+            count[holders] = 0
+    return statistics._replace(count=count)
+
+
+def _zero_flag(statistics: ColumnStatistics, at: slice) -> tuple[float, Array] | None:
+    """Zero at all times, where most places stay well above it. Rain and anomalies do not."""
+    holders = at.start + np.flatnonzero((statistics.constant & (statistics.low == 0))[at])
+    varying = at.start + np.flatnonzero(statistics.active[at])
+    low = statistics.low[varying]
+    clear = low > (statistics.high[varying] - low) / 4
+    return (0.0, holders) if len(holders) and 2 * clear.sum() > len(varying) else None
 
 
 def _flag(statistics: ColumnStatistics, at: slice) -> tuple[float, Array] | None:
@@ -92,6 +115,8 @@ def _flag(statistics: ColumnStatistics, at: slice) -> tuple[float, Array] | None
         holders = kept[low[kept] == value]
         others = kept[low[kept] > value]
         if len(others) < 2 or 2 * low[others].min() - high[others].max() <= value:
+            continue
+        if sign > 0 and np.abs(value - FREEZING).min() < 0.3:
             continue
         # A summit is far from all the others too, but never joins them and is never constant.
         in_a_season = (statistics.seasonal_constant[:, holders] == sign * value).any()
@@ -152,7 +177,7 @@ def warn_of_other_units(
     lasting = np.abs(mean) > 1.5 + 3 / np.sqrt(statistics.count.clip(1))
     far |= scored & ((statistics.high < DRIEST_SCORE) | lasting)
     seen = state.outputs.active & (statistics.count > 0)
-    far &= seen
+    far = (far | _only_traces(field, state, scored)) & seen
     warned = np.zeros(len(far), bool)
     for name, at in _variables(field):
         if 2 * far[at].sum() > seen[at].sum():
@@ -167,6 +192,42 @@ def warn_of_other_units(
                 "units attribute, and that values and anomalies are not mixed."
             )
     return warned
+
+
+def _only_traces(field: Field, state: State, amounts: Array) -> Array:
+    """By output: whether it was wet more than once, but only ever by next to nothing.
+
+    Where dry steps are common these have ordinary scores, so they are ranked among the wet ones.
+    """
+    if not amounts.any():
+        return amounts
+
+    def traces(y: Array, at: slice) -> Array:
+        found = np.zeros(y.shape[1], bool)
+        for own, transform in state.marginals.among(field.time, np.arange(at.start, at.stop)):
+            dry = ndtr(transform.floor_score)
+            rank = (ndtr(y[:, own]) - dry) / (1 - dry).clip(1e-9)
+            wet = (rank > 0).sum(axis=0)
+            found[own] = (wet > 1) & (np.fmax.reduce(rank) ** 2 < ndtr(DRIEST_SCORE))
+        return found
+
+    return amounts & Matrix(field.values).map(traces)
+
+
+def warn_of_new_places(before: State, after: State) -> None:
+    """A place that the fit left out has no climatology, and an update cannot give it one."""
+    left_out = np.flatnonzero(~after.outputs.kept)
+    recent = after.recent[:, left_out]
+    later = after.time.steps[-len(recent) :] > before.time.steps[-1]
+    # Flags for land, and stuck gauges, go on as they were.
+    stuck = np.fmin.reduce(recent) == np.fmax.reduce(recent)
+    stuck &= np.isfinite(recent).sum(axis=0) >= MIN_CONSTANT
+    new = left_out[np.isfinite(recent[later]).any(axis=0) & ~stuck]
+    if len(new):
+        warn(
+            f"{len(new):,} of the places, such as {after.layout.describe(new[0])}, had too few "
+            "values when the model was fitted, and now report. They stay NaN. Fit again."
+        )
 
 
 def warn_of_other_months(time: TimeAxis) -> None:

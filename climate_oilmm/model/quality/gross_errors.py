@@ -28,6 +28,7 @@ from climate_oilmm.model.quality.baseline import (
     signs_of_skew,
     trimmed_regression,
 )
+from climate_oilmm.model.quality.scales import MIN_RUN, runs_on_other_scales, station_scales
 from climate_oilmm.model.quality.score import Reference, score_suspects
 
 # The ring around a grid cell. Four times as many are searched, as many may not report.
@@ -38,6 +39,9 @@ CONFIRMING_SHARE = 0.3
 EXPLAINED_SCORE = 6.0
 # Over this score even a suspect under GROSS_ERROR_Z is an error. Real local events stay below it.
 CERTAIN_SCORE = 25.0
+# A lone series has only its own record to go by. An error is so many times its third largest
+# anomaly, which one or two errors cannot raise.
+BEYOND_RECORD = 3.0
 
 
 @dataclass(frozen=True)
@@ -56,6 +60,10 @@ class GrossErrors:
 
     def __len__(self) -> int:
         return len(self.steps)
+
+    def __add__(self, other: GrossErrors) -> GrossErrors:
+        pairs = zip(vars(self).values(), vars(other).values(), strict=True)
+        return GrossErrors(*map(np.concatenate, pairs))
 
     def blanked(self, values: Array, columns: Array | None = None, impute: bool = False) -> Array:
         """These sorted columns, or all, with NaN or the expectation in place of each error."""
@@ -96,6 +104,12 @@ class GrossErrors:
         ]
         if len(self) > len(named):
             named.append(f"and {len(self) - len(named):,} more")
+        output = int(np.bincount(self.outputs).argmax())
+        if len(own := self.steps[self.outputs == output]) >= MIN_RUN:
+            named.append(
+                f"{len(own):,} are at {field.layout.describe(output)}, from "
+                f"{field.time.label(own.min())} to {field.time.label(own.max())}: check its units"
+            )
         warn(
             f"Values that look like gross errors are treated as missing: {'; '.join(named)}. "
             "Correct them, or set them to NaN. model.outliers(data) lists all doubtful values."
@@ -106,7 +120,33 @@ def find_gross_errors(
     field: Field, baseline: Baseline, reference: Reference | None = None
 ) -> GrossErrors:
     layout = field.layout
-    return _gross_errors(field.values, baseline, layout.points, layout.slices, reference)
+    runs = _on_other_scales(field, baseline, fitted=reference is not None)
+    values = runs.removed_from(field).values
+    return runs + _gross_errors(values, baseline, layout.points, layout.slices, reference)
+
+
+def _on_other_scales(field: Field, baseline: Baseline, fitted: bool) -> GrossErrors:
+    errors = GrossErrors.none()
+    scales = station_scales(field, baseline)
+    candidates = np.flatnonzero((scales != "") & baseline.judged)
+    if len(field.time) < MIN_RUN or not len(candidates):
+        return errors
+    buddies = _buddies(field.layout.points, field.layout.slices, baseline.judged, candidates)
+    buddies = np.where(baseline.judged[buddies], buddies, -1)[:, :BUDDIES]
+    # The station's own spread may be swollen by the run.
+    spread = np.where(buddies >= 0, baseline.scale.mean(axis=0)[buddies], np.inf).min(axis=1)
+    far = baseline.climate.extreme[candidates] > GROSS_ERROR_Z * spread
+    for outputs, near, columns, y in _batches(field.values, candidates[far], buddies[far]):
+        for output, others in zip(outputs, near, strict=True):
+            own = np.append(output, others[others >= 0])
+            values = y[:, np.searchsorted(columns, own)]
+            steps, expected, size = runs_on_other_scales(
+                field, baseline, scales[output], own, values, fitted
+            )
+            errors += GrossErrors(
+                steps, np.full(len(steps), output), values[steps, 0], expected, size
+            )
+    return errors
 
 
 def gross_errors_in(
@@ -120,6 +160,7 @@ def gross_errors_in(
 
     The climatology is a trimmed regression on `design`, by default a constant. Given a `spread`,
     the values are anomalies with that standard deviation. Only series with `points` have buddies.
+    A series' own spikes, such as eruptions, widen its limits.
     """
     n_steps, n_series = values.shape
     if not values.size:
@@ -127,9 +168,12 @@ def gross_errors_in(
     design = np.ones((n_steps, 1)) if design is None else design
     nowhere = np.zeros(n_series, bool)
     if spread is None:
-        climate = trimmed_regression(design, np.ones((1, n_steps)), values)
+        # A code that pads a series to the year's end would hide in the spread that it adds.
+        climate = trimmed_regression(design, np.ones((1, n_steps)), values, SUSPECT_Z)
         near_zero, negative = signs_of_skew(climate, np.fmin.reduce(values))
         skewed = near_zero & ~negative
+        reach = BEYOND_RECORD * _third_largest(values, values - design @ climate.coefficients)
+        climate = climate._replace(spread=climate.spread.clip(reach / GROSS_ERROR_Z))
     else:
         zeros = np.zeros((design.shape[1], n_series))
         climate = Climate(zeros, zeros[:1] + spread, zeros[0], np.fmax.reduce(np.abs(values)))
@@ -138,6 +182,14 @@ def gross_errors_in(
     scale = np.where(climate.spread > 1e-9 * np.abs(climate.mean), climate.spread, np.inf)
     baseline = Baseline(design, np.zeros(n_steps, int), climate, scale, skewed, nowhere)
     return _gross_errors(values, baseline, points, [slice(0, n_series)], None)
+
+
+def _third_largest(values: Array, anomalies: Array) -> Array:
+    """Each series' third largest absolute anomaly. Equal values count once, as codes repeat."""
+    order = np.argsort(values, axis=0)
+    fresh = np.diff(np.take_along_axis(values, order, 0), axis=0, prepend=-np.inf) > 0
+    sizes = np.where(fresh, np.abs(np.take_along_axis(anomalies, order, 0)), 0.0)
+    return np.sort(sizes, axis=0)[-min(len(sizes), 3)]
 
 
 def _gross_errors(

@@ -69,7 +69,7 @@ def screen(state: State, field: Field) -> Screened:
 
 
 def screen_record(field: Field, terms: Terms) -> Screened:
-    """A record with no model yet, for work ahead of the fit. The fit itself gives the warnings."""
+    """A record with no model yet, for work ahead of the fit or for scores. It warns of nothing."""
     statistics, baseline, _ = describe_record(field, terms)
     return _without(find_gross_errors(field, baseline), field, statistics)
 
