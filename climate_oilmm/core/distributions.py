@@ -167,6 +167,23 @@ class Quantiles(Ensemble):
         return (count + inside) / len(table)
 
 
+@dataclass(frozen=True)
+class Rescaled(Distribution):
+    """A distribution with the shape of another."""
+
+    mean: Array
+    std: Array
+    like: Distribution
+
+    def cdf(self, values: Array, strict: Array | bool = False) -> Array:
+        standard = (values - self.mean) / np.where(self.std > 0, self.std, 1.0)
+        return self.like.cdf(self.like.mean + self.like.std * standard.clip(-1e9, 1e9), strict)
+
+    def quantile(self, levels: Array) -> Array:
+        ratio = self.std / np.where(self.like.std > 0, self.like.std, 1.0)
+        return self.mean + ratio * (self.like.quantile(levels) - self.like.mean)
+
+
 class Transform(Protocol):
     """A non-decreasing map from normal scores to values, which may have a mass at its `floor`."""
 

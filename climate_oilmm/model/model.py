@@ -362,11 +362,6 @@ class Model:
         >>> air[30:].oilmm.fit(n_modes=2).assimilate(sites).mean.shape == air.shape
         True
         """
-        if self._state.amounts:
-            raise InputError(
-                "assimilate takes a station to be its cell plus an offset, which amounts are not. "
-                "Fit both as fields, {'grid': grid, 'gauges': stations}, and fill the grid."
-            )
         source, order, action = inference.assimilate(self._fitted, stations, error, rng)
         return self._prediction(source, order, action, self._fitted.lazy)
 

@@ -25,7 +25,7 @@ from climate_oilmm.core.threads import one_blas_thread
 from climate_oilmm.errors import InputError
 from climate_oilmm.field import Layout, TimeAxis
 from climate_oilmm.model.conditioning.sources import BasePeriod, ClimateNormals, Source
-from climate_oilmm.model.prediction.affine import Maps, Offset
+from climate_oilmm.model.prediction.affine import Maps, Offset, along
 from climate_oilmm.model.prediction.predictive import Predictive
 from climate_oilmm.model.prediction.terciles import model_edges
 from climate_oilmm.model.progress import shown
@@ -156,7 +156,9 @@ class Predictions:
         single_steps = replace(template.maps, time=sparse.eye_array(len(values), format="csr"))
         normals = np.asarray(replace(template, maps=single_steps).mean())
         # Anomalies are averaged, so that the gap of a mountain station does not warm the mean.
-        means = normals + _mapped_with_gaps(space, anomalies, field.layout)
+        scaling = template.maps.scaling
+        mapped = _mapped_with_gaps(scaling.before if scaling else space, anomalies, field.layout)
+        means = normals + (along(scaling.after, mapped * scaling.table) if scaling else mapped)
         if template.maps.as_anomaly:
             return means
         # The anomalies of wet places, where dry ones are missing, could take amounts below zero.
@@ -188,15 +190,14 @@ class Predictions:
         entries = np.tile(self.window, count), columns[leads].ravel(), np.arange(count + 1) * width
         time = sparse.csr_array(entries, shape=(count, len(source.time)))
 
-        maps = template.maps
         rows = rows_at(steps, source.time.steps, 0.499)
-        offsets = [Offset(offset.table, offset.rows[rows]) for offset in maps.offsets]
+        maps = template.maps.at_steps(rows)
+        offsets = list(maps.offsets)
         if maps.as_anomaly:
             # Each start has normals of its own, but all anomalies must refer to the same.
             own = np.asarray(_normals(source.state, source.time).mean())
             shift = own - np.asarray(_normals(template.source.state, source.time).mean())
-            if maps.anomaly is not None:
-                shift = (maps.anomaly @ shift.T).T
+            shift = maps.whole_values(slice(None), slice(None))(shift)
             offsets.append(Offset(shift, np.arange(len(rows))))
         # A refit may have places that the first fit lacked.
         valid = source.state.outputs.kept if maps.anomaly is None else maps.valid

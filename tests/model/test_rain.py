@@ -189,9 +189,9 @@ def test_each_field_has_its_own_distribution_and_a_scenario_moves_the_rain():
 @pytest.mark.parametrize(
     ("use", "words"),
     [
-        (lambda m, p: p.given(p.spatial_mean(), 50.0), "linear in the model"),
-        (lambda m, p: m.assimilate(RAIN), "Fit both as fields"),
-        (lambda m, p: p.regrid(0.5, climatology=RAIN[0]), "percent=True"),
+        (lambda m, p: p.given(p.spatial_mean(), -5.0), "below 0, the lowest"),
+        (lambda m, p: m.assimilate(RAIN - 1), "never negative"),
+        (lambda m, p: p.regrid(RAIN[0], climatology=RAIN[0] - 999), "negative amounts"),
         (lambda m, p: co.fit(RAIN, distribution="beta"), "'normal' or 'gamma'"),
         (lambda m, p: co.fit(RAIN, distribution={"snow": "gamma"}), "snow"),
         (lambda m, p: co.fit(0 * RAIN, distribution="gamma"), "nowhere above zero"),

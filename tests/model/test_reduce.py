@@ -43,7 +43,7 @@ def test_an_extreme_is_that_of_each_member(outlook):
         (lambda p: p.reduce(np.max).regrid(2.0), "comes last"),
         (lambda p: p.reduce(np.max).rolling_mean(1), "comes last"),
         (lambda p: p.reduce(np.max).anomaly(), "comes last"),
-        (lambda p: p.given(p.reduce(np.max), 1.0), "linear in the model"),
+        (lambda p: p.given(p.reduce(np.max), 1.0), "a reduction is neither"),
         (lambda p: p.anomaly(percent=True), "is for amounts"),
     ],
 )

@@ -1,4 +1,7 @@
-"""Stations as evidence on a model's cells:  station = cell + offset(season) + error."""
+"""Stations as evidence on a model's cells:  station = cell + offset(season) + error.
+
+That holds for their normal scores, which for a Gaussian variable are the values.
+"""
 
 from __future__ import annotations
 
@@ -18,6 +21,7 @@ from climate_oilmm.field.cf import axes
 from climate_oilmm.field.cf.units import conversion
 from climate_oilmm.field.layout import Block
 from climate_oilmm.model.conditioning.observations import Observations
+from climate_oilmm.model.conditioning.station_scores import StationScores, below_limit, truncated
 from climate_oilmm.model.quality.baseline import anomaly_spread
 from climate_oilmm.model.quality.checks import check_values
 from climate_oilmm.model.quality.gross_errors import gross_errors_in
@@ -42,19 +46,25 @@ def station_observations(state: State, stations: Any, error: Any) -> tuple[Obser
     seasons = climatology.terms.seasons(field.time)
     normal = climatology.at(design, cells)
     spread = anomaly_spread(state, cells)
-    anomalies = np.where(state.varying(seasons, cells), values - normal, np.nan)
     rows = rows_at(climatology.seen.steps, field.time.steps, 0.499)
-    overlapping = np.sum(np.isfinite(anomalies) & (rows >= 0)[:, None], axis=0) >= LEAST_OVERLAP
-    anomalies = _without_gross_errors(anomalies, normal, overlapping, spread, field)
-    shared = np.isfinite(anomalies) & (rows >= 0)[:, None]
+    varying = state.varying(seasons, cells)
+    shared = varying & np.isfinite(values) & (rows >= 0)[:, None]
+    overlapping = shared.sum(axis=0) >= LEAST_OVERLAP
+    grid = state.factors.record.factors[state.seen[rows]] @ state.factors.patterns[:, cells]
+    known = np.where(shared & overlapping, normal + grid, np.nan)
+    scored = StationScores.of(state, field, values, cells, known)
+    anomalies = np.where(varying, scored.scores() - normal, np.nan)
+    anomalies = _without_gross_errors(anomalies, normal, overlapping, spread, scored)
+    shared &= np.isfinite(anomalies)
+    censored = scored.censored() & np.isfinite(anomalies)
 
     offsets, offset_variance, variance = np.zeros((3, *values.shape))
     if overlapping.any():
-        grid = state.factors.record.factors[state.seen[rows]] @ state.factors.patterns[:, cells]
-        differences = np.where(shared, (anomalies - grid) / spread, np.nan)[:, overlapping]
+        differences = np.where(shared, (anomalies - grid) / spread, np.nan)
         cycles = np.nan_to_num(design[:, : climatology.terms.n_cycles])
         at = np.s_[:, overlapping]
-        offsets[at], offset_variance[at], variance[at] = _offsets(cycles, differences)
+        learned = _offsets(cycles, differences[at], (censored & shared)[at])
+        offsets[at], offset_variance[at], variance[at] = learned
         offset_variance[:, ~overlapping] = np.mean(offsets[at] ** 2)
     unknown_season = overlapping & ~np.isnan(anomalies) & _out_of_season(shared, seasons)
     _report_unknown_seasons(unknown_season, error, field)
@@ -63,11 +73,15 @@ def station_observations(state: State, stations: Any, error: Any) -> tuple[Obser
         variance = variance * spread**2 - state.remainder.noise[cells]
         anomalies[~overlapping | unknown_season] = np.nan
     else:
-        variance = _given_errors(error, field.layout, values) ** 2
+        variance = np.nan_to_num(scored.errors(_given_errors(error, field.layout, values))) ** 2
     unknown = ~overlapping & ~np.isnan(values).all(axis=0)
     _report_unknown(unknown, overlapping, error, field, state)
     noise = np.maximum(variance, LEAST_ERROR * spread**2) + offset_variance * spread**2
-    return _by_cell(field.time, cells, normal + anomalies - offsets * spread, noise), field.order
+    anomalies -= offsets * spread
+    std = np.sqrt(noise + (spread * state.remainder.season_scale[:, cells][seasons]) ** 2)
+    anomalies[censored], vagueness = below_limit(anomalies[censored], std[censored])
+    noise[censored] += np.nan_to_num(vagueness)
+    return _by_cell(field.time, cells, normal + anomalies, noise), field.order
 
 
 def _by_cell(time: TimeAxis, cells: Array, values: Array, noise: Array) -> Observations:
@@ -136,21 +150,25 @@ def _nearest(stations: Array, places: Array, usable: Array) -> tuple[Array, Arra
 
 
 def _without_gross_errors(
-    anomalies: Array, normal: Array, overlapping: Array, spread: Array, field: Field
+    anomalies: Array, normal: Array, overlapping: Array, spread: Array, scored: StationScores
 ) -> Array:
     """They are judged from the station's own level, or the cell's if no offset can be learned."""
+    field = scored.field
     level = np.zeros(len(overlapping))
     level[overlapping] = np.nanmedian(anomalies[:, overlapping], axis=0)
     errors = gross_errors_in(anomalies - level, spread=spread, points=field.layout.points)
-    usual = (normal + level)[errors.steps, errors.outputs]
-    replace(errors, values=errors.values + usual, expected=errors.expected + usual).warn(field)
+    at = errors.steps, errors.outputs
+    expected = normal + level
+    expected[at] += errors.expected
+    replace(errors, values=scored.values[at], expected=scored.in_units(expected)[at]).warn(field)
     return errors.blanked(anomalies)
 
 
-def _offsets(design: Array, differences: Array) -> tuple[Array, Array, Array]:
+def _offsets(design: Array, differences: Array, censored: Array) -> tuple[Array, Array, Array]:
     """By step and station: the offset and its variance; and each station's variance about it.
 
     The constant is free. Each wave has a prior that all stations share, which is learned by EM.
+    A `censored` difference is only an upper limit.
     """
     seen = ~np.isnan(differences)
     values = np.nan_to_num(differences)
@@ -159,14 +177,19 @@ def _offsets(design: Array, differences: Array) -> tuple[Array, Array, Array]:
     count = seen.sum(axis=0)
     precision = np.full(size, 1 / FIRST_CYCLES)
     variance = np.ones(len(count))
+    limits = values[censored]
+    doubt = np.zeros(values.shape)
+    offsets = np.zeros(values.shape)
     for _ in range(SWEEPS):
+        std = np.sqrt(variance[np.nonzero(censored)[1]])
+        shift, doubt[censored] = truncated(limits - offsets[censored], std)
+        values[censored] = offsets[censored] + shift
         precision[0] = 1e-12
         covariance = np.linalg.inv(grams / variance[:, None, None] + np.diag(precision))
         coefficients = times_vector(covariance, values.T @ design / variance[:, None])
         offsets = design @ coefficients.T
-        squares = np.sum(seen * (values - offsets) ** 2, axis=0) + np.sum(
-            grams * covariance, (1, 2)
-        )
+        squares = np.sum(seen * (values - offsets) ** 2 + doubt, axis=0)
+        squares += np.sum(grams * covariance, (1, 2))
         pooled = POOLED_VALUES * np.median(squares / count.clip(1))
         variance = (squares + pooled) / (count + POOLED_VALUES) + LEAST_ERROR
         precision = 1 / np.mean(coefficients**2 + diagonals(covariance), axis=0)

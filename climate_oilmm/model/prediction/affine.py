@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import math
 import zlib
 from collections.abc import Callable
 from dataclasses import dataclass, field, fields, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -21,6 +23,19 @@ class Offset:
 
     table: Array
     rows: Array
+
+
+@dataclass(frozen=True)
+class Scaling:
+    """Amounts take another climatology by ratio, between the maps in space `before` and `after`.
+
+    The ratios at the source's step t are the row `rows[t]` of `table`.
+    """
+
+    before: sparse.csr_array
+    table: Array
+    rows: Array
+    after: sparse.csr_array
 
 
 @dataclass(frozen=True)
@@ -100,6 +115,7 @@ class Maps:
     climate: sparse.csr_array | None = None
     offsets: tuple[Offset, ...] = ()
     errors: tuple[AddedError, ...] = ()
+    scaling: Scaling | None = None
     as_anomaly: bool = False
     percent: bool = False
     reduction: Reduction | None = None
@@ -119,7 +135,7 @@ class Maps:
     @property
     def mixes(self) -> bool:
         """Whether any value is more than a copy of one of the source's."""
-        return bool(self.errors) or not (_picks(self.time) and _picks(self.anomaly))
+        return bool(self.errors or self.scaling) or not (_picks(self.time) and _picks(self.anomaly))
 
     def refuse_if_reduced(self) -> None:
         if self.reduction is not None:
@@ -138,8 +154,10 @@ class Maps:
 
         if not _picks(anomaly):
             self.refuse_if_reduced()
+        scaling = self.scaling
         return replace(
             self,
+            scaling=scaling and replace(scaling, after=then(scaling.after, anomaly)),
             valid=valid,
             anomaly=then(self.anomaly, anomaly),
             climate=then(self.climate, climate),
@@ -159,6 +177,32 @@ class Maps:
         climate = None if self.climate is None else sparse.csr_array(self.climate.shape)
         return replace(self, climate=climate, offsets=(), errors=errors)
 
+    def at_steps(self, steps: Array) -> Maps:
+        """For another source, whose steps are like these of the present one."""
+        offsets = tuple(replace(offset, rows=offset.rows[steps]) for offset in self.offsets)
+        scaling = self.scaling and replace(self.scaling, rows=self.scaling.rows[steps])
+        return replace(self, offsets=offsets, scaling=scaling)
+
+    def whole_values(self, band: slice, columns: Array | slice) -> Callable[[Array], Array]:
+        """The map in space, with any scaling, from (..., step, column) to a band's outputs."""
+        if (scaling := self.scaling) is None:
+            return partial(along, None if self.anomaly is None else self.anomaly[band][:, columns])
+        between = np.unique(scaling.after[band].indices)
+        before = scaling.before[between][:, columns]
+        ratios = scaling.table[:, between][scaling.rows]
+        after = scaling.after[band][:, between]
+        return lambda values: along(after, ratios * along(before, values))
+
+    def weights(self, output: int, columns: Array) -> Array:
+        """(step or 1, column): the weights in space of one output."""
+        if (scaling := self.scaling) is not None:
+            after = scaling.after[[output]]
+            ratios = scaling.table[:, after.indices][scaling.rows]
+            return (ratios * after.data) @ scaling.before[after.indices][:, columns]
+        if self.anomaly is None:
+            return 1.0 * (columns == output)[None]
+        return self.anomaly[[output]][:, columns].toarray()
+
     def needs(self, band: slice) -> Array:
         """The source's outputs that these outputs are made from."""
         if self.anomaly is None or self.climate is None:
@@ -170,6 +214,15 @@ class Maps:
         needed = np.union1d(*used)
         # A band wholly outside the source reads one output, so that no array is empty.
         return needed if len(needed) else np.zeros(1, int)
+
+
+def along(matrix: sparse.csr_array | None, array: Array, axis: int = -1) -> Array:
+    """A sparse map, if there is one, applied to one axis."""
+    if matrix is None:
+        return array
+    first = np.moveaxis(array, axis, 0)
+    mapped = matrix @ first.reshape(len(first), math.prod(first.shape[1:]))
+    return np.moveaxis(mapped.reshape(len(mapped), *first.shape[1:]), 0, axis)
 
 
 def whole_runs(steps: Array, width: int) -> Array:

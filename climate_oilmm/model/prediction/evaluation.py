@@ -25,8 +25,9 @@ from climate_oilmm.field import Layout
 from climate_oilmm.model.conditioning.sources import Source
 from climate_oilmm.model.marginals.transforms import Marginal
 from climate_oilmm.model.prediction.affine import Maps
+from climate_oilmm.model.prediction.pointwise import Pointwise
 from climate_oilmm.model.prediction.shocks import Drawn
-from climate_oilmm.model.prediction.transformed import layers_distribution, layers_of
+from climate_oilmm.model.prediction.transformed import Linearised, layers_distribution, layers_of
 from climate_oilmm.model.prediction.views import View, Wanted, completed, view_of
 
 # The size of each of the dozen (step, output) arrays that a piece of the source holds.
@@ -77,7 +78,8 @@ def evaluate(statistic: Statistic, source: Source, maps: Maps, layout: Layout, l
     for kind in set(kinds):
         needs[kind], count = _needs(statistic.wanted, source, maps, kind)
         n_members = max(n_members, count)
-    piece_width, band_width = _widths(source, maps, np.prod(shape), n_members, any(kinds))
+    layered = any(_layered(kind, wanted) for kind, wanted in needs.items())
+    piece_width, band_width = _widths(source, maps, np.prod(shape), n_members, any(kinds), layered)
     chunks = layout.bands(band_width)
     ends = list(accumulate(chunks, initial=0))
     if n_members:
@@ -112,6 +114,7 @@ def evaluate(statistic: Statistic, source: Source, maps: Maps, layout: Layout, l
 
 
 Kind = type[Marginal] | None
+Part = View | Linearised | Array
 
 
 @dataclass(frozen=True)
@@ -124,10 +127,10 @@ class Job:
     function: Callable[..., Array]
 
     @one_blas_thread()
-    def part(self, kind: Kind, band: slice, columns: Array, values: Array | None) -> View | Array:
+    def part(self, kind: Kind, band: slice, columns: Array, values: Array | None) -> Part:
         """What one of several pieces of the source adds to a band."""
         part = self._mapped(kind, band, columns, values)
-        return part.worked_out(len(self.source.time)) if isinstance(part, View) else part
+        return part if isinstance(part, np.ndarray) else part.worked_out(len(self.source.time))
 
     @one_blas_thread()
     def result(
@@ -137,7 +140,7 @@ class Job:
         given: Array | None,
         columns: Array,
         values: Array | None,
-        *parts: View | Array,
+        *parts: Part,
     ) -> Array:
         """A band's statistic, from its `parts` or else from these columns of the source."""
         total = functools.reduce(operator.add, parts or [self._mapped(kind, band, columns, values)])
@@ -150,15 +153,22 @@ class Job:
     def _mapped(self, kind: Kind, band: slice, columns: Array, values: Array | None) -> Any:
         source = self.source
         wanted = self.needs[kind]
-        if kind is not None:
-            return layers_of(kind, source, self.maps, band, columns, values, wanted)
-        return view_of(source, self.maps, band, columns, source.block(columns, values), wanted)
+        if kind is None:
+            return view_of(source, self.maps, band, columns, source.block(columns, values), wanted)
+        mapped = layers_of if _layered(kind, wanted) else Linearised.of
+        return mapped(Pointwise(kind, source, columns, values), self.maps, band, wanted)
 
     def _distribution(self, kind: Kind, band: slice, total: Any) -> Distribution:
         source = self.source
         wanted = self.needs[kind]
-        if kind is not None:
-            return layers_distribution(kind, total, source, self.maps, band, wanted)
+        if kind is None:
+            return self._linear(total, band, wanted)
+        if isinstance(total, Linearised):
+            return total.shaped(kind, self._linear(total.view, band, wanted), self.maps)
+        return layers_distribution(kind, total, source, self.maps, band, wanted)
+
+    def _linear(self, total: View, band: slice, wanted: Wanted) -> Distribution:
+        source = self.source
         view = completed(total, self.maps, band, wanted)
         if source.scenario:
             view = source.scenario.applied(view, source, self.maps, wanted.measured)
@@ -167,13 +177,20 @@ class Job:
         return view.mixture(source, self.maps.time)
 
 
+def _layered(kind: Kind, wanted: Wanted) -> bool:
+    """Whether the values themselves go through the maps, since no linear view will do."""
+    drawn = any(isinstance(member, Drawn) for member in wanted.members)
+    return kind is not None and (kind.is_amount or drawn)
+
+
 def _needs(wanted: Wanted, source: Source, maps: Maps, kind: Kind) -> tuple[Wanted, int]:
     """With the members that the statistic takes beyond those asked for, and their number.
 
     They are a scenario's conditions and, where there is no formula, the same sample every time.
     """
     count = 0
-    if not wanted.members and (maps.reduction or (kind and wanted.spread and maps.mixes)):
+    no_formula = _layered(kind, wanted) and wanted.spread and maps.mixes
+    if not wanted.members and (maps.reduction or no_formula):
         n_steps = len(source.time)
         count = int(np.clip(MEMBER_STEPS // n_steps, FEWEST_MEMBERS, MOST_MEMBERS))
         draws = np.arange(count) * len(source.draws) // count
@@ -184,13 +201,13 @@ def _needs(wanted: Wanted, source: Source, maps: Maps, kind: Kind) -> tuple[Want
 
 
 def _widths(
-    source: Source, maps: Maps, result_size: int, n_members: int, transformed: bool
+    source: Source, maps: Maps, result_size: int, n_members: int, transformed: bool, layered: bool
 ) -> tuple[int, int]:
     """How many of the source's outputs a piece may have, and how many of the result's a band."""
     n_steps = len(source.time)
     n_outputs = len(maps.valid)
     piece = max(1, BLOCK_VALUES // (n_steps + len(source.state.factors.patterns)))
-    if n_members or transformed:
+    if n_members or layered:
         piece = min(piece, 1 + BLOCK_VALUES // (4 * (BATCH_STEPS + 2 * n_steps)))
     # Members are held about three times over, and a transform has some twenty temporaries.
     held = result_size + (3 * n_members + 20 * transformed) * maps.time.shape[0]

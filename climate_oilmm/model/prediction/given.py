@@ -18,14 +18,18 @@ from climate_oilmm.errors import InputError, warn
 from climate_oilmm.field import Layout, TimeAxis
 from climate_oilmm.field.cf import axes
 from climate_oilmm.model.conditioning.factors import covariance_with
+from climate_oilmm.model.marginals.transforms import Marginal
+from climate_oilmm.model.prediction.pointwise import Pointwise
 from climate_oilmm.model.prediction.predictive import Predictive
 from climate_oilmm.model.prediction.scenario import Condition, Scenario
+from climate_oilmm.model.prediction.scored_values import Curve
 from climate_oilmm.model.prediction.shocks import OWN, SHARED, sharing
 
 MOST_VALUES = 500
 # In standard deviations.
 EXTRAPOLATION_Z = 4.0
 ROUNDING = 1e-3
+REFINEMENTS = 10
 # Each direction that is fixed takes one draw's worth of spread from all the others, by chance.
 MOST_OF_THE_DRAWS = 0.1
 INSTEAD = "Give means over regions, or take in whole fields with model.update or model.fill."
@@ -43,15 +47,16 @@ def conditioned(
             "The view comes from another prediction. Make both from one, as in "
             "outlook = model.forecast(6); outlook.given(outlook.spatial_mean(box), values)."
         )
-    if view.amounts.any() or view.maps.reduction:
+    if view.maps.reduction:
         raise InputError(
-            "A scenario needs values that are linear in the model, and amounts and reductions are "
-            "not. Give those of a Gaussian field of the same fit, or choose among .sample(1000)."
+            "A scenario needs values of places or of their means, and a reduction is neither. "
+            "Give a rolling_mean in place of a total, or choose among .sample(1000)."
         )
     view = replace(view, source=replace(source, scenario=None))
     wanted = _table("values", values, layout, time, "anomaly" if view.maps.as_anomaly else "value")
-    gaps = wanted - np.asarray(view.mean())
-    rows, outputs = np.nonzero(~np.isnan(gaps))
+    expected = np.asarray(view.mean())
+    gaps = wanted - expected
+    outputs, rows = np.nonzero(~np.isnan(gaps.T))
     errors = _table("error", error, layout, time, "anomaly")[rows, outputs]
     if not np.all(errors >= 0):
         raise InputError("error is a standard deviation. Give one of 0 or more for every value.")
@@ -62,23 +67,55 @@ def conditioned(
         raise InputError(f"{count:,} values are past the limit of {MOST_VALUES}. {INSTEAD}")
 
     labels = []
-    for row, output, size, (loadings, draws, covariance, weights) in zip(
+    exact = {}
+    for row, output, size, (condition, curve) in zip(
         rows.tolist(), outputs.tolist(), errors, _dependence(view, rows, outputs), strict=True
     ):
         gap = gaps[row, output]
         value = wanted[row, output]
         place = f", {layout.describe(output)}" if layout.n_outputs > 1 else ""
         label = f"The value {value:.4g} at {time.label(row)}{place}"
-        if draws.any() or any(part.nnz for part in weights.values()):
-            conditions.append(Condition(gap, size**2, loadings, draws, covariance, weights))
-            labels.append(label)
-        elif not size and not np.isclose(value, value - gap, atol=0):
-            raise InputError(f"{label} is already known to be {value - gap:.4g}. Make it NaN.")
+        if not condition.std:
+            if not size and not np.isclose(value, value - gap, atol=0):
+                raise InputError(f"{label} is already known to be {value - gap:.4g}. Make it NaN.")
+            continue
+        if curve and not size:
+            if gap < curve.lowest - ROUNDING * curve.std - 1e-6 * abs(value):
+                lowest = np.round(value - gap + curve.lowest, 9)
+                raise InputError(f"{label} is below {lowest:.4g}, the lowest there can be.")
+            if not curve.at_floor(gap):
+                exact[len(conditions)] = row, output, curve
+        gap, noise = curve.observation(gap, size) if curve else (gap, size**2)
+        conditions.append(replace(condition, gap=gap, noise=noise))
+        labels.append(label)
     if not labels:
         return distribution, 0
-    scenario = Scenario(conditions)
+    scenario = _refined(view, conditions, exact, expected)
     _check(scenario, labels)
     return replace(distribution, source=replace(source, scenario=scenario)), len(labels)
+
+
+def _refined(
+    view: Predictive, conditions: list[Condition], exact: dict[int, tuple], expected: Array
+) -> Scenario:
+    """A curve is only nearly right for a sum, so its linear part moves until the mean is met.
+
+    `exact` has the row, the output and the curve of each such condition, by its number.
+    """
+    aims = {number: conditions[number].gap for number in exact}
+    scenario = Scenario(conditions)
+    for _ in range(REFINEMENTS if exact else 0):
+        given = replace(view, source=replace(view.source, scenario=scenario))
+        gaps = np.asarray(given.mean()) - expected
+        worst = 0.0
+        for number, (row, output, curve) in exact.items():
+            miss = aims[number] - curve.linear(gaps[row, output])
+            conditions[number] = replace(conditions[number], gap=conditions[number].gap + miss)
+            worst = max(worst, abs(miss) / curve.std)
+        scenario = Scenario(conditions)
+        if worst < ROUNDING:
+            break
+    return scenario
 
 
 def _table(name: str, given: Any, layout: Layout, time: TimeAxis, quantity: str) -> Array:
@@ -109,38 +146,57 @@ def _table(name: str, given: Any, layout: Layout, time: TimeAxis, quantity: str)
 
 def _dependence(
     view: Predictive, rows: Array, outputs: Array
-) -> Iterator[tuple[Array, Array, Array, dict[int, sparse.csr_array]]]:
-    """For each of these values: a `Condition`'s loadings, draws, covariance and weights."""
-    if not len(rows):
-        return
+) -> Iterator[tuple[Condition, Curve | None]]:
+    """For each value: the condition on its linear part, and any curve. `outputs` are sorted."""
+    for block, at in zip(view.layout.blocks, view.layout.slices, strict=True):
+        own = (outputs >= at.start) & (outputs < at.stop)
+        if own.any():
+            kind = view.source.state.marginals.kind_of(block.name)
+            yield from _of_variable(view, kind, rows[own], outputs[own])
+
+
+def _of_variable(
+    view: Predictive, kind: type[Marginal] | None, rows: Array, outputs: Array
+) -> Iterator[tuple[Condition, Curve | None]]:
     source = view.source
     maps = view.maps
     n = len(source.time)
     p = len(source.state.outputs.kept)
     space = (sparse.eye_array(p, format="csr") if maps.anomaly is None else maps.anomaly)[outputs]
-    columns = np.union1d(space.indices, [0])
+    columns = np.unique(space.indices) if space.nnz else np.zeros(1, int)
     check_memory(
         n * (20 * len(columns) + 8 * space.nnz), "This scenario", "Predict fewer steps at a time."
     )
     values = None if source.data is None else np.asarray(source.data[:, source.needs(columns)])
-    block = source.block(columns, values)
+    points = Pointwise(kind, source, columns, values) if kind else None
+    block = points.linearised() if points else source.block(columns, values)
     field, alone = sharing(source, columns)
     spreading = {OWN: sparse.csr_array((alone, (np.arange(len(alone)), columns)), (len(alone), p))}
     if field is not None:
         spreading[SHARED] = field
     loadings = []
     shocks = []
-    for i, (row, output) in enumerate(zip(rows, outputs, strict=True)):
+    sums = []
+    for row, output in zip(rows, outputs, strict=True):
         in_time = maps.time[[row]].toarray()[0]
-        weights = np.outer(in_time, space[[i]][:, columns].toarray())
+        weights = in_time[:, None] * maps.weights(output, columns)
+        of_errors = in_time
+        if points and maps.percent:
+            weights *= 100 / np.nansum(weights * points.normal)
+        if points and points.transform.is_amount:
+            # The errors of regridding amounts are relative.
+            of_errors = of_errors * np.nansum(weights * points.mean)
         loadings.append((weights * block.gain) @ block.patterns.T)
         of_remainder = sparse.csr_array(block.shock_weights(weights))
         own = {key: of_remainder @ matrix for key, matrix in spreading.items()}
-        shocks.append(own | {e.key: e.shock_weights(in_time, output) for e in maps.errors})
+        shocks.append(own | {e.key: e.shock_weights(of_errors, output) for e in maps.errors})
+        sums.append(sparse.csr_array(weights))
     stacked = np.array(loadings)
     draws = np.tensordot(stacked, source.draws, ([1, 2], [1, 2]))
     covariance = covariance_with(source.draws, source.linked, stacked)
-    yield from zip(loadings, draws, covariance, shocks, strict=True)
+    for terms, *parts in zip(sums, loadings, draws, covariance, shocks, strict=True):
+        condition = Condition(0.0, 0.0, *parts)
+        yield condition, Curve.of(points, terms.toarray(), condition.std) if points else None
 
 
 def _check(scenario: Scenario, labels: list[str]) -> None:

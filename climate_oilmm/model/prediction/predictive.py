@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from operator import attrgetter, methodcaller
@@ -52,9 +52,14 @@ class Predictive:
     @property
     def amounts(self) -> Array:
         """Marks the outputs that are amounts, such as precipitation."""
-        names = self.source.state.marginals.amounts
-        blocks = self.layout.blocks
-        return np.repeat([b.name in names for b in blocks], [b.places.size for b in blocks])
+        return self._marks(self.source.state.marginals.amounts)
+
+    @property
+    def floored(self) -> Array:
+        """Marks the outputs of variables that have a floor, as amounts and sea ice do."""
+        marginals = self.source.state.marginals
+        each = zip(marginals.variables, marginals.by_season(), strict=True)
+        return self._marks([name for name, (_, own) in each if np.isfinite(own.floor).any()])
 
     def then(self, action: str, **changes: Any) -> Predictive:
         return replace(self, history=(*self.history, action), **changes)
@@ -153,6 +158,10 @@ class Predictive:
         draws = np.resize(rng.permutation(len(self.source.draws)), count)
         wanted = members(self.source, draws[:, None], int(rng.integers(2**63)))
         return self._evaluate(Statistic(attrgetter("members"), wanted, (count,)))
+
+    def _marks(self, names: Sequence[str]) -> Array:
+        blocks = self.layout.blocks
+        return np.repeat([b.name in names for b in blocks], [b.places.size for b in blocks])
 
     def _evaluate(self, statistic: Statistic) -> Any:
         return evaluate(statistic, self.source, self.maps, self.layout, self.lazy)

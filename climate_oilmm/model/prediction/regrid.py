@@ -13,8 +13,8 @@ from climate_oilmm import regridding
 from climate_oilmm.core.arrays import Array
 from climate_oilmm.core.memory import HELD_VALUES
 from climate_oilmm.errors import InputError
-from climate_oilmm.model.conditioning.sources import BasePeriod
-from climate_oilmm.model.prediction.affine import AddedError, Offset
+from climate_oilmm.model.conditioning.sources import BasePeriod, ClimateNormals
+from climate_oilmm.model.prediction.affine import AddedError, Maps, Offset, Scaling
 
 if TYPE_CHECKING:
     from climate_oilmm.model.prediction.predictive import Predictive
@@ -43,11 +43,6 @@ def regridded(
             "These are anomalies, so they take no climatology. Regrid before anomaly()."
         )
     maps.refuse_if_reduced()
-    if climatology is not None and distribution.amounts.any():
-        raise InputError(
-            "Anomalies added to another climatology could be negative amounts. Regrid "
-            "anomaly(percent=True), and scale your climatology by that."
-        )
     blocks = list(zip(layout.blocks, layout.slices, strict=True))
     targets = {}
     terrains = {}
@@ -101,12 +96,31 @@ def regridded(
         maps = replace(maps, offsets=(*maps.offsets, Offset(plan.offset, source.seasons)))
     if climatology is not None:
         table = regridding.read_climatology(climatology, moved, source.time)
-        own = Offset(np.nan_to_num(table), np.arange(len(table)))
-        valid = maps.valid & np.isfinite(table).all(axis=0)
-        maps = replace(maps.without_climate(), offsets=(own,), valid=valid)
+        maps = _with_climatology(replace(distribution, maps=maps, layout=moved), table)
     maps = maps.without_climate() if maps.as_anomaly else maps
     names = " and ".join(sorted({found.name for found in used.values()})) or "none"
     return distribution.then(f"regridded (terrain: {names})", maps=maps, layout=moved)
+
+
+def _with_climatology(distribution: Predictive, table: Array) -> Maps:
+    """Anomalies are added to the (step, output) table. Amounts keep their ratio to the normal."""
+    maps = distribution.maps
+    amounts = distribution.amounts
+    rows = np.arange(len(table))
+    valid = maps.valid & np.isfinite(table).all(axis=0)
+    table = np.nan_to_num(table)
+    scaling = None
+    if amounts.any():
+        if (table[:, amounts] < 0).any():
+            raise InputError("The climatology has negative amounts. Make those zero, or NaN.")
+        source = ClimateNormals(distribution.source.state, distribution.source.time)
+        plain = replace(maps, time=sparse.eye_array(len(rows), format="csr"), scaling=None)
+        normal = np.asarray(replace(distribution, source=source, maps=plain).mean())
+        ratios = np.where(amounts, table / np.where(normal > 0, normal, np.inf), 1.0)
+        assert maps.anomaly is not None
+        scaling = Scaling(maps.anomaly, ratios, rows, sparse.eye_array(len(valid), format="csr"))
+    own = Offset(table * ~amounts, rows)
+    return replace(maps.without_climate(), offsets=(own,), scaling=scaling, valid=valid)
 
 
 def _for_amounts(
@@ -148,7 +162,7 @@ def _typical_fields(distribution: Predictive) -> tuple[Array, Array]:
     # One member at steps far apart gives nearly independent fields.
     rows = np.unique(np.linspace(0, len(state.seen) - 1, count).astype(int))
     each = sparse.eye_array(len(rows), format="csr")
-    plain = replace(maps.without_climate(), time=each, as_anomaly=True, percent=False)
+    plain = replace(maps.without_climate(), time=each, as_anomaly=True, percent=False, scaling=None)
     source = BasePeriod(state, state.climatology.seen[rows])
     fields = replace(distribution, source=source, maps=plain, lazy=False)
     anomalies = np.asarray(fields.sample(1, np.random.default_rng(0))[0])

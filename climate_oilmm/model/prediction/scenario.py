@@ -39,6 +39,12 @@ class Condition:
     covariance: Array
     weights: dict[int, sparse.csr_array]
 
+    @property
+    def std(self) -> float:
+        """That of the value, without its own error."""
+        of_shocks = sum(weights.power(2).sum() for weights in self.weights.values())
+        return float(np.sqrt(np.sum(self.loadings * self.covariance) + of_shocks))
+
     def factors(self, source: Source) -> Array:
         return self.covariance[None]
 
@@ -85,11 +91,16 @@ class Scenario:
             z += (weights @ member.shocks(key, rows, places).reshape(len(z), -1).T).T
         return z @ self.whiten
 
+    def gain(self, view: View) -> Array:
+        """(value, time, output): how far each whitened value moves a view."""
+        covariance = np.asarray(view.noise)[: len(self.conditions)]
+        return np.tensordot(self.whiten.T, np.nan_to_num(covariance), 1)
+
     def applied(self, view: View, source: Source, maps: Maps, measured: Sequence[Array]) -> View:
         """`view` has the conditions as its first members, and then any that were `measured`."""
         count = len(self.conditions)
         noise = np.asarray(view.noise)
-        gain = np.tensordot(self.whiten.T, np.nan_to_num(noise[:count]), 1)
+        gain = self.gain(view)
         view = replace(view, mean=view.mean + np.tensordot(self.surprise, gain, 1))
         if measured:
             return replace(view, noise=noise[count:] - np.tensordot(np.vstack(measured), gain, 1))

@@ -40,10 +40,10 @@ def tercile_probabilities(predictive: Predictive, reference: Any = None) -> Any:
 def model_edges(anomaly: Predictive) -> Any:
     """(2, time, output), from the base period's distribution, with its skew.
 
-    They are NaN where a third of the amounts, or of a reduction's values, are as good as tied.
+    They are NaN where a third of the values are as good as tied: at a floor, or after a reduction.
     """
     usual = replace(anomaly, source=BasePeriod(anomaly.source.state, anomaly.source.time))
-    may_tie = anomaly.amounts | bool(anomaly.maps.reduction)
+    may_tie = anomaly.floored | bool(anomaly.maps.reduction)
     if not may_tie.any():
         return usual.quantiles(LEVELS[1:])
     quantiles = usual.quantiles(LEVELS)
@@ -81,7 +81,8 @@ def empirical_edges(anomaly: Predictive, reference: Any) -> Any:
                 f"period, and terciles need at least {LEAST_CASES}. Give a longer record."
             )
         cases.append((rows, weights))
-    maps = replace(anomaly.maps, time=sparse.eye_array(len(steps), format="csr"))
+    alike = (seasons[:, None] == source.seasons).argmax(axis=1)
+    maps = replace(anomaly.maps.at_steps(alike), time=sparse.eye_array(len(steps), format="csr"))
     observed = Observed(state, field.time, field.values)
     values = replace(anomaly, source=observed, maps=maps, lazy=field.lazy).mean()
     if dask.is_dask_collection(values):
@@ -93,8 +94,8 @@ def empirical_edges(anomaly: Predictive, reference: Any) -> Any:
         edges = _edges(cases, values)
     if (statistics.count[state.outputs.kept] < len(steps)).any():
         _report_gaps(edges, maps.valid)
-    if anomaly.amounts.any():
-        edges = np.where(anomaly.amounts & np.isnan(model_edges(anomaly)), np.nan, edges)
+    if anomaly.floored.any():
+        edges = np.where(anomaly.floored & np.isnan(model_edges(anomaly)), np.nan, edges)
     return edges
 
 

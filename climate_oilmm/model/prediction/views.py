@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import lru_cache, partial
@@ -15,7 +14,7 @@ from climate_oilmm.core.arrays import Array
 from climate_oilmm.core.distributions import GaussianMixture
 from climate_oilmm.core.threads import stretches
 from climate_oilmm.model.conditioning.sources import Components, Source
-from climate_oilmm.model.prediction.affine import Maps
+from climate_oilmm.model.prediction.affine import Maps, along
 from climate_oilmm.model.prediction.shocks import OWN, SHARED, Member, sharing
 
 
@@ -113,15 +112,6 @@ def _variance(draws: Array, loadings: Array, linked: int | None) -> Array:
         values = np.tensordot(draws, loadings, 1)
         return np.einsum("...dj,...dj->...j", values, values) / count
     return np.einsum("...kj,kj->...j", draws.mT @ draws / count @ loadings, loadings)
-
-
-def along(matrix: sparse.csr_array | None, array: Array, axis: int = -1) -> Array:
-    """A sparse map, if there is one, applied to one axis."""
-    if matrix is None:
-        return array
-    first = np.moveaxis(array, axis, 0)
-    mapped = matrix @ first.reshape(len(first), math.prod(first.shape[1:]))
-    return np.moveaxis(mapped.reshape(len(mapped), *first.shape[1:]), 0, axis)
 
 
 def view_of(
