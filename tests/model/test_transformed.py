@@ -144,9 +144,9 @@ def test_gauges_with_a_bias_carry_the_rain_on(model):
     hidden = np.ones((5, 5), bool)
     hidden[::2, ::2] = False
     assert_allclose(mean.mean(), truth.mean(), rtol=0.08)
-    interpolated = truth[:, ::2, ::2].interp(lat=truth.lat, lon=truth.lon)
-    errors = [((guess - truth) ** 2).values[:, hidden].mean() for guess in (mean, interpolated)]
-    assert errors[0] < 1.1 * errors[1], "as good as interpolating gauges that have no bias"
+    filled = model.fill(truth.where(~hidden[None].repeat(len(truth), axis=0))).mean
+    errors = [((guess - truth) ** 2).values[:, hidden].mean() for guess in (mean, filled)]
+    assert errors[0] < 1.05 * errors[1], "as good as the cells' own values"
     assert 0.85 < ((truth >= low) & (truth <= high)).values[:, hidden].mean() < 0.96
     assert low.min() >= 0
     assert_allclose(model.assimilate(2 * gauges).mean, found.mean, rtol=1e-3, atol=1e-2)
