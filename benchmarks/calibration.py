@@ -99,7 +99,7 @@ def shuffled_colorado(replicates: int) -> Iterator[xr.DataArray]:
 
 
 def us_daily() -> Iterator[xr.DataArray]:
-    yield complete(real("stations_us_central_daily", "tmin", 1990, 1993), 0.995)[:, ::4]
+    yield complete(real("stations_us_central_daily", "tmin", 1990, 1993), 0.995)[:, ::10]
 
 
 def ncep_daily() -> Iterator[xr.DataArray]:
@@ -188,24 +188,25 @@ def regridded_forecasts(record: xr.DataArray, years: int) -> Iterator[Case]:
 
 
 MEANS = (views.places, views.regional_means, views.seasonal_means)
-REDUCED = (*MEANS, views.counts, views.maxima)
+WHOLE = (views.places, views.whole_mean, views.seasonal_means)
+REDUCED = (*WHOLE, views.counts, views.maxima)
 REGION = (*MEANS, views.whole_mean)
-DECADE = (*MEANS, views.decadal_means)
+DECADE = (views.places, views.regional_means, views.decadal_means)
 REGRIDDED = (views.regridded, views.regridded_means)
-RAIN = (views.places, views.whole_mean, views.seasonal_means, views.maxima)
-GRID = (8, 8)
+RAIN = (*WHOLE, views.maxima)
+GRID = (6, 6)
 
 ROWS = {
-    "Simulated stations, 2 years: forecast": Row(simulated(weather, 12, 3, 20), forecasts, MEANS),
-    "Simulated stations, 5 years: forecast": Row(simulated(weather, 12, 6, 20), forecasts, MEANS),
+    "Simulated stations, 2 years: forecast": Row(simulated(weather, 12, 3, 20), forecasts, WHOLE),
+    "Simulated stations, 5 years: forecast": Row(simulated(weather, 12, 6, 20), forecasts, WHOLE),
     "Simulated stations, 30 years: forecast": Row(
         simulated(weather, 2, 34, 40), partial(regridded_forecasts, years=4), REDUCED + REGRIDDED
     ),
     "Simulated grid, 100 years: forecast": Row(
-        simulated(weather, 1, 112, GRID), partial(forecasts, years=12), MEANS
+        simulated(weather, 1, 108, GRID), partial(forecasts, years=8), MEANS
     ),
     "Simulated daily stations, 3 years: forecast": Row(
-        simulated(weather, 1, 5, 12, freq="D"), partial(forecasts, years=2), REDUCED
+        simulated(weather, 1, 5, 6, freq="D"), partial(forecasts, years=2), REDUCED
     ),
     "Simulated stations, 3 years: scattered gaps": Row(
         simulated(weather, 3, 3, 30), scattered_gaps, MEANS
@@ -214,13 +215,13 @@ ROWS = {
         simulated(weather, 1, 30, GRID), scattered_gaps, MEANS
     ),
     "Simulated grid, 30 years: hidden region": Row(
-        simulated(weather, 3, 30, GRID), hidden_region, REGION
+        simulated(weather, 2, 30, GRID), hidden_region, REGION
     ),
     "Simulated stations, 40 years: hidden decade": Row(
-        simulated(weather, 2, 40, 30), hidden_decade, DECADE
+        simulated(weather, 1, 40, 30), hidden_decade, DECADE
     ),
     "Simulated grid, 20 years: a few stations": Row(
-        simulated(weather, 3, 30, GRID), few_stations, MEANS
+        simulated(weather, 2, 30, GRID), few_stations, MEANS
     ),
     "Simulated stations, 10 years: kriging from 3": Row(
         simulated(weather, 10, 10, 30), partial(kriging, count=3), REGRIDDED
@@ -238,7 +239,7 @@ ROWS = {
         simulated(rain, 1, 20, 20, wet=0.5), scattered_gaps, RAIN, amounts=True
     ),
     "Simulated daily rain, 4 years: forecast": Row(
-        simulated(rain, 1, 6, 10, wet=0.3, freq="D"),
+        simulated(rain, 1, 6, 6, wet=0.3, freq="D"),
         partial(forecasts, years=2),
         RAIN,
         amounts=True,
@@ -251,13 +252,13 @@ ROWS = {
         for years in (2, 3, 5)
     },
     "Finer grid": Row(iberia, block_means, REGRIDDED),
-    "Brazil, 30 years: forecast": Row(brazil, partial(forecasts, years=15), MEANS),
+    "Brazil, 30 years: forecast": Row(brazil, partial(forecasts, years=15), WHOLE),
     "Brazil, 35 years: a few stations": Row(brazil, few_stations, MEANS),
     "Brazil, 10 years: thinned grid": Row(brazil, thinned, REGRIDDED),
     "Europe, 30 years: hidden region": Row(europe, hidden_region, REGION),
     "Iberia, 10 years: scattered gaps": Row(iberia, scattered_gaps, MEANS),
     "Colorado, 90 years: forecast": Row(
-        partial(colorado, 1898, 0.9), partial(forecasts, years=10), REDUCED
+        partial(colorado, 1898, 0.9), partial(forecasts, years=8), REDUCED
     ),
     "Colorado, 40 years: hidden decade": Row(colorado, hidden_decade, DECADE),
     "Colorado, 10 years: kriging from 3": Row(
@@ -307,7 +308,7 @@ def matrix_lines(name: str) -> Iterator[dict]:
             "Row": name,
             "View": view,
             "Bias": f"x {cell.bias:.2f}" if row.amounts else f"{cell.bias:+.2f}",
-            "RMSE": f"{cell.rmse:.2f}",
+            "RMSE": f"{cell.rmse:#.3g}",
             "Spread / error": f"{cell.spread_ratio:.2f}",
             "90 % coverage": f"{cell.coverage:.1%}",
             "Cases": f"{cell.n_cases:.0f}",

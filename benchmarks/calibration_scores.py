@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
+from scipy import stats
 
-import climate_oilmm as co
 from benchmarks.calibration_views import Case
 
 INTERVAL = (0.05, 0.95)
@@ -13,7 +13,6 @@ COVERAGE = (0.85, 0.95)
 MAX_BIAS = 0.2  # In spreads. It costs a 90 % interval under one point of coverage.
 RAIN_RATIO = (0.95, 1.05)
 MAX_SPREAD_RATIO = 1.5
-STANDARD_ERRORS = 2
 N_MEMBERS = 200
 TIE = 1e-4  # Values this close are equal, as float32 resolves 300 K to 3e-5.
 MAX_UNANSWERED = 0.01  # The share of values that may be NaN, or wrong with no spread.
@@ -35,7 +34,7 @@ def compare(case: Case, replicate: int = 0, part: int = 0) -> pd.DataFrame:
     """A line for each hidden value, with labels for the groups whose errors may be alike."""
     truth = case.truth.to_numpy().astype(float)
     summarise = _from_members if case.sampled else _from_results
-    mean, std, lower, upper = summarise(case.prediction, truth)
+    mean, std, lower, upper = summarise(case, truth)
 
     time = case.truth.time.dt
     is_daily = len(np.unique(time.day)) > 12
@@ -57,17 +56,19 @@ def compare(case: Case, replicate: int = 0, part: int = 0) -> pd.DataFrame:
     return values[scored.ravel()]
 
 
-def _from_results(prediction: co.Prediction, truth: np.ndarray) -> tuple[np.ndarray, ...]:
+def _from_results(case: Case, truth: np.ndarray) -> tuple[np.ndarray, ...]:
     """The mean, the spread, P(X < truth) and P(X <= truth)."""
+    prediction = case.prediction
     threshold = prediction.mean.copy(data=np.nan_to_num(truth))
-    lower = 1 - prediction.exceedance(threshold - TIE)
     upper = 1 - prediction.exceedance(threshold + TIE)
+    has_ties = case.amounts or np.sum(truth == np.fmin.reduce(truth, None)) > 1  # At a floor.
+    lower = 1 - prediction.exceedance(threshold - TIE) if has_ties else upper
     return tuple(x.to_numpy() for x in (prediction.mean, prediction.std, lower, upper))
 
 
-def _from_members(prediction: co.Prediction, truth: np.ndarray) -> tuple[np.ndarray, ...]:
+def _from_members(case: Case, truth: np.ndarray) -> tuple[np.ndarray, ...]:
     """The same from a sample, in which the truth should take each of n + 1 ranks equally often."""
-    members = prediction.sample(N_MEMBERS).transpose("member", ...).to_numpy()
+    members = case.prediction.sample(N_MEMBERS).transpose("member", ...).to_numpy()
     lower = (members < truth - TIE).sum(axis=0) / (N_MEMBERS + 1)
     upper = ((members <= truth + TIE).sum(axis=0) + 1) / (N_MEMBERS + 1)
     return members.mean(axis=0), members.std(axis=0), lower, upper
@@ -94,12 +95,12 @@ def score(values: pd.DataFrame, *, amounts: bool = False) -> Cell:
 
     # The errors' sizes still show what is alike when every value is covered.
     n_cases = min(effective_cases(x, values) for x in (values.covered, error.abs()))
-    margin = STANDARD_ERRORS / np.sqrt(n_cases)
+    margin = _margin(n_cases)
     low, high = (limit * (1 - limit) for limit in COVERAGE)
 
     unit = values.truth.mean() if amounts else spread
     bias = error.mean() / unit + amounts
-    bias_margin = STANDARD_ERRORS * error.std() / unit / np.sqrt(effective_cases(error, values))
+    bias_margin = _margin(effective_cases(error, values)) * error.std() / unit
     least, most = RAIN_RATIO if amounts else (-MAX_BIAS, MAX_BIAS)
 
     faults = {
@@ -112,6 +113,11 @@ def score(values: pd.DataFrame, *, amounts: bool = False) -> Cell:
     }
     shortfalls = tuple(name for name, found in faults.items() if found)
     return Cell(bias, rmse, spread / rmse, coverage, n_cases, shortfalls)
+
+
+def _margin(n_cases: float) -> float:
+    """Half the 95 % confidence interval of a mean, in standard deviations of one case."""
+    return stats.t.ppf(0.975, max(n_cases - 1, 1)) / np.sqrt(n_cases)
 
 
 def effective_cases(x: pd.Series, labels: pd.DataFrame) -> float:

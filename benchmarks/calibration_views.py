@@ -4,7 +4,7 @@ The truth's views are computed with xarray alone, so they check the prediction's
 """
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import xarray as xr
@@ -72,7 +72,9 @@ def regridded(case: Case) -> Iterator[Case]:
 
 def regridded_means(case: Case) -> Iterator[Case]:
     for moved in regridded(case):
-        yield from regional_means(moved)
+        # Places beyond the data's reach are NaN, which the view of single places reports.
+        reached = moved.prediction.mean.notnull().to_numpy()
+        yield from regional_means(replace(moved, hidden=moved.hidden & reached))
 
 
 def maxima(case: Case) -> Iterator[Case]:
