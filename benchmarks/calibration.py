@@ -268,7 +268,9 @@ ROWS = {
         partial(shuffled_colorado, 3), partial(kriging, count=30), REGRIDDED
     ),
     "US daily minima, 2 years: forecast": Row(us_daily, partial(forecasts, years=2), REDUCED),
-    "NCEP daily grid, 2 years: scattered gaps": Row(ncep_daily, scattered_gaps, MEANS),
+    "NCEP daily grid, 2 years: scattered gaps": Row(
+        ncep_daily, scattered_gaps, (views.places, views.whole_mean)
+    ),
     "US rain, 30 years: forecast": Row(us_rain, partial(forecasts, years=10), RAIN, amounts=True),
 }
 
