@@ -116,7 +116,8 @@ class Fitting:
     distribution: Annotated[
         list[str] | None,
         Option(
-            metavar="[NAME=]gamma", help="For amounts such as rain. NAME= gives one variable's."
+            metavar="[NAME=]KIND",
+            help="auto (the default), normal, gamma or skewed. NAME= gives one variable's.",
         ),
     ] = None
     base_period: Annotated[

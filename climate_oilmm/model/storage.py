@@ -32,7 +32,8 @@ from climate_oilmm.files.atomic import atomic_path
 from climate_oilmm.model.climatology import Climatology
 from climate_oilmm.model.fitted import Fitted, Report
 from climate_oilmm.model.guidance import Guide
-from climate_oilmm.model.marginals.gamma import gamma_marginals
+from climate_oilmm.model.marginals.fitting import KINDS
+from climate_oilmm.model.marginals.transforms import Marginals
 from climate_oilmm.model.predictors import Predictors
 from climate_oilmm.model.state import Factors, Outputs, Record, State
 
@@ -104,7 +105,7 @@ REPORT = (
     "value_count",
     "rotation",
 )
-MARGIN_ARRAYS = {"gamma": ("table", "parameter season output"), "trace": ("trace", "output")}
+MARGIN_ARRAYS = {"parameters": ("table", "parameter season output"), "trace": ("trace", "output")}
 PREDICTOR_ARRAYS = {
     "climatology": ("coefficients", "term predictor"),
     "scale": ("scale", "predictor"),
@@ -173,7 +174,9 @@ def read(path: str | PathLike[str], latent: type | None) -> Fitted:
         state = _state_of(stored, Layout.from_dataset(groups["layout"]), time)
         if "distribution" in stored["settings"]:
             arrays = _contents(groups["distribution"])
-            marginals = gamma_marginals(state.layout, arrays["gamma"], arrays["trace"])
+            kinds = {name: KINDS[kind] for name, kind in stored["settings"]["distribution"].items()}
+            table = arrays["parameters" if version >= 3 else "gamma"]
+            marginals = Marginals.of(state.layout, kinds, table, arrays["trace"])
             state = replace(state, marginals=marginals)
         _check_fit(state)
         report = Report(*(stored[name] for name in REPORT))

@@ -75,7 +75,7 @@ def _facts(fitted: Fitted) -> dict[str, str]:
     members = time.members
     facts = {
         "variable": ", ".join(layout.names),
-        "distribution": _distributions(state.marginals.distributions),
+        "distribution": _distributions(state.marginals.distributions, layout),
         "times": f"{len(set(time.elapsed))} {time.frequency}, {time.label(0)} to {time.label(-1)}",
         "members": members and f"{len(members.labels)}; forecasts continue {members.labels[-1]!r}",
         "fitted on": settings.get("spans"),
@@ -132,9 +132,5 @@ def as_html(title: str, facts: dict[Any, str]) -> str:
     return f"<p><strong>climate_oilmm.{title}</strong></p><table>{rows}</table>"
 
 
-def _distributions(kinds: dict[str, str]) -> str | None:
-    each = [
-        f"{kind} for {', '.join(name for name in kinds if kinds[name] == kind)}"
-        for kind in dict.fromkeys(kinds.values())
-    ]
-    return "; ".join([*each, "the rest is of normal scores"]) if each else None
+def _distributions(kinds: dict[str, str], layout: Layout) -> str:
+    return "; ".join(f"{kinds.get(name, 'normal')} for {name}" for name in layout.variables)

@@ -32,7 +32,7 @@ def fit(
     variable: str | Sequence[str] | None = None,
     *,
     n_modes: int | Literal["auto"] | None = None,
-    distribution: Literal["normal", "gamma"] | Mapping[str, str] = "normal",
+    distribution: Literal["auto", "normal", "gamma", "skewed"] | Mapping[str, str] = "auto",
     time_dim: str | None = None,
     level_dim: str | None = None,
     member_dim: str | None = None,
@@ -62,9 +62,9 @@ def fit(
     n_modes
         A number, or "auto" to choose on held-out data. By default 8 to 12; fewer on small data.
     distribution
-        "gamma" for amounts that are skewed and may be zero, such as rain. The model then runs on
-        their normal scores, and results come back in the data's units. A dict gives each variable
-        or field its own: ``{"precip": "gamma"}``.
+        "auto" takes "gamma" for amounts such as rain, "skewed" for daily temperature whose record
+        shows a skew, "floored" for values with a floor, as under sea ice, and otherwise "normal".
+        Results are in the data's units. A dict names any variable's own: ``{"wind": "gamma"}``.
     time_dim
         Only where it cannot be detected.
     level_dim
@@ -145,8 +145,13 @@ def fit_field(field: Field, options: FitOptions) -> Fitted:
     """The method, stage by stage."""
     process = process_of(options.latent_for(field.time))
     with progress_bar(options.progress) as bar:
-        field, marginals = as_scores(field, options, partial(plain_state, options=options))
         setups, terms = set_up_fields(field, options)
+        screened = [(setup.field, setup.statistics) for setup in setups]
+        quick_fit = partial(plain_state, options=options)
+        scores, marginals = as_scores(field, options.distribution, screened, terms, quick_fit)
+        if scores is not field:
+            field = scores
+            setups, terms = set_up_fields(field, options)
         for setup in setups:
             setup.errors.warn(setup.field)
         field = field.with_parts([setup.field for setup in setups])

@@ -29,7 +29,7 @@ class FitOptions:
     """As `fit` describes them. The `n_fields` of one model share the budget of patterns."""
 
     n_modes: Any = None
-    distribution: Any = "normal"
+    distribution: Any = "auto"
     time_dim: str | None = None
     level_dim: str | None = None
     member_dim: str | None = None

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from functools import cache, partial
 from typing import Any, Self
 
@@ -11,8 +12,7 @@ from scipy.special import gammaincc, gammainccinv, ndtr, ndtri
 from climate_oilmm.core.arrays import Array
 from climate_oilmm.core.residual.neighbours import Neighbourhood
 from climate_oilmm.core.residual.remainder import season_window
-from climate_oilmm.field import Layout
-from climate_oilmm.model.marginals.transforms import Marginal, Marginals, Sample
+from climate_oilmm.model.marginals.transforms import Marginal, Sample
 
 # The inverse is read from a table, which is twenty times faster. So shapes are rounded to its rows,
 # by far less than a record can tell apart.
@@ -26,6 +26,10 @@ MEAN_PRIOR_COUNT = 12
 SHAPE_PRIOR_COUNT = 40
 # No place is certain to be wet, or dry, as the other outcome would have an infinite score.
 LEAST_CHANCE = 1e-4
+AMOUNT_NAMES = re.compile(r"pr|tp|ppt|rr|pre|prate|.*(prec|prcp|(?<![a-z])rain|snowfall|runoff).*")
+AMOUNT_UNITS = re.compile(r"(mm|kg ?m-2|kg/m2)[ /]+(s|h|hr|d|day|month|year)(-1)?")
+# Values that are symmetric and never negative stay under twice their mean.
+SKEWED_RECORD = 2.5
 
 
 class Gamma(Marginal):
@@ -35,9 +39,28 @@ class Gamma(Marginal):
     is_amount = True
 
     @classmethod
+    def suits(cls, sample: Sample) -> bool:
+        """Never negative, and either labelled as an amount or skewed with no ceiling."""
+        low = sample.low[sample.active]
+        high = sample.high[sample.active]
+        if not (high > 0).any() or np.any(sample.low < -sample.trace):
+            return False
+        attrs = sample.block.attrs
+        names = sample.block.name, attrs.get("standard_name", "")
+        if any(AMOUNT_NAMES.fullmatch(str(name).lower()) for name in names):
+            return True
+        if AMOUNT_UNITS.fullmatch(re.sub(r"[*^]", "", str(attrs.get("units")))):
+            return True
+        capped = np.sum(high == high.max()) > max(len(high) / 4, 2)
+        if capped or np.mean(high > 10 * low) < 0.5:
+            return False
+        mean = sample.values.map(lambda y, _: np.nansum(y, axis=0)) / sample.count.clip(1)
+        return bool(np.mean(high > SKEWED_RECORD * mean[sample.active]) > 0.5)
+
+    @classmethod
     def fit(cls, sample: Sample) -> tuple[Self, float]:
         sums = sample.values.map(partial(_seasonal_sums, sample.in_season, sample.trace))
-        parameters = _pooled(sums, sample.places)
+        parameters = _pooled(sums, Neighbourhood(sample.points, sample.kept))
         parameters[0][:, np.isinf(sample.trace)] = 1 - LEAST_CHANCE
         return cls(parameters), 1 - sums[1].sum() / sums[0].sum()
 
@@ -78,12 +101,6 @@ class Gamma(Marginal):
     def _table_rows(self) -> Array:
         steps = np.log(self.parameters[1] / SHAPES[0]) / np.log(SHAPES[1] / SHAPES[0])
         return np.rint(np.fmax(steps, 0)).clip(max=len(SHAPES) - 1).astype(np.intp)
-
-
-def gamma_marginals(layout: Layout, table: Array, trace: Array) -> Marginals:
-    """From a saved model's arrays, in which the variables that have a trace are gamma."""
-    names = [name for name in layout.variables if not np.isnan(trace[layout.columns(name)][0])]
-    return Marginals.of(layout, dict.fromkeys(names, Gamma), table, trace)
 
 
 def shape_of(log_gap: Array) -> Array:

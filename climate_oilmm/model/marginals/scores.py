@@ -81,18 +81,35 @@ class NormalScores:
         mean = np.zeros(1)
         std = np.ones(1)
         if (state := self.state) is not None:
-            normal, noise = self._climatology_and_noise(state, columns)
+            normal, noise, scale = self._standardised(state, columns)
             expected = normal + self.factors @ state.factors.patterns[:, columns]
-            mean = np.nan_to_num(expected[censored])
-            std = np.nan_to_num(noise[censored], nan=1.0)
+            mean = np.nan_to_num((expected / scale)[censored])
+            std = np.nan_to_num((noise / scale)[censored], nan=1.0)
         step, output = np.nonzero(censored)
-        uniform = _uniform(self.sweep, np.rint(self.time.steps[step]), columns[output])
+        # A place's parameters identify it, wherever it stands among the others.
+        parameters = np.nan_to_num(self.marginals.table[..., columns]).astype(np.float32)
+        places = parameters.view(np.uint32).sum(axis=(0, 1))
+        uniform = _uniform(self.sweep, np.rint(self.time.steps[step]), places[output])
         return truncated_normal(limits, mean, std, uniform)
 
-    def _climatology_and_noise(self, state: State, columns: Array) -> tuple[Array, Array]:
+    def _standardised(self, state: State, columns: Array) -> tuple[Array, Array, Array]:
+        """The model's normal and noise, by (step, column), and what scores are multiplied by.
+
+        The scores of amounts have a mean of zero and a variance of one by construction. Censored
+        values hardly hold a model to that, so its errors would grow from round to round.
+        """
         climatology = state.climatology
         noise = state.noise_spread(climatology.terms.seasons(self.time), columns)
-        return climatology.at(climatology.design(self.time), columns), noise
+        normal = climatology.at(climatology.design(self.time), columns)
+        design = climatology.regression.design
+        coefficients = climatology.coefficients[:, columns]
+        patterns = state.factors.patterns[:, columns]
+        cycles = np.atleast_2d(np.cov(design.T))
+        variance = noise**2 + np.sum(patterns * (state.factors.prior @ patterns), axis=0)
+        variance += np.sum(coefficients * (cycles @ coefficients), axis=0)
+        amount = np.isfinite(self.marginals.trace[columns]) & (variance > 0)
+        normal = normal - amount * (design.mean(axis=0) @ coefficients)
+        return normal, noise, np.where(amount, np.sqrt(variance), 1.0)
 
     def _of_tile(self, tile: Array, at: slice) -> Array:
         return self(tile, np.arange(at.start, at.stop))
@@ -102,19 +119,18 @@ class NormalScores:
 
     def _information(self, state: State, tile: Array, at: slice) -> InformationSums:
         columns = np.arange(at.start, at.stop)
-        largest = np.full(len(state.outputs.duplicate_weights), np.inf)
-        for variable in self.marginals.variables.values():
-            largest[variable.outputs] = LARGEST_SCORE
-        normal, noise = self._climatology_and_noise(state, columns)
-        anomalies = self(tile, columns).clip(-largest[at], largest[at]) - normal
+        largest = np.where(np.isnan(self.marginals.trace[at]), np.inf, LARGEST_SCORE)
+        normal, noise, scale = self._standardised(state, columns)
+        anomalies = scale * self(tile, columns).clip(-largest, largest) - normal
         weights = np.nan_to_num(state.outputs.duplicate_weights[at] / noise**2)
-        return InformationSums.of(anomalies, state.factors.patterns[:, at], weights, len(largest))
+        n_outputs = state.layout.n_outputs
+        return InformationSums.of(anomalies, state.factors.patterns[:, at], weights, n_outputs)
 
 
 def scored(state: State, field: Field) -> Field:
     """Other data for a fitted model, as its normal scores."""
     marginals = state.marginals
-    if not marginals:
+    if marginals.keep_values:
         return field
     low = check_values(field).low
     refuse_negative(field, low, marginals.trace)

@@ -12,25 +12,59 @@ from scipy.special import ndtr
 
 from climate_oilmm.core.arrays import Array
 from climate_oilmm.core.passes import Matrix
-from climate_oilmm.core.residual.neighbours import Neighbourhood
+from climate_oilmm.errors import InputError
 from climate_oilmm.field import Field, Layout, TimeAxis
+from climate_oilmm.field.layout import Block
+from climate_oilmm.field.time.terms import Terms
 
+# Packing and a model's numerics leave zero a hair off: up to this share of a usual place's record.
+TRACE_SHARE = 5e-5
 # Gauss-Legendre nodes and weights, enough for the moments of the most skewed gamma distribution.
 QUADRATURE = np.polynomial.legendre.leggauss(20)
 # The quadrature reaches this many standard deviations, beyond which lies 2e-8 of the mass.
 QUADRATURE_Z = 5.5
 
 
-class Sample(NamedTuple):
-    """What a transform is fitted to: one variable's (step, place) `values`, less gross errors.
+@dataclass(frozen=True)
+class Sample:
+    """What a transform is fitted to: one block's (step, place) `values`, less gross errors.
 
-    `in_season` is (season, step), and one where the step lies in the season.
+    The `STATISTICS` are by place, as in `ColumnStatistics`.
     """
 
+    STATISTICS: ClassVar = ("count", "low", "high", "kept", "active", "checksum")
+
+    block: Block
+    time: TimeAxis
+    terms: Terms
     values: Matrix
-    in_season: Array
-    places: Neighbourhood
-    trace: Array
+    points: Array
+    count: Array
+    low: Array
+    high: Array
+    kept: Array
+    active: Array
+    checksum: Array
+
+    @property
+    def design(self) -> Array:
+        return self.terms.design(self.time)
+
+    @property
+    def in_season(self) -> Array:
+        """(season, step), and one where the step lies in the season."""
+        return 1.0 * (self.terms.seasons(self.time) == np.arange(self.terms.n_seasons)[:, None])
+
+    @property
+    def trace(self) -> Array:
+        """By place, the largest amount that counts as zero."""
+        if not (self.high > 0).any():
+            raise InputError(
+                f"{self.block.name!r} is nowhere above zero. Fit it with distribution='normal'."
+            )
+        trace = TRACE_SHARE * np.median(self.high[self.high > 0])
+        two_years = 2 * max(self.time.steps_per_year or 0, 12)
+        return np.where((self.count >= two_years) & (self.high <= trace), np.inf, trace)
 
 
 @dataclass(frozen=True)
@@ -45,6 +79,15 @@ class Marginal(ABC):
     name: ClassVar[str]
     # Amounts, such as precipitation, are never negative. They compare by ratios, not differences.
     is_amount: ClassVar[bool] = False
+    # Whether the parameters change from day to day, and not at the turn of each month.
+    is_smooth: ClassVar[bool] = False
+    # Whether values are their own scores.
+    keeps_values: ClassVar[bool] = False
+
+    @classmethod
+    def suits(cls, sample: Sample) -> bool:
+        """Whether the data call for this kind. Ordinary data must be told without reading them."""
+        return False
 
     @classmethod
     @abstractmethod
@@ -57,9 +100,13 @@ class Marginal(ABC):
     @abstractmethod
     def to_values(self, scores: Array) -> Array: ...
 
-    @abstractmethod
     def level(self, typical: Array) -> Array:
-        """The (season, place) mean in units of score, at the sensitivity of `typical` places."""
+        """What the transform takes out of the (season, place) mean, in `typical` places' scores."""
+        return np.zeros(self.parameters[0].shape)
+
+    def slope(self) -> Array:
+        """The data's units for each unit of score."""
+        return self.moments(np.zeros(1), np.ones(1))[2]
 
     @property
     def mean(self) -> Array:
@@ -139,6 +186,11 @@ class Marginals:
     def amounts(self) -> tuple[str, ...]:
         return tuple(name for name, variable in self.variables.items() if variable.kind.is_amount)
 
+    @property
+    def keep_values(self) -> bool:
+        """Whether all values are their own scores."""
+        return all(variable.kind.keeps_values for variable in self.variables.values())
+
     def kind_of(self, name: str) -> type[Marginal] | None:
         return self.variables[name].kind if name in self.variables else None
 
@@ -150,9 +202,17 @@ class Marginals:
         alone = Variable(kind, slice(0, at.stop - at.start))
         return Marginals({name: alone}, self.table[..., at], self.trace[at])
 
-    def parameters(self, time: TimeAxis, columns: Array | slice) -> Array:
-        """(parameter, step, column)."""
-        return self.table[..., columns].astype(float)[:, self._seasons(time)]
+    def parameters(self, time: TimeAxis, columns: Array) -> Array:
+        """(parameter, step, column), for columns of one variable."""
+        table = self.table[..., columns].astype(float)
+        kinds = (kind for kind, at in self.variables.values() if at.start <= columns[0] < at.stop)
+        smooth = len(columns) and any(kind.is_smooth for kind in kinds)
+        if not smooth or table.shape[1] == 1 or time.year_phase is None:
+            return table[:, self._seasons(time)]
+        month, share = np.divmod(12 * time.year_phase - 0.5, 1)
+        before = month.astype(int) % 12
+        change = np.roll(table, -1, axis=1) - table
+        return table[:, before] + share[:, None] * change[:, before]
 
     def among(self, time: TimeAxis, columns: Array) -> Iterator[tuple[Array, Marginal]]:
         """For each transformed variable: a mask of its `columns`, and their transform by step."""
@@ -186,7 +246,7 @@ class Marginals:
         months = time[np.unique(self._seasons(time), return_index=True)[1]]
         slopes = np.ones(n_outputs)
         for own, transform in self.among(months, np.arange(n_outputs)):
-            slopes[own] = transform.moments(np.zeros(1), np.ones(1))[2].mean(axis=0)
+            slopes[own] = transform.slope().mean(axis=0)
         return slopes
 
     def _seasons(self, time: TimeAxis) -> Array:
