@@ -69,9 +69,6 @@ class Halved(Marginal):
     def to_values(self, scores):
         return scores * self.parameters[0]
 
-    def level(self, typical):
-        return self.mean
-
 
 def test_a_linear_transform_gives_the_results_of_none(monkeypatch, network):
     monkeypatch.setitem(KINDS, Halved.name, Halved)

@@ -192,7 +192,7 @@ def test_each_field_has_its_own_distribution_and_a_scenario_moves_the_rain():
         (lambda m, p: p.given(p.spatial_mean(), -5.0), "below 0, the lowest"),
         (lambda m, p: m.assimilate(RAIN - 1), "never negative"),
         (lambda m, p: p.regrid(RAIN[0], climatology=RAIN[0] - 999), "negative amounts"),
-        (lambda m, p: co.fit(RAIN, distribution="beta"), "'normal' or 'gamma'"),
+        (lambda m, p: co.fit(RAIN, distribution="beta"), "'normal', 'gamma'"),
         (lambda m, p: co.fit(RAIN, distribution={"snow": "gamma"}), "snow"),
         (lambda m, p: co.fit(0 * RAIN, distribution="gamma"), "nowhere above zero"),
     ],

@@ -135,12 +135,10 @@ def test_a_summit_and_its_copies_are_no_flag(network):
     co.fit(spoiled(network[:36], (slice(None), slice(3)), network.values[:36, :1] - 80), **QUICK)
 
 
-def test_rain_is_warned_of_but_its_local_storms_are_kept(network):
+def test_rain_is_not_warned_of_and_its_local_storms_are_kept(network):
     rain = network.copy(data=np.random.default_rng(0).gamma(0.6, 30, network.shape))
     rain[-1, 3] = 350.0
-    with pytest.warns(co.DataWarning, match="skewed.*distribution=.gamma") as said:
-        model = co.fit(rain.assign_attrs(units="mm")[:-1], **QUICK)
-    assert len(said) == 1
+    model = co.fit(rain.assign_attrs(units="mm")[:-1], **QUICK)
     model.update(rain.assign_attrs(units="mm")[-1:])
 
 

@@ -146,14 +146,14 @@ def fit_field(field: Field, options: FitOptions) -> Fitted:
     process = process_of(options.latent_for(field.time))
     with progress_bar(options.progress) as bar:
         setups, terms = set_up_fields(field, options)
-        screened = [(setup.field, setup.statistics) for setup in setups]
+        screened = [setup.statistics for setup in setups]
         quick_fit = partial(plain_state, options=options)
         scores, marginals = as_scores(field, options.distribution, screened, terms, quick_fit)
         if scores is not field:
             field = scores
             setups, terms = set_up_fields(field, options)
-        for setup in setups:
-            setup.errors.warn(setup.field)
+        for setup, part in zip(setups, field.fields, strict=True):
+            setup.warn(part)
         field = field.with_parts([setup.field for setup in setups])
         if options.predictors is not None:
             process = process.driven_by(fit_predictors(field.time, terms, options))

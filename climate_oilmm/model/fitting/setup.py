@@ -19,6 +19,7 @@ from climate_oilmm.field import Field
 from climate_oilmm.field.time.terms import Terms
 from climate_oilmm.model.fitting.options import FitOptions
 from climate_oilmm.model.quality import checks
+from climate_oilmm.model.quality.baseline import Baseline
 from climate_oilmm.model.quality.gross_errors import GrossErrors, find_gross_errors
 from climate_oilmm.model.quality.screen import describe_record
 
@@ -56,6 +57,7 @@ class FitSetup:
     weights: Array
     gram: Array | None
     errors: GrossErrors
+    baseline: Baseline
 
     @classmethod
     def of(cls, field: Field, options: FitOptions) -> FitSetup:
@@ -69,7 +71,9 @@ class FitSetup:
         several = len(field.layout.blocks) > 1
         weights = field.layout.weights(options.weights)
         no_gram = polygons or several or len(time) > GRAM_STEPS or options.noise == "per_output"
-        field, statistics, gram, errors = _screened(field, terms, None if no_gram else weights)
+        field, statistics, gram, errors, baseline = _screened(
+            field, terms, None if no_gram else weights
+        )
 
         active = statistics.active
         if polygons:
@@ -87,7 +91,12 @@ class FitSetup:
             variances = _variances(field, terms.design(time), weights * active, statistics.count)
             weights = weights / variances
         gram = None if gram is None else gram / total
-        return cls(field, options, statistics, seen, terms, weights / total, gram, errors)
+        return cls(field, options, statistics, seen, terms, weights / total, gram, errors, baseline)
+
+    def warn(self, given: Field) -> None:
+        """Of what is doubtful in the field as it was `given`."""
+        checks.warn_of_far_steps(given, self.baseline)
+        self.errors.warn(self.field)
 
     def mode_count(self, rank: int) -> int:
         outputs = int(np.count_nonzero(self.weights * self.statistics.active))
@@ -97,7 +106,7 @@ class FitSetup:
 
 def _screened(
     field: Field, terms: Terms, gram_weights: Array | None
-) -> tuple[Field, ColumnStatistics, Array | None, GrossErrors]:
+) -> tuple[Field, ColumnStatistics, Array | None, GrossErrors, Baseline]:
     """The field without its gross errors, its statistics and Gram matrix, and those errors."""
     design = np.linalg.qr(terms.design(field.time))[0]
     gram_tile = None if gram_weights is None else partial(_gram_tile, design, gram_weights)
@@ -108,8 +117,6 @@ def _screened(
             "Check the selection."
         )
     statistics = checks.without_flags(field, statistics)
-    checks.warn_of_skew(field, statistics, baseline)
-    checks.warn_of_far_steps(field, baseline)
     errors = find_gross_errors(field, baseline)
     if len(errors):
         rare = len(errors) <= min(IMPUTED_SHARE * statistics.by_step.sum(), 1000)
@@ -117,7 +124,7 @@ def _screened(
         flagged = statistics.count == 0
         statistics, _, gram = describe_record(field, terms, gram_tile)
         statistics.count[flagged] = 0
-    return field, statistics, gram, errors
+    return field, statistics, gram, errors, baseline
 
 
 def _gram_tile(

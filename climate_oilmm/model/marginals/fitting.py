@@ -18,6 +18,7 @@ from climate_oilmm.model.marginals.gamma import Gamma
 from climate_oilmm.model.marginals.scores import NormalScores, refuse_negative
 from climate_oilmm.model.marginals.skewed import Skewed
 from climate_oilmm.model.marginals.transforms import Marginal, Marginals, Sample
+from climate_oilmm.model.quality.checks import check_values
 from climate_oilmm.model.state import State
 
 # By the name that `distribution=` takes. "auto" takes the first that suits the data, or else
@@ -31,16 +32,16 @@ CENSORED_SHARE_PER_ROUND = 0.15
 def as_scores(
     field: Field,
     distribution: Any,
-    screened: list[tuple[Field, ColumnStatistics]],
+    screened: list[ColumnStatistics],
     terms: Terms,
     fit_state: Callable[[Field], State],
 ) -> tuple[Field, Marginals]:
     """The field as normal scores, and the transforms. `fit_state` is a quick fit to scores.
 
-    `screened` has each field less its gross errors, which would stretch their own distribution
-    and hide in it. Where the values are their own scores, the result is `field` itself.
+    `screened` describes each field less its gross errors. Where the values are their own scores,
+    the result is `field` itself.
     """
-    samples = _samples(screened, terms)
+    samples = _samples(field, screened, terms)
     kinds = _kinds(distribution, field.layout, samples)
     if not kinds:
         return field, Marginals()
@@ -53,7 +54,7 @@ def as_scores(
     return scoring.applied(field), marginals
 
 
-def _samples(screened: list[tuple[Field, ColumnStatistics]], terms: Terms) -> list[Sample]:
+def _samples(field: Field, screened: list[ColumnStatistics], terms: Terms) -> list[Sample]:
     """One for each block."""
     return [
         Sample(
@@ -64,7 +65,7 @@ def _samples(screened: list[tuple[Field, ColumnStatistics]], terms: Terms) -> li
             part.layout.points[at],
             *(getattr(statistics, name)[at] for name in Sample.STATISTICS),
         )
-        for part, statistics in screened
+        for part, statistics in zip(field.fields, screened, strict=True)
         for block, at in zip(part.layout.blocks, part.layout.slices, strict=True)
     ]
 
@@ -102,7 +103,8 @@ def _fit_marginals(
             if kind.is_amount:
                 trace[at] = sample.trace
             fits.append((at, *kind.fit(sample)))
-    refuse_negative(field, np.concatenate([sample.low for sample in samples]), trace)
+    if not np.isnan(trace).all():
+        refuse_negative(field, check_values(field).low, trace)
 
     n_parameters = max(len(transform.parameters) for _, transform, _ in fits)
     shape = n_parameters, samples[0].terms.n_seasons, layout.n_outputs

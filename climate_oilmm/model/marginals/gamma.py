@@ -30,6 +30,9 @@ AMOUNT_NAMES = re.compile(r"pr|tp|ppt|rr|pre|prate|.*(prec|prcp|(?<![a-z])rain|s
 AMOUNT_UNITS = re.compile(r"(mm|kg ?m-2|kg/m2)[ /]+(s|h|hr|d|day|month|year)(-1)?")
 # Values that are symmetric and never negative stay under twice their mean.
 SKEWED_RECORD = 2.5
+# Amid dry steps a real storm looks like a gross error. Up to so many times the others' record, it
+# counts toward the distribution.
+STORM_REACH = 4.0
 
 
 class Gamma(Marginal):
@@ -59,7 +62,8 @@ class Gamma(Marginal):
 
     @classmethod
     def fit(cls, sample: Sample) -> tuple[Self, float]:
-        sums = sample.values.map(partial(_seasonal_sums, sample.in_season, sample.trace))
+        limit = STORM_REACH * sample.high
+        sums = sample.values.map(partial(_seasonal_sums, sample.in_season, sample.trace, limit))
         parameters = _pooled(sums, Neighbourhood(sample.points, sample.kept))
         parameters[0][:, np.isinf(sample.trace)] = 1 - LEAST_CHANCE
         return cls(parameters), 1 - sums[1].sum() / sums[0].sum()
@@ -115,8 +119,11 @@ def _cube_roots() -> Array:
     return np.cbrt(gammainccinv(SHAPES[:, None], ndtr(-WET_SCORES)) / SHAPES[:, None]).ravel()
 
 
-def _seasonal_sums(in_season: Array, trace: Array, tile: Array, columns: slice) -> Array:
+def _seasonal_sums(
+    in_season: Array, trace: Array, limit: Array, tile: Array, columns: slice
+) -> Array:
     """(4, season, place): the counts of all and of wet values, and the wet ones' sums and logs."""
+    tile[tile > limit[columns]] = np.nan
     wet = tile > trace[columns]
     parts = ~np.isnan(tile), wet, np.where(wet, tile, 0.0), np.log(np.where(wet, tile, 1.0))
     return np.stack([in_season @ part for part in parts])

@@ -107,10 +107,14 @@ def _shapes(histogram: Array) -> Array:
 
 
 def _anomalies(sample: Sample) -> _Anomalies:
-    return sample.values.map(partial(_tile_anomalies, sample.design, sample.in_season))
+    limits = np.stack([sample.low, sample.high])
+    return sample.values.map(partial(_tile_anomalies, sample.design, sample.in_season, limits))
 
 
-def _tile_anomalies(design: Array, in_season: Array, tile: Array, _: slice) -> _Anomalies:
+def _tile_anomalies(
+    design: Array, in_season: Array, limits: Array, tile: Array, at: slice
+) -> _Anomalies:
+    tile[(tile < limits[0, at]) | (tile > limits[1, at])] = np.nan
     seen = ~np.isnan(tile)
     ridge = np.array([1e-12, *[1e-3] * (design.shape[1] - 1)])
     normal = design @ masked_regression(design, tile, ridge).coefficients
@@ -125,4 +129,6 @@ def _tile_anomalies(design: Array, in_season: Array, tile: Array, _: slice) -> _
     counted = seen & usable[seasons] & (bins >= 0) & (bins < len(BINS))
     index = (bins + len(BINS) * seasons[:, None])[counted].astype(np.intp)
     histogram = np.bincount(index, minlength=len(in_season) * len(BINS))
-    return _Anomalies(np.nan_to_num(mean), spread, usable, histogram.reshape(-1, len(BINS)))
+    # A constant place then has exactly constant scores.
+    mean = np.where(usable.any(axis=0), mean, 0.0)
+    return _Anomalies(mean, spread, usable, histogram.reshape(-1, len(BINS)))

@@ -27,9 +27,10 @@ QUADRATURE_Z = 5.5
 
 @dataclass(frozen=True)
 class Sample:
-    """What a transform is fitted to: one block's (step, place) `values`, less gross errors.
+    """What a transform is fitted to: one block's (step, place) `values`.
 
-    The `STATISTICS` are by place, as in `ColumnStatistics`.
+    The `STATISTICS` are by place, as in `ColumnStatistics`. They leave out gross errors, which
+    would stretch their own distribution and hide in it.
     """
 
     STATISTICS: ClassVar = ("count", "low", "high", "kept", "active", "checksum")

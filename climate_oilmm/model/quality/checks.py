@@ -4,7 +4,6 @@ check                     applies to
 refuse_invalid_values     all data
 warn_of_far_steps         all data that are screened
 without_flags             the record to be fitted
-warn_of_skew              the record to be fitted
 warn_of_running_means     the record, once it is fitted
 warn_of_other_units       data given to a fitted model
 warn_of_other_months      data given to a fitted model
@@ -124,19 +123,6 @@ def _flag(statistics: ColumnStatistics, at: slice) -> tuple[float, Array] | None
         if statistics.constant[holders].any() or in_a_season or joining >= MIN_PLACES:
             return sign * float(value), holders
     return None
-
-
-def warn_of_skew(field: Field, statistics: ColumnStatistics, baseline: Baseline) -> None:
-    # Values that are symmetric and never negative stay under twice their mean.
-    skewed = baseline.skewed & (statistics.high > 2.5 * baseline.climate.mean)
-    active = statistics.active
-    for name, at in _variables(field):
-        if np.sum((skewed & active)[at]) > active[at].sum() / 4:
-            warn(
-                f"{name!r} is never negative and is strongly skewed, as rain is, but the model is "
-                "Gaussian: its low quantiles will be negative, and its terciles biased. Fit it "
-                "with distribution='gamma', or --distribution gamma in the command."
-            )
 
 
 def warn_of_far_steps(field: Field, baseline: Baseline) -> None:
