@@ -4,7 +4,6 @@ python -m benchmarks.rain [forecasts] [fills] [guided] [unguided]
 """
 
 import sys
-import warnings
 from functools import partial
 
 import numpy as np
@@ -72,7 +71,6 @@ def left_out(guided: bool) -> list[dict]:
 
 
 if __name__ == "__main__":
-    warnings.filterwarnings("ignore", ".*strongly skewed")
     parts = {"forecasts": forecasts, "fills": fills}
     parts |= {"guided": partial(left_out, True), "unguided": partial(left_out, False)}
     for part in sys.argv[1:] or parts:

@@ -194,7 +194,7 @@ def test_each_field_has_its_own_distribution_and_a_scenario_moves_the_rain():
         (lambda m, p: p.regrid(RAIN[0], climatology=RAIN[0] - 999), "negative amounts"),
         (lambda m, p: co.fit(RAIN, distribution="beta"), "'normal', 'gamma'"),
         (lambda m, p: co.fit(RAIN, distribution={"snow": "gamma"}), "snow"),
-        (lambda m, p: co.fit(0 * RAIN, distribution="gamma"), "nowhere above zero"),
+        (lambda m, p: co.fit(-RAIN, distribution="gamma"), "nowhere above zero"),
     ],
 )
 def test_what_has_no_meaning_for_amounts_is_refused(model, outlook, use, words):
