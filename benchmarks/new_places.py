@@ -106,14 +106,24 @@ def unrecorded_heights():
         }
 
 
+def coarsened(fine):
+    return fine.coarsen(dict.fromkeys(fine.dims[1:], 3), boundary="trim").mean(keep_attrs=True)
+
+
 def finer_grid():
-    fine = open_real("t2m_cru_iberia").tas[:120]
-    coarse = fine.coarsen(dict.fromkeys(fine.dims[1:], 3), boundary="trim").mean(keep_attrs=True)
-    filled = coarse.oilmm.fill()
-    yield {"Grid": "Iberia"} | {
-        name: score([misses(filled.regrid(fine, terrain=terrain), fine)])
-        for name, terrain in {"Default": None, "`terrain=True`": True}.items()
+    grids = {
+        "Iberia": open_real("t2m_cru_iberia").tas,
+        "North-west Europe": open_real("t2m_cru_nw_europe").tmp,
+        "Brazil": open_real("t2m_era5_south_brazil").t2m,
+        "Pacific SST": open_real("sst_ersstv3b_tropical_pacific").sst.squeeze(drop=True),
     }
+    for name, record in grids.items():
+        fine = record[-120:]
+        filled = coarsened(fine).oilmm.fill()
+        yield {"Grid": name} | {
+            column: score([misses(filled.regrid(fine, terrain=terrain), fine)])
+            for column, terrain in {"`terrain=False`": False, "Default": None}.items()
+        }
 
 
 def boxes(places, count):
@@ -144,12 +154,14 @@ def regional_means():
             (scattered[:, chosen[k : k + 60]], brazil) for k in (0, 60, 120)
         ],
         "Brazil, every third row and column to all": [(brazil[:, ::3, ::3], brazil)],
+        "Brazil, means of 3 x 3 cells to all": [(coarsened(brazil), brazil)],
+        "Iberia, means of 3 x 3 cells to all": [(coarsened(iberia), iberia)],
         "Iberia, every second row and column to all": [(iberia[:, ::2, ::2], iberia)],
     }
     for name, pairs in cases.items():
         found = {}
         for source, truth in pairs:
-            moved = source.oilmm.fill().regrid(truth, terrain=False)
+            moved = source.oilmm.fill().regrid(truth, terrain=False, mask_sea=False)
             valid = (moved.mean[0] + truth[0]).notnull().drop_vars(truth.dims[0])
             latitude = next(truth[name] for name in truth.coords if name.startswith("lat"))
             area = np.cos(np.radians(latitude)) if truth.ndim == 3 else xr.ones_like(latitude)

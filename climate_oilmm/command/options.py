@@ -181,10 +181,13 @@ class Mapped:
         str | None,
         Option(
             metavar="FILE|bundled|none",
-            help="Heights for places that lack one. By default bundled for stations, else none.",
+            help="Heights for places that lack one. By default bundled, where they help.",
         ),
     ] = None
-    mask_sea: Annotated[bool, Option("--mask-sea", help="Leave the sea of --grid empty.")] = False
+    mask_sea: Annotated[
+        bool | None,
+        Option("--mask-sea/--no-mask-sea", help="Leave the sea empty. By default, from stations."),
+    ] = None
     spatial_mean: Annotated[
         str | None,
         Option(metavar="REGION", help="Average over all, land, sea, a country or a polygon file."),
@@ -197,7 +200,7 @@ class Mapped:
     def check(self, steps: int) -> None:
         if self.rolling_mean is not None and self.rolling_mean > steps:
             raise InputError(f"--rolling-mean {self.rolling_mean} needs at least as many --steps.")
-        if self.grid is None and (self.terrain is not None or self.mask_sea):
+        if self.grid is None and (self.terrain is not None or self.mask_sea is not None):
             raise InputError("--terrain and --mask-sea are for regridding. Give --grid too.")
 
     def applied(self, forecast: Any, target: Any, heights: Any) -> Any:

@@ -40,7 +40,6 @@ from climate_oilmm.plotting.selection import (
 )
 from climate_oilmm.plotting.series import PLUME_LEVELS, draw_line, draw_plume, label_time
 from climate_oilmm.plotting.terciles import LEVELS, WET_AND_DRY, draw_terciles
-from climate_oilmm.regridding import are_on_land, land_in
 from climate_oilmm.regridding.regions import region_weights
 
 
@@ -311,18 +310,9 @@ class PredictionPlots:
     def _at(
         self, step: int, result: xr.DataArray | xr.Dataset, variable: str | None
     ) -> xr.DataArray:
-        """One step to map. Stations on land say nothing of the sea, so it is left blank."""
+        """One step to map."""
         layout = self._layout
-        state = self._predictive.source.state
-        field = one_variable(result, layout, variable).isel({layout.time_dim: step}).compute()
-        name = layout.blocks[pick_variable(layout, variable)].name
-        places = places_of(layout, variable)
-        number = [block.name for block in state.layout.blocks].index(name)
-        source = state.layout.blocks[number]
-        kept = state.outputs.kept[state.layout.slices[number]]
-        if len(places.dims) == 2 and are_on_land(source.places, kept, source.attrs):
-            return field.where(xr.Variable(places.dims, land_in(places).reshape(places.shape)))
-        return field
+        return one_variable(result, layout, variable).isel({layout.time_dim: step}).compute()
 
     def _observed(
         self,

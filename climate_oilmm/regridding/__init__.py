@@ -3,7 +3,7 @@
 from climate_oilmm.regridding.climatology import read_climatology
 from climate_oilmm.regridding.methods import Regridding
 from climate_oilmm.regridding.planning import Method, NoOverlap, check_size, plan, target_places
-from climate_oilmm.regridding.terrain import TerrainOption, are_on_land, choose_terrain, land_in
+from climate_oilmm.regridding.terrain import TerrainOption, are_on_land, choose_terrain, land_of
 
 __all__ = [
     "Method",
@@ -13,7 +13,7 @@ __all__ = [
     "are_on_land",
     "check_size",
     "choose_terrain",
-    "land_in",
+    "land_of",
     "plan",
     "read_climatology",
     "target_places",

@@ -311,6 +311,15 @@ def grid_of(places: Places, role: str) -> Grid | None:
     return None
 
 
+def share_finer(grid: Grid | None, target: Grid | None) -> float:
+    """Give the share of a source cell's area that a target's lacks. A site lacks it all."""
+    if grid is None or target is None or min(*grid.shape, *target.shape) == 1:
+        return 1.0
+    share = 1 - target.square_degrees / grid.square_degrees
+    # Parts of one uneven grid differ a little in their usual cell.
+    return float(share) if share > 0.1 else 0.0
+
+
 def cell_size(places: Places) -> tuple[float, float | np.ndarray]:
     """Give the usual height and width of the cells in degrees, which are zero for sites."""
     grid = grid_of(places, "target")

@@ -9,6 +9,7 @@ from scipy.spatial.distance import cdist
 from scipy.special import ndtri, stdtrit
 
 from climate_oilmm.core.kriging import ordinary_kriging
+from climate_oilmm.regridding.sharing import JointCovariance
 from climate_oilmm.regridding.sites import ADJACENT, Sites, rows_to_map, taper
 
 # The likelihood is that of a few compact blocks of sites, which bounds its cubic cost.
@@ -162,12 +163,12 @@ def krige(
     independent: float,
     noise: np.ndarray | None = None,
     neighbours: int = 20,
-) -> tuple[sparse.csr_array, np.ndarray, np.ndarray]:
+) -> tuple[sparse.csr_array, np.ndarray, np.ndarray, JointCovariance]:
     """Give the map (q, p) that interpolates fields like these (k, p), and its error variance.
 
-    The variance is in two parts: what near targets share, and what is each one's own. All heights
-    must be known. ``noise`` is a further variance of each source's value, and ``independent`` is
-    the number of independent draws that the fields are worth.
+    The variance is in two parts: what near targets share, and what is each one's own. Last comes
+    the covariance that was learned. All heights must be known. ``noise`` is a further variance of
+    each source's value, and ``independent`` is the number of draws that the fields are worth.
     """
     noise = np.zeros(len(sources)) if noise is None else noise
     base = np.median(sources.height)
@@ -193,8 +194,16 @@ def krige(
         scale *= (stdtrit(freedom, 0.95) / ndtri(0.95)) ** 2
     else:
         scale = np.zeros(len(targets))
+
     own = covariance.nugget
-    return rows_to_map(index, weights, len(sources)), scale * (variance - own), scale * own
+
+    def joint(new: Sites, known: Sites) -> np.ndarray:
+        position = np.vstack([new.position, known.position])
+        matrix = covariance.among(cdist(position, position), np.r_[new.height, known.height] - base)
+        return matrix - own * np.diag(np.arange(len(position)) < len(new))
+
+    mapping = rows_to_map(index, weights, len(sources))
+    return mapping, scale * (variance - own), scale * own, joint
 
 
 def solve_neighbourhoods(

@@ -6,7 +6,8 @@ import numpy as np
 from scipy import sparse
 
 from climate_oilmm.regridding.kriging import krige
-from climate_oilmm.regridding.sites import SAME_HEIGHT_KM, Sites, taper
+from climate_oilmm.regridding.sharing import own_error, shared_error, source_shocks
+from climate_oilmm.regridding.sites import Sites, taper
 from climate_oilmm.regridding.terrain import Ground, Terrain, learn_lapse_rate
 from climate_oilmm.regridding.weights import Bilinear, Conservative, Roughness
 
@@ -16,8 +17,6 @@ MEAN_NEIGHBOURS = 32
 RELIEF_NEIGHBOURS = 12
 # So few heights say nothing of the lapse rate, nor of how stations lie in the terrain.
 FEW_HEIGHTS = 3
-# A source with less of a target's squared weights adds nothing to its error but memory.
-SMALLEST_SHARE = 0.01
 
 
 @dataclass(frozen=True)
@@ -93,7 +92,7 @@ def grid_maps(
     weights: Bilinear | Conservative,
     shape: tuple[int, int],
     source: SourceFields,
-    target_height: np.ndarray,
+    targets: Sites,
     terrain: Terrain | None,
 ) -> Regridding:
     """Add to the weights from a grid of this shape their errors, and a correction for height."""
@@ -102,8 +101,15 @@ def grid_maps(
     climate = source.climate
     mapping = weights.map
     covered = np.diff(mapping.indptr) > 0
-    anomaly_variance = weights.error_variance(Roughness.measure(source.anomalies, shape))
-    anomaly_error = shared_error(mapping, anomaly_variance)
+    target_height = targets.height
+
+    def error(roughness: Roughness, further: np.ndarray | float = 0.0) -> sparse.csr_array:
+        variance = weights.error_variance(roughness) + further
+        if isinstance(weights, Conservative):
+            return source_shocks(mapping, variance)
+        return shared_error(mapping, variance, sources, targets, roughness.covariance)
+
+    anomaly_error = error(Roughness.measure(source.anomalies, shape))
     height_variance = np.zeros(len(covered))
     if terrain is not None:
         known = np.isfinite(sources.height)
@@ -113,8 +119,7 @@ def grid_maps(
         height_variance[lacking] = terrain.target.variance[lacking]
     height = np.where(valid, sources.height, np.nan)
     if np.isnan(height).all():
-        variance = weights.error_variance(Roughness.measure(climate, shape))
-        climate_error = shared_error(mapping, variance)
+        climate_error = error(Roughness.measure(climate, shape))
         return Regridding(covered, mapping, mapping, None, climate_error, anomaly_error)
 
     lapse = learn_lapse_rate(
@@ -129,14 +134,7 @@ def grid_maps(
     rise = target_height - mapping @ height
     lacking = np.isnan(rise)
     rise[lacking] = 0
-    roughness = Roughness.measure(climate, shape, rate=rate, height=height)
-    variance = weights.error_variance(roughness)
-    if terrain is not None and isinstance(weights, Bilinear):
-        # Cells stand for means here, so a place at a cell's centre is no better known than others.
-        variance = np.maximum(
-            variance, (abs(rise) > SAME_HEIGHT_KM) * (mapping @ roughness.midpoint[:, 2])
-        )
-    variance += (mapping @ rate_variance) * rise**2
+    variance = (mapping @ rate_variance) * rise**2
     if lacking.any():
         relief = Roughness.measure(height[None], shape)
         height_variance += lacking * weights.error_variance(relief)
@@ -146,7 +144,7 @@ def grid_maps(
         offset = np.empty((len(climate), len(rise)), dtype=np.float32)
         for phase, seasonal_rate in enumerate(rate):
             offset[phase] = (mapping @ seasonal_rate) * rise
-    climate_error = shared_error(mapping, variance)
+    climate_error = error(Roughness.measure(climate, shape, rate=rate, height=height), variance)
     return Regridding(covered, mapping, mapping, offset, climate_error, anomaly_error)
 
 
@@ -186,7 +184,7 @@ def kriging_maps(
     at_sea_level = climate - rate * sources.height
     noise = squared_rate * source_height_variance
     annual = at_sea_level.mean(axis=0, keepdims=True)
-    climate_map, shared, own = krige(
+    climate_map, shared, own, covariance = krige(
         sources, targets, annual, independent=1, noise=noise, neighbours=MEAN_NEIGHBOURS
     )
     rise = targets.height - climate_map @ sources.height
@@ -200,18 +198,20 @@ def kriging_maps(
         # The annual cycle is smoother than the annual mean, which holds each site's own offset.
         cycle = at_sea_level - annual
         cycle_noise = rate.var() * source_height_variance
-        cycle_map, *variances = krige(sources, targets, cycle, independent=2, noise=cycle_noise)
+        cycle_map, *variances, _ = krige(sources, targets, cycle, independent=2, noise=cycle_noise)
         offset += (cycle_map @ cycle.T - climate_map @ cycle.T).T
         shared = shared + variances[0]
         own = own + variances[1]
     # A wrong lapse rate is wrong for every target at once.
     of_rate = sparse.csr_array(np.sqrt(rate_variance) * rise[:, None])
-    climate_error = sparse.hstack([shared_error(climate_map, shared), own_error(own), of_rate])
+    of_field = shared_error(climate_map, shared, sources, targets, covariance)
+    climate_error = sparse.hstack([of_field, own_error(own), of_rate])
 
-    anomaly_map, shared, own = krige(
+    anomaly_map, shared, own, covariance = krige(
         sources, targets, anomalies, independent=min(len(anomalies), 20)
     )
-    anomaly_error = sparse.hstack([shared_error(anomaly_map, shared), own_error(own)])
+    of_field = shared_error(anomaly_map, shared, sources, targets, covariance)
+    anomaly_error = sparse.hstack([of_field, own_error(own)])
     everywhere = np.ones(len(targets), dtype=bool)
     return Regridding(everywhere, climate_map, anomaly_map, offset, climate_error, anomaly_error)
 
@@ -255,33 +255,9 @@ def _complete_heights(
 def _krige_flat(known: Sites, values: np.ndarray, sites: Sites) -> tuple[np.ndarray, np.ndarray]:
     """Krige values by position alone, and give their variance."""
     known, sites = (Sites(some.position, np.zeros(len(some))) for some in (known, sites))
-    weights, shared, own = krige(known, sites, values[None], independent=1)
+    weights, shared, own, _ = krige(known, sites, values[None], independent=1)
     mean = weights @ values
     # Stations favour valleys and coasts, which makes the land look smoother than it is.
     distance, around = known.nearest(sites, RELIEF_NEIGHBOURS)
     scatter = np.average((values[around] - mean[:, None]) ** 2, axis=1, weights=taper(distance))
     return mean, np.maximum(shared + own, scatter)
-
-
-def shared_error(weights: sparse.csr_array, variance: np.ndarray) -> sparse.csr_array:
-    """Give errors of this variance (q,) that targets share as far as they use the same sources.
-
-    Each source has a shock. Squared weights confine it to about the gap around that source, which
-    is as far as errors of interpolation reach.
-    """
-    squares = weights.power(2)
-    squares.data *= squares.data > SMALLEST_SHARE * _by_entry(squares, squares.sum(axis=1))
-    squares.eliminate_zeros()
-    length = squares.power(2).sum(axis=1)
-    squares.data *= _by_entry(squares, np.sqrt(variance / np.where(length > 0, length, 1)))
-    squares.eliminate_zeros()
-    return squares
-
-
-def own_error(variance: np.ndarray) -> sparse.csr_array:
-    """Give errors of this variance (q,) that no two targets share."""
-    return sparse.csr_array(sparse.diags_array(np.sqrt(variance)))
-
-
-def _by_entry(matrix: sparse.csr_array, by_row: np.ndarray) -> np.ndarray:
-    return np.repeat(by_row, np.diff(matrix.indptr))

@@ -11,13 +11,12 @@ from climate_oilmm.core.memory import check_memory
 from climate_oilmm.errors import InputError
 from climate_oilmm.field import Places
 from climate_oilmm.field.cf.units import is_difference, temperature_unit
-from climate_oilmm.regridding.grids import Axis, Grid, RegularGrid, grid_of
+from climate_oilmm.regridding.grids import Axis, Grid, RegularGrid, grid_of, share_finer
 from climate_oilmm.regridding.methods import Regridding, SourceFields, grid_maps, kriging_maps
 from climate_oilmm.regridding.sites import (
     Sites,
     coincident,
     coordinates,
-    heights,
     namesakes,
     placing,
     same_places,
@@ -197,8 +196,8 @@ def plan(
         np.where(valid, anomalies, np.nan),
         _is_temperature(attrs, climate[:, valid], anomalies[:, valid]),
     )
+    targets = Sites.of(places, "target")
     if grid is None:
-        targets = Sites.of(places, "target")
         covered = targets.located
         located = sources.located
         covered[covered] = within_reach(sources[located], valid[located], targets[covered])
@@ -207,14 +206,14 @@ def plan(
         if method == "conservative" and isinstance(target, RegularGrid):
             weights = Conservative.between(grid, valid, target)
         else:
-            weights = Bilinear.between(grid, valid, *coordinates(places, "target"))
+            finer = share_finer(grid, target)
+            weights = Bilinear.between(grid, valid, *coordinates(places, "target"), finer)
         covered = np.diff(weights.map.indptr) > 0
     if not covered.any():
         raise _no_overlap(source, places, valid)
     if grid is not None and method != "kriging":
-        return grid_maps(weights, grid.shape, fields, heights(places), terrain)
+        return grid_maps(weights, grid.shape, fields, targets, terrain)
 
-    targets = Sites.of(places, "target")
     copies = coincident(sources, valid, targets[covered], namesakes(source, places)[covered])
     copies = placing(covered) @ copies
     if terrain is not None and grid is None and terrain.target.cover.any():

@@ -10,10 +10,17 @@ from climate_oilmm.core.memory import check_memory
 from climate_oilmm.errors import InputError
 from climate_oilmm.field import Places, selection
 from climate_oilmm.field.cf import axes
-from climate_oilmm.field.space.places import degrees, metres
+from climate_oilmm.field.space.places import EARTH_RADIUS_KM, degrees, metres
 from climate_oilmm.field.space.terrain import Raster, bundled_heights, on_land
-from climate_oilmm.regridding.grids import Axis, cell_size
-from climate_oilmm.regridding.sites import ADJACENT, Sites, coordinates, heights, rows_to_map
+from climate_oilmm.regridding.grids import Axis, cell_size, grid_of, share_finer
+from climate_oilmm.regridding.sites import (
+    ADJACENT,
+    Sites,
+    coordinates,
+    heights,
+    rows_to_map,
+    same_places,
+)
 
 TerrainOption = bool | xr.DataArray | xr.Dataset | None
 
@@ -26,9 +33,13 @@ RELIEF_CELLS = 5
 LEAST_RELIEF_KM = 0.04
 # Real networks lie a median 0.3 to 0.9 reliefs off the terrain. Beyond this, they contradict it.
 MAX_RELIEFS_OFF = 4
+# A grid follows the terrain if that explains this share of how cells differ from their neighbours.
+LEAST_EXPLAINED = 0.25
 # In K per km: the standard atmosphere's rate, and a prior spread that reaches the dry adiabat's.
 STANDARD_LAPSE_RATE = -6.5
 LAPSE_RATE_STD = 3.0
+# A level and a rate take two degrees of freedom, and the misfit's expected variance two more.
+LOST_FREEDOM = 4
 # A regional lapse rate comes from a box of 7 x 7 cells.
 REGION_NEIGHBOURS = 48
 REMEDY = "Give heights in metres on an even grid of latitudes and longitudes, or True or False."
@@ -80,11 +91,21 @@ class Terrain:
 
 
 def choose_terrain(
-    option: TerrainOption, source: Places, places: Places, valid: np.ndarray, attrs: dict
+    option: TerrainOption, source: Places, places: Places, climate: np.ndarray, attrs: dict
 ) -> Terrain | None:
-    """Give the terrain that is asked for. By default, the bundled one serves stations on land."""
+    """Give the terrain that is asked for, for a source's climate (s, p) that is NaN where unknown.
+
+    By default the bundled one serves stations on land, and a grid that follows it and is refined.
+    """
+    valid = np.isfinite(climate).all(axis=0)
     given = None if option is None or isinstance(option, bool | np.bool_) else _read(option)
-    wanted = given is not None or (are_on_land(source, valid, attrs) if option is None else option)
+    if option is not None:
+        wanted = given is not None or bool(option)
+    elif (grid := grid_of(source, "source")) is None:
+        wanted = are_on_land(source, valid, attrs)
+    else:
+        is_refined = share_finer(grid, grid_of(places, "target")) > 0
+        wanted = is_refined and not same_places(source, places) and _follows(source, climate, attrs)
     if not wanted or np.isfinite(np.r_[heights(source)[valid], heights(places)]).all():
         return None
     ends = [(source, "source"), (places, "target")]
@@ -102,14 +123,36 @@ def choose_terrain(
         name = "given" if is_whole else f"given, and {name} beyond it"
         grounds = list(map(_patched, finer, grounds))
     off = ((heights(source) - grounds[0].height) / grounds[0].relief)[valid]
-    if option is None and np.isfinite(off).any() and np.nanmedian(abs(off)) > MAX_RELIEFS_OFF:
+    if (
+        option is None
+        and source.kind == "points"
+        and np.isfinite(off).any()
+        and np.nanmedian(abs(off)) > MAX_RELIEFS_OFF
+    ):
         return None  # These stations are not in this landscape, as with made-up data.
     return Terrain(name, *grounds)
 
 
+def _follows(source: Places, climate: np.ndarray, attrs: dict) -> bool:
+    """Tell whether a grid's climate over land rises and falls with the terrain."""
+    usable = np.isfinite(climate).all(axis=0) & on_land(*coordinates(source, "source"))
+    if usable.sum() <= ADJACENT or _is_of_the_sea(attrs):
+        return False
+    departure = _departure_from_neighbours(Sites.of(source, "source")[usable])
+    rise = departure @ _ground(bundled_heights(), source, "source").height[usable]
+    change = departure @ climate[:, usable].T
+    explained = np.sum((rise @ change) ** 2) / (rise @ rise * np.sum(change**2) + 1e-300)
+    # Few cells must show more: three standard errors, with every second departure independent.
+    return bool(explained > max(LEAST_EXPLAINED, 9 / (9 + usable.sum() / 2)))
+
+
+def _is_of_the_sea(attrs: dict) -> bool:
+    return str(attrs.get("standard_name")).startswith("sea_")
+
+
 def are_on_land(places: Places, valid: np.ndarray, attrs: dict) -> bool:
     """Tell stations on land from a grid, from buoys or an ocean mesh, and from tide gauges."""
-    if places.kind != "points" or str(attrs.get("standard_name")).startswith("sea_"):
+    if places.kind != "points" or _is_of_the_sea(attrs):
         return False
     return bool(land_in(places)[valid].sum() > valid.sum() / 2)
 
@@ -117,6 +160,19 @@ def are_on_land(places: Places, valid: np.ndarray, attrs: dict) -> bool:
 def land_in(places: Places) -> np.ndarray:
     """Tell which sites are on land, or which cells hold any."""
     return on_land(*coordinates(places, "target"), cell_size(places))
+
+
+def land_of(places: Places, stations: Places, valid: np.ndarray) -> np.ndarray:
+    """Tell the land, with the cells of stations on islands that are too small for the mask."""
+    land = land_in(places)
+    if stations.kind == "points" and places.kind != "points":
+        cells = Sites.of(places, "target")
+        sites = Sites.of(stations, "source")
+        located = np.flatnonzero(cells.located)
+        distance, index = cells[located].nearest(sites[valid & sites.located], 1)
+        side = np.radians(np.max(np.append(*cell_size(places)))) * EARTH_RADIUS_KM
+        land[located[index[distance < side]]] = True
+    return land
 
 
 def _ground(raster: Raster, places: Places, role: str) -> Ground:
@@ -201,7 +257,7 @@ def learn_lapse_rate(
     rate = np.full(climate.shape, prior)
     variance = np.full(len(sites), prior_variance)
     known = np.isfinite(sites.height)
-    if known.sum() < 3 or prior_variance == 0:
+    if known.sum() <= LOST_FREEDOM or prior_variance == 0:
         return LapseRate(rate, variance)
 
     measured = sites[known]
@@ -213,7 +269,7 @@ def learn_lapse_rate(
         return LapseRate(rate, variance)
     misfit = change - np.outer(rise, rise @ change / leverage)
     # Neighbouring departures share their sites: about every second one is independent.
-    noise = 2 * np.mean(misfit**2) * len(rise) / (len(rise) - 2) + 1e-12 * prior_variance
+    noise = 2 * np.mean(misfit**2) * len(rise) / (len(rise) - LOST_FREEDOM) + 1e-12 * prior_variance
     precision = leverage / noise + 1 / prior_variance
     common = (rise @ change / noise + prior / prior_variance) / precision
     rate[:] = common[:, None]

@@ -4,15 +4,21 @@ from dataclasses import dataclass
 
 import numpy as np
 from scipy import ndimage, sparse
+from scipy.spatial.distance import cdist
 
 from climate_oilmm.field.space.terrain import MIN_COVER
 from climate_oilmm.regridding.grids import ABSENT, Axis, CurvilinearGrid, Grid, RegularGrid
-from climate_oilmm.regridding.sites import SAME_DEGREES, rows_to_map
+from climate_oilmm.regridding.sites import SAME_DEGREES, Sites, rows_to_map
 
 # Targets at a time, which bounds the working arrays to tens of megabytes.
 BILINEAR_BATCH = 65_536
 # Along each side of a curvilinear cell, so that a piece is under 2 % of it.
 PIECES = 8
+
+# The power's prior is a random walk's, give or take one, which this many stencils are worth.
+PRIOR_STENCILS = 16
+# A variogram's power is below two.
+SMOOTHEST = 1.9
 
 # The offsets of the cells whose mean stands in for the one in the middle.
 Stencil = tuple[tuple[int, int], ...]
@@ -68,7 +74,8 @@ class Roughness:
         far = np.stack([mean_square(stencil, 2) for stencil in sides])
         both = np.isfinite(far) & (far > 0) & (near[:2] > 0)
         ratio = far[both].sum() / near[:2][both].sum() if both.any() else 2.0
-        power = float(np.clip(np.log2(ratio), 0.25, 4))
+        trust = both.sum() / (both.sum() + PRIOR_STENCILS)
+        power = 1 + trust * float(np.clip(np.log2(ratio), 0.25, 4) - 1)
 
         flat = np.zeros(fields.shape[1])
         steps = [_smoothed(mean_square(stencil[1:]), shape, flat) for stencil in sides]
@@ -76,6 +83,15 @@ class Roughness:
         fallbacks = [steps[0] / 2, steps[1] / 2, (steps[0] + steps[1]) / 3]
         midpoint = [_smoothed(m, shape, f) for m, f in zip(near, fallbacks, strict=True)]
         return cls(np.stack(midpoint, axis=1) / 2**power, (steps[0] + steps[1]) / 2, power)
+
+    def covariance(self, targets: Sites, sources: Sites) -> np.ndarray:
+        """Give a generalised covariance of this power, for points and then means over cells."""
+        position = np.vstack([targets.position, sources.position])
+        squares = cdist(position, position, "sqeuclidean")
+        # A mean over a square lies a sixth of its squared side further from everything.
+        among = np.sort(squares[len(targets) :, len(targets) :], axis=1)[:, :3]
+        blur = np.repeat([0, np.median(among[:, -1]) / 6], [len(targets), len(sources)])
+        return -((squares + blur + blur[:, None]) ** (min(self.power, SMOOTHEST) / 2))
 
     def shares(self, fractions: np.ndarray) -> np.ndarray:
         """Give the share (q, 3) of each midpoint error at these fractions (q, 2) of a cell."""
@@ -110,15 +126,22 @@ class Bilinear:
 
     Weight is lost to corners that have no value, at a coast or within half a cell of the edge.
     The rest is scaled up, unless the nearest corner is among the lost: then the row is empty.
+    `finer` is the share of a source cell's area that a target lacks: one for a site.
     """
 
     map: sparse.csr_array
     fractions: np.ndarray
     lost: np.ndarray
+    finer: float
 
     @classmethod
     def between(
-        cls, grid: Grid, valid: np.ndarray, latitude: np.ndarray, longitude: np.ndarray
+        cls,
+        grid: Grid,
+        valid: np.ndarray,
+        latitude: np.ndarray,
+        longitude: np.ndarray,
+        finer: float,
     ) -> "Bilinear":
         has_value = np.append(valid, False)  # absent cells index the end
         maps = []
@@ -134,11 +157,14 @@ class Bilinear:
             maps.append(rows_to_map(corners.cells, kept / total[:, None], len(valid)))
             fractions[rows] = corners.fractions
             lost[rows] = (weights - kept).sum(axis=1)
-        return cls(sparse.vstack(maps, format="csr"), fractions, lost)
+        return cls(sparse.vstack(maps, format="csr"), fractions, lost, finer)
 
     def error_variance(self, roughness: Roughness) -> np.ndarray:
         """Give the variance (q,) of the error of interpolating fields this rough."""
         shares = roughness.shares(self.fractions)
+        # A value may be its cell's mean, so even the centre is unknown. In a random walk it is as
+        # far from that mean as the midpoint error that is measured from such means.
+        shares[:, 2] += self.finer
         between = np.einsum("qi,qi->q", shares, self.map @ roughness.midpoint)
         # Lost weight misses that share of the step to the lacking corner.
         return between + self.lost**2 * (self.map @ roughness.step)

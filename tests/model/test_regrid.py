@@ -1,6 +1,5 @@
 """Regridding a prediction. tests/regridding has the maps themselves."""
 
-import matplotlib.pyplot as plt
 import numpy as np
 import pytest
 import xarray as xr
@@ -114,16 +113,14 @@ def test_a_result_says_which_terrain_it_stands_on(coast):
     assert xr.corr(on_terrain.mean[0], on_terrain.mean.elevation) < -0.95
 
 
-def test_the_sea_is_blank_on_maps_but_masked_only_on_request(coast):
-    whole, land = coast.regrid(0.5), coast.regrid(0.5, mask_sea=True)
+def test_land_stations_leave_the_sea_of_a_grid_empty(coast):
+    whole, land = coast.regrid(0.5, mask_sea=False), coast.regrid(0.5)
     offshore, inland = {"lat": -13.5, "lon": -77.5}, {"lat": -12, "lon": -75}
     assert whole.mean.sel(offshore).notnull()
     assert land.mean.sel(offshore).isnull()
     assert land.std.sel(inland) == whole.std.sel(inland)
-    figure = whole.plot.map()
-    drawn = figure.axes[0].collections[0].get_array()
-    plt.close(figure)
-    assert_array_equal(drawn.mask, land.mean[0].isnull())
+    assert land.spatial_mean().mean.item() == pytest.approx(whole.spatial_mean("land").mean.item())
+    assert coast.regrid(target([-13.5], [-77.5])).mean.notnull().all()
     with pytest.raises(co.InputError, match="all are at sea"):
         coast.regrid(target([-13.5], [-77.5]), mask_sea=True)
 

@@ -72,7 +72,7 @@ def planned(
         climate=climate,
         anomalies=anomalies,
         method=method,
-        terrain=choose_terrain(terrain, source, target, valid, {}),
+        terrain=choose_terrain(terrain, source, target, climate, {}),
     )
 
 

@@ -36,7 +36,7 @@ def errors(source, values, target, truth, terrain):
 
 
 def name(option, source, target=PLAIN, **attrs):
-    terrain = choose_terrain(option, source, target, np.ones(source.size, bool), attrs)
+    terrain = choose_terrain(option, source, target, np.ones((1, source.size)), attrs)
     return terrain and terrain.name
 
 
@@ -54,7 +54,7 @@ def test_sites_lie_in_the_valleys_as_the_stations_do():
         network(slice(1, None, 3), False),
     )
     error, covered = errors(source, values, target, truth, None)
-    terrain = choose_terrain(None, source, target, np.ones(source.size, bool), {})
+    terrain = choose_terrain(None, source, target, np.ones((1, source.size)), {})
     on_the_terrain = climate(target, 1e3 * terrain.target.height)
     assert error < 0.85 * rms(on_the_terrain - truth)
     assert 0.8 < covered < 0.99
@@ -72,7 +72,7 @@ def test_a_given_terrains_sea_floor_is_no_height():
     floor = xr.DataArray(
         np.full((9, 9), -4000), {"lat": np.arange(-16, -7), "lon": np.arange(-84, -75)}
     )
-    assert not choose_terrain(floor, coast, coast, np.ones(4, bool), {}).target.height.any()
+    assert not choose_terrain(floor, coast, coast, np.ones((1, 4)), {}).target.height.any()
 
 
 @pytest.mark.parametrize("shape", ["regular", "curvilinear"])

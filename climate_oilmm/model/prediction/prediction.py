@@ -224,7 +224,7 @@ class Prediction:
         method: Literal["bilinear", "conservative", "kriging"] | None = None,
         climatology: xr.DataArray | xr.Dataset | None = None,
         terrain: bool | xr.DataArray | xr.Dataset | None = None,
-        mask_sea: bool = False,
+        mask_sea: bool | None = None,
     ) -> Prediction:
         """The distribution on other places, with the interpolation error in its spread.
 
@@ -239,9 +239,11 @@ class Prediction:
         terrain
             Heights for the places, at either end, that lack one: True for the bundled ETOPO5, your
             own on a grid of latitudes and longitudes, or False for none. By default the bundled one
-            from stations on land, and none from a grid. The result's history says which was used.
+            from stations on land, and from a grid whose climate follows it to finer places. The
+            result's history says which was used.
         mask_sea
             Whether to leave NaN at the sites that are at sea, and the cells that hold no land.
+            By default, only on a grid made from stations on land.
 
         Examples
         --------

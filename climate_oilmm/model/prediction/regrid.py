@@ -13,6 +13,7 @@ from climate_oilmm import regridding
 from climate_oilmm.core.arrays import Array
 from climate_oilmm.core.memory import HELD_VALUES
 from climate_oilmm.errors import InputError
+from climate_oilmm.field import Places
 from climate_oilmm.model.conditioning.sources import BasePeriod, ClimateNormals
 from climate_oilmm.model.prediction.affine import AddedError, Maps, Offset, Scaling
 
@@ -32,7 +33,7 @@ def regridded(
     method: regridding.Method | None = None,
     climatology: Any = None,
     terrain: regridding.TerrainOption = None,
-    mask_sea: bool = False,
+    mask_sea: bool | None = None,
 ) -> Predictive:
     """The distribution on the target's places."""
     layout = distribution.layout
@@ -45,28 +46,32 @@ def regridded(
     maps.refuse_if_reduced()
     blocks = list(zip(layout.blocks, layout.slices, strict=True))
     targets = {}
-    terrains = {}
     for places in layout.place_sets:
-        here = [(block, at) for block, at in blocks if block.places is places]
-        valid = np.any([maps.valid[at] for _, at in here], axis=0)
+        valid = np.any([maps.valid[at] for block, at in blocks if block.places is places], axis=0)
         targets[places] = regridding.target_places(target, places, valid)
         regridding.check_size(places, targets[places], method)
-        terrains[places] = regridding.choose_terrain(
-            terrain, places, targets[places], valid, here[0][0].attrs
-        )
     climate, anomalies = _typical_fields(distribution)
     plans = []
+    used = {}
+    shown = []
     for block, at in blocks:
+        places = targets[block.places]
+        ground = regridding.choose_terrain(
+            terrain, block.places, places, climate[:, at], block.attrs
+        )
+        if ground is not None:
+            used[block.places] = ground
+        shown.append(_shown(block, maps.valid[at], places, mask_sea))
         try:
             plan = regridding.plan(
                 block.places,
-                targets[block.places],
+                places,
                 attrs=block.attrs,
                 valid=maps.valid[at],
                 climate=climate[:, at],
                 anomalies=anomalies[:, at],
                 method=method,
-                terrain=terrains[block.places],
+                terrain=ground,
             )
         except regridding.NoOverlap:
             if not isinstance(target, Real):
@@ -80,13 +85,10 @@ def regridded(
         plans.append(plan)
     plan = regridding.Regridding.joined(plans)
 
-    used = {places: found for places, found in terrains.items() if found is not None}
     moved = layout.moved_to(targets | {p: found.marked(targets[p]) for p, found in used.items()})
-    valid = plan.valid
-    if mask_sea:
-        valid = valid & np.concatenate([regridding.land_in(b.places) for b in moved.blocks])
-        if not valid.any():
-            raise InputError("mask_sea leaves no place with a value, as all are at sea. Omit it.")
+    valid = plan.valid & np.concatenate(shown)
+    if not valid.any():
+        raise InputError("The places in reach are all at sea. To fill them, give mask_sea=False.")
     maps = maps.in_space(plan.anomaly_map, plan.climate_map, valid)
     for error, is_steady in ((plan.climate_error, True), (plan.anomaly_error, False)):
         if error.nnz:
@@ -121,6 +123,16 @@ def _with_climatology(distribution: Predictive, table: Array) -> Maps:
         scaling = Scaling(maps.anomaly, ratios, rows, sparse.eye_array(len(valid), format="csr"))
     own = Offset(table * ~amounts, rows)
     return replace(maps.without_climate(), offsets=(own,), scaling=scaling, valid=valid)
+
+
+def _shown(block: Any, valid: Array, places: Places, mask_sea: bool | None) -> Array:
+    """The targets that may get a value. Stations on land say nothing of a grid's sea."""
+    if mask_sea is None:
+        is_grid = sum(size > 1 for size in places.shape) > 1
+        mask_sea = is_grid and regridding.are_on_land(block.places, valid, block.attrs)
+    if mask_sea:
+        return regridding.land_of(places, block.places, valid)
+    return np.ones(places.size, bool)
 
 
 def _for_amounts(
