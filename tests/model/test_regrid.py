@@ -113,6 +113,13 @@ def test_a_result_says_which_terrain_it_stands_on(coast):
     assert xr.corr(on_terrain.mean[0], on_terrain.mean.elevation) < -0.95
 
 
+def test_a_sample_that_cannot_be_held_is_refused(coast, monkeypatch):
+    fine = coast.regrid(0.25)
+    monkeypatch.setattr("climate_oilmm.core.memory._limits", lambda: [(1e8, "the test leaves")])
+    with pytest.raises(co.InputError, match="20,000 members needs about"):
+        fine.sample(20_000)
+
+
 def test_land_stations_leave_the_sea_of_a_grid_empty(coast):
     whole, land = coast.regrid(0.5, mask_sea=False), coast.regrid(0.5)
     offshore, inland = {"lat": -13.5, "lon": -77.5}, {"lat": -12, "lon": -75}

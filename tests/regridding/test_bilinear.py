@@ -92,15 +92,22 @@ def test_a_curvilinear_grid_that_wraps_has_no_seam():
 
 
 @pytest.mark.parametrize("matern", [False, True])
-def test_the_error_variance_is_near_the_true_one(matern):
-    fine = grid(np.arange(37) * 0.25, np.arange(37) * 0.25)
+def test_the_error_variance_is_near_the_true_one_of_cell_means(matern):
+    fine = grid(np.arange(-1, 38) * 0.25, np.arange(-1, 38) * 0.25)
     source = grid(np.arange(13) * 0.75, np.arange(13) * 0.75)
     fields = random_fields(fine, 100, 800, matern=matern)
-    coarse = fields.reshape(-1, 37, 37)[:, ::3, ::3].reshape(100, -1)
+    coarse = fields.reshape(-1, 13, 3, 13, 3).mean(axis=(2, 4)).reshape(100, -1)
     regridding = planned(source, fine, climate=coarse[:12], anomalies=coarse)
     actual = np.mean((regridding.anomaly_map @ coarse.T - fields.T) ** 2)
     assert 0.75 < regridding.anomaly_variance.mean() / actual < 1.33
     assert 0.67 < regridding.climate_variance.mean() / actual < 1.5
+    assert regridding.anomaly_variance.all()
+
+
+def test_a_cells_centre_is_uncertain_but_the_cell_is_not():
+    source = grid(np.arange(6.0), np.arange(6.0))
+    assert planned(source, stations([2.0, 3.0], [1.0, 4.0])).anomaly_variance.all()
+    assert not planned(source, grid([2.0, 3.0], [1.0, 2.0])).anomaly_variance.any()
 
 
 @pytest.mark.parametrize(

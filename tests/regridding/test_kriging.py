@@ -57,7 +57,7 @@ def test_errors_at_new_places_are_as_large_as_stated_and_below_inverse_distance(
     assert errors.std() < 0.9 * baseline.std()
 
 
-@pytest.mark.parametrize("count", [2, 3, 40])
+@pytest.mark.parametrize("count", [2, 3, 5, 40])
 def test_a_constant_stays_constant(count):
     lat, lon = scattered(count)
     source = stations(lat, lon, elevation=100 * np.arange(count))
@@ -65,8 +65,20 @@ def test_a_constant_stays_constant(count):
     regridding = planned(source, target, climate=constant, anomalies=np.zeros((3, count)))
     np.testing.assert_allclose(regridding.anomaly_map @ constant, 5)
     assert not regridding.anomaly_variance.any()
-    if count > 2:
+    if count > 4:  # fewer keep the standard lapse rate
         np.testing.assert_allclose(moved(regridding, constant), 5, atol=1e-6)
+
+
+def test_three_stations_do_not_pin_down_the_lapse_rate():
+    rng, inside = np.random.default_rng(0), []
+    for _ in range(20):
+        lat, lon, metres = rng.uniform([[39], [0], [0]], [[40], [1], [2000]], (3, 13))
+        climate = 290 - 0.0065 * metres + rng.normal(size=13)
+        ends = (stations(lat[at], lon[at], elevation=metres[at]) for at in np.s_[:3, 3:])
+        regridding = planned(*ends, climate=climate[:3])
+        miss = (moved(regridding, climate[:3]) - climate[3:])[regridding.valid]
+        inside.extend(miss**2 < 1.645**2 * regridding.climate_variance[regridding.valid])
+    assert np.mean(inside) > 0.85
 
 
 @pytest.mark.parametrize("scale", [1e-9, 1e9])

@@ -6,7 +6,7 @@ import xarray as xr
 
 import climate_oilmm as co
 from climate_oilmm.field import Places
-from climate_oilmm.regridding import choose_terrain
+from climate_oilmm.regridding import choose_terrain, land_of
 from tests.model.fields import rms
 from tests.regridding.places import curvilinear, grid, moved, planned, stations
 
@@ -76,16 +76,24 @@ def test_a_given_terrains_sea_floor_is_no_height():
 
 
 @pytest.mark.parametrize("shape", ["regular", "curvilinear"])
-def test_a_coarse_grid_shows_its_valleys_on_request(shape):
+def test_a_coarse_grid_shows_its_valleys_if_it_follows_them(shape):
     coarse = CELLS.coarsen(latitude=3, longitude=3, boundary="trim").mean()
     source = grid(coarse.latitude, coarse.longitude)
     target = PLAIN
     if shape == "curvilinear":
         target = curvilinear(*(axis.reshape(PLAIN.shape) for axis in PLAIN.positions))
     case = source, climate(source, coarse), target, climate(PLAIN, CELLS)
-    assert errors(*case, None) == errors(*case, False)
+    assert errors(*case, None) == errors(*case, True)
+    unrelated = np.random.default_rng(0).normal(size=(1, source.size))
+    assert choose_terrain(None, source, target, unrelated, {}) is None
+    assert choose_terrain(None, source, source, case[1], {}) is None
     assert errors(*case, True)[0] < 0.2 * errors(*case, False)[0]
     assert errors(*case, True)[1] > 0.8
+
+
+def test_a_station_makes_its_island_land():
+    ocean, island = grid([-30.0, -29.0], [-130.0, -129.0]), stations([-29.9, 0], [-129.1, -60])
+    assert land_of(ocean, island, np.ones(2, bool)).tolist() == [False, True, False, False]
 
 
 def test_a_cell_is_not_the_station_at_its_centre():

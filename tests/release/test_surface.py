@@ -145,7 +145,7 @@ FITTING = (
     "--n-modes: --base-period: --climatology --no-climatology --trend --no-trend --distribution:+"
 )
 OUTSIDE = "--predictors: --guidance:"
-MAPS = "--grid: --terrain: --mask-sea --spatial-mean: --rolling-mean: --anomaly"
+MAPS = "--grid: --terrain: --mask-sea --no-mask-sea --spatial-mean: --rolling-mean: --anomaly"
 FLAGS = {
     "demo": "--out:",
     "catalog": "-o:",

@@ -154,7 +154,12 @@ class Predictive:
     def sample(self, count: int, rng: np.random.Generator) -> Any:
         self._warn_unless_joint("members jump from step to step")
         row = self.maps.time.shape[0] * max(self.layout.bands(1))
-        check_memory(4 * count * row, f"A sample of {count:,} members", "Ask for fewer at a time.")
+        # Members of data in memory are likely to be read whole, which holds them twice.
+        whole_field = 0 if self.lazy else self.maps.spans.shape[0] * self.layout.n_outputs
+        remedy = "Ask for fewer at a time" + ("." if self.lazy else ", or fit chunked data.")
+        check_memory(
+            count * max(4 * row, 2 * whole_field), f"A sample of {count:,} members", remedy
+        )
         draws = np.resize(rng.permutation(len(self.source.draws)), count)
         wanted = members(self.source, draws[:, None], int(rng.integers(2**63)))
         return self._evaluate(Statistic(attrgetter("members"), wanted, (count,)))

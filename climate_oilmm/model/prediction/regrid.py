@@ -88,7 +88,7 @@ def regridded(
     moved = layout.moved_to(targets | {p: found.marked(targets[p]) for p, found in used.items()})
     valid = plan.valid & np.concatenate(shown)
     if not valid.any():
-        raise InputError("The places in reach are all at sea. To fill them, give mask_sea=False.")
+        raise InputError("No place would get a value, as all are at sea. Give mask_sea=False.")
     maps = maps.in_space(plan.anomaly_map, plan.climate_map, valid)
     for error, is_steady in ((plan.climate_error, True), (plan.anomaly_error, False)):
         if error.nnz:
