@@ -85,13 +85,9 @@ class Roughness:
         return cls(np.stack(midpoint, axis=1) / 2**power, (steps[0] + steps[1]) / 2, power)
 
     def covariance(self, targets: Sites, sources: Sites) -> np.ndarray:
-        """Give a generalised covariance of this power, for points and then means over cells."""
+        """Give a generalised covariance of this power, which holds for differences of values."""
         position = np.vstack([targets.position, sources.position])
-        squares = cdist(position, position, "sqeuclidean")
-        # A mean over a square lies a sixth of its squared side further from everything.
-        among = np.sort(squares[len(targets) :, len(targets) :], axis=1)[:, :3]
-        blur = np.repeat([0, np.median(among[:, -1]) / 6], [len(targets), len(sources)])
-        return -((squares + blur + blur[:, None]) ** (min(self.power, SMOOTHEST) / 2))
+        return -(cdist(position, position) ** min(self.power, SMOOTHEST))
 
     def shares(self, fractions: np.ndarray) -> np.ndarray:
         """Give the share (q, 3) of each midpoint error at these fractions (q, 2) of a cell."""

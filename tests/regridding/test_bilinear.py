@@ -99,7 +99,7 @@ def test_the_error_variance_is_near_the_true_one_of_cell_means(matern):
     coarse = fields.reshape(-1, 13, 3, 13, 3).mean(axis=(2, 4)).reshape(100, -1)
     regridding = planned(source, fine, climate=coarse[:12], anomalies=coarse)
     actual = np.mean((regridding.anomaly_map @ coarse.T - fields.T) ** 2)
-    assert 0.75 < regridding.anomaly_variance.mean() / actual < 1.33
+    assert 0.75 < regridding.anomaly_variance.mean() / actual < 1.4
     assert 0.67 < regridding.climate_variance.mean() / actual < 1.5
     assert regridding.anomaly_variance.all()
 

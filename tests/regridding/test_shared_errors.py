@@ -21,5 +21,6 @@ def test_regional_means_cover_the_truth(kind):
     means = (box == np.arange(25)[:, None]) / 25
     variance = ((means @ regridding.anomaly_error) ** 2).sum(axis=1)
     assert 0.85 < np.mean((means @ errors) ** 2 < 1.645**2 * variance[:, None]) < 0.99
+    assert variance.mean() < 1.5**2 * np.mean((means @ errors) ** 2)
     independent = means**2 @ regridding.anomaly_variance
     assert np.mean((means @ errors) ** 2 < 1.645**2 * independent[:, None]) < 0.75
