@@ -55,6 +55,12 @@ class Climatology:
         design[self.terms.unknown(self.seen, time)] = np.nan
         return design
 
+    def design_of_results(self, time: TimeAxis) -> Array:
+        """With no annual cycle, values of any season can be taken in, but not predicted."""
+        design = self.design(time)
+        design[self.terms.out_of_season(self.seen, time)] = np.nan
+        return design
+
     def at(self, design: Array, columns: Array) -> Array:
         return design @ self.coefficients[:, columns]
 
@@ -81,7 +87,7 @@ class Climatology:
         )
         report(
             self.terms.out_of_season(self.seen, time),
-            "in another season than the data near them, and may be far off: under two years give "
+            "in another season than the data near them, and are NaN: under two years give "
             "no annual cycle. Fit a longer record, or fit anomalies with climatology=False",
         )
 

@@ -25,6 +25,7 @@ from climate_oilmm.core.residual.remainder import (
     season_scale,
     season_window,
 )
+from climate_oilmm.core.residual.restricted import coefficient_variance
 from climate_oilmm.field import Layout, TimeAxis
 from climate_oilmm.model.climatology import Climatology
 from climate_oilmm.model.marginals.transforms import Marginals
@@ -182,6 +183,18 @@ class State:
     def factor_persistence(self) -> Persistence:
         series = self.factors.record.factors[self.seen]
         return Persistence.of(series, self.time.steps[self.seen], 20, self.factors.drift)
+
+    @cached_property
+    def climatology_error(self) -> Array:
+        """(orthonormal term, factor): the variance that a new step owes to the climatology's fit.
+
+        The weather that a term took up counts twice, as in Akaike's final prediction error: the
+        climatology is wrong by it, and the factors' record lacks it, unless it was shrunk back.
+        """
+        terms = np.linalg.qr(self.climatology.regression.design).Q
+        series = self.factors.record.factors[self.seen]
+        taken = coefficient_variance(terms, series)
+        return taken + (taken - (terms.T @ series) ** 2).clip(0)
 
     @cached_property
     def signal_share(self) -> Array:

@@ -262,7 +262,7 @@ def add_climatology_errors(
     to_orthonormal = np.linalg.inv(climatology.regression.root)
     now = climatology.terms.design(steps.time[rows]) @ to_orthonormal
     then = climatology.terms.design(steps.time.at_steps(before)) @ to_orthonormal
-    sizes = climatology.regression.variance(persistence) * state.factors.spread**2
+    sizes = state.climatology_error
     errors = balanced_normals(rng, len(draws), *sizes.shape, exact=0) * np.sqrt(sizes)
     errors = errors.swapaxes(0, 1).astype(np.float32, "C")
     for at, row in enumerate(rows):

@@ -87,7 +87,7 @@ class Source:
 
     @cached_property
     def design(self) -> Array:
-        return self.state.climatology.design(self.time)
+        return self.state.climatology.design_of_results(self.time)
 
     @cached_property
     def seasons(self) -> Array:

@@ -1,0 +1,48 @@
+"""How much of a series' weather a regression takes up, by restricted likelihood.
+
+What a regression leaves of a short record has lost its slowest waves, so it looks smaller and less
+persistent than it is. The restricted likelihood is that of those residuals, and knows of the loss.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+from scipy.fft import dct
+
+from climate_oilmm.core.arrays import Array
+from climate_oilmm.core.residual.persistence import Persistence
+
+# The prior is even over these shares of red noise and its time scales, in steps.
+SHARES = np.array([0.05, 0.2, 0.4, 0.6, 0.8, 0.92, 0.98])
+TIME_SCALES = np.geomspace(0.5, 24, 8)
+
+
+def coefficient_variance(terms: Array, series: Array) -> Array:
+    """(term, series): the variance that chance gives the coefficients of orthonormal `terms`.
+
+    It is the posterior mean over each series' variance and persistence. Both arguments are by step.
+    """
+    n, q = terms.shape
+    share, time_scale = (grid.ravel() for grid in np.meshgrid(SHARES, TIME_SCALES))
+    candidates = Persistence(share, time_scale, 0 * share, time_scale)
+    # Cosine waves are all but independent under red noise, each with the variance of its spectrum.
+    power = candidates.spectrum(np.arange(n)[:, None] / (2 * n)).T
+    terms = dct(terms, norm="ortho", axis=0)
+    waves = dct(series, norm="ortho", axis=0)
+    squares = (1 / power) @ waves**2
+    log_determinant = np.log(power).sum(axis=1)
+    for at, spectrum in enumerate(power):
+        weighted = terms.T / spectrum
+        root = np.linalg.cholesky(weighted @ terms)
+        squares[at] -= np.sum(np.linalg.solve(root, weighted @ waves) ** 2, axis=0)
+        log_determinant[at] += 2 * np.log(np.diag(root)).sum()
+    squares = squares.clip(1e-300)
+    log_odds = -(log_determinant[:, None] + (n - q) * np.log(squares)) / 2
+    odds = np.exp(log_odds - log_odds.max(axis=0))
+    odds /= odds.sum(axis=0)
+    # The series of one field are alike, so what all of them say is the prior of each.
+    odds *= odds.mean(axis=1, keepdims=True)
+    odds /= odds.sum(axis=0)
+    # The variance of Student's t, which is what an unknown variance leaves.
+    variance = squares / max(n - q - 2, 1)
+    return (power @ terms**2).T @ (odds * variance)
