@@ -25,7 +25,6 @@ from climate_oilmm.core.residual.remainder import (
     season_scale,
     season_window,
 )
-from climate_oilmm.core.residual.restricted import coefficient_variance
 from climate_oilmm.field import Layout, TimeAxis
 from climate_oilmm.model.climatology import Climatology
 from climate_oilmm.model.marginals.transforms import Marginals
@@ -191,10 +190,10 @@ class State:
         The weather that a term took up counts twice, as in Akaike's final prediction error: the
         climatology is wrong by it, and the factors' record lacks it, unless it was shrunk back.
         """
-        terms = np.linalg.qr(self.climatology.regression.design).Q
+        regression = self.climatology.regression
         series = self.factors.record.factors[self.seen]
-        taken = coefficient_variance(terms, series)
-        return taken + (taken - (terms.T @ series) ** 2).clip(0)
+        taken = regression.variance(series)
+        return taken + (taken - (regression.orthonormal.T @ series) ** 2).clip(0)
 
     @cached_property
     def signal_share(self) -> Array:

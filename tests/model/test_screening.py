@@ -212,7 +212,9 @@ def test_two_months_of_days_warn_of_a_forecast_a_month_on(celsius):
     model = co.fit(days, **QUICK)
     model.forecast(10)
     with pytest.warns(co.DataWarning, match="another season"):
-        model.forecast(30)
+        month = model.forecast(30).mean
+    assert month[:10].notnull().any()
+    assert month[-1].isnull().all()
 
 
 def test_daily_cycles_that_change_are_no_running_means():

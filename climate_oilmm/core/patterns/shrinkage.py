@@ -14,7 +14,7 @@ from functools import cached_property
 import numpy as np
 
 from climate_oilmm.core.arrays import Array
-from climate_oilmm.core.residual.persistence import Persistence
+from climate_oilmm.core.residual.restricted import coefficient_variance
 from climate_oilmm.core.threads import map_threads, stretches
 
 # The waves just faster than a trend, in half cycles in the record.
@@ -46,9 +46,14 @@ class Shrinkage:
         """Least-squares coefficients, from design' @ values."""
         return np.linalg.solve(self.root, np.linalg.solve(self.root.T, moments))
 
-    def variance(self, persistence: Persistence) -> Array:
-        """(term, series): that of an orthonormal term's coefficient, for a unit variance."""
-        return persistence.spectrum(self.frequencies[:, None])
+    @cached_property
+    def orthonormal(self) -> Array:
+        """(step, term)."""
+        return self.design @ np.linalg.inv(self.root)
+
+    def variance(self, series: Array) -> Array:
+        """(term, series): that which chance gives an orthonormal term's coefficient."""
+        return coefficient_variance(self.orthonormal, series)
 
     def transfer(self, gram: Array, inside: Array, factors: Array) -> Array:
         """(q, R): what the climatology should take over from the factors. See `in_patterns`."""
@@ -61,8 +66,7 @@ class Shrinkage:
         anomalies = anomalies @ rotation
         axes = root @ rotation
         estimate = self.root @ (inside + drift) @ axes
-        variance = self.variance(Persistence.of(anomalies, self.t, pooled_pairs=0))
-        dropped = estimate * self._dropped(estimate**2, variance * np.mean(anomalies**2, axis=0))
+        dropped = estimate * self._dropped(estimate**2, self.variance(anomalies))
         if self.regional:
             dropped[-1] = estimate[-1] * self._local_trend_dropped(estimate[-1], anomalies)
         return drift - np.linalg.solve(self.root, dropped @ np.linalg.inv(axes))
