@@ -131,13 +131,12 @@ def trend_error(state: State) -> Any:
     remainder = state.remainder
     _, anomalies = _factor_trends(state)
     regression = climatology.regression
-    second = anomalies.T @ anomalies / len(anomalies)
+    second = anomalies.T @ anomalies / (len(anomalies) - len(climatology.coefficients))
     second += np.diag(state.factors.record.variance[state.seen].mean(axis=0))
     to_axes, _ = principal_axes(second, state.geometry[0])
-    on_axes = anomalies @ to_axes
-    # In gaps the factors' means vary less than the factors, which have unit variance on the axes.
-    slow = regression.variance(on_axes / on_axes.std(axis=0))
-    shared = slow[-1] @ np.linalg.solve(to_axes, state.factors.patterns) ** 2
+    persistence = Persistence.of(anomalies @ to_axes, regression.t, pooled_pairs=0)
+    slow = persistence.spectrum(regression.frequencies[-1])
+    shared = slow @ np.linalg.solve(to_axes, state.factors.patterns) ** 2
     own = remainder.variance / regression.root[-1, -1] ** 2
     if climatology.covariance is not None:
         own = np.maximum(own, climatology.covariance[-1])
