@@ -136,6 +136,16 @@ def test_rain_takes_another_climatology_by_ratio(outlooks):
     assert_allclose(region.given(region, 200.0).mean, 200, rtol=2e-3)
 
 
+def test_regridded_rain_has_no_bias_and_its_intervals_hold():
+    rain = rain_and_scores(years=10, side=9, dry=0.2)[0]
+    known, truth = rain[:, ::2, ::2], rain[-24:, 1::2, 1::2]
+    found = co.fit(known, **GAMMA).fill(known[-24:]).regrid(truth[0].drop_vars("time"))
+    low, high = found.quantile([0.05, 0.95]).values
+    assert_allclose(found.mean.mean(), truth.mean(), rtol=0.04)
+    assert 0.85 < ((truth >= low) & (truth <= high)).mean() < 0.95
+    assert (low[truth == 0] == 0).mean() > 0.8, "a place between wet ones may be dry"
+
+
 def test_gauges_with_a_bias_carry_the_rain_on(model):
     gauges = 1.4 * RAIN[:, ::2, ::2]
     found = model.assimilate(gauges)

@@ -181,11 +181,11 @@ def _of_variable(
         in_time = maps.time[[row]].toarray()[0]
         weights = in_time[:, None] * maps.weights(output, columns)
         of_errors = in_time
-        if points and maps.percent:
-            weights *= 100 / np.nansum(weights * points.normal)
         if points and points.transform.is_amount:
-            # The errors of regridding amounts are relative.
-            of_errors = of_errors * np.nansum(weights * points.mean)
+            # The variance of regridding an amount grows with it.
+            scale = 100 / np.nansum(weights * points.normal) if maps.percent else 1.0
+            of_errors = scale * in_time * np.sqrt(np.nansum(weights * points.mean))
+            weights *= scale
         loadings.append((weights * block.gain) @ block.patterns.T)
         of_remainder = sparse.csr_array(block.shock_weights(weights))
         own = {key: of_remainder @ matrix for key, matrix in spreading.items()}

@@ -81,7 +81,7 @@ def regridded(
                 "get a value. Choose a finer one, or use spatial_mean() for the whole region."
             ) from None
         if block.name in source.state.amounts:
-            plan = _for_amounts(plan, climate[:, at], anomalies[:, at])
+            plan = _for_amounts(plan, climate[:, at])
         plans.append(plan)
     plan = regridding.Regridding.joined(plans)
 
@@ -121,6 +121,9 @@ def _with_climatology(distribution: Predictive, table: Array) -> Maps:
         ratios = np.where(amounts, table / np.where(normal > 0, normal, np.inf), 1.0)
         assert maps.anomaly is not None
         scaling = Scaling(maps.anomaly, ratios, rows, sparse.eye_array(len(valid), format="csr"))
+        sizes = sparse.diags_array(np.sqrt(ratios.mean(axis=0)), format="csr")
+        errors = tuple(replace(e, to_outputs=sizes @ e.to_outputs) for e in maps.errors)
+        maps = replace(maps, errors=errors)
     own = Offset(table * ~amounts, rows)
     return replace(maps.without_climate(), offsets=(own,), scaling=scaling, valid=valid)
 
@@ -135,10 +138,11 @@ def _shown(block: Any, valid: Array, places: Places, mask_sea: bool | None) -> A
     return np.ones(places.size, bool)
 
 
-def _for_amounts(
-    plan: regridding.Regridding, climate: Array, anomalies: Array
-) -> regridding.Regridding:
-    """One map with no negative weight, scaled to the target's annual mean, and relative errors."""
+def _for_amounts(plan: regridding.Regridding, climate: Array) -> regridding.Regridding:
+    """One map with no negative weight, scaled to the target's annual mean.
+
+    Its errors are those of one unit of amount, as their variance grows in proportion.
+    """
     weights = plan.anomaly_map.maximum(0)
     climate = np.nan_to_num(climate)
     interpolated = weights @ climate.mean(axis=0) / weights.sum(axis=1).clip(1e-300)
@@ -151,8 +155,7 @@ def _for_amounts(
 
     wanted = wanted.clip(interpolated / MOST_SCALING, interpolated * MOST_SCALING)
     weights = divided(weights, weights.sum(axis=1) * (interpolated + 1e-300) / (wanted + 1e-300))
-    squares = sum(np.mean((weights @ np.nan_to_num(x).T) ** 2, 1) for x in (climate, anomalies))
-    errors = divided(plan.climate_error, wanted), divided(plan.anomaly_error, np.sqrt(squares))
+    errors = (divided(error, np.sqrt(wanted)) for error in (plan.climate_error, plan.anomaly_error))
     return regridding.Regridding(plan.valid, weights, weights, None, *errors)
 
 

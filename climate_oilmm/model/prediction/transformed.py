@@ -9,8 +9,10 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from itertools import chain
+from typing import Any
 
 import numpy as np
+from scipy.special import ndtr
 
 from climate_oilmm.core.arrays import Array
 from climate_oilmm.core.distributions import Distribution, Ensemble, Gaussian, Rescaled, Transformed
@@ -103,22 +105,39 @@ def layers_distribution(
         return Transformed(mean, std, Gaussian(*layers[3:5]), kind(layers[5:]), shift, scale)
     members = layers[2:]
     errors = replace(added, mean=0 * mean)
-    variance = np.maximum(added.own, 1e-300)
     explained = 0.0
     if maps.errors and source.scenario:
         explained = np.sum(source.scenario.gain(errors) ** 2, axis=0)
         errors = source.scenario.applied(errors, source, maps, wanted.measured)
     noise = errors.mean + (errors.noise if len(members) else 0.0)
     if maps.errors and kind.is_amount:
-        # The errors of regridding amounts are relative: a lognormal factor whose mean is one.
-        logs = np.log1p(variance)
-        to_logs = np.sqrt(logs / variance)
-        members *= np.exp(noise * to_logs - logs / 2)
-        mean = mean * np.exp(errors.mean * to_logs - explained * to_logs**2 / 2)
+        members = _with_root_error(members, noise, 0.0, added.own)
+        mean = _with_root_error(mean, errors.mean, added.own - explained, added.own)
     elif maps.errors:
         members += noise
         mean = mean + errors.mean
     return Ensemble((members - shift) * scale, (mean - shift) * scale)
+
+
+def _with_root_error(amounts: Array, error: Array, doubt: Any, variance: Any) -> Array:
+    """The mean of amounts whose regridding `error` is known up to the variance `doubt`.
+
+    It acts on their square roots, so that its variance grows with the amount, and a little rain
+    may be none. Over errors of the whole `variance` the mean is kept, so dry stays dry.
+    """
+    doubled = 2 * np.sqrt(amounts)
+    expected = _mean_square(doubled, variance).clip(1e-100)
+    return amounts * _mean_square(doubled + error, doubt) / expected
+
+
+def _mean_square(mean: Array, variance: Any) -> Array:
+    """Of a Gaussian's positive part."""
+    if not np.any(variance):
+        return mean.clip(0) ** 2
+    std = np.sqrt(np.maximum(variance, 1e-100))
+    z = mean / std
+    density = np.exp(-(z**2) / 2) / np.sqrt(2 * np.pi)
+    return (mean**2 + std**2) * ndtr(z) + mean * std * density
 
 
 def _own_shape(points: Pointwise) -> list[Array]:
