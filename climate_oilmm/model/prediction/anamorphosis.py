@@ -48,7 +48,7 @@ class Anamorphosis:
         return NODES[left] + (NODES[1] - NODES[0]) * (values - low) / (high - low + 1e-30)
 
     def _segment(self, left: Array) -> tuple[Array, Array]:
-        elements = tuple(np.indices(self.std.shape, sparse=True))
+        elements: tuple[Array, ...] = np.indices(self.std.shape, sparse=True)
         return self._curve[(left, *elements)], self._curve[(left + 1, *elements)]
 
     @cached_property
