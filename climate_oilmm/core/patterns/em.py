@@ -55,6 +55,8 @@ FLAT_PRIOR = 1e6
 # A mode that was asked for keeps this prior variance and this variance, as shares of an output's.
 LEAST_MODE_PRIOR = 0.01
 LEAST_MODE_VARIANCE = 1e-6
+# A step's weight also tempers its likelihood of the factors. Above this it is not worth the time.
+TEMPERED_BELOW = 0.7
 
 
 def fit_factors(
@@ -105,6 +107,7 @@ def maximise_likelihood(matrix: Matrix, problem: Problem, start: Estimate) -> Es
         moments=packed_outer(factors),
         transform=np.eye(n_factors),
         prior_variance=np.ones(n_factors),
+        step_weights=np.ones(len(factors)),
     )
     # A large field gets fewer passes, and needs fewer.
     for _ in range(int(np.clip(HELD_VALUES // matrix.size, 3, 100))):
@@ -187,6 +190,7 @@ def _start(matrix: Matrix, problem: Problem, n_factors: int, neighbours: csr_arr
         variance=variance,
         noise=0.2 * variance,
         prior_variance=prior_variance,
+        step_weights=np.ones(n),
         coverage=rough.coverage,
     )
 
@@ -204,13 +208,15 @@ def _step(
     centres = _prior_centres(estimate, neighbours, problem)
     lagged = lagged_rows(problem.t) if persistent else None
     update = matrix.map(partial(update_tile, problem, estimate, regressors, centres, lagged))
-    factors, covariance = _update_factors(update, problem.design, estimate.moments)
+    factors, covariance, step_weights = _update_factors(update, problem, estimate)
 
     # Parameter expansion (Liu, Rubin and Wu, 1998) speeds EM up: hand the factors' cycle to the
     # climatology, make them white again, and turn them to the principal axes of the loadings.
-    cycle = np.linalg.lstsq(problem.design, factors)[0]
+    root_weights = np.sqrt(estimate.step_weights / estimate.step_weights.mean())[:, None]
+    cycle = np.linalg.lstsq(root_weights * problem.design, root_weights * factors)[0]
     factors -= problem.design @ cycle
-    root = np.linalg.cholesky(factors.T @ factors / len(factors) + covariance)
+    weighted = root_weights * factors
+    root = np.linalg.cholesky(weighted.T @ weighted / len(factors) + covariance)
     scale = problem.duplicate_weights / estimate.variance
     loadings = update.coefficients[q:] * np.sqrt(scale)
     sizes, axes = np.linalg.eigh(root.T @ (loadings @ loadings.T) @ root)
@@ -236,6 +242,7 @@ def _step(
         coverage=update.coverage,
         persistence=persistence,
         errors=update.errors,
+        step_weights=step_weights,
     )
     if not problem.variational:
         return estimate
@@ -250,26 +257,40 @@ def _step(
     return replace(estimate, prior_variance=prior_variance + 1e-12)
 
 
-def _update_factors(update: Update, design: Array, moments: Array) -> tuple[Array, Array]:
-    """Cov[f_t] = (I + J_t)^-1 and E[f_t] = Cov[f_t] h_t. Overwrites `moments`.
+def _update_factors(
+    update: Update, problem: Problem, estimate: Estimate
+) -> tuple[Array, Array, Array]:
+    """Cov[f_t] = (I + J_t)^-1 and E[f_t] = Cov[f_t] h_t. Overwrites the estimate's `moments`.
 
-    Returns the means, (n, K), and the covariance averaged over the steps.
+    Returns the means, (n, K), the covariance averaged over the steps, and the steps' new weights.
+    A step with a large hole can be fitted by patterns that are wrong in the hole. So each counts by
+    the share that the noise has in the variance of its whole field, given its values.
     """
     precision = update.precision.stack()
     means = update.shift
+    moments = estimate.moments
     n, n_factors = means.shape
+    whole = unpack(update.whole, n_factors)
+    weights = np.empty(n)
 
     def solve(rows: slice) -> Array:
         firsts, run = precision.runs(rows)
-        covariance = invert(precision[firsts] + np.eye(n_factors))[0]
-        means[rows] = times_vector(covariance[run], means[rows])
+        own = precision[firsts]
+        covariance = invert(own + np.eye(n_factors))[0]
+        hidden = np.einsum("tab,tab->t", covariance, whole - own).clip(0) * problem.variational
+        weight = 1 / (1 + hidden / problem.duplicate_weights.sum())
+        tempered = np.where(weight < TEMPERED_BELOW, weight, 1.0)
+        again = tempered < 1
+        covariance[again] = invert(own[again] * tempered[again, None, None] + np.eye(n_factors))[0]
+        weights[rows] = weight[run]
+        means[rows] = times_vector(covariance[run], means[rows] * tempered[run, None])
         packed = pack(covariance)[run]
-        moments[rows] = packed_outer(np.hstack([design[rows], means[rows]]))
+        moments[rows] = packed_outer(np.hstack([problem.design[rows], means[rows]]))
         moments[rows, -packed.shape[1] :] += packed
-        return unpack(packed.sum(axis=0), n_factors)
+        return unpack(estimate.step_weights[rows] @ packed, n_factors)
 
     sums = map_threads(solve, stretches(n, len(update.coefficients) ** 2))
-    return means, np.sum(sums, axis=0) / n
+    return means, np.sum(sums, axis=0) / estimate.step_weights.sum(), weights
 
 
 def _pooled_noise(squares: Array, variance: Array, problem: Problem) -> Array:

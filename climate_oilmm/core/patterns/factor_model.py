@@ -101,6 +101,8 @@ class Estimate:
         Each output's anomaly variance and noise, and each coefficient's prior variance as a share.
     coverage
         How much of the cycle each output saw: see `_coverage`.
+    step_weights
+        How much each step counts toward the coefficients and the noise.
     """
 
     coefficients: Array
@@ -110,6 +112,7 @@ class Estimate:
     variance: Array
     noise: Array
     prior_variance: Array
+    step_weights: Array
     coverage: Array | None = None
     persistence: Persistence | None = None
     errors: Errors = Errors(*np.empty((3, 0)))  # noqa: RUF009
@@ -125,16 +128,6 @@ class Estimate:
         products = transform @ unpack(self.moments.mean(axis=0), size) @ transform.T
         to_squares = packed_outer(transform) * pack(2 - np.eye(size))
         return products, (self.moments @ to_squares.T - self.factors**2).clip(0)
-
-    def used_share(self, count: Array) -> Array:
-        """Each output's effective number of coefficients over its `count`, neighbours aside."""
-        patterns = self.patterns
-        signal = np.mean(self.factors**2, axis=0) * (patterns**2 @ (1 / self.variance))
-        used = np.full(len(count), float(len(self.coefficients) - len(patterns)))
-        for strength in signal / patterns.any(axis=0).sum():
-            signal_to_noise = strength * count * self.variance / self.noise
-            used += signal_to_noise / (1 + signal_to_noise)
-        return used / (count + 1)
 
 
 class Start(NamedTuple):
@@ -168,8 +161,8 @@ class Update(NamedTuple):
     """The coefficients' posterior, and what it says about the factors.
 
     `squares` is E[sum_t e_tj^2]. Step t's factors get the likelihood exp(h' f - f' J f / 2), with
-    J in `precision` and h in `shift`. `covariance` is sum_j Cov[b_j] / variance_j. `products` and
-    `pairs` are the autocorrelations of e, if they were asked for.
+    J in `precision` and h in `shift`. `whole` is a complete step's J, packed. `covariance` is
+    sum_j Cov[b_j] / variance_j. `products` and `pairs` are any autocorrelations of e.
     """
 
     coefficients: Array
@@ -178,6 +171,7 @@ class Update(NamedTuple):
     errors: Errors
     precision: StackSums
     shift: Summed
+    whole: Summed
     covariance: Summed
     products: Array | None
     pairs: Array | None
@@ -209,6 +203,10 @@ def update_tile(
     observed = ~np.isnan(y)
     mask = observed.astype(float)
     count = observed.sum(axis=0).clip(1)
+    # Scaled so that each output's weights add up to its effective number of steps (Kish, 1965).
+    counted = mask * estimate.step_weights[:, None]
+    counted *= counted.sum(axis=0) / (estimate.step_weights @ counted + 1e-300)
+    to_count = count / (counted.sum(axis=0) + 1e-300)
 
     target = y
     if estimate.persistence is not None:
@@ -229,11 +227,11 @@ def update_tile(
         prior[:, q - 1] -= withheld
 
     transform = estimate.transform
-    grams = transform @ unpack(mask.T @ estimate.moments, len(transform)) @ transform.T
+    grams = transform @ unpack(counted.T @ estimate.moments, len(transform)) @ transform.T
     precision = grams / noise[:, None, None]
     diagonals(precision)[:] += 1 / prior
     covariance = invert(precision)[0]
-    products = (target + mask * at_centre).T @ regressors - times_vector(grams, centre.T)
+    products = (counted * (target + at_centre)).T @ regressors - times_vector(grams, centre.T)
     departure = times_vector(covariance, products / noise[:, None])
     coefficients = centre.T + departure
     if not problem.variational:
@@ -241,9 +239,9 @@ def update_tile(
 
     fitted = regressors @ coefficients.T
     residuals = target - mask * (regressors @ departure.T)
-    at_means = np.einsum("tj,tj->j", residuals, residuals)
+    at_means = np.einsum("tj,tj,tj->j", counted, residuals, residuals)
     from_factors = np.sum(coefficients * times_vector(grams, coefficients), axis=1)
-    from_factors -= np.sum(mask * fitted**2, axis=0)
+    from_factors -= np.sum(counted * fitted**2, axis=0)
     from_coefficients = np.einsum("jab,jab->j", covariance, grams)
 
     # The variance withheld from the trend's prior is still error, where the data did not settle it.
@@ -271,18 +269,19 @@ def update_tile(
 
     remainder = y - fitted
     errors = Errors(
-        persistent=(np.nansum(remainder**2, axis=0) - at_means).clip(0) / count,
+        persistent=(np.nansum(counted * remainder**2, axis=0) - at_means).clip(0) * to_count / count,
         loadings=diagonals(covariance)[:, q:].sum(axis=1),
         climatology=pack(error).T,
     )
     lagged = (None, None) if lagged_rows is None else autocorrelations(remainder, lagged_rows)
     return Update(
         coefficients.T,
-        at_means + from_factors.clip(0) + from_coefficients,
+        (at_means + from_factors.clip(0) + from_coefficients) * to_count,
         _coverage(grams, problem.harmonics),
         errors,
         StackSums.of(mask, outer, n_outputs),
         shift,
+        outer.sum(axis=0),
         total_covariance,
         *lagged,
     )

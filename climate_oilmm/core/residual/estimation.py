@@ -27,8 +27,6 @@ HELD_OUT = 0.2
 # What new steps add to the remainder they mostly take from the patterns, so the total may grow
 # by no more than this share of an output's variance.
 MOST_ADDED = 0.1
-# Akaike's factor has a pole where the coefficients take up all the values.
-MOST_USED = 0.7
 
 
 class RemainderStatistics(NamedTuple):
@@ -127,35 +125,19 @@ def remainder_of_em(
     found: RemainderStatistics,
     noise: Array,
     loading_variance: Array,
-    used_share: Array,
     places: Neighbourhood,
     active: Array,
     residual: bool,
 ) -> Remainder:
-    """From EM's noise, what its loadings' errors add, and the share of values that it used."""
+    """From EM's noise, and what its loadings' errors add."""
     remainder = _remainder(found, noise, places, active, residual)
     # What the coefficients' errors add to the noise does not persist.
     share = remainder.persistence.share * (found.mean_square / remainder.noise).clip(0, 1)
-    shared = remainder.local(np.array(places.spacing))
-    optimism = unseen_optimism(remainder.noise, loading_variance, used_share)
-    noise = remainder.noise * (1 + shared * optimism)
     return replace(
         remainder,
-        noise=noise,
-        variance=noise * active,
         estimation=loading_variance * active,
         persistence=replace(remainder.persistence, share=share),
     )
-
-
-def unseen_optimism(noise: Array, loading_variance: Array, used_share: Array) -> Array:
-    """What Akaike's final prediction error adds to the noise, beyond what EM has counted.
-
-    EM borrows coefficients from the neighbours, which is no help as far as they share their noise.
-    """
-    used = used_share.clip(0, MOST_USED)
-    counted = loading_variance / (noise + loading_variance)
-    return ((1 + used) / (1 - used) * (1 - counted) / (1 + counted) - 1).clip(0)
 
 
 def _remainder(

@@ -18,6 +18,7 @@ from climate_oilmm.core.arrays import (
     times_vector,
     with_covariance,
 )
+from climate_oilmm.core.latents.evidence import Evidence
 from climate_oilmm.core.latents.process import Process
 from climate_oilmm.core.likelihood.information import Information
 from climate_oilmm.core.stacks import invert
@@ -39,7 +40,8 @@ TAPER_STEPS = 12
 class StepPosteriors(NamedTuple):
     """Each step's posterior of the factors, (step, factor), given its own values alone.
 
-    `information` is that of the `gappy` steps. `line` places the steps among the record's.
+    `information`, the modes' `evidence` and how far its errors are `repeated` from step to step
+    are those of the `gappy` steps. `line` places the steps among the record's.
     """
 
     time: TimeAxis
@@ -49,6 +51,8 @@ class StepPosteriors(NamedTuple):
     empty: Array
     gappy: Array
     information: Information | None = None
+    evidence: Evidence | None = None
+    repeated: Array | None = None
 
 
 class Paths(NamedTuple):
@@ -70,6 +74,11 @@ def draw_paths(
     # Fewer draws than factors could not have their covariance.
     draws = np.empty((max(count, size // 2 * 2 + 2), n_steps, size), np.float32)
     modes, of_modes = _draw_modes(process, steps, draws[..., :n_modes], rng)
+    if steps.evidence is not None and steps.repeated is not None:
+        # The latent model would average away errors that lasting gaps repeat at every step.
+        own = steps.repeated[:, None]
+        modes[steps.gappy] += own * (steps.evidence.mean - modes[steps.gappy])
+        of_modes[steps.gappy] += own[:, None] * (steps.evidence.covariances - of_modes[steps.gappy])
     further, variance = _draw_further(state, process.seasonal, steps, draws[..., n_modes:], rng)
     mean = np.hstack([modes, further])
     errors = add_climatology_errors(state, steps, draws, rng)

@@ -20,7 +20,6 @@ from climate_oilmm.core.arrays import Array, diagonals, pack, packed_outer
 from climate_oilmm.core.likelihood.information import Solved
 from climate_oilmm.core.passes import Matrix, Summed
 from climate_oilmm.core.regression import masked_grams
-from climate_oilmm.core.residual.estimation import MOST_USED
 from climate_oilmm.core.residual.neighbours import Neighbourhood
 from climate_oilmm.core.significance import steps_per_sample
 from climate_oilmm.field import TimeAxis
@@ -37,6 +36,8 @@ MOST_NEIGHBOURS = 2000
 MAX_REFINED_OUTPUTS = 50_000
 # In a longer record no pattern rests on a single step.
 SHORT_RECORD = 60
+# Generalised cross-validation has a pole where a regression takes up all the values.
+MOST_USED = 0.7
 
 
 @dataclass(frozen=True)
@@ -44,16 +45,17 @@ class NoiseModel:
     """At these times, and as it bears on any `observations`.
 
     The rest is learned from those by `calibrated`. `level`, (step, block), is the remainder's
-    variance over the usual. By step, `density` is the share of a value's neighbours observed too,
-    and `contiguity` runs from 0 for scattered gaps to 1 for a large hole.
+    variance over the usual. By step, `discount` is how many times less the values tell of the
+    factors than `weights` implies, and `repeated` runs from 0 for gaps that the steps around do not
+    have to 1 for gaps that last.
     """
 
     state: State
     time: TimeAxis
     observations: Observations | None = None
     level: Array | None = None
-    density: Array | None = None
-    contiguity: Array | None = None
+    discount: Array | None = None
+    repeated: Array | None = None
 
     @cached_property
     def seasons(self) -> Array:
@@ -133,19 +135,8 @@ class NoiseModel:
             inflation[outputs] += correlation.sum() / correlation.shape[0]
         return inflation
 
-    @property
-    def discount(self) -> Array:
-        """By step: how many times less its values tell of the factors than `weights` implies.
-
-        Into a hole the patterns are extrapolated. Their own errors then count, and neighbours share
-        those as they share the noise.
-        """
-        assert self.level is not None
-        shared = self.inflation.min() - 1
-        return (1 + shared * self.density) * (1 + shared * self.contiguity) * self.level.min(axis=1)
-
     def calibrated(self, values: Matrix, solved: Solved) -> NoiseModel:
-        """With the level and density that the observations show, given their projection."""
+        """With what the observations show of the noise, given their projection."""
         assert self.observations is not None
         n_outputs = len(self._blocks)
         targets = np.concatenate([np.zeros(0, int), *(pair[1] for pair in self._pairs)])
@@ -155,15 +146,36 @@ class NoiseModel:
         itself = sparse.eye_array(n_outputs, format="csr")[targets].tocsc()
         sums = values.map(partial(self._residual_sums, solved.mean, itself, correlation))
         free = 1 - solved.taken / sums.n_values.sum(axis=1).clip(1)
-        scattered = (sums.n_values.sum(axis=1) / max(float(sums.n_places), 1.0)).clip(0, 1 - 1e-9)
+        level = step_levels(sums.squares, sums.n_values * free[:, None])
+        discount = self._values_per_sample(sums, correlation) * level.min(axis=1)
+        return replace(self, level=level, discount=discount, repeated=self._repeated(sums))
+
+    def _values_per_sample(self, sums: _ResidualSums, correlation: sparse.csc_array) -> Array:
+        """By step: how many of its values count as one, since their errors are correlated.
+
+        Into a hole the patterns are extrapolated. Their own errors then count, and neighbours share
+        those as they share the noise. What the other steps predict of the remainder is no less
+        mistaken for factors, so the precision that it added is taken back.
+        """
+        n_values = sums.n_values.sum(axis=1)
+        scattered = (n_values / max(float(sums.n_places), 1.0)).clip(0, 1 - 1e-9)
         pairs = np.sum(sums.targets * sums.neighbours, axis=1)
         density = (pairs / (sums.targets @ correlation.sum(axis=1) + 1e-300)).clip(scattered, 1)
-        return replace(
-            self,
-            level=step_levels(sums.squares, sums.n_values * free[:, None]),
-            density=density,
-            contiguity=(density - scattered) / (1 - scattered),
-        )
+        contiguity = (density - scattered) / (1 - scattered)
+        shared = self.inflation.min() - 1
+        in_time = (sums.added_precision / n_values.clip(1)).clip(1)
+        return (1 + shared * density) * (1 + shared * contiguity) * in_time
+
+    def _repeated(self, sums: _ResidualSums) -> Array:
+        """What another step sees of a step's gaps counts for as long as the modes remember it."""
+        state = self.state
+        n_values = sums.n_values.sum(axis=1)
+        fewer = np.minimum(n_values, state.outputs.duplicate_weights.sum() - n_values)
+        new = np.log((sums.in_adjacent_step.max(axis=1) / fewer.clip(1)).clip(1e-6, 1))
+        forgotten = 2 * self.time.steps / state.factor_persistence.time_scale[0]
+        forward = np.maximum.accumulate(new + forgotten) - forgotten
+        backward = np.maximum.accumulate((new - forgotten)[::-1])[::-1] + forgotten
+        return 1 - np.exp(np.maximum(forward, backward))
 
     def optimism(self, variance: Array) -> Array:
         """By step: how many times the factors' true error exceeds their posterior `variance`.
@@ -248,7 +260,8 @@ class NoiseModel:
         outputs = self.observations.outputs[columns]
         values -= state.climatology.at(self.design, outputs)
         values -= factors @ state.factors.patterns[:, outputs]
-        variance = self.spread(outputs) ** 2
+        usual = self.spread(outputs) ** 2
+        variance = usual.copy()
         if self.refined:
             persistent, variance = self.from_other_steps(values, columns)
             values -= persistent
@@ -257,10 +270,16 @@ class NoiseModel:
         observed = 1.0 * ~np.isnan(squares)
         in_block = self._blocks[outputs, None] == np.arange(len(state.layout.blocks))
         counted = in_block * state.outputs.duplicate_weights[outputs, None]
+        each = counted.sum(axis=1)
+        # Before the first step comes the record.
+        before = np.vstack([np.ones_like(observed[:1]), observed[:-1]])
+        after = np.vstack([observed[1:], observed[-1:]])
         return _ResidualSums(
             squares=np.nan_to_num(squares) @ counted,
             n_values=observed @ counted,
-            n_places=(self.observations.count[columns] > 0) @ counted.sum(axis=1),
+            n_places=(self.observations.count[columns] > 0) @ each,
+            added_precision=np.nan_to_num(observed * usual / variance) @ each,
+            in_adjacent_step=np.column_stack([(at > observed) @ each for at in (before, after)]),
             targets=observed @ itself[:, outputs].T,
             neighbours=observed @ correlation[:, outputs].T,
         )
@@ -272,6 +291,8 @@ class _ResidualSums(NamedTuple):
     squares: Summed
     n_values: Summed
     n_places: Summed
+    added_precision: Summed
+    in_adjacent_step: Summed
     targets: Summed
     neighbours: Summed
 
@@ -292,10 +313,10 @@ def step_levels(squares: Array, freedom: Array) -> Array:
 def loading_errors(factors: Array, observed: Array, noise: Array, sizes: Array) -> Array:
     """(step, output): the predictive variance of a Bayesian regression on the factors.
 
-    `sizes` has the loadings' prior variances. The error of the intercept is counted elsewhere.
+    `sizes` has the loadings' prior variances.
     """
     regressors = np.column_stack([np.ones(len(factors)), factors])
     precision = masked_grams(regressors, observed) / noise[:, None, None]
     diagonals(precision)[:] += np.column_stack([1e-6 / noise, 1 / sizes.clip(1e-300)])
     covariance = pack(np.linalg.inv(precision) * (2 - np.eye(regressors.shape[1])))
-    return (packed_outer(regressors) @ covariance.T - 1 / precision[:, 0, 0]).clip(0)
+    return packed_outer(regressors) @ covariance.T

@@ -98,17 +98,22 @@ class Posterior:
         gappy = ~empty
         if noise.observations.noise is None:
             gappy &= information is not None and information.unseen > 0
+        steps = StepPosteriors(self.time, t, mean, variance, empty, gappy)
         if gappy.any():
             assert information is not None
             assert solved is not None
             noise = noise.calibrated(values, solved)
+            assert noise.discount is not None
             information = information.discounted(gappy, noise.discount)
             # A hidden value is the factors themselves plus its own noise.
             solved = information.solved(factors.prior, factors.n_modes, orthogonal_noise=False)
             mean[gappy] = solved.mean
             variance[gappy] = solved.variance
             evidence = solved.evidence.placed(gappy, len(t), evidence)
-        steps = StepPosteriors(self.time, t, mean, variance, empty, gappy, information)
+            assert noise.repeated is not None
+            steps = steps._replace(
+                information=information, evidence=solved.evidence, repeated=noise.repeated[gappy]
+            )
         return steps, self.process.including(t[:, None], evidence), noise
 
 

@@ -262,7 +262,6 @@ def _by_em(
         columns.statistics,
         estimate.noise + errors.persistent,
         errors.loadings,
-        estimate.used_share(statistics.count),
         places,
         statistics.active,
         options.residual,
