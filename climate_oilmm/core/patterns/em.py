@@ -358,7 +358,10 @@ def _add_error_of_centres(estimate: Estimate, neighbours: csr_array, problem: Pr
     error = estimate.errors.climatology
     usual = _usual_size(estimate.coefficients[harmonics], estimate.variance, problem.active)
     precision = neighbours @ (problem.count * estimate.coverage) / estimate.noise
-    precision = precision + 1 / np.outer(usual, estimate.variance)
+    # The region's cycle may have a shape of its own, with a second harmonic an eighth of its first.
+    order = 1 + np.arange(len(usual)) // 2
+    own = np.outer(order**-6.0, np.sum(estimate.coefficients[harmonics][:2] ** 2, axis=0))
+    precision = precision + 1 / np.maximum(np.outer(usual, estimate.variance), own)
     centre_variance = ((neighbours.sum(axis=1) > 0) / precision).T
     for at in stretches(len(centre_variance), q * q):
         prior = np.outer(estimate.variance[at], estimate.prior_variance[harmonics])

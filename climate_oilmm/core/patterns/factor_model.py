@@ -268,8 +268,9 @@ def update_tile(
     shift -= np.einsum("tj,tq,jkq->tk", mask, problem.design, cross, optimize=cheapest)
 
     remainder = y - fitted
+    persistent = (np.nansum(counted * remainder**2, axis=0) - at_means).clip(0)
     errors = Errors(
-        persistent=(np.nansum(counted * remainder**2, axis=0) - at_means).clip(0) * to_count / count,
+        persistent=persistent * to_count / count,
         loadings=diagonals(covariance)[:, q:].sum(axis=1),
         climatology=pack(error).T,
     )

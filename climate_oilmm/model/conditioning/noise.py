@@ -154,8 +154,8 @@ class NoiseModel:
         """By step: how many of its values count as one, since their errors are correlated.
 
         Into a hole the patterns are extrapolated. Their own errors then count, and neighbours share
-        those as they share the noise. What the other steps predict of the remainder is no less
-        mistaken for factors, so the precision that it added is taken back.
+        those as they share the noise. Shared noise that persists is mistaken for factors at every
+        step, so the precision that the other steps added to it is taken back.
         """
         n_values = sums.n_values.sum(axis=1)
         scattered = (n_values / max(float(sums.n_places), 1.0)).clip(0, 1 - 1e-9)
@@ -164,7 +164,7 @@ class NoiseModel:
         contiguity = (density - scattered) / (1 - scattered)
         shared = self.inflation.min() - 1
         in_time = (sums.added_precision / n_values.clip(1)).clip(1)
-        return (1 + shared * density) * (1 + shared * contiguity) * in_time
+        return (1 + shared * density * in_time) * (1 + shared * contiguity)
 
     def _repeated(self, sums: _ResidualSums) -> Array:
         """What another step sees of a step's gaps counts for as long as the modes remember it."""

@@ -8,7 +8,6 @@ from functools import partial
 from typing import NamedTuple
 
 import numpy as np
-from scipy.sparse import csr_array
 
 from climate_oilmm.core.arrays import Array
 from climate_oilmm.core.checks import check_modes
@@ -34,15 +33,12 @@ from climate_oilmm.core.residual.neighbours import Neighbourhood
 from climate_oilmm.core.residual.persistence import Persistence
 from climate_oilmm.core.residual.remainder import Remainder
 from climate_oilmm.core.threads import in_stretches, stretches
-from climate_oilmm.errors import warn
 from climate_oilmm.model.climatology import Climatology
 from climate_oilmm.model.fitting.setup import FitSetup, pattern_count
 from climate_oilmm.model.state import RECENT_STEPS, Factors, Outputs, Record, State
 
 # With gaps, a typical output needs this many values for each of its loadings.
 VALUES_PER_PATTERN = 3
-# A place that saw the whole cycle has a coverage of a half. Below this it lacks a season.
-LEAST_COVERAGE = 0.01
 
 
 @dataclass(frozen=True)
@@ -248,8 +244,6 @@ def _by_em(
     # A neighbour counts by the length of its record, up to one that settles its coefficients.
     neighbours = places.averaging(statistics.count.clip(1, 200))
     estimate = fit_factors(matrix, problem, n_factors, neighbours, tick)
-    assert estimate.coverage is not None
-    _warn_of_missing_seasons(setup, neighbours, estimate.coverage)
     m = check_modes(m, n_outputs, len(estimate.patterns) + 1)
 
     regressors = np.hstack([design, estimate.factors])
@@ -299,18 +293,3 @@ def _check_memory_for_em(n: int, p: int, q: int, n_factors: int) -> None:
         f"A fit to {n:,} steps of {p:,} outputs with gaps",
         "Use a shorter period or longer means (data.resample), or pass residual=False.",
     )
-
-
-def _warn_of_missing_seasons(setup: FitSetup, neighbours: csr_array, coverage: Array) -> None:
-    """A place borrows a season that it lacks from its neighbours, unless most lack it too."""
-    statistics = setup.statistics
-    long = statistics.count > np.median(statistics.count[statistics.active]) / 3
-    lacking = statistics.active & long & (coverage < LEAST_COVERAGE)
-    lacking &= neighbours @ lacking > 0.75
-    if lacking.sum() >= 3:
-        warn(
-            f"{lacking.sum()} of the places, such as "
-            f"{setup.field.layout.describe(int(lacking.argmax()))}, lack a season or an hour "
-            "that most places around them lack too. It is borrowed from afar, and may be further "
-            "off than its spread says. Add a place among them that has it."
-        )
