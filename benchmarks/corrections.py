@@ -23,9 +23,10 @@ SWITCHES = {
     "Held-out variance": patch.object(
         estimation.ForwardValidation, "mean_square", lambda _, residuals: 0 * residuals[0]
     ),
-    "Optimism of EM": patch.object(estimation, "unseen_optimism", lambda noise, *_: 0 * noise),
-    "Correlated neighbours": patch.object(
-        noise.NoiseModel, "inflation", property(lambda self: np.ones(len(self.state.outputs.kept)))
+    "Correlated errors": patch.multiple(
+        noise.NoiseModel,
+        inflation=property(lambda self: np.ones(len(self.state.outputs.kept))),
+        _repeated=lambda self, _: np.zeros(len(self.time)),
     ),
     "Degrees of freedom": patch.object(
         noise.NoiseModel, "optimism", lambda _, variance: np.ones(len(variance))

@@ -5,6 +5,7 @@ import pytest
 import xarray as xr
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.ndimage import gaussian_filter
+from scipy.signal import lfilter
 
 import climate_oilmm as co
 from climate_oilmm.model.conditioning import noise
@@ -32,6 +33,19 @@ def test_the_spread_follows_what_the_patterns_miss_at_each_step():
         assert 0.82 < coverage(filled, later, shown.isnull().values & steps) < 0.98
 
 
+def test_a_lasting_hole_is_no_better_known_for_its_many_steps():
+    """The field has one persistence throughout, so other steps say nothing more of the hole."""
+    like = fields.grid(400, (12, 12))
+    values = sum(smooth(width, like.shape, width) * width for width in (1, 2, 5))
+    data = like.copy(data=280 + lfilter([0.44], [1, -0.9], values, axis=0))
+    model = co.fit(data[:340], n_modes=4, learn_basis=False)
+    hole = (data.lon > data.lon[3]).broadcast_like(data[340:]).transpose(*data.dims)
+    shown = data[340:].where(~hole)
+    together = model.fill(shown).std[30]
+    alone = model.fill(shown[30:31]).std[0]
+    assert fields.rms(together) > 0.95 * fields.rms(alone)
+
+
 def test_loading_errors_are_those_of_a_bayesian_regression():
     rng = np.random.default_rng(0)
     factors, seen = rng.normal(size=(9, 2)), rng.random((9, 1)) < 0.6
@@ -42,7 +56,7 @@ def test_loading_errors_are_those_of_a_bayesian_regression():
         kernel[at][:, at] + 0.3 * np.eye(at.sum()), kernel[at]
     )
     errors = noise.loading_errors(factors, seen, np.array([0.3]), np.array([[2.0, 0.5]]))
-    assert_allclose(errors[:, 0], np.diag(kernel - explained) - 0.3 / at.sum(), atol=1e-4)
+    assert_allclose(errors[:, 0], np.diag(kernel - explained), atol=1e-4)
 
 
 @pytest.fixture(scope="module")

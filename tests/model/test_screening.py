@@ -201,12 +201,6 @@ def test_another_month_than_the_records_one_is_warned_of():
         model.update(months[-4:-3])
 
 
-def test_a_season_that_a_whole_region_lacks_is_warned_of(celsius):
-    closed = (celsius.lon < 10) & celsius.time.dt.month.isin([11, 12, 1, 2, 3])
-    with pytest.warns(co.DataWarning, match="most places around them lack too"):
-        co.fit(celsius.where(~closed), **QUICK)
-
-
 def test_two_months_of_days_warn_of_a_forecast_a_month_on(celsius):
     days = celsius[:60].assign_coords(time=xr.date_range("2001-08-09", periods=60))
     model = co.fit(days, **QUICK)

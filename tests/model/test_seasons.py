@@ -64,6 +64,18 @@ def test_stations_that_close_for_the_winter_borrow_it_from_the_others(located):
     assert (abs(errors) < 1.645 * filled.std).sum() > 0.8 * hidden.sum()
 
 
+def test_the_spread_covers_a_winter_of_its_own_that_a_whole_region_lacks():
+    data = weather(fields.months(120), count=40)
+    region = data.lon > data.lon.median()
+    year = 2 * np.pi * data.time.dt.dayofyear / 365.25
+    data = data - region * (8 * np.cos(year) + 5 * np.cos(year).clip(0) ** 4)
+    hidden = data.time.dt.month.isin([11, 12, 1, 2, 3]) & region
+    filled = data.where(~hidden).oilmm.fill(**QUICK)
+    errors = (filled.mean - data).where(hidden)
+    assert (abs(errors) < 1.645 * filled.std).sum() > 0.8 * hidden.sum()
+    assert rms(filled.std.where(hidden)) < 2.5 * rms(errors)
+
+
 def test_a_drift_does_not_blow_up_the_spread_of_a_borrowed_winter():
     data, rng = weather(fields.months(120), count=16), np.random.default_rng(1)
     data += 0.5 * np.column_stack([fields.red_noise(rng, 120, 0.9) for _ in range(16)])

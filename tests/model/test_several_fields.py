@@ -109,7 +109,7 @@ def test_each_field_is_filled_as_well_as_it_is_alone():
     data = {name: fields.with_gaps(whole) for name, whole in truth.items()}
     together = co.fit(data, n_modes=6, **QUICK).fill(data)
     for name, whole in truth.items():
-        hidden, alone = whole.where(data[name].isnull()), data[name].oilmm.fill(n_modes=3, **QUICK)
+        hidden, alone = whole.where(data[name].isnull()), data[name].oilmm.fill(n_modes=6, **QUICK)
         assert rms(together[name].mean - hidden) < 1.05 * rms(alone.mean - hidden)
         assert rms(errors(together[name], hidden)) == pytest.approx(
             rms(errors(alone, hidden)), abs=0.1
