@@ -55,6 +55,8 @@ FLAT_PRIOR = 1e6
 # A mode that was asked for keeps this prior variance and this variance, as shares of an output's.
 LEAST_MODE_PRIOR = 0.01
 LEAST_MODE_VARIANCE = 1e-6
+# An output that saw the whole cycle has a coverage of a half. Below this it lacks a season.
+LEAST_COVERAGE = 0.01
 # A step's weight also tempers its likelihood of the factors. Above this it is not worth the time.
 TEMPERED_BELOW = 0.7
 
@@ -358,11 +360,13 @@ def _add_error_of_centres(estimate: Estimate, neighbours: csr_array, problem: Pr
     error = estimate.errors.climatology
     usual = _usual_size(estimate.coefficients[harmonics], estimate.variance, problem.active)
     precision = neighbours @ (problem.count * estimate.coverage) / estimate.noise
-    # The region's cycle may have a shape of its own, with a second harmonic an eighth of its first.
-    order = 1 + np.arange(len(usual)) // 2
-    own = np.outer(order**-6.0, np.sum(estimate.coefficients[harmonics][:2] ** 2, axis=0))
-    precision = precision + 1 / np.maximum(np.outer(usual, estimate.variance), own)
+    precision = precision + 1 / np.outer(usual, estimate.variance)
     centre_variance = ((neighbours.sum(axis=1) > 0) / precision).T
+    # A region's cycle may have a shape of its own, with a second harmonic an eighth of its first.
+    order = 1 + np.arange(len(usual)) // 2
+    first = np.sum(estimate.coefficients[harmonics][:2] ** 2, axis=0)
+    lacking = neighbours @ (estimate.coverage < LEAST_COVERAGE)
+    centre_variance += np.outer(lacking**2 * first, order**-6.0)
     for at in stretches(len(centre_variance), q * q):
         prior = np.outer(estimate.variance[at], estimate.prior_variance[harmonics])
         by_centre = unpack(error[:, at].T, q)[:, :, harmonics] / prior[:, None]

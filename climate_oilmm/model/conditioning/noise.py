@@ -304,7 +304,8 @@ def step_levels(squares: Array, freedom: Array) -> Array:
     A level under one is not believed, since the values that were fitted show that by themselves.
     """
     # Levels are pooled as logarithms, so that a few rough steps do not widen all the others.
-    logs = np.log((squares + 1) / (freedom + 1))
+    # The logarithm of a mean of k squares is too low by about 1 / k.
+    logs = np.log((squares + 1) / (freedom + 1)) + 1 / (freedom + 1)
     usual = np.sum(freedom * logs, axis=0) / (freedom.sum(axis=0) + LEVEL_PRIOR)
     level = np.exp((freedom * logs + LEVEL_PRIOR * usual) / (freedom + LEVEL_PRIOR))
     return np.where(freedom > 0, level.clip(1), 1.0)
