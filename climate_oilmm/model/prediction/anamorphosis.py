@@ -26,11 +26,13 @@ class Anamorphosis:
     """From a standard score to a deviation from the mean, whose spread is `std`.
 
     `together` is the curve at `NODES`, and `widest` the spread, were the terms to move as one.
+    The variance `added` is that of Gaussian errors beside the terms, which dilute the skew.
     """
 
     together: Array
     widest: Array
     std: Array
+    added: Array | float
 
     @property
     def floor(self) -> float:
@@ -53,8 +55,9 @@ class Anamorphosis:
 
     @cached_property
     def _curve(self) -> Array:
-        correlation, excess = _support(self.std, self.widest)
-        curve = np.multiply.outer(NODES, excess)
+        of_terms = np.maximum(self.std - self.added / (self.std + 1e-100), 0)
+        correlation, excess = _support(of_terms, self.widest)
+        curve = np.multiply.outer(NODES, excess + self.std - of_terms)
         for k, smoothing in enumerate(_smoothings()):
             weight = 1 - np.abs(correlation * (CORRELATIONS - 1) - k)
             at = weight > 0

@@ -164,7 +164,7 @@ class Job:
         if kind is None:
             return self._linear(total, band, wanted)
         if isinstance(total, Linearised):
-            return total.shaped(kind, self._linear(total.view, band, wanted), self.maps)
+            return total.shaped(kind, self._linear(total.view, band, wanted), self.maps, band)
         return layers_distribution(kind, total, source, self.maps, band, wanted)
 
     def _linear(self, total: View, band: slice, wanted: Wanted) -> Distribution:

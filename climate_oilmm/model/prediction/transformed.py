@@ -56,7 +56,9 @@ class Linearised:
     def __add__(self, other: Linearised) -> Linearised:
         return Linearised(self.view + other.view, self.shape + other.shape)
 
-    def shaped(self, kind: type[Marginal], linear: Distribution, maps: Maps) -> Distribution:
+    def shaped(
+        self, kind: type[Marginal], linear: Distribution, maps: Maps, band: slice
+    ) -> Distribution:
         """The distribution of the view, with the skew and the floor of its values."""
         if not np.ndim(self.shape):
             return linear
@@ -65,7 +67,9 @@ class Linearised:
         shape = np.where(np.isnan(mean), np.nan, self.shape)
         if maps.mixes:
             scores = Rescaled(np.zeros(mean.shape), 1.0 * (std > 0), linear)
-            return Transformed(mean, std, scores, Anamorphosis(shape[1:], shape[0], std), -mean)
+            added = completed(View(mean), maps, band, Wanted(spread=True)).own
+            curve = Anamorphosis(shape[1:], shape[0], std, added)
+            return Transformed(mean, std, scores, curve, -mean)
         scores = Rescaled(shape[2], shape[3] * (std > 0), linear)
         return Transformed(mean, std, scores, kind(shape[4:]), shape[0] - mean)
 
