@@ -81,7 +81,7 @@ def test_new_data_in_other_units_are_converted_or_refused(small, usual):
 def test_new_data_whose_units_are_mislabelled_are_queried(small, usual, attrs):
     celsius = (small[-1:] - 273.15).drop_attrs(deep=False).assign_attrs(attrs)
     for call in (usual.transform, usual.fill, usual.update):
-        with pytest.warns(co.DataWarning, match="far from the model's climatology"):
+        with pytest.raises(co.InputError, match="far from the model's climatology"):
             call(celsius)
 
 

@@ -168,13 +168,19 @@ def test_real_records_keep_their_extremes(real_file, prefix, name, errors):
     assert len(FitSetup.of(field, FitOptions()).errors) == errors
 
 
-def test_a_step_in_other_units_at_every_place_is_warned_of(celsius, model):
-    wrong = celsius.where(celsius.time != celsius.time[-2], celsius * 1.8 + 16)
-    for job in model.update, model.fill:
-        with pytest.warns(co.DataWarning, match="at most places in 1 of the steps, from 2002-11"):
-            job(wrong[-6:])
-    with pytest.warns(co.DataWarning, match="at most places in 1 of the steps, from 2002-11"):
-        co.fit(wrong, **QUICK)
+def test_a_step_in_other_units_at_every_place_is_set_aside(celsius, model):
+    others = celsius.time != celsius.time[-2]
+    wrong = celsius.where(others, celsius * 1.8 + 16)
+    jobs = (
+        lambda data: model.update(data[-6:]).forecast(1),
+        lambda data: model.fill(data[-6:]),
+        lambda data: co.fit(data, **QUICK).forecast(1),
+    )
+    for job in jobs:
+        with pytest.warns(co.DataWarning, match="treated as missing.*at 2002-11"):
+            found = job(wrong)
+        gap = job(celsius.where(others))
+        assert (abs(found.mean - gap.mean) <= 0.3 * gap.std).all()
 
 
 def test_a_frozen_season_thaws_with_the_data_and_a_constant_place_warns(celsius):

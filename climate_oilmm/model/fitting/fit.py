@@ -152,8 +152,8 @@ def fit_field(field: Field, options: FitOptions) -> Fitted:
         if scores is not field:
             field = scores
             setups, terms = set_up_fields(field, options)
-        for setup, part in zip(setups, field.fields, strict=True):
-            setup.warn(part)
+        for setup in setups:
+            setup.errors.warn(setup.field)
         field = field.with_parts([setup.field for setup in setups])
         if options.predictors is not None:
             process = process.driven_by(fit_predictors(field.time, terms, options))

@@ -19,7 +19,6 @@ from climate_oilmm.field import Field
 from climate_oilmm.field.time.terms import Terms
 from climate_oilmm.model.fitting.options import FitOptions
 from climate_oilmm.model.quality import checks
-from climate_oilmm.model.quality.baseline import Baseline
 from climate_oilmm.model.quality.gross_errors import GrossErrors, find_gross_errors
 from climate_oilmm.model.quality.screen import describe_record
 
@@ -57,7 +56,6 @@ class FitSetup:
     weights: Array
     gram: Array | None
     errors: GrossErrors
-    baseline: Baseline
 
     @classmethod
     def of(cls, field: Field, options: FitOptions) -> FitSetup:
@@ -71,9 +69,7 @@ class FitSetup:
         several = len(field.layout.blocks) > 1
         weights = field.layout.weights(options.weights)
         no_gram = polygons or several or len(time) > GRAM_STEPS or options.noise == "per_output"
-        field, statistics, gram, errors, baseline = _screened(
-            field, terms, None if no_gram else weights
-        )
+        field, statistics, gram, errors = _screened(field, terms, None if no_gram else weights)
 
         active = statistics.active
         if polygons:
@@ -91,12 +87,7 @@ class FitSetup:
             variances = _variances(field, terms.design(time), weights * active, statistics.count)
             weights = weights / variances
         gram = None if gram is None else gram / total
-        return cls(field, options, statistics, seen, terms, weights / total, gram, errors, baseline)
-
-    def warn(self, given: Field) -> None:
-        """Of what is doubtful in the field as it was `given`."""
-        checks.warn_of_far_steps(given, self.baseline)
-        self.errors.warn(self.field)
+        return cls(field, options, statistics, seen, terms, weights / total, gram, errors)
 
     def mode_count(self, rank: int) -> int:
         outputs = int(np.count_nonzero(self.weights * self.statistics.active))
@@ -106,7 +97,7 @@ class FitSetup:
 
 def _screened(
     field: Field, terms: Terms, gram_weights: Array | None
-) -> tuple[Field, ColumnStatistics, Array | None, GrossErrors, Baseline]:
+) -> tuple[Field, ColumnStatistics, Array | None, GrossErrors]:
     """The field without its gross errors, its statistics and Gram matrix, and those errors."""
     design = np.linalg.qr(terms.design(field.time))[0]
     gram_tile = None if gram_weights is None else partial(_gram_tile, design, gram_weights)
@@ -124,7 +115,7 @@ def _screened(
         flagged = statistics.count == 0
         statistics, _, gram = describe_record(field, terms, gram_tile)
         statistics.count[flagged] = 0
-    return field, statistics, gram, errors, baseline
+    return field, statistics, gram, errors
 
 
 def _gram_tile(

@@ -17,7 +17,6 @@ from climate_oilmm.model.fitting.joining import join, shared_terms
 from climate_oilmm.model.fitting.options import FitOptions
 from climate_oilmm.model.fitting.setup import FitSetup
 from climate_oilmm.model.predictors import Predictors, steps_on
-from climate_oilmm.model.quality.checks import warn_of_far_steps
 from climate_oilmm.model.state import State
 
 
@@ -38,8 +37,8 @@ def plain_state(field: Field, options: FitOptions) -> State:
     """A field's climatology, patterns and remainder, with no model of time."""
     options = replace(options, n_modes=None, base_period=None, latent=None, residual=True)
     setups, terms = set_up_fields(field, options)
-    for setup, part in zip(setups, field.fields, strict=True):
-        warn_of_far_steps(part, setup.baseline)
+    for setup in setups:
+        setup.errors.warn(setup.field)
     return join(field, terms, [decompose(setup) for setup in setups], options).state
 
 

@@ -19,6 +19,8 @@ SUSPECT_Z = 4.0
 GROSS_ERROR_Z = 8.5
 # No weather reaches this, however widespread.
 IMPOSSIBLE_Z = 30.0
+# A mistake at fewer places than this is as likely mistyped, and is left to the buddy check.
+MIN_PLACES = 3
 # Storms, and ice that comes and goes, reach so many times further than a Gaussian tail.
 LONG_TAIL = 6.0
 # Precipitation has a mean within so many standard deviations of zero.

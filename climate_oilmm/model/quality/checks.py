@@ -2,10 +2,9 @@
 
 check                     applies to
 refuse_invalid_values     all data
-warn_of_far_steps         all data that are screened
 without_flags             the record to be fitted
 warn_of_running_means     the record, once it is fitted
-warn_of_other_units       data given to a fitted model
+check_other_units         data given to a fitted model
 warn_of_other_months      data given to a fitted model
 warn_of_new_places        an update
 """
@@ -28,16 +27,11 @@ from climate_oilmm.field.time.axis import MONTHS
 from climate_oilmm.field.time.steps import MonthStep
 from climate_oilmm.model.quality.baseline import (
     GROSS_ERROR_Z,
-    IMPOSSIBLE_Z,
-    Baseline,
+    MIN_PLACES,
     anomaly_spread,
 )
 from climate_oilmm.model.state import State
 
-# A mistake at fewer places than this is as likely mistyped, and is left to the buddy check.
-MIN_PLACES = 3
-# A sample of this many places shows what holds at most of them.
-SAMPLED_PLACES = 300
 # One normal score in 4,000 is lower, so a place with none higher was not just in a drought.
 DRIEST_SCORE = -3.5
 # In millimetres. So much rain can fall anywhere, so 99.9 is never out of range.
@@ -125,29 +119,7 @@ def _flag(statistics: ColumnStatistics, at: slice) -> tuple[float, Array] | None
     return None
 
 
-def warn_of_far_steps(field: Field, baseline: Baseline) -> None:
-    """Buddies confirm each other, so a step that is wrong everywhere passes for weather."""
-    far = baseline.may_exceed(GROSS_ERROR_Z)
-    reporting = baseline.judged & ~np.isnan(baseline.climate.extreme)
-    for name, at in _variables(field):
-        seen = at.start + np.flatnonzero(reporting[at])
-        if far[seen].sum() < max(len(seen) / 10, MIN_PLACES):
-            continue
-        sample = seen[:: 1 + len(seen) // SAMPLED_PLACES]
-        size = np.abs(baseline.sizes(Matrix(field.values).columns(sample), sample))
-        # Impossible values are set aside, with a warning of their own.
-        count = np.sum((size > GROSS_ERROR_Z) & (size <= IMPOSSIBLE_Z), axis=1)
-        wrong = (2 * count > np.isfinite(size).sum(axis=1)) & (count >= MIN_PLACES)
-        if wrong.any():
-            warn(
-                f"{name!r} is over {GROSS_ERROR_Z} standard deviations from its climatology at "
-                f"most places in {wrong.sum()} of the steps, from "
-                f"{field.time.label(int(wrong.argmax()))}. Check those for zeros, other units, "
-                "anomalies or another variable."
-            )
-
-
-def warn_of_other_units(
+def check_other_units(
     field: Field, statistics: ColumnStatistics, state: State, mean: Array
 ) -> Array:
     """`mean` is that of each output's values. Returns the outputs of the variables warned of."""
@@ -170,13 +142,15 @@ def warn_of_other_units(
             warned[at] = True
             first = at.start + int(far[at].argmax())
             where = field.layout.describe(first)
-            example = f": {statistics.low[first]:.4g} at {where}, whose mean is {level[first]:.4g}"
-            if scored[first]:
-                example = f", such as {where}"
-            warn(
-                f"{name!r} is far from the model's climatology at most places{example}. Check its "
-                "units attribute, and that values and anomalies are not mixed."
-            )
+            cause = f"{name!r} is far from the model's climatology at most places"
+            remedy = "Check its units attribute, and that values and anomalies are not mixed."
+            if not scored[first]:
+                example = (
+                    f"{statistics.low[first]:.4g} at {where}, whose mean is {level[first]:.4g}"
+                )
+                raise InputError(f"{cause}: {example}. {remedy}")
+            # A drought or a flood can look the same.
+            warn(f"{cause}, such as {where}. {remedy}")
     return warned
 
 

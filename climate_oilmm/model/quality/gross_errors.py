@@ -22,6 +22,7 @@ from climate_oilmm.model.marginals.transforms import Scored
 from climate_oilmm.model.quality.baseline import (
     GROSS_ERROR_Z,
     IMPOSSIBLE_Z,
+    MIN_PLACES,
     SUSPECT_Z,
     Baseline,
     Climate,
@@ -42,6 +43,8 @@ CERTAIN_SCORE = 25.0
 # A lone series has only its own record to go by. An error is so many times its third largest
 # anomaly, which one or two errors cannot raise.
 BEYOND_RECORD = 3.0
+# A sample of this many places shows what holds at most of them.
+SAMPLED_PLACES = 300
 
 
 @dataclass(frozen=True)
@@ -120,9 +123,32 @@ def find_gross_errors(
     field: Field, baseline: Baseline, reference: Reference | None = None
 ) -> GrossErrors:
     layout = field.layout
-    runs = _on_other_scales(field, baseline, fitted=reference is not None)
+    runs = _far_steps(field, baseline)
+    runs += _on_other_scales(runs.removed_from(field), baseline, fitted=reference is not None)
     values = runs.removed_from(field).values
     return runs + _gross_errors(values, baseline, layout.points, layout.slices, reference)
+
+
+def _far_steps(field: Field, baseline: Baseline) -> GrossErrors:
+    """Buddies confirm each other, so a step that is wrong everywhere would pass for weather."""
+    errors = GrossErrors.none()
+    far = baseline.may_exceed(GROSS_ERROR_Z)
+    reporting = baseline.judged & ~np.isnan(baseline.climate.extreme)
+    for at in field.layout.slices:
+        seen = at.start + np.flatnonzero(reporting[at])
+        if far[seen].sum() < max(len(seen) / 10, MIN_PLACES):
+            continue
+        sample = seen[:: 1 + len(seen) // SAMPLED_PLACES]
+        size = np.abs(baseline.sizes(Matrix(field.values).columns(sample), sample))
+        count = np.sum(size > GROSS_ERROR_Z, axis=1)
+        wrong = np.flatnonzero((2 * count > np.isfinite(size).sum(axis=1)) & (count >= MIN_PLACES))
+        values = np.asarray(field.values[wrong], float)[:, seen]
+        rows, columns = np.nonzero(~np.isnan(values))
+        normal = baseline.design[wrong] @ baseline.climate.coefficients[:, seen]
+        typical = np.nanmedian(size[wrong], axis=1)
+        at_errors = values[rows, columns], normal[rows, columns], typical[rows]
+        errors += GrossErrors(wrong[rows], seen[columns], *at_errors)
+    return errors
 
 
 def _on_other_scales(field: Field, baseline: Baseline, fitted: bool) -> GrossErrors:

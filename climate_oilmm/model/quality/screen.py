@@ -49,7 +49,7 @@ def screen(state: State, field: Field) -> Screened:
     reference = Reference.of_model(state, field.time)
     statistics, climate, _ = _described(state, field)
     # In other units every value would be an error, and one warning says more.
-    judged = state.outputs.active & ~checks.warn_of_other_units(
+    judged = state.outputs.active & ~checks.check_other_units(
         field, statistics, state, climate.mean
     )
     # A few new steps cannot show whether a variable is skewed or has a floor. The model's do.
@@ -62,7 +62,6 @@ def screen(state: State, field: Field) -> Screened:
         np.fmin.reduce(state.recent),
         judged,
     )
-    checks.warn_of_far_steps(field, baseline)
     errors = find_gross_errors(field, baseline, reference)
     errors.warn(field)
     return _without(errors, field, statistics)
@@ -97,9 +96,9 @@ def describe_record(
 
 
 def check_units(state: State, field: Field) -> ColumnStatistics:
-    """Only refuse invalid values, and warn of data that seem to be in other units."""
+    """Only refuse invalid values, and data that seem to be in other units."""
     statistics, climate, _ = _described(state, field)
-    checks.warn_of_other_units(field, statistics, state, climate.mean)
+    checks.check_other_units(field, statistics, state, climate.mean)
     return statistics
 
 
