@@ -200,7 +200,12 @@ class State:
         """By factor: the share of its recorded variance that is not the outputs' own noise."""
         projected = self.outputs.weights @ (self.remainder.noise - self.remainder.variance)
         recorded = self.factors.spread**2 * np.diag(self.geometry[0])
-        return (1 - projected / len(recorded) / recorded).clip(LEAST_SIGNAL, 1)
+        share = 1 - projected / len(recorded) / recorded
+        # With gaps, only the modes take in the noise, as the evidence's wider prior shows.
+        m = self.factors.n_modes
+        with_noise = np.diag(self.factors.record.evidence.prior)
+        share[:m] *= (np.diag(self.factors.prior)[:m] / with_noise).clip(0, 1)
+        return share.clip(LEAST_SIGNAL, 1)
 
     @cached_property
     def factor_seasons(self) -> Array:

@@ -194,8 +194,8 @@ def _of_variable(
     stacked = np.array(loadings)
     draws = np.tensordot(stacked, source.draws, ([1, 2], [1, 2]))
     covariance = covariance_with(source.draws, source.linked, stacked)
-    for terms, *parts in zip(sums, loadings, draws, covariance, shocks, strict=True):
-        condition = Condition(0.0, 0.0, *parts)
+    for at, terms in enumerate(sums):
+        condition = Condition(0.0, 0.0, loadings[at], draws[at], covariance[at], shocks[at])
         yield condition, Curve.of(points, terms.toarray(), condition.std) if points else None
 
 
