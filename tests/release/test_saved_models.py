@@ -24,7 +24,7 @@ SAVED = [
 # What a format stored under a name that has since gone, or changed its meaning. The results that
 # depend on these are still compared below.
 CONVERTED = {
-    2: {"model/local_later"},
+    2: {"model/local_later", "distribution/gamma"},
     1: {"model/estimation_variance", "model/mode_unit", "model/residual", "model/steady_variance"},
 }
 # Sums are taken in another order on another processor.
@@ -93,14 +93,14 @@ def test_a_mean_agrees_with_the_saved_one_well_within_its_spread(saved, name):
 
 @pytest.mark.parametrize("name", PREDICTIONS)
 def test_an_interval_is_calibrated_for_the_saved_distribution(saved, name):
-    """A release may recalibrate spreads. Were the saved ones right, its own would still serve."""
+    """A release may recalibrate spreads. Those of these short records were too narrow."""
     for _, std, _, saved_std in moments(saved, name):
         exact = saved_std < ROUNDING
         assert_allclose(std[exact], 0, atol=ROUNDING)
         if not exact.all():
             ratio = std[~exact] / saved_std[~exact]
             coverage = 2 * norm.cdf(norm.ppf(0.95) * ratio) - 1
-            assert 0.85 < coverage.mean() < 0.95
+            assert 0.85 < coverage.mean() < 0.98
             assert_allclose(np.log(ratio), 0, atol=np.log(MAX_SPREAD_RATIO))
 
 

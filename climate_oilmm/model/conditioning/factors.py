@@ -81,7 +81,10 @@ def draw_paths(
         of_modes[steps.gappy] += own[:, None] * (steps.evidence.covariances - of_modes[steps.gappy])
     further, variance = _draw_further(state, process.seasonal, steps, draws[..., n_modes:], rng)
     mean = np.hstack([modes, further])
-    errors = add_climatology_errors(state, steps, draws, rng)
+    left = np.ones(mean.shape)
+    if process.drivers is not None:
+        left[:, :n_modes] = diagonals(of_modes) / state.factors.spread[:n_modes] ** 2
+    errors = add_climatology_errors(state, steps, left, draws, rng)
     empty = np.flatnonzero(steps.empty)
     gappy = np.flatnonzero(steps.gappy)
 
@@ -244,7 +247,7 @@ def _given_modes(
 
 
 def add_climatology_errors(
-    state: State, steps: StepPosteriors, draws: Array, rng: np.random.Generator
+    state: State, steps: StepPosteriors, left: Array, draws: Array, rng: np.random.Generator
 ) -> Array:
     """Add the error that the cycles and trend owe to the record's weather, and give its variance.
 
@@ -267,6 +270,8 @@ def add_climatology_errors(
     before = np.where(steps.empty[rows], last_of(observed), last_of(recorded))
     carried = persistence.correlation(np.abs(t[rows] - before))
     unknown = (steps.variance[rows] / state.factors.spread**2).clip(0, 1)
+    # Predictors had the same weather in their own climatology, so only the share `left` counts.
+    unknown *= np.sqrt(left[rows] / (1 - carried**2).clip(1e-9)).clip(0, 1)
     # In orthonormal terms the coefficients' errors are independent, (term, factor).
     to_orthonormal = np.linalg.inv(climatology.regression.root)
     now = climatology.terms.design(steps.time[rows]) @ to_orthonormal

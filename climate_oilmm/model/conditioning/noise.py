@@ -47,7 +47,7 @@ class NoiseModel:
     The rest is learned from those by `calibrated`. `level`, (step, block), is the remainder's
     variance over the usual. By step, `discount` is how many times less the values tell of the
     factors than `weights` implies, and `repeated` runs from 0 for gaps that the steps around do not
-    have to 1 for gaps that last.
+    have to 1 for lasting gaps in a persistent residual.
     """
 
     state: State
@@ -175,7 +175,18 @@ class NoiseModel:
         forgotten = 2 * self.time.steps / state.factor_persistence.time_scale[0]
         forward = np.maximum.accumulate(new + forgotten) - forgotten
         backward = np.maximum.accumulate((new - forgotten)[::-1])[::-1] + forgotten
-        return 1 - np.exp(np.maximum(forward, backward))
+        return (1 - np.exp(np.maximum(forward, backward))) * (1 - self._steps_per_error**-2)
+
+    @property
+    def _steps_per_error(self) -> float:
+        """How many steps of the residual count as one, in a long mean."""
+        state = self.state
+        further = slice(state.factors.n_modes, None)
+        of_factors = state.factors.spread[further] ** 2
+        of_outputs = state.outputs.weights * state.remainder.noise
+        power = of_factors @ state.factor_persistence[further].spectrum(0.0)
+        power += of_outputs @ state.remainder.persistence.spectrum(0.0)
+        return float(power / (of_factors.sum() + of_outputs.sum()))
 
     def optimism(self, variance: Array) -> Array:
         """By step: how many times the factors' true error exceeds their posterior `variance`.
@@ -185,6 +196,8 @@ class NoiseModel:
         cross-validation gives 1 / (1 - u)^2.
         """
         state = self.state
+        if state.remainder.white:
+            return np.ones(len(variance))
         learned = (1 - variance / state.factors.spread**2).clip(0, 1)
         persistence = state.factor_persistence
         alike = steps_per_sample(persistence, persistence, state.climatology.seen.steps)

@@ -81,7 +81,7 @@ def conditioned(
             continue
         if curve and not size:
             if gap < curve.lowest - ROUNDING * curve.std - 1e-6 * abs(value):
-                lowest = np.round(value - gap + curve.lowest, 9)
+                lowest = np.round(value - gap + curve.lowest, 9) + 0.0  # No negative zero.
                 raise InputError(f"{label} is below {lowest:.4g}, the lowest there can be.")
             if not curve.at_floor(gap):
                 exact[len(conditions)] = row, output, curve
