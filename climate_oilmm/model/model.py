@@ -23,6 +23,7 @@ from climate_oilmm.field.cf import axes
 from climate_oilmm.model import inference, storage
 from climate_oilmm.model.analysis.modes import Sampling, rotated
 from climate_oilmm.model.analysis.oscillations import oscillations_of
+from climate_oilmm.model.analysis.patterns import regridded_basis
 from climate_oilmm.model.analysis.regression import associate, trend_error, trend_of
 from climate_oilmm.model.conditioning.sources import Source
 from climate_oilmm.model.fitted import Fitted
@@ -428,7 +429,7 @@ class Model:
         """Maps of the basis and the reconstruction, and plots of the modes."""
         from climate_oilmm.plotting import ModelPlots
 
-        return ModelPlots(self, self._fitted)
+        return ModelPlots(self, self._fitted, regridded_basis)
 
     def __repr__(self) -> str:
         return repr(self.summary())

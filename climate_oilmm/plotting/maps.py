@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import textwrap
 from collections.abc import Sequence
+from functools import partial
 from typing import Any, Literal, TypedDict, Unpack
 
 import cartopy.crs as ccrs
@@ -21,6 +22,7 @@ from matplotlib.ticker import MaxNLocator
 from climate_oilmm.errors import InputError
 from climate_oilmm.field import Places
 from climate_oilmm.plotting.geography import Cells, Region, draw_outlines
+from climate_oilmm.plotting.layers import Layer, region_of
 from climate_oilmm.plotting.panels import (
     AxesLike,
     letter_panels,
@@ -56,7 +58,7 @@ class MapStyle(TypedDict, total=False):
 
 
 def map_panels(
-    places: xr.DataArray | Places,
+    places: xr.DataArray | Places | Region,
     count: int = 1,
     *,
     columns: int | None = None,
@@ -69,10 +71,10 @@ def map_panels(
             "projection= takes a cartopy projection, such as cartopy.crs.Mercator(), and applies "
             "to a new figure. With ax=, give the projection to those axes instead."
         )
-    region = Cells.of(_places(places)).region
+    region = places if isinstance(places, Region) else Cells.of(_places(places)).region
     aspect = float(np.clip(region.aspect, 0.15, 2.2))
     if columns is None:
-        columns = 2 if aspect < 0.55 else 3 if aspect < 0.9 else 4
+        columns = 2 if aspect < 0.55 else 3 if aspect < 0.9 and count != 8 else 4
         columns = 1 if (aspect < 0.45 and count == 2) or (aspect < 0.55 and count == 3) else columns
     area = 16.0 if count == 1 else 9.0 if count <= 3 else 6.0  # square inches a map
     width = np.sqrt(area / aspect)
@@ -85,17 +87,16 @@ def map_panels(
 
 
 def map_columns(
-    every: Sequence[Places], rows: int, ax: AxesLike | None, projection: ccrs.Projection | None
+    regions: Sequence[Region], rows: int, ax: AxesLike | None, projection: ccrs.Projection | None
 ) -> tuple[Figure, list[Axes]]:
-    """Make a column of maps for each set of places, all of one height. Axes come row by row."""
+    """Make a column of maps for each region, all of one height. Axes come row by row."""
     if ax is not None:
-        return map_panels(every[0], rows * len(every), ax=ax, projection=projection)
-    regions = [Cells.of(places).region for places in every]
+        return map_panels(regions[0], rows * len(regions), ax=ax, projection=projection)
     height = 1.8
     widths = [height / np.clip(region.aspect, 0.15, 2.2) for region in regions]
-    size = (sum(widths) + 1.6 * len(every), rows * (height + 0.8))
+    size = (sum(widths) + 1.6 * len(regions), rows * (height + 0.8))
     figure = plt.figure(figsize=size, layout="constrained")
-    grid = figure.add_gridspec(rows, len(every), width_ratios=widths)
+    grid = figure.add_gridspec(rows, len(regions), width_ratios=widths)
     axes = [
         figure.add_subplot(grid[row, i], projection=projection or region.projection())
         for row in range(rows)
@@ -106,7 +107,7 @@ def map_columns(
 
 
 def colour_scale(
-    *fields: xr.DataArray, diverging: bool = False, limits: Limits = None
+    *fields: xr.DataArray | np.ndarray, diverging: bool = False, limits: Limits = None
 ) -> BoundaryNorm:
     """Round colour levels that span `limits`, or these fields but for their farthest hundredth."""
     values = np.concatenate([np.ravel(field) for field in fields]).astype(float)
@@ -196,19 +197,40 @@ def draw_map(
         The cells or points, which lead to their ``axes``, ``figure`` and ``colorbar``.
     """
     places = _places(field if places is None else places)
-    cells = Cells.of(places)
     if field.size != places.size:
         extra = [dim for dim in field.dims if dim not in places.dims]
         raise InputError(f"A map has one value a place. Select one entry of {extra} first.")
-    field = field.compute()
-    if contours is not False and not cells.is_grid:
-        raise InputError("Contours need a grid, and these places are points. Regrid them first.")
-    values = _on_cells(field, places, cells).astype(float)
+    layer = Layer(places, flat(field, places), None if stipple is None else flat(stipple, places))
     _, (ax,) = map_panels(places, ax=ax, projection=projection)
+    if title is not None:
+        set_title(ax, title)
+    label = with_units(name_of(field), field) if label is None else label
+    return _draw_layers(
+        ax,
+        [layer],
+        norm or _scale_of([layer], diverging, limits),
+        label if colorbar else None,
+        diverging=diverging,
+        cmap=cmap,
+        contours=contours,
+    )
 
+
+def _draw_layers(
+    ax: Axes,
+    layers: Sequence[Layer],
+    norm: Normalize,
+    label: str | None,
+    *,
+    diverging: bool,
+    cmap: str | Colormap | None = None,
+    contours: bool | Sequence[float] = False,
+) -> Collection:
+    """Later layers lie on top. There is a colour bar if there is a `label`."""
+    region = region_of(layers)
     style: dict[str, Any] = {
         "cmap": mpl.colormaps.get_cmap(cmap or (_DIVERGING if diverging else _SEQUENTIAL)),
-        "norm": norm or colour_scale(field, diverging=diverging, limits=limits),
+        "norm": norm,
     }
     low = style["norm"].vmin
     high = style["norm"].vmax
@@ -216,51 +238,62 @@ def draw_map(
         # White stays at zero.
         ends = 0.5 + np.array([low, high]) / (2 * max(-low, high))
         style["cmap"] = ListedColormap(style["cmap"](np.linspace(ends[0], ends[1], 256)))
-    drawn = (_draw_cells if cells.is_grid else _draw_points)(ax, cells, values, style)
-    if contours is not False:
-        levels = _ticks(drawn.norm, cells.region) if contours is True else np.unique(contours)
-        _draw_contours(ax, places, cells, values, levels)
-    if stipple is not None:
-        _draw_dots(ax, places, cells, _on_cells(stipple, places, cells))
-    draw_outlines(ax, cells.region)
-    cells.region.frame(ax)
-    if title is not None:
-        set_title(ax, title)
-    if colorbar:
-        label = with_units(name_of(field), field) if label is None else label
-        _add_colorbar(ax, drawn, label, cells.region)
-    return drawn
+    drawn = []
+    for layer in layers:
+        cells = layer.cells_in(region)
+        lined = contours is not False and not layer.marks
+        if lined and not cells.is_grid:
+            raise InputError(
+                "Contours need a grid, and these places are points. Regrid them first."
+            )
+        size = _marker_size(ax, cells) / (3 if layer.marks else 1)
+        if layer.values is not None:
+            values = layer.values[cells.index].astype(float)
+            draw = _draw_cells if cells.is_grid else partial(_draw_points, size=size)
+            drawn.append(draw(ax, cells, values, style))
+            if lined:
+                levels = _ticks(norm, region) if contours is True else np.unique(contours)
+                _draw_contours(ax, layer.places, cells, values, levels)
+        if layer.dots is not None:
+            _draw_dots(ax, layer.places, cells, layer.dots[cells.index], 0.2 * size)
+    draw_outlines(ax, region)
+    region.frame(ax)
+    if label is not None:
+        _add_colorbar(ax, drawn[0], label, region)
+    return drawn[0]
+
+
+def _scale_of(layers: Sequence[Layer], diverging: bool, limits: Limits) -> BoundaryNorm:
+    """Wide enough for each layer, however few its places."""
+    scales = (
+        colour_scale(layer.values, diverging=diverging, limits=limits)
+        for layer in layers
+        if layer.values is not None
+    )
+    return max(scales, key=lambda scale: (scale.vmax, scale.extend == "both"))
 
 
 def draw_maps(
-    fields: Sequence[xr.DataArray],
+    maps: Sequence[Sequence[Layer]],
     titles: Sequence[str],
-    places: Places,
     *,
     label: str,
     ax: AxesLike | None = None,
-    stipples: Sequence[xr.DataArray] | None = None,
     **style: Unpack[MapStyle],
 ) -> Figure:
-    """Map fields that lie on both sides of zero, one a panel."""
+    """Map values that lie on both sides of zero, with a list of layers for each panel."""
     if "title" in style:
         raise InputError("Each panel has its own title. Set the figure's with figure.suptitle().")
-    figure, axes = map_panels(places, len(fields), ax=ax, projection=style.pop("projection", None))
-    limits = style.pop("limits", None)
-    scales = (colour_scale(field, diverging=True, limits=limits) for field in fields)
-    norm = None if limits is None else max(scales, key=lambda s: (s.vmax, s.extend == "both"))
-    for i, (field, title, panel) in enumerate(zip(fields, titles, axes, strict=True)):
-        draw_map(
-            field,
-            ax=panel,
-            diverging=True,
-            norm=norm,
-            title=title,
-            label=label,
-            places=places,
-            stipple=None if stipples is None else stipples[i],
-            **style,
-        )
+    options: dict[str, Any] = dict(style)
+    projection = options.pop("projection", None)
+    limits = options.pop("limits", None)
+    figure, axes = map_panels(region_of(maps[0]), len(maps), ax=ax, projection=projection)
+    every = [layer for layers in maps for layer in layers]
+    shared = None if limits is None else _scale_of(every, True, limits)
+    for layers, title, panel in zip(maps, titles, axes, strict=True):
+        norm = shared or _scale_of(layers, True, None)
+        _draw_layers(panel, layers, norm, label, diverging=True, **options)
+        set_title(panel, title)
     return figure
 
 
@@ -268,8 +301,8 @@ def _places(places: xr.DataArray | Places) -> Places:
     return places if isinstance(places, Places) else Places.of(places)
 
 
-def _on_cells(field: xr.DataArray, places: Places, cells: Cells) -> np.ndarray:
-    return field.transpose(..., *places.dims).values.ravel()[cells.index]
+def flat(field: xr.DataArray, places: Places) -> np.ndarray:
+    return field.transpose(..., *places.dims).values.ravel()
 
 
 def _centres(ax: Axes, places: Places, cells: Cells) -> tuple[np.ndarray, np.ndarray, dict]:
@@ -307,10 +340,11 @@ def _draw_cells(ax: Axes, cells: Cells, values: np.ndarray, style: dict) -> Coll
     return ax.pcolormesh(x, cells.latitude, shown, **style, **transform)
 
 
-def _draw_points(ax: Axes, cells: Cells, values: np.ndarray, style: dict) -> Collection:
+def _draw_points(
+    ax: Axes, cells: Cells, values: np.ndarray, style: dict, size: float
+) -> Collection:
     x, transform = _position(ax, cells.longitude, cells.region)
     known = np.isfinite(values)
-    size = _marker_size(ax, cells)
     outline = 0.3 if len(values) <= _MAX_OUTLINED_MARKERS else 0.0
     style = style | {"edgecolors": "0.15", "linewidths": outline}
     if not known.all():
@@ -336,10 +370,9 @@ def _draw_contours(ax: Axes, places: Places, cells: Cells, values: np.ndarray, l
     ax.contour(x, y, shown, levels, colors="0.2", linewidths=0.4, **transform).set_gid("contours")
 
 
-def _draw_dots(ax: Axes, places: Places, cells: Cells, marked: np.ndarray) -> None:
+def _draw_dots(ax: Axes, places: Places, cells: Cells, marked: np.ndarray, size: float) -> None:
     x, y, transform = _centres(ax, places, cells)
     # A rim shows the dot on the darkest markers too.
-    size = 0.2 * _marker_size(ax, cells)
     rim = 0.4
     if cells.is_grid:  # A dot on every cell of a fine grid would hide the colours.
         stride = int(np.sqrt(marked.size / square_inches(ax, cells.region)) / _DOTS_PER_INCH) + 1

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from dataclasses import replace
 from functools import partial
+from itertools import chain
 from typing import Any, Unpack
 
 import numpy as np
@@ -14,12 +16,14 @@ from scipy.special import ndtr
 from climate_oilmm.core.significance import discoveries, find_links
 from climate_oilmm.errors import InputError
 from climate_oilmm.field import Field, Places
+from climate_oilmm.plotting.layers import Layer, lie_apart, region_of
 from climate_oilmm.plotting.maps import (
     WETNESS,
     MapStyle,
     colour_scale,
     draw_map,
     draw_maps,
+    flat,
     map_columns,
     map_panels,
 )
@@ -61,16 +65,18 @@ class ModelPlots:
     Maps also take ``cmap=``, ``limits=``, ``projection=`` and ``contours=``.
     """
 
-    def __init__(self, model: Any, fitted: Any) -> None:
+    def __init__(self, model: Any, fitted: Any, regridded_basis: Callable) -> None:
         """Takes a `Model` and its `Fitted` parts, whose module imports this one."""
         self._model = model
         self._fitted = fitted
+        self._regridded_basis = regridded_basis
 
     def basis(
         self,
         *,
         modes: int | Iterable[int] | None = None,
         variable: str | None = None,
+        grid: xr.Dataset | xr.DataArray | float | None = None,
         stipple: bool = False,
         ax: AxesLike | None = None,
         **style: Unpack[MapStyle],
@@ -83,40 +89,45 @@ class ModelPlots:
         ----------
         modes
             The modes to show, counting from 1. All by default.
+        grid
+            Any target of `Prediction.regrid`, such as a resolution in degrees. The patterns are
+            regridded as anomalies are, and stations are marked in the colours of their own values.
+            Fields in the same units that lie apart, as land and sea do, then share one map.
         stipple
-            Put a dot where the pattern is significant, by `Model.basis_std`.
+            Put a dot where the pattern is significant, by `Model.basis_std`, at the model's places.
 
         Examples
         --------
         >>> figure = model.plot.basis(modes=1, cmap="PuOr_r", stipple=True)
+        >>> figure = model.plot.basis(modes=1, grid=0.5)
         """
         layout = self._fitted.layout
-        basis = one_variable(self._model.basis, layout, variable)
-        chosen = pick_modes(basis["mode"], modes)
+        chosen = pick_modes(self._model.explained_variance_ratio["mode"], modes)
+        titles = [self._mode_title(mode) for mode in chosen]
+        names = [layout.names[pick_variable(layout, variable)]]
         if layout.as_tree and variable is None:
-            every = [block.places for block in layout.blocks]
-            figure, axes = map_columns(every, len(chosen), ax, style.pop("projection", None))
-            for i, name in enumerate(layout.names):
-                column = axes[i :: len(every)]
-                self.basis(modes=chosen, variable=name, stipple=stipple, ax=column, **style)
-                for mode, panel in zip(chosen, column, strict=True):
-                    set_title(panel, name if i else f"{self._mode_title(mode)}\n{name}")
+            names = list(layout.names)
+        fields = [self._basis_layers(name, chosen, grid, stipple) for name in names]
+        units = [units_of(one_variable(self._model.basis, layout, name)) for name in names]
+        # A pattern is a difference, which is the same in kelvin and in Celsius.
+        alike = len({unit.replace("°C", "K") for unit in units}) == 1
+        labels = [f"{unit} per s.d.".strip() for unit in units]
+        if len(names) == 1 or (grid is not None and alike and lie_apart([f[0][0] for f in fields])):
+            # Stations come last, as their coastline is finer than a grid's.
+            fields.sort(key=lambda field: field[0][-1].places.kind == "points")
+            maps = [list(chain(*layers)) for layers in zip(*fields, strict=True)]
+            style = self._coloured(style, names[0])
+            figure = draw_maps(maps, titles, label=labels[0], ax=ax, **style)
+            if ax is None:
+                heading = " and ".join(variable_name(layout, name) for name in names)
+                set_heading(figure, f"{heading}: basis")
             return figure
-        stipples = None
-        if stipple:
-            error = one_variable(self._model.basis_std, layout, variable)
-            stipples = [_significant(basis.sel(mode=k), error.sel(mode=k)) for k in chosen]
-        figure = draw_maps(
-            [basis.sel(mode=mode) for mode in chosen],
-            [self._mode_title(mode) for mode in chosen],
-            places_of(layout, variable),
-            label=f"{units_of(basis)} per s.d.".strip(),
-            ax=ax,
-            stipples=stipples,
-            **self._coloured(style, variable),
-        )
-        if ax is None:
-            set_heading(figure, f"{variable_name(layout, variable)}: basis")
+        regions = [region_of(field[0]) for field in fields]
+        figure, axes = map_columns(regions, len(chosen), ax, style.pop("projection", None))
+        for i, name in enumerate(names):
+            own = [name if i else f"{title}\n{name}" for title in titles]
+            column = axes[i :: len(names)]
+            draw_maps(fields[i], own, label=labels[i], ax=column, **self._coloured(style, name))
         return figure
 
     def latents(
@@ -310,12 +321,10 @@ class ModelPlots:
         error = one_variable(self._model.trend_std, layout, variable)
         units = units_of(xr.DataArray(attrs=layout.blocks[pick_variable(layout, variable)].attrs))
         return draw_maps(
-            [trend],
+            [[_layer(trend, _significant(trend, error), places_of(layout, variable))]],
             [f"{variable_name(layout, variable)}: trend"],
-            places_of(layout, variable),
             label=f"{units} per decade".strip(),
             ax=ax,
-            stipples=[_significant(trend, error)],
             **self._coloured(style, variable),
         )
 
@@ -358,6 +367,27 @@ class ModelPlots:
         found = self._model.regression(data, variable, lag=lag)
         return _draw_association(found, f"{units_of(found)} per s.d.".strip(), modes, ax, style)
 
+    def _basis_layers(
+        self, name: str, chosen: list[int], grid: Any, stipple: bool
+    ) -> list[list[Layer]]:
+        """For each mode, one variable's pattern and then, if that is regridded, its own places."""
+        layout = self._fitted.layout
+        basis = one_variable(self._model.basis, layout, name)
+        error = one_variable(self._model.basis_std, layout, name) if stipple else None
+        own = []
+        for mode in chosen:
+            pattern = basis.sel(mode=mode)
+            dots = None if error is None else _significant(pattern, error.sel(mode=mode))
+            own.append(_layer(pattern, dots, places_of(layout, name)))
+        if grid is None:
+            return [[layer] for layer in own]
+        places, moved = self._regridded_basis(self._fitted, name, grid)
+        maps = []
+        for mode, layer in zip(chosen, own, strict=True):
+            values = layer.values if layer.places.kind == "points" else None
+            maps.append([Layer(places, moved[mode - 1]), replace(layer, values=values, marks=True)])
+        return maps
+
     def _coloured(self, style: MapStyle, variable: str | None) -> MapStyle:
         wet = is_amount(self._fitted.state, self._fitted.layout, variable)
         return {"cmap": WETNESS, **style} if wet else style
@@ -365,6 +395,10 @@ class ModelPlots:
     def _mode_title(self, mode: int) -> str:
         share = float(self._model.explained_variance_ratio.sel(mode=mode))
         return f"Mode {mode}: {100 * share:.1f} % of variance"
+
+
+def _layer(field: xr.DataArray, dots: xr.DataArray | None, places: Places) -> Layer:
+    return Layer(places, flat(field, places), None if dots is None else flat(dots, places))
 
 
 def _significant(estimate: xr.DataArray, error: xr.DataArray) -> xr.DataArray:
@@ -384,10 +418,8 @@ def _draw_association(
     lag = int(found["lag"])
     maps = [found.sel(mode=mode) for mode in chosen]
     titles = [f"Mode {mode} and {found.name}{lag_text(lag)}" for mode in chosen]
-    stipples = [each["significant"] for each in maps]
-    figure = draw_maps(
-        maps, titles, Places.of(maps[0]), label=label, ax=ax, stipples=stipples, **style
-    )
+    layers = [[_layer(each, each["significant"], Places.of(each))] for each in maps]
+    figure = draw_maps(layers, titles, label=label, ax=ax, **style)
     if ax is None:
         set_heading(figure, name_of(found))
     return figure
