@@ -238,6 +238,13 @@ class Product(Pair):
         return f"{self.left!r} * {self.right!r}"
 
 
+def default_kernel(spacing: float, *, weak: bool) -> Kernel:
+    """Red noise and a slow term; or a `weak` slow one, which leaves the rest to lagged parents."""
+    if weak:
+        return Matern(0.5, variance=1e-3, scale=120 * spacing)
+    return Matern(0.5, scale=3 * spacing) + Matern(1.5, variance=0.03)
+
+
 def kernel_from_dict(description: dict[str, Any]) -> Kernel:
     kinds = (Matern, SquaredExponential, RationalQuadratic, Periodic, Linear, Sum, Product)
     arguments: dict[str, Any] = {

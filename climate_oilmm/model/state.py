@@ -27,6 +27,7 @@ from climate_oilmm.core.residual.remainder import (
 )
 from climate_oilmm.field import Layout, TimeAxis
 from climate_oilmm.model.climatology import Climatology
+from climate_oilmm.model.cycles import Cycles
 from climate_oilmm.model.marginals.transforms import Marginals
 
 # Late reports may replace so many of the last steps, and the remainder persists from them.
@@ -179,9 +180,26 @@ class State:
         return Neighbourhood(self.layout.points, self.outputs.active)
 
     @cached_property
+    def cycles(self) -> Cycles:
+        climatology = self.climatology
+        factors = self.factors.record.factors[self.seen]
+        return Cycles.of(climatology.terms, climatology.seen, factors)
+
+    @cached_property
+    def anomalies(self) -> Array:
+        """(step with data, factor): the factors, less any cycles that they carry."""
+        return self.factors.record.factors[self.seen] - self.cycles.at(self.climatology.seen)
+
+    @cached_property
+    def anomaly_spread(self) -> Array:
+        """By factor: its spread about those cycles."""
+        factors = self.factors.record.factors[self.seen]
+        in_cycles = np.sum(factors**2 - self.anomalies**2, axis=0) / len(self.time)
+        return np.sqrt(self.factors.spread**2 - in_cycles + self.cycles.error)
+
+    @cached_property
     def factor_persistence(self) -> Persistence:
-        series = self.factors.record.factors[self.seen]
-        return Persistence.of(series, self.time.steps[self.seen], 20, self.factors.drift)
+        return Persistence.of(self.anomalies, self.time.steps[self.seen], 20, self.factors.drift)
 
     @cached_property
     def climatology_error(self) -> Array:
@@ -191,9 +209,8 @@ class State:
         climatology is wrong by it, and the factors' record lacks it, unless it was shrunk back.
         """
         regression = self.climatology.regression
-        series = self.factors.record.factors[self.seen]
-        taken = regression.variance(series)
-        return taken + (taken - (regression.orthonormal.T @ series) ** 2).clip(0)
+        taken = regression.variance(self.anomalies)
+        return taken + (taken - (regression.orthonormal.T @ self.anomalies) ** 2).clip(0)
 
     @cached_property
     def signal_share(self) -> Array:
@@ -258,7 +275,7 @@ class State:
         regional = np.zeros(len(weights))
         regression = climatology.regression
         if climatology.terms.trend and climatology.terms.regional:
-            constant = regression.solve(regression.design.T @ factors.record.factors[self.seen])[-1]
+            constant = regression.solve(regression.design.T @ self.anomalies)[-1]
             trend = climatology.coefficients[-1] + constant @ factors.patterns
             for at in self.layout.slices:
                 regional[at] = np.average(trend[at], weights=weights[at])
@@ -297,7 +314,7 @@ class State:
         """With the climatology and its shrinkage brought up to date with the factors."""
         climatology = self.climatology
         factors = self.factors
-        moved = climatology.regression.transfer(*self.geometry, factors.record.factors[self.seen])
+        moved = climatology.regression.transfer(*self.geometry, self.anomalies)
         shift = np.zeros_like(factors.record.factors)
         shift[self.seen] = -climatology.regression.design @ moved
         state = self.with_factors(record=factors.record.shifted(shift, factors.prior))

@@ -66,7 +66,7 @@ class Shrinkage:
         anomalies = anomalies @ rotation
         axes = root @ rotation
         estimate = self.root @ (inside + drift) @ axes
-        dropped = estimate * self._dropped(estimate**2, self.variance(anomalies))
+        dropped = estimate * self.dropped(estimate**2, self.variance(anomalies))
         if self.regional:
             dropped[-1] = estimate[-1] * self._local_trend_dropped(estimate[-1], anomalies)
         return drift - np.linalg.solve(self.root, dropped @ np.linalg.inv(axes))
@@ -89,10 +89,11 @@ class Shrinkage:
 
     def outside_discount(self, products: Array, variance: Array) -> Array:
         """(q, q): gives what to drop of the coefficients' part that lies outside all patterns."""
-        shares = self._dropped(np.diag(self.root @ products @ self.root.T), variance)
+        shares = self.dropped(np.diag(self.root @ products @ self.root.T), variance)
         return np.linalg.solve(self.root, shares[:, None] * self.root)
 
-    def _dropped(self, squares: Array, variance: Array) -> Array:
+    def dropped(self, squares: Array, variance: Array) -> Array:
+        """The share to drop of each orthonormal coefficient, given its square and variance."""
         dropped = np.zeros_like(squares)
         for group in self.shrunk_groups:
             noise = variance[group].sum(axis=0)

@@ -82,6 +82,13 @@ class Terms:
                 kept.append(wave)
         return tuple(kept)
 
+    def left_out(self, time: TimeAxis) -> tuple[Wave, ...]:
+        """The waves that these steps show, but that the caller chose to leave in the data."""
+        if self.cyclic:
+            return ()
+        usual = Terms.choose(time, "auto", trend=False)
+        return tuple(wave for wave in usual.waves if wave not in self.waves)
+
     def unknown(self, seen: TimeAxis, time: TimeAxis) -> np.ndarray:
         """Which times lie in a season, or at an hour, that the steps `seen` say too little of."""
         others = _waves(seen, self.span, ANNUAL_HARMONICS) if self.cyclic else ()
@@ -142,15 +149,18 @@ class Terms:
         return np.array([0.0, *waves, *trend])
 
     @property
+    def harmonics(self) -> dict[tuple[int, int], list[int]]:
+        """The columns of each harmonic, by its cycles a year and a day."""
+        columns: dict[tuple[int, int], list[int]] = {}
+        for column, wave in enumerate(self.waves, start=1):
+            columns.setdefault(wave[:2], []).append(column)
+        return columns
+
+    @property
     def shrunk_groups(self) -> list[list[int]]:
         """The groups of columns that are shrunk together."""
-        groups = [
-            [1 + i for i, wave in enumerate(self.waves) if wave[:2] == (k, 0)]
-            for k in range(UNSHRUNK_HARMONICS + 1, self.annual + 1)
-        ]
-        if self.trend:
-            groups.append([self.n_cycles])
-        return [group for group in groups if group]
+        groups = [at for (yearly, _), at in self.harmonics.items() if yearly > UNSHRUNK_HARMONICS]
+        return [*groups, [self.n_cycles]] if self.trend else groups
 
     def describe(self, time: TimeAxis) -> str:
         parts = ["mean"]

@@ -83,7 +83,7 @@ def draw_paths(
     mean = np.hstack([modes, further])
     left = np.ones(mean.shape)
     if process.drivers is not None:
-        left[:, :n_modes] = diagonals(of_modes) / state.factors.spread[:n_modes] ** 2
+        left[:, :n_modes] = diagonals(of_modes) / state.anomaly_spread[:n_modes] ** 2
     errors = add_climatology_errors(state, steps, left, draws, rng)
     empty = np.flatnonzero(steps.empty)
     gappy = np.flatnonzero(steps.gappy)
@@ -185,18 +185,20 @@ def _draw_further(
     further = slice(state.factors.n_modes, None)
     persistence = state.factor_persistence[further]
     usual = state.factors.spread[further]
-    by_season = usual * (state.factor_seasons[:, further] if seasonal else np.ones((12, 1)))
+    about_cycle = state.anomaly_spread[further]
+    by_season = about_cycle * (state.factor_seasons[:, further] if seasonal else np.ones((12, 1)))
     seasons = state.climatology.terms.seasons
     spread = by_season[seasons(steps.time)]
     record = state.factors.record
     last = slice(-REMEMBERED_STEPS, None)
     values, noise = _as_values(steps.mean[:, further], steps.variance[:, further], usual, spread)
+    past_spread = by_season[seasons(state.time)[last]]
     past, past_noise = _as_values(
-        record.factors[last, further],
-        record.variance[last, further],
-        usual,
-        by_season[seasons(state.time)[last]],
+        record.factors[last, further], record.variance[last, further], usual, past_spread
     )
+    cycle = state.cycles.at(steps.time)[:, further]
+    values -= cycle / spread
+    past -= state.cycles.at(state.time[last])[:, further] / past_spread
     red = persistence.smooth_after(
         past, state.time.steps[last], values, steps.line, past_noise, noise
     )
@@ -206,7 +208,8 @@ def _draw_further(
     links = np.roll(red.link, 1, axis=1).astype(np.float32)[:, :, None]
     links[:, 0] = 0.0
     innovation = np.sqrt((1 - links**2).clip(0))
-    signal = spread * np.sqrt(state.signal_share[further])
+    noise_share = (1 - state.signal_share[further]) * (usual / about_cycle) ** 2
+    signal = spread * np.sqrt((1 - noise_share).clip(LEAST_SIGNAL))
     sizes = (signal * lacking).astype(np.float32)
     red_sizes = np.sqrt(red.chains, dtype=np.float32)[:, :, None] * sizes[:, None]
     white_sizes = np.sqrt(1 - persistence.share, dtype=np.float32) * sizes
@@ -218,7 +221,8 @@ def _draw_further(
         chains = links[:, t] * chains + innovation[:, t] * normals[1:]
         out[:count, t] = white_sizes[t] * normals[0] + (red_sizes[:, t] * chains).sum(axis=0)
     out[count:] = -out[: len(out) - count]
-    return np.where(lacking, centre * spread, steps.mean[:, further]), variance * signal**2
+    mean = np.where(lacking, cycle + centre * spread, steps.mean[:, further])
+    return mean, variance * signal**2
 
 
 def _as_values(mean: Array, variance: Array, usual: Array, spread: Array) -> tuple[Array, Array]:

@@ -11,6 +11,7 @@ import numpy as np
 from climate_oilmm.core.arrays import Array
 from climate_oilmm.core.checks import whole
 from climate_oilmm.core.gpar.gpar import GPAR
+from climate_oilmm.core.kernels import Kernel, Periodic, default_kernel
 from climate_oilmm.core.latents.adapter import resolve_modes
 from climate_oilmm.errors import InputError, warn
 from climate_oilmm.field import Layout, TimeAxis, selection
@@ -99,13 +100,22 @@ class FitOptions:
         if self.latent is not None:
             return self.latent
         if np.mean(np.diff(time.steps) == 1) < 0.8 or len(time) < MIN_STEPS_FOR_LAGS:
-            return GPAR()
+            return GPAR(kernel=self._kernel_for(time, weak=False))
         year = time.steps_per_year or 0
         seasons = (
             self.seasonal_spread and year >= 4 and len(time) >= max(2 * year, MIN_STEPS_FOR_SEASONS)
         )
         memory = tuple(steps for steps in MEMORIES if 4 * steps <= len(time))
-        return GPAR(lags=1, memory=memory, period=year if seasons else None, pooled=True)
+        period = year if seasons else None
+        kernel = self._kernel_for(time, weak=True)
+        return GPAR(kernel=kernel, lags=1, memory=memory, period=period, pooled=True)
+
+    def _kernel_for(self, time: TimeAxis, weak: bool) -> Kernel | None:
+        """With a term for each cycle that the climatology leaves in the modes, if there is one."""
+        waves = Terms.choose(time, self.climatology, trend=False).left_out(time)
+        periods = {time.steps_per_day if daily else time.steps_per_year for _, daily, _ in waves}
+        cycles = [Periodic(period) for period in sorted(filter(None, periods))]
+        return sum(cycles, default_kernel(1.0, weak=weak)) if cycles else None
 
     def in_base_period(self, time: TimeAxis, terms: Terms) -> Array | None:
         """Which steps lie in the base period, or None for the whole record."""
