@@ -65,7 +65,7 @@ class Model:
 
     @property
     def basis(self) -> Any:
-        """(mode, *space), in the data's units per standard deviation of the mode."""
+        """``(mode, *space)``, in the data's units per standard deviation of the mode."""
         state = self._state
         values = self._fitted.report.basis(state.factors.patterns[: state.factors.n_modes])
         values *= np.where(state.outputs.kept, state.slopes, np.nan)
@@ -75,7 +75,7 @@ class Model:
 
     @property
     def latents(self) -> xr.DataArray:
-        """(time, mode), in standard deviations. ``basis * latents`` sums to the modes' anomaly."""
+        """``(time, mode)``, in standard deviations. ``basis * latents`` sums to their anomaly."""
         fitted = self._fitted
         return by_member(fitted, lambda at: fitted.labelled(fitted.modes[at], fitted.time[at]))
 
@@ -175,7 +175,7 @@ class Model:
         Returns
         -------
         xarray.DataArray
-            (mode, *space), with the coordinates `p_value`, which allows for persistence, and
+            ``(mode, *space)``, with the coordinates `p_value`, which allows for persistence, and
             `significant`, at a false discovery rate of 5 % over each mode's places and lags.
 
         Examples
