@@ -245,6 +245,13 @@ def default_kernel(spacing: float, *, weak: bool) -> Kernel:
     return Matern(0.5, scale=3 * spacing) + Matern(1.5, variance=0.03)
 
 
+def periodic_part(kernel: Kernel, t: Array, values: Array) -> Array:
+    """What the kernel's periodic terms can fit of (step, series) values, by least squares."""
+    terms = [term for term in kernel.terms() if isinstance(term, Periodic)]
+    features = np.hstack([values[:, :0], *(term.features(np.zeros(2), t)[0] for term in terms)])
+    return features @ np.linalg.lstsq(features, values, rcond=1e-3)[0]
+
+
 def kernel_from_dict(description: dict[str, Any]) -> Kernel:
     kinds = (Matern, SquaredExponential, RationalQuadratic, Periodic, Linear, Sum, Product)
     arguments: dict[str, Any] = {

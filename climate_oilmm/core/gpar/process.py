@@ -13,7 +13,7 @@ from climate_oilmm.core.checks import input_order
 from climate_oilmm.core.gpar.chain import Chain, Steps, has_linear_form
 from climate_oilmm.core.gpar.conditioned import Conditioned
 from climate_oilmm.core.gpar.training import Objective, fit_layers, pooled
-from climate_oilmm.core.kernels import Extent, Matern
+from climate_oilmm.core.kernels import Extent, default_kernel, periodic_part
 from climate_oilmm.core.latents.evidence import Evidence
 from climate_oilmm.core.latents.process import Drivers, Process
 from climate_oilmm.core.threads import one_blas_thread
@@ -119,7 +119,9 @@ class ChainProcess(Process):
         if self.options.pooled and chain.lags:
             # A large mode moves the others more than a small one does.
             chain = replace(chain, sizes=tuple((units.scale / units.scale.mean()).tolist()))
-            chain = pooled(replace(objective, chain=chain), z)
+            # A cycle that the kernel explains would pass for strong links with the past.
+            anomalies = z - periodic_part(chain.kernel, inputs[rows, 0], z)
+            chain = pooled(replace(objective, chain=chain), anomalies)
             objective = replace(objective, chain=chain)
         thetas, preconditioners, converged = zip(*fit_layers(objective, z), strict=True)
         record = replace(record, chain=chain, thetas=list(thetas))
@@ -334,10 +336,7 @@ def _chain(options: Any, x: Array, n_modes: int, n_covariates: int) -> Chain:
         raise InputError(
             f"lags={lags} needs one column of at least {4 * lags} distinct times. Use fewer lags."
         )
-    kernel = options.kernel or Matern(0.5, scale=3 * spacing) + Matern(1.5, variance=0.03)
-    if options.kernel is None and options.pooled and lags:
-        # Only a weak slow component: a stronger one would take over what the parents predict.
-        kernel = Matern(0.5, variance=1e-3, scale=120 * spacing)
+    kernel = options.kernel or default_kernel(spacing, weak=bool(options.pooled and lags))
     possible = d == 1 and has_linear_form(kernel)
     dense = options.solver == "dense" or (
         options.solver == "auto" and (n <= DENSE_BY_DEFAULT or not possible)
