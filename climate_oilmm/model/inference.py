@@ -12,6 +12,7 @@ from climate_oilmm.core.latents.process import Process
 from climate_oilmm.core.threads import one_blas_thread
 from climate_oilmm.errors import InputError
 from climate_oilmm.field import Data, Field, TimeAxis
+from climate_oilmm.model.conditioning.density import log_densities
 from climate_oilmm.model.conditioning.guided import with_guidance
 from climate_oilmm.model.conditioning.observations import Observations
 from climate_oilmm.model.conditioning.posterior import Posterior, condition
@@ -20,9 +21,9 @@ from climate_oilmm.model.conditioning.stations import station_observations
 from climate_oilmm.model.conditioning.updating import updated
 from climate_oilmm.model.fitted import Fitted
 from climate_oilmm.model.guidance import updated_guides
-from climate_oilmm.model.marginals.scores import scored
+from climate_oilmm.model.marginals.scores import refuse_negative, scored
 from climate_oilmm.model.predictors import warn_of_idle_predictors
-from climate_oilmm.model.quality.checks import warn_of_other_months
+from climate_oilmm.model.quality.checks import check_values, warn_of_other_months
 from climate_oilmm.model.quality.screen import release_constant_cells, screen
 
 
@@ -90,10 +91,7 @@ def transform(fitted: Fitted, field: Field) -> Array:
 def update(fitted: Fitted, field: Field, *, predictors: Any = None, guidance: Any = None) -> Fitted:
     """The model with these steps in its record."""
     state = updated(fitted.state, fitted.process, scored(fitted.state, field))
-    if fitted.process.drivers is not None and predictors is None:
-        raise InputError(
-            "This model has predictors. Pass their latest values: update(data, predictors=...)."
-        )
+    _require_predictors(fitted, predictors, "update")
     process = _with_predictors(fitted, predictors, state.time.steps[-1])
     return replace(
         fitted,
@@ -102,6 +100,30 @@ def update(fitted: Fitted, field: Field, *, predictors: Any = None, guidance: An
         order=np.arange(len(state.time)),
         guides=updated_guides(fitted.guides, guidance, state),
     )
+
+
+@one_blas_thread()
+def log_density(fitted: Fitted, field: Field, *, predictors: Any = None) -> Array:
+    """By step. No value is screened out, so that all models are scored on the same ones."""
+    state = fitted.state
+    if field.time.steps[0] <= state.time.steps[-1]:
+        raise InputError(
+            f"The data start at {field.time.label(0)}, but the model has seen the steps up to "
+            f"{state.time.label(-1)}. Pass only later ones, or fit a shorter record."
+        )
+    low = check_values(field).low
+    if state.marginals:
+        refuse_negative(field, low, state.marginals.trace)
+    _require_predictors(fitted, predictors, "log_density")
+    state.climatology.warn_of_unknown(field.time)
+    return log_densities(state, _with_predictors(fitted, predictors, field.time.steps[-1]), field)
+
+
+def _require_predictors(fitted: Fitted, predictors: Any, method: str) -> None:
+    if fitted.process.drivers is not None and predictors is None:
+        raise InputError(
+            f"This model has predictors. Pass their latest values: {method}(data, predictors=...)."
+        )
 
 
 def _with_predictors(fitted: Fitted, given: Any, until: float) -> Process:

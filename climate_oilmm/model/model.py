@@ -106,6 +106,38 @@ class Model:
             refuse_density(self._fitted.process.latent)
         return self._fitted.report.log_likelihood
 
+    def log_density(self, later: Data, *, predictors: Any = None) -> xr.DataArray:
+        """The log density of each held-out step, given the record and the steps before it.
+
+        It is that of all the step's values together, in the data's units, so models of the same
+        places can be compared by their differences. Higher is better. Nothing is fitted again.
+
+        Parameters
+        ----------
+        later
+            Steps after the record, with any gaps. A step without values scores zero.
+        predictors
+            Their later values, for a model that has any.
+
+        Returns
+        -------
+        xarray.DataArray
+            Along time, in nats. A value at a floor, such as a dry day, counts by its probability.
+
+        Examples
+        --------
+        >>> other = stations[:60].oilmm.fit(n_modes=2, learn_basis="free")
+        >>> gain = other.log_density(stations[60:]) - model.log_density(stations[60:])
+        >>> gain.sizes["time"]
+        12
+        """
+        field = inference.read(self._fitted, later)
+        values = inference.log_density(self._fitted, field, predictors=predictors)
+        time = field.time[field.order]
+        attrs = {"long_name": "log density given the earlier steps, in nats", "units": "1"}
+        coords = {time.dim: time.coordinate()}
+        return xr.DataArray(values[field.order], coords, time.dim, "log_density", attrs)
+
     def summary(self) -> pd.DataFrame:
         """A table by mode. Time scales are in steps, and `attrs` describes the whole fit.
 

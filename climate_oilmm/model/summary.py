@@ -72,6 +72,7 @@ def _facts(fitted: Fitted) -> dict[str, str]:
     likelihood = "not offered by this latent"
     if report.log_likelihood is not None:
         likelihood = f"{report.log_likelihood:,.1f} ({_exactness(fitted)})"
+    learned = "learned freely" if settings["learn_basis"] == "free" else "learned"
     members = time.members
     facts = {
         "variable": ", ".join(layout.names),
@@ -84,7 +85,7 @@ def _facts(fitted: Fitted) -> dict[str, str]:
         "climatology": settings["climatology"],
         "base period": settings["base_period"],
         "modes": f"{state.factors.n_modes}, explaining {explained:.1%} of the anomalies' variance",
-        "basis": ("learned" if report.basis_learned else "held at the EOFs")
+        "basis": (learned if report.basis_learned else "held at the EOFs")
         + f"; {settings['noise']} noise",
         "rotation": report.rotation,
         "latent": settings["latent"],

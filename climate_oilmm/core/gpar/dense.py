@@ -51,6 +51,7 @@ class DenseProcess:
         self.theta = theta
         self.x = x
         self.factor = factorise(kernel_matrix(kernel, theta, x, x) + np.diag(noise), mode)
+        self.std = np.diag(self.factor)
 
     def whiten(self, values: Array) -> Array:
         return solve_triangular(self.factor, values, lower=True, check_finite=False)

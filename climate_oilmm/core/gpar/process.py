@@ -12,6 +12,7 @@ from climate_oilmm.core.arrays import Array
 from climate_oilmm.core.checks import input_order
 from climate_oilmm.core.gpar.chain import Chain, Steps, has_linear_form
 from climate_oilmm.core.gpar.conditioned import Conditioned
+from climate_oilmm.core.gpar.filtering import later_log_ratios
 from climate_oilmm.core.gpar.training import Objective, fit_layers, pooled
 from climate_oilmm.core.kernels import Extent, default_kernel, periodic_part
 from climate_oilmm.core.latents.evidence import Evidence
@@ -203,6 +204,11 @@ class ChainProcess(Process):
         same = same and np.array_equal(process.record.x, self.record.x)
         record = self.record if same else process.record
         return record.log_ratio() + evidence.log_ratio(np.diag(self.units.scale**2))
+
+    def log_ratios(self, x: Array, evidence: Evidence, first: int) -> Array:
+        later = evidence[first:]
+        ratios = later_log_ratios(self.record, *self._standardised(self.units, x[first:], later))
+        return ratios + later.log_ratios(np.diag(self.units.scale**2))
 
     def term(self, x: Array, evidence: Evidence) -> ChainTerm:
         return ChainTerm(self, x)

@@ -92,11 +92,15 @@ class Evidence:
 
     def log_ratio(self, prior: Array) -> float:
         """How much the log likelihood of the data grows if the reference prior becomes `prior`."""
+        return float(self.log_ratios(prior).sum())
+
+    def log_ratios(self, prior: Array) -> Array:
+        """The same by step."""
         change = np.linalg.inv(prior) - np.linalg.inv(self.prior)
         volume = np.linalg.slogdet(prior)[1] - np.linalg.slogdet(self.prior)[1]
         log_dets = np.linalg.slogdet(np.eye(len(prior)) + self.covariances @ change)[1]
-        quadratic = np.vdot(self.mean @ change, self.under(prior).mean)
-        return -float(quadratic + np.sum(log_dets + volume)) / 2
+        quadratic = np.vecdot(self.mean @ change, self.under(prior).mean)
+        return -(quadratic + log_dets + volume) / 2
 
     def standardised(self, scale: Array) -> Evidence:
         return self.mapped(np.diag(1 / scale)).under(np.eye(len(scale)))

@@ -88,6 +88,11 @@ class Process(ABC):
     def saved(self) -> tuple[str, dict[str, tuple[str, Array]], dict[str, Any]]:
         """Its kind, its arrays with their dimensions, and its other values."""
 
+    def log_ratios(self, x: Array, evidence: Evidence, first: int) -> Array | None:
+        """`log_ratio` for each step given those before it. The `first` steps are its record."""
+        totals = [self.log_ratio(x[:end], evidence[:end]) for end in range(first, len(x) + 1)]
+        return None if None in totals else np.diff(np.array(totals))
+
     def driven_by(self, drivers: Drivers) -> Process:
         raise InputError(f"predictors need a GPAR latent, not {type(self.latent).__name__}.")
 

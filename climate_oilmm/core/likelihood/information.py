@@ -12,7 +12,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from climate_oilmm.core.arrays import LOG_2PI, Array, diagonals, packed_outer, times_vector, unpack
+from climate_oilmm.core.arrays import (
+    LOG_2PI,
+    Array,
+    diagonals,
+    pack,
+    packed_outer,
+    times_vector,
+    unpack,
+)
 from climate_oilmm.core.latents.evidence import Evidence
 from climate_oilmm.core.passes import Summed
 from climate_oilmm.core.stacks import Stack, StackSums, invert
@@ -37,7 +45,7 @@ class Information:
     precision: Stack
     shift: Array
     whole: Array
-    misfit: float
+    misfit: Array
     count: Array
     unseen: Array
     missing: Stack | None = None
@@ -48,10 +56,21 @@ class Information:
             self,
             precision=self.precision.divided(rows, redundancy),
             missing=None,
-            misfit=np.nan,
+            misfit=self.misfit[rows] * np.nan,
             shift=self.shift[rows] / redundancy[rows, None],
             count=self.count[rows],
             unseen=self.unseen[rows],
+        )
+
+    def of_step(self, step: int, mean: Array) -> Information:
+        """Of one step alone, about the factors less this `mean`."""
+        rows = slice(step, step + 1)
+        precision = self.precision[rows]
+        whole = self.whole if self.missing is None else (precision + self.missing[rows])[0]
+        shift = self.shift[rows] - precision @ mean
+        misfit = self.misfit[rows] - (self.shift[rows] + shift) @ mean
+        return Information(
+            Stack(pack(precision)), shift, whole, misfit, self.count[rows], self.unseen[rows]
         )
 
     def posterior(self, prior: Array) -> tuple[Array, Array]:
@@ -103,7 +122,7 @@ class Information:
             reference = usual.T @ (self.whole @ prior @ self.whole + self.whole) @ usual
             evidence = Evidence(modes, evidence.covariance if spread.any() else None, reference)
         log_determinant = logs.sum() + n * np.linalg.slogdet(prior)[1]
-        density = float(np.vdot(self.shift, mean) - self.misfit - log_determinant) / 2
+        density = float(np.vdot(self.shift, mean) - self.misfit.sum() - log_determinant) / 2
         return Solved(mean, variance, taken, density, evidence)
 
 
@@ -120,16 +139,23 @@ class InformationSums(NamedTuple):
 
     @classmethod
     def of(
-        cls, anomalies: Array, patterns: Array, weights: Array, n_outputs: int = 0
+        cls,
+        anomalies: Array,
+        patterns: Array,
+        weights: Array,
+        n_outputs: int = 0,
+        share: Array | float = 1.0,
     ) -> InformationSums:
         """`weights` is 1 / noise, by output or by value, and zero to leave a value out.
 
-        `n_outputs` is the number in all tiles together, if there are others.
+        `n_outputs` is the number in all tiles together, if there are others. A value with a `share`
+        under one was seen through further noise, which leaves it that share of its weight.
         """
         observed = ~np.isnan(anomalies)
         n_outputs = n_outputs or anomalies.shape[1]
         anomalies = np.where(observed, anomalies, 0.0)
-        used = observed * weights
+        seen = observed * share
+        used = seen * weights
         outer = packed_outer(patterns.T)
         by_output = weights if weights.ndim == 1 else weights.mean(axis=0)
         counted = by_output > 0
@@ -139,9 +165,9 @@ class InformationSums(NamedTuple):
             precision=StackSums.of(used, outer, n_outputs),
             shift=weighted @ patterns.T,
             whole=by_output @ outer,
-            misfit=np.vdot(weighted, anomalies) - np.sum(observed * logs),
+            misfit=np.vecdot(weighted, anomalies) - np.sum(observed * logs, axis=1),
             n_observed=np.count_nonzero(used, axis=1),
-            n_missing=(~observed & counted).sum(axis=1),
+            n_missing=((seen < 1) & counted).sum(axis=1),
             missing=None if weights.ndim == 1 else StackSums.of(weights - used, outer, n_outputs),
         )
 
@@ -150,7 +176,7 @@ class InformationSums(NamedTuple):
             self.precision.stack(),
             self.shift,
             unpack(self.whole, self.shift.shape[1]),
-            float(self.misfit),
+            self.misfit,
             self.n_observed,
             self.n_missing,
             self.missing and self.missing.stack(),

@@ -67,7 +67,7 @@ class Noise:
         masks, mask_of_step = np.unique(np.isfinite(y) & self.active, axis=0, return_inverse=True)
         precision = np.zeros((len(y), m, m))
         shift = np.zeros((len(y), m))
-        misfit = 0.0
+        misfit = np.zeros(len(y))
         whole = basis.T @ self.solve(basis)
         for number, seen in enumerate(masks):
             if not seen.any():
@@ -81,7 +81,7 @@ class Noise:
             precision[steps] = whole if complete else white[:, :m].T @ white[:, :m]
             shift[steps] = white[:, m:].T @ white[:, :m]
             constant = 2 * np.log(np.diag(root)).sum() + seen.sum() * LOG_2PI
-            misfit += np.sum(white[:, m:] ** 2) + len(steps) * constant
+            misfit[steps] = np.sum(white[:, m:] ** 2, axis=0) + constant
         count = masks.sum(axis=1)[mask_of_step]
         unseen = self.active.sum() - count
         return Information(Stack(pack(precision)), shift, whole, misfit, count, unseen)

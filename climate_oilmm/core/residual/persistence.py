@@ -156,6 +156,28 @@ class Persistence:
         """The mean and variance of each standardised value, given all steps but its own."""
         return self.leaving_out(self.smooth(values, t, added), values, added)
 
+    def from_earlier_steps(
+        self, values: Array, t: Array, added: Array | float = 0.0
+    ) -> tuple[Array, Array]:
+        """The same given only the steps before its own, by a Kalman filter."""
+        shares, scales = self.chains
+        noise = np.broadcast_to(1 - self.share + added, values.shape)
+        stationary = np.eye(2)[:, :, None] * shares
+        state = np.zeros_like(shares)
+        covariance = stationary
+        mean, variance = np.empty((2, *values.shape))
+        for step, gap in enumerate(np.diff(t, prepend=t[0])):
+            decay = np.exp(-gap / scales)
+            state = decay * state
+            covariance = stationary + decay[:, None] * decay * (covariance - stationary)
+            cross = covariance.sum(axis=0)
+            mean[step] = state.sum(axis=0)
+            variance[step] = cross.sum(axis=0)
+            gain = ~np.isnan(values[step]) * cross / (variance[step] + noise[step])
+            state = state + gain * np.nan_to_num(values[step] - mean[step])
+            covariance = covariance - gain[:, None] * cross
+        return mean, variance + 1 - self.share
+
     def leaving_out(
         self, red: Smoothed, values: Array, added: Array | float
     ) -> tuple[Array, Array]:

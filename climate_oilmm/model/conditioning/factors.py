@@ -178,6 +178,28 @@ def _draw_modes(
     return mean, covariance
 
 
+def further_ahead(
+    state: State, seasonal: bool, time: TimeAxis, mean: Array, variance: Array
+) -> tuple[Array, Array]:
+    """The further factors' mean and variance at each step after the record, given those before.
+
+    `mean` and `variance` are those of all factors, from each step's own values.
+    """
+    further = slice(state.factors.n_modes, None)
+    record = state.factors.record
+    seasons = state.climatology.terms.seasons
+    usual = state.factors.spread[further]
+    by_season = usual * (state.factor_seasons[:, further] if seasonal else np.ones((12, 1)))
+    spread = by_season[np.append(seasons(state.time), seasons(time))]
+    mean = np.vstack([record.factors, mean])[:, further]
+    variance = np.vstack([record.variance, variance])[:, further]
+    values, noise = _as_values(mean, variance, usual, spread)
+    t = np.append(state.time.steps, time.steps)
+    mean, variance = state.factor_persistence[further].from_earlier_steps(values, t, noise)
+    later = slice(len(state.time), None)
+    return (mean * spread)[later], (variance * spread**2)[later] * state.signal_share[further]
+
+
 def _draw_further(
     state: State, seasonal: bool, steps: StepPosteriors, out: Array, rng: np.random.Generator
 ) -> tuple[Array, Array]:

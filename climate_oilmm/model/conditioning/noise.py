@@ -99,6 +99,19 @@ class NoiseModel:
         errors = self.climatology_errors(outputs)
         return mean * spread, variance if errors is None else variance + errors.variance
 
+    def from_earlier_steps(self, remainder: Array, outputs: Array) -> tuple[Array, Array]:
+        """The mean and variance of each remainder after the record, given the steps before it."""
+        state = self.state
+        design, seasons, factors = state.recent_steps
+        past = state.recent[:, outputs] - state.climatology.at(design, outputs)
+        past -= factors @ state.factors.patterns[:, outputs]
+        spread = state.noise_spread(np.append(seasons, self.seasons), outputs)
+        t = np.append(state.time.steps[-len(past) :], self.time.steps)
+        mean, variance = state.remainder.persistence[outputs].from_earlier_steps(
+            np.vstack([past, remainder]) / spread, t
+        )
+        return (mean * spread)[len(past) :], (variance * spread**2)[len(past) :]
+
     def weights(self, columns: slice, variance: Array) -> Array:
         """The precision of some columns of the observations, whose remainder has this variance.
 

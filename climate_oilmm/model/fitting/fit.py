@@ -40,7 +40,7 @@ def fit(
     climatology: Literal["auto"] | bool | int | None = "auto",
     base_period: tuple[Any, Any] | slice | None = None,
     trend: Literal["auto"] | bool | None = "auto",
-    learn_basis: bool = True,
+    learn_basis: bool | Literal["free"] = True,
     orthogonal: bool = True,
     noise: Literal["isotropic", "per_output"] | None = None,
     latent: Latent | None = None,
@@ -85,8 +85,10 @@ def fit(
     trend
         A line at each place, shrunk where the data do not support it. "auto" fits one from ten
         years of data.
-    learn_basis, orthogonal
-        Whether the basis is learned or held at the EOFs, and whether it is orthogonal.
+    learn_basis
+        True learns a basis close to the EOFs, "free" lets it leave them, and False holds it there.
+    orthogonal
+        Whether the basis is orthogonal.
     noise
         "isotropic" or "per_output". By default the first without gaps, the second with them.
     latent

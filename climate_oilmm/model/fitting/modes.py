@@ -10,7 +10,12 @@ import numpy as np
 from climate_oilmm.core.arrays import Array, diagonals
 from climate_oilmm.core.latents.evidence import Evidence
 from climate_oilmm.core.latents.process import Process
-from climate_oilmm.core.likelihood.mixing import Complement, learn_mixing, log_likelihood
+from climate_oilmm.core.likelihood.mixing import (
+    ANGLE_WIDTH,
+    Complement,
+    learn_mixing,
+    log_likelihood,
+)
 from climate_oilmm.core.residual.persistence import Persistence
 from climate_oilmm.field import Field
 from climate_oilmm.model.conditioning.observations import Observations
@@ -21,7 +26,7 @@ from climate_oilmm.model.fitting.options import FitOptions
 from climate_oilmm.model.state import Record, State
 
 # In radians. A wider prior forecasts no better, and spreads a pattern such as El Nino over modes.
-ANGLE_WIDTH = 0.02
+NARROW_ANGLE_WIDTH = 0.02
 
 
 def learn_modes(
@@ -56,9 +61,9 @@ def learn_modes(
         evidence,
         m,
         complement=complement,
-        learn_basis=options.learn_basis,
+        learn_basis=bool(options.learn_basis),
         orthogonal=options.orthogonal,
-        angle_width=ANGLE_WIDTH,
+        angle_width=ANGLE_WIDTH if options.learn_basis == "free" else NARROW_ANGLE_WIDTH,
         tick=tick,
     )
     state = _mixed(state, mixing.matrix)

@@ -38,7 +38,7 @@ class FitOptions:
     climatology: Any = "auto"
     base_period: Any = None
     trend: Any = "auto"
-    learn_basis: bool = True
+    learn_basis: bool | str = True
     orthogonal: bool = True
     noise: str | None = None
     latent: Any = None
@@ -54,6 +54,10 @@ class FitOptions:
         if self.noise is not None and str(self.noise) not in ("isotropic", "per_output"):
             raise InputError(
                 "noise must be 'isotropic' or 'per_output'. MultiOutput takes an array."
+            )
+        if not (np.isscalar(self.learn_basis) and self.learn_basis in (True, False, "free")):
+            raise InputError(
+                f"learn_basis must be True, False or 'free', not {self.learn_basis!r}."
             )
         whole("predictor_lag", self.predictor_lag, 0)
 
@@ -157,7 +161,9 @@ class FitOptions:
             "base_period": "the whole record"
             if whole_record
             else _label(time, state.climatology.base_steps),
-            "learn_basis": basis_learned,
+            "learn_basis": "free"
+            if basis_learned and self.learn_basis == "free"
+            else basis_learned,
             "orthogonal": bool(self.orthogonal),
             "noise": self.noise or ("isotropic" if state.factors.by_weights else "per_output"),
             "latent": type(latent).__name__

@@ -48,6 +48,9 @@ class Floored(Marginal):
     def to_values(self, scores: Array) -> Array:
         return np.maximum(scores, self.floor)
 
+    def log_jacobian(self, values: Array) -> Array:
+        return np.zeros(values.shape)
+
     def moments(self, mean: Array, std: Array) -> tuple[Array, Array, Array]:
         # Beyond eight standard deviations, the floor is never or always met.
         z = ((self.floor - mean) / np.maximum(std, 1e-100)).clip(-8, 8)

@@ -7,9 +7,9 @@ from functools import cache, partial
 from typing import Any, Self
 
 import numpy as np
-from scipy.special import gammaincc, gammainccinv, ndtr, ndtri
+from scipy.special import gammaincc, gammainccinv, gammaln, ndtr, ndtri
 
-from climate_oilmm.core.arrays import Array
+from climate_oilmm.core.arrays import LOG_2PI, Array
 from climate_oilmm.core.residual.neighbours import Neighbourhood
 from climate_oilmm.core.residual.remainder import season_window
 from climate_oilmm.model.marginals.transforms import Marginal, Sample
@@ -101,6 +101,13 @@ class Gamma(Marginal):
         low = roots[index]
         root = low + (position - left) * (roots[index + 1] - low)
         return root * root * root * wet_mean * np.heaviside(1 - above, 0)
+
+    def log_jacobian(self, values: Array) -> Array:
+        dry, _, wet_mean = self.parameters[:3]
+        shape = SHAPES[self._table_rows()]
+        scaled = shape * values / wet_mean
+        wet = shape * np.log(scaled) - scaled - gammaln(shape) - np.log(values)
+        return np.log1p(-dry) + wet + (self.to_scores(values) ** 2 + LOG_2PI) / 2
 
     def _table_rows(self) -> Array:
         steps = np.log(self.parameters[1] / SHAPES[0]) / np.log(SHAPES[1] / SHAPES[0])

@@ -80,6 +80,10 @@ class Skewed(Marginal):
         angle = (np.arcsinh((scores - mean) / spread) + skew) * np.exp(-log_tail)
         return mean + spread * (location + np.exp(log_scale) * np.sinh(angle))
 
+    def log_jacobian(self, values: Array) -> Array:
+        mean, spread, *shape = self.parameters[:6]
+        return _log_slope((values - mean) / spread, *shape)
+
     def slope(self) -> Array:
         return np.ones(self.parameters[0].shape)
 
@@ -92,11 +96,15 @@ def _angle(
     return np.exp(log_tail) * np.arcsinh(scaled) - skew, scaled
 
 
+def _log_slope(anomaly: Array, *shape: Array) -> Array:
+    angle, scaled = _angle(anomaly, *shape)
+    return shape[3] - shape[1] + np.log(np.cosh(angle) / np.hypot(1, scaled))
+
+
 def _misfit(shape: Array, counts: Array) -> float:
     """The negative log likelihood of a histogram, but for a constant."""
-    angle, scaled = _angle(BINS, *shape)
-    log_slope = shape[3] - shape[1] + np.log(np.cosh(angle) / np.hypot(1, scaled))
-    return float(counts @ (np.sinh(angle) ** 2 / 2 - log_slope))
+    angle, _ = _angle(BINS, *shape)
+    return float(counts @ (np.sinh(angle) ** 2 / 2 - _log_slope(BINS, *shape)))
 
 
 def _shapes(histogram: Array) -> Array:

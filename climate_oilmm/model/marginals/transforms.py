@@ -101,6 +101,10 @@ class Marginal(ABC):
     @abstractmethod
     def to_values(self, scores: Array) -> Array: ...
 
+    @abstractmethod
+    def log_jacobian(self, values: Array) -> Array:
+        """The logarithm of the slope of `to_scores`, above the floor."""
+
     def level(self, typical: Array) -> Array:
         """What the transform takes out of the (season, place) mean, in `typical` places' scores."""
         return np.zeros(self.parameters[0].shape)
@@ -221,6 +225,23 @@ class Marginals:
             own = (columns >= at.start) & (columns < at.stop)
             if own.any():
                 yield own, kind(self.parameters(time, columns[own]))
+
+    def change_of_variables(
+        self, time: TimeAxis, columns: Array, values: Array
+    ) -> tuple[Array, Array, Array]:
+        """The scores, which of them are only upper limits, and the others' `log_jacobian`."""
+        scores = values.copy()
+        censored = np.zeros(values.shape, bool)
+        log_jacobian = np.zeros(values.shape)
+        for own, transform in self.among(time, columns):
+            given = values[:, own]
+            # A floor may have been stored in single precision.
+            limit = np.fmax(self.trace[columns[own]], transform.floor).astype(np.float32)
+            censored[:, own] = low = given.astype(np.float32) <= limit
+            above = np.where(low, np.nan, given)
+            scores[:, own] = np.where(low, transform.floor_score, transform.to_scores(above))
+            log_jacobian[:, own] = transform.log_jacobian(above)
+        return scores, censored, log_jacobian
 
     def by_season(self) -> Iterator[tuple[slice, Marginal]]:
         """For each transformed variable: its outputs, and their transform by (season, place)."""
