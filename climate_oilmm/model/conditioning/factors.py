@@ -178,6 +178,45 @@ def _draw_modes(
     return mean, covariance
 
 
+class _Further(NamedTuple):
+    """The further factors, (step, factor), as noisy `values` in units of `spread` about `cycle`.
+
+    `signal` is that spread without the outputs' projected noise.
+    """
+
+    values: Array
+    noise: Array
+    cycle: Array
+    spread: Array
+    signal: Array
+
+    @classmethod
+    def of(
+        cls, state: State, seasonal: bool, time: TimeAxis, mean: Array, variance: Array
+    ) -> _Further:
+        """From each step's own posterior of all factors."""
+        further = slice(state.factors.n_modes, None)
+        usual = state.factors.spread[further]
+        about_cycle = state.anomaly_spread[further]
+        by_season = state.factor_seasons[:, further] if seasonal else np.ones((12, 1))
+        spread = (about_cycle * by_season)[state.climatology.terms.seasons(time)]
+        cycle = state.cycles.at(time)[:, further]
+        values, noise = _as_values(mean[:, further], variance[:, further], usual, spread)
+        noise_share = (1 - state.signal_share[further]) * (usual / about_cycle) ** 2
+        signal = spread * np.sqrt((1 - noise_share).clip(LEAST_SIGNAL))
+        return cls(values - cycle / spread, noise, cycle, spread, signal)
+
+    @classmethod
+    def remembered(cls, state: State, seasonal: bool) -> tuple[Array, _Further]:
+        """The record's last steps, and the factors there."""
+        last = slice(-REMEMBERED_STEPS, None)
+        record = state.factors.record
+        time = state.time[last]
+        return time.steps, cls.of(
+            state, seasonal, time, record.factors[last], record.variance[last]
+        )
+
+
 def further_ahead(
     state: State, seasonal: bool, time: TimeAxis, mean: Array, variance: Array
 ) -> tuple[Array, Array]:
@@ -185,53 +224,32 @@ def further_ahead(
 
     `mean` and `variance` are those of all factors, from each step's own values.
     """
-    further = slice(state.factors.n_modes, None)
-    record = state.factors.record
-    seasons = state.climatology.terms.seasons
-    usual = state.factors.spread[further]
-    by_season = usual * (state.factor_seasons[:, further] if seasonal else np.ones((12, 1)))
-    spread = by_season[np.append(seasons(state.time), seasons(time))]
-    mean = np.vstack([record.factors, mean])[:, further]
-    variance = np.vstack([record.variance, variance])[:, further]
-    values, noise = _as_values(mean, variance, usual, spread)
-    t = np.append(state.time.steps, time.steps)
-    mean, variance = state.factor_persistence[further].from_earlier_steps(values, t, noise)
-    later = slice(len(state.time), None)
-    return (mean * spread)[later], (variance * spread**2)[later] * state.signal_share[further]
+    t, past = _Further.remembered(state, seasonal)
+    later = _Further.of(state, seasonal, time, mean, variance)
+    mean, variance = state.factor_persistence[state.factors.n_modes :].from_earlier_steps(
+        np.vstack([past.values, later.values]),
+        np.append(t, time.steps),
+        np.vstack([past.noise, later.noise]),
+    )
+    return later.cycle + mean[len(t) :] * later.spread, variance[len(t) :] * later.signal**2
 
 
 def _draw_further(
     state: State, seasonal: bool, steps: StepPosteriors, out: Array, rng: np.random.Generator
 ) -> tuple[Array, Array]:
-    """The same with a variance, at each step that lacks values, given the other steps."""
+    """As `_draw_modes`, with a variance, at each step that lacks values, given the others."""
     further = slice(state.factors.n_modes, None)
     persistence = state.factor_persistence[further]
-    usual = state.factors.spread[further]
-    about_cycle = state.anomaly_spread[further]
-    by_season = about_cycle * (state.factor_seasons[:, further] if seasonal else np.ones((12, 1)))
-    seasons = state.climatology.terms.seasons
-    spread = by_season[seasons(steps.time)]
-    record = state.factors.record
-    last = slice(-REMEMBERED_STEPS, None)
-    values, noise = _as_values(steps.mean[:, further], steps.variance[:, further], usual, spread)
-    past_spread = by_season[seasons(state.time)[last]]
-    past, past_noise = _as_values(
-        record.factors[last, further], record.variance[last, further], usual, past_spread
-    )
-    cycle = state.cycles.at(steps.time)[:, further]
-    values -= cycle / spread
-    past -= state.cycles.at(state.time[last])[:, further] / past_spread
-    red = persistence.smooth_after(
-        past, state.time.steps[last], values, steps.line, past_noise, noise
-    )
+    past_t, past = _Further.remembered(state, seasonal)
+    own = _Further.of(state, seasonal, steps.time, steps.mean, steps.variance)
+    values, noise, cycle, spread, signal = own
+    red = persistence.smooth_after(past.values, past_t, values, steps.line, past.noise, noise)
     centre, variance = persistence.leaving_out(red, values, noise)
     lacking = (steps.empty | steps.gappy)[:, None]
 
     links = np.roll(red.link, 1, axis=1).astype(np.float32)[:, :, None]
     links[:, 0] = 0.0
     innovation = np.sqrt((1 - links**2).clip(0))
-    noise_share = (1 - state.signal_share[further]) * (usual / about_cycle) ** 2
-    signal = spread * np.sqrt((1 - noise_share).clip(LEAST_SIGNAL))
     sizes = (signal * lacking).astype(np.float32)
     red_sizes = np.sqrt(red.chains, dtype=np.float32)[:, :, None] * sizes[:, None]
     white_sizes = np.sqrt(1 - persistence.share, dtype=np.float32) * sizes
