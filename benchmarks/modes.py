@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 
 import climate_oilmm as co
-from tests.model.known_fields import PLACES, WAVES, field, oscillating, quick_fit
+from tests.model.known_fields import PLACES, WAVES, field, oscillating, quick_fit, uneven_field
 
 SPREADS, TREND = np.array([2.0, 1.2, 0.7]), 0.2
 
@@ -38,6 +38,16 @@ def trial(seed: int, gaps: float) -> dict[str, float]:
         "unrelated places with p < 0.05": np.mean(unrelated.p_value < 0.05),
         "unrelated maps with a discovery": np.mean(unrelated.significant.any("station")),
     }
+
+
+def weak_mode(seed: int) -> dict[tuple[str, str, str], float]:
+    """Whether a second mode is above noise, at stations whose noise is uneven."""
+    found = {}
+    for second, gaps, drift in product([0.35, 0.0], [False, True], [0.0, 1.5]):
+        model = quick_fit(uneven_field(seed, second, gaps=gaps, drift=drift), n_modes=2)
+        case = f"second mode {second}", f"gaps {gaps}", f"drift {drift}"
+        found[case] = float(model.summary().above_noise[2])
+    return found
 
 
 def oscillations(seed: int) -> dict[str, float]:
@@ -70,6 +80,7 @@ if __name__ == "__main__":
         for gaps in (0.0, 0.4)
     }
     print(pd.DataFrame(found).round(2))
+    print(pd.DataFrame([weak_mode(seed) for seed in seeds]).mean().round(2))
     recovered = pd.DataFrame([oscillations(seed) for seed in seeds[:6]])
     print(recovered.agg(["mean", "min", "max"]).T.round(2))
     pacific()

@@ -43,21 +43,14 @@ def discoveries(p_values: Array) -> Array:
     return passed
 
 
-def largest_by_chance(spectrum: Array, n: float, p: float) -> float:
-    """The 95th percentile of the top eigenvalue of `p` independent series of `n` steps.
+def largest_by_chance(n: float, p: float) -> float:
+    """The 95th percentile of the top eigenvalue of `p` white series of unit variance and `n` steps.
 
-    They have unit variance, and this `spectrum` at even frequencies. See El Karoui (2007).
+    This is Johnstone's (2001) limit. Half a step and half a series fewer suits small sizes.
     """
-    # Half a step and half a series fewer removes the leading error of the limit for small sizes.
-    steps = n
-    n = n - 0.5
-    p = p - 0.5
-    c = np.linspace(0, 1, 400)[1:-1] / spectrum.max()
-    odds = np.outer(c, spectrum) / (1 - np.outer(c, spectrum))
-    edges = (1 + n / p * odds.mean(axis=1)) / c
-    at = edges.argmin()
-    scale = np.cbrt(1 + n / p * np.mean(odds[at] ** 3)) / c[at] / p ** (2 / 3)
-    return float(edges[at] + TRACY_WIDOM * scale) * p / steps
+    roots = np.sqrt([n - 0.5, p - 0.5])
+    scale = roots.sum() * np.cbrt(np.sum(1 / roots))
+    return float(roots.sum() ** 2 + TRACY_WIDOM * scale) / n
 
 
 def spectrum_and_red_noise(series: Array, t: Array) -> tuple[Array, Array, Array, Array]:

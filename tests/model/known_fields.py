@@ -52,3 +52,19 @@ def oscillating(seed, period, damping, *, travels, n=480):
         [2 * oscillation.real / oscillation.real.std(), 1.2 * second, 0.7 * other[:, 0]]
     )
     return network(modes @ WAVES + 0.5 * rng.normal(size=(n, PLACES)))
+
+
+def uneven_field(seed, second, *, gaps, drift, n=480):
+    """A strong mode and a `second`, at stations whose noise differs in size and persistence.
+
+    With `gaps` each reports for one run of years, half of the record on average. A third of them
+    have a slow `drift` of their own, as stations that are moved do.
+    """
+    rng = np.random.default_rng(seed)
+    noise = np.column_stack([red_noise(rng, n, each) for each in rng.uniform(0.1, 0.6, PLACES)])
+    noise += drift * red(rng, n, PLACES, 0.99) * (np.arange(PLACES) % 3 == 0)
+    noise *= np.exp(0.5 * rng.normal(size=PLACES))
+    values = red(rng, n, 2, 0.6) * [1.2, second] @ WAVES[:2] + noise
+    length = rng.uniform(0.1, 1, PLACES) if gaps else np.ones(PLACES)
+    since = np.arange(n)[:, None] / n - rng.random(PLACES) * (1 - length)
+    return network(np.where((since >= 0) & (since < length), values, np.nan))

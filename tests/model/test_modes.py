@@ -77,12 +77,16 @@ def test_persistent_noise_of_unequal_size_has_no_real_mode():
 
 
 @pytest.mark.parametrize(("n", "p"), [(120, 15), (30, 60)])
-def test_red_noise_seldom_passes_the_largest_eigenvalue_by_chance(n, p):
-    memory = 0.6 ** abs(np.subtract.outer(np.arange(n), np.arange(n)))
-    noise = np.linalg.cholesky(memory) @ np.random.default_rng(0).normal(size=(200, n, p))
+def test_white_noise_seldom_passes_the_largest_eigenvalue_by_chance(n, p):
+    noise = np.random.default_rng(0).normal(size=(200, n, p))
     largest = np.linalg.svd(noise, compute_uv=False)[:, 0] ** 2 / n
-    limit = largest_by_chance(np.linalg.eigvalsh(memory), n, p)
-    assert limit == pytest.approx(np.quantile(largest, 0.95), rel=0.05)
+    assert largest_by_chance(n, p) == pytest.approx(np.quantile(largest, 0.95), rel=0.03)
+
+
+@pytest.mark.parametrize("second", [0.0, 0.35])
+def test_drifting_stations_with_gaps_neither_hide_a_weak_mode_nor_make_one(second):
+    data = known.uneven_field(2, second, gaps=True, drift=1.5)
+    assert known.quick_fit(data, n_modes=2).summary()["above_noise"].tolist() == [True, second > 0]
 
 
 def test_a_station_with_a_short_record_has_a_wide_error():

@@ -226,28 +226,37 @@ class Sampling:
         return self._mostly(apart[1:] & apart[:-1])
 
     def above_noise(self) -> Array:
-        """Each axis against places that vary on their own by all that earlier axes leave."""
+        """Each axis against places that vary on their own by all that earlier axes leave.
+
+        It must pass the limit for white noise both as it is and after prewhitening. A limit for red
+        noise would be set by a few stations' drifts, which say nothing of a faster mode.
+        """
         state = self.fitted.state
         report = self.fitted.report
         m = len(self.mix)
         places = _thinned(state.outputs.active, NOISE_TEST_PLACES)
         p = state.outputs.duplicate_weights.sum()
-        n = len(self.t) - len(state.climatology.coefficients)
         squares = self._orthonormal(places) ** 2 * self.variance[:, None]
         own = state.remainder.variance[places]
         seen = report.count[places] / len(self.t)
+        # Chance correlations are largest if each shorter record lies within each longer one.
+        pairs = 2 * np.arange(len(seen)) + 1
+        n = len(self.t) - len(state.climatology.coefficients)
+        n /= np.average(1 / np.sort(seen), weights=pairs)
         frequencies = (np.arange(400)[:, None] + 0.5) / 800
         of_axes = self.persistence.spectrum(frequencies)
         of_places = state.remainder.persistence[places].spectrum(frequencies)
         passed = np.zeros(len(self.variance), bool)
-        for k in range(min(m, int(p) - 1, n - 1)):
+        for k in range(min(m, int(p) - 1, int(n) - 1)):
             left = (squares[k:].sum(axis=0) + own).clip(1e-300)
             spectrum = of_axes[:, k:] @ (squares[k:] @ (1 / left)) + of_places @ (own / left)
-            found = p * np.mean(seen * squares[k] / left)
+            shares = seen * squares[k] / left * p / len(places)
+            found = shares.sum()
             if not state.factors.by_weights:
-                # With gaps, the patterns are those of the signal alone, so add the noise.
-                found += 1
-            if found <= largest_by_chance(spectrum / len(places), n - k, p - k) * p / (p - k):
+                # The patterns are the signal's alone, and a place's own part of it is like noise.
+                found += 1 - shares @ shares / max(found, 1e-300)
+            prewhitened = found * np.mean(of_axes[:, k] / spectrum) * len(places)
+            if min(found, prewhitened) <= largest_by_chance(n - k, p - k) * p / (p - k):
                 break
             passed[k] = True
         return self._mostly(passed)
