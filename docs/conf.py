@@ -37,6 +37,8 @@ exclude_patterns = ["**/.ipynb_checkpoints"]
 
 myst_heading_anchors = 4
 nb_execution_mode = "off"
+nb_render_markdown_format = "myst"
+smartquotes_action = "De"  # Quotes stay straight: readers copy values such as "auto".
 
 default_role = "py:obj"
 autodoc_default_options = {"members": True, "member-order": "bysource"}
@@ -44,6 +46,7 @@ autodoc_typehints = "none"
 autodoc_preserve_defaults = True
 napoleon_google_docstring = False
 napoleon_use_ivar = True
+napoleon_use_param = False  # It would repeat the text of "data, variable" for each name.
 napoleon_use_rtype = False
 toc_object_entries_show_parents = "hide"
 
