@@ -98,6 +98,9 @@ class Layer:
         self.parents = np.arange(first, mode if chain.linear or chain.nonlinear else first)
         supported = chain.nonlinear_modes is None or mode in chain.nonlinear_modes
         self.nonlinear_columns = self.parents if chain.nonlinear and supported else self.parents[:0]
+        if mode == 0 and mode in (chain.nonlinear_modes or ()):
+            # The first mode has no parent at its own step, so it is curved in its last value.
+            self.nonlinear_columns = np.array([m])
 
         self.period = chain.period
         groups = [([int(j)], Prior("linear", 0.02, 2.0)) for j in self.parents if chain.linear]

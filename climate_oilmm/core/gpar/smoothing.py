@@ -49,7 +49,8 @@ class Smoother:
     """`evidence` is standardised. Arrays of xi are (uncertain step, mode, column).
 
     `rows` are the uncertain steps, and `nonlinear` those among them where the parents are
-    uncertain enough for curvature to matter. `xi_mode` is the posterior mode.
+    uncertain enough for curvature to matter, in the layers that are `curved` in parents of their
+    own step. A function of an earlier step stays linearised. `xi_mode` is the posterior mode.
     """
 
     def __init__(
@@ -67,8 +68,9 @@ class Smoother:
         self.unknowns = len(self.rows) * chain.n_modes
         self.direct = evidence.mean.size * self.unknowns <= DIRECT_VALUES
         self.xi_mode = np.zeros((len(self.rows), chain.n_modes, 1))
+        self.curved = [mode for mode in chain.nonlinear_layers if len(chain.layers[mode].parents)]
         parents = evidence.unexplained[self.rows, :-1].max(axis=1, initial=0)
-        self.nonlinear = np.flatnonzero(bool(chain.nonlinear_layers) & (parents > NONLINEAR_SHARE))
+        self.nonlinear = np.flatnonzero(bool(self.curved) & (parents > NONLINEAR_SHARE))
         self.mean = evidence.mean
         if self.unknowns:
             self._linearise(hide_parents=True)
@@ -104,7 +106,7 @@ class Smoother:
         rows = self.rows[self.nonlinear]
         shift = (self.B @ step)[self.nonlinear]
         worst = np.zeros(len(rows))
-        for mode in self.chain.nonlinear_layers if len(rows) else ():
+        for mode in self.curved if len(rows) else ():
             scale = np.sqrt(self.processes[mode].precision_diagonal[rows])
             worst = np.maximum(worst, np.abs(self._curvature(mode, shift)[:, 0]) * scale)
         return worst
@@ -163,7 +165,7 @@ class Smoother:
         """How each layer's error moves when the modes, (n, m, column), do."""
         shifts = self._linear_shifts(shift)
         rows = self.rows[self.nonlinear]
-        for mode in self.chain.nonlinear_layers if len(rows) else ():
+        for mode in self.curved if len(rows) else ():
             shifts[rows, mode] -= self._curvature(mode, shift[rows])
         return shifts
 
@@ -202,7 +204,7 @@ class Smoother:
         result = deviations.copy()
         part = deviations[self.nonlinear]
         B = self.B[self.nonlinear]
-        for mode in self.chain.nonlinear_layers:
+        for mode in self.curved:
             part += self._warp_gains[mode] * self._curvature(mode, B @ part)[:, None]
         result[self.nonlinear] = part
         return result

@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy.optimize import minimize
+from scipy.special import ndtri
 
 from climate_oilmm.core.arrays import Array, packed_outer, symmetric_root
 from climate_oilmm.core.gpar.chain import Chain, Layer, Steps
@@ -36,8 +37,8 @@ CENTRE_WEIGHTS = 0.5
 MAX_WIDENING = 6.0
 # A moment estimate of the variance of the noise's harmonics may come out negative.
 MIN_HARMONIC_VARIANCE = 1e-3
-# In standard errors. Below it, a nonlinear term would cost most of a layer's time and fit noise.
-NONLINEAR_Z = 3.5
+# The chance that Gaussian modes keep any nonlinear term, which would be slow and fit noise.
+NONLINEAR_LEVEL = 0.01
 
 
 @dataclass(frozen=True)
@@ -141,22 +142,40 @@ def pooled(objective: Objective, z: Array) -> Chain:
     """The objective's chain, with the priors and the nonlinear terms that these modes support."""
     chain = objective.chain
     centres, errors = _pooled_variances(objective, z)
-    nonlinear = [
-        mode
-        for mode in chain.nonlinear_layers
-        if not chain.linear or _is_nonlinear(z[:, chain.layers[mode].parents], errors[mode])
-    ]
+    nonlinear = _nonlinear_modes(chain, objective.steps.table(z), errors)
     return replace(
-        chain, centres=centres, widening=_widening(objective, z), nonlinear_modes=tuple(nonlinear)
+        chain, centres=centres, widening=_widening(objective, z), nonlinear_modes=nonlinear
     )
 
 
-def _is_nonlinear(parents: Array, errors: Array) -> bool:
-    """A score test of a linear layer's errors against products and cubes of its parents."""
+def _nonlinear_modes(chain: Chain, table: Array, errors: list[Array]) -> tuple[int, ...]:
+    """The layers that keep a nonlinear term, by a score test of their errors as linear layers."""
+    m = chain.n_modes
+    kept = set()
+    for mode in chain.nonlinear_layers:
+        parents = chain.layers[mode].parents
+        own_past = table[:, m + mode : m * chain.depth : m]
+        scores = _curvature_scores(table[:, parents], own_past, errors[mode])
+        level = NONLINEAR_LEVEL / (len(chain.nonlinear_layers) * len(scores))
+        found = np.abs(scores) > -ndtri(level / 2)
+        if found.any() or not chain.linear:
+            kept.add(mode)
+        # The first mode reads this one's past, and so its own square. With only a linear weight
+        # on it, that feedback is wrong, and can undo the skew that the link gives the field.
+        if found[0] and parents[0] == 0:
+            kept.add(0)
+    return tuple(sorted(kept))
+
+
+def _curvature_scores(parents: Array, own_past: Array, errors: Array) -> Array:
+    """In standard errors: of the parents' products, from the first's square, and of their cubes.
+
+    A persistent mode's past holds much of any such term already, so only the rest can count.
+    """
     terms = np.hstack([packed_outer(parents), parents**3])
-    linear = np.column_stack([np.ones(len(parents)), parents])
+    linear = np.column_stack([np.ones(len(parents)), parents, own_past])
     scores = (terms - linear @ np.linalg.lstsq(linear, terms)[0]) * errors[:, None]
-    return bool(np.any(scores.sum(axis=0) ** 2 > NONLINEAR_Z**2 * np.sum(scores**2, axis=0)))
+    return scores.sum(axis=0) / np.sqrt(np.sum(scores**2, axis=0) + 1e-300)
 
 
 def _pooled_variances(objective: Objective, z: Array) -> tuple[dict[str, float], list[Array]]:
