@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from scipy.signal import lfilter
 from scipy.stats import multivariate_normal, norm
 from sklearn.ensemble import RandomForestRegressor
 from sklearn.gaussian_process import GaussianProcessRegressor
@@ -9,6 +10,8 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from climate_oilmm import GPAR, InputError, Latent, MultiOutput, SklearnLatent
+from climate_oilmm.core.latents.evidence import Evidence
+from climate_oilmm.core.latents.imputation import imputed
 from tests.core import references
 from tests.core.references import mixed_waves, with_gaps
 
@@ -102,6 +105,29 @@ def test_gaps_and_ordinary_noise_reach_a_latent_as_added_noise(trending):
     assert noise[3].min() > 1e6
 
 
+@pytest.mark.parametrize("noise", [0.5, 2.0, np.inf])
+def test_imputed_modes_keep_their_variance_and_persistence(noise):
+    rng = np.random.default_rng(0)
+    z = lfilter([0.6], [1, -0.8], rng.normal(size=(4000, 1)), axis=0)
+    added = np.where(rng.random(z.shape) < 0.5, noise, 0.0)
+    seen = z + np.sqrt(added.clip(max=2)) * rng.normal(size=z.shape)
+    evidence = Evidence.from_noise(seen, added).under(np.eye(1))
+    x, drawn = imputed(np.arange(4000.0)[:, None], evidence)
+    rows = x[:, 0].astype(int)
+    assert (np.diff(rows) == 1).all()
+    exact = added[rows] == 0
+    np.testing.assert_allclose(drawn[exact], z[rows][exact])
+    assert drawn[~exact].var() == pytest.approx(z.var(), rel=0.15)
+    assert np.corrcoef(drawn[1:, 0], drawn[:-1, 0])[0, 1] == pytest.approx(0.8, abs=0.06)
+
+
+def test_empty_steps_are_left_out_of_uneven_inputs():
+    x, z = np.array([[0.0], [1], [5], [6]]), np.array([[1.0], [np.nan], [-1], [2]])
+    np.testing.assert_allclose(
+        imputed(x, Evidence.from_noise(z, None)), (x[[0, 2, 3]], z[[0, 2, 3]])
+    )
+
+
 def test_what_a_latent_lacks_is_named(trending):
     t, y = trending
     with pytest.raises(InputError, match="'fit', which object lacks"):
@@ -112,8 +138,6 @@ def test_what_a_latent_lacks_is_named(trending):
         MultiOutput(LinearRegression())
     with pytest.raises(InputError, match="'log_density', which Lines lacks"):
         MultiOutput(Lines(), n_starts=2)
-    with pytest.raises(InputError, match=r"Lines\.fit takes no 'noise'"):
-        MultiOutput(Lines()).fit(t, with_gaps(y))
     model = MultiOutput(Lines()).fit(t, y)
     with pytest.raises(InputError, match="'log_density', which Lines lacks"):
         model.log_density(t, y)

@@ -74,16 +74,33 @@ def test_the_users_latent_is_left_unfitted(grid):
         assert vars(latent) == before
 
 
-def test_what_needs_more_names_the_missing_method(grid, gappy, minimal, tmp_path):
+def test_what_needs_more_names_the_missing_method(grid, minimal, tmp_path):
     for call, method in [
         (lambda: minimal.log_likelihood, "log_density"),
-        (lambda: minimal.update(grid[-1:]), "condition"),
         (lambda: minimal.save(tmp_path / "model.nc"), "to_arrays"),
-        (lambda: gappy.oilmm.fit(latent=Damped()), "noise"),
         (lambda: grid.oilmm.fit(latent=Damped(), predictors=grid[:, 0, 0]), "GPAR"),
     ]:
         with pytest.raises(co.InputError, match=method):
             call()
+
+
+class Once(Damped):
+    def fit(self, x, z):
+        assert not vars(self)
+        super().fit(x.copy(), z.copy())
+        x[:], z[:] = 0, 0
+
+
+def test_fit_and_predict_are_enough_for_gaps_updates_and_a_hindcast(gappy):
+    data = gappy.copy()
+    data[[50, 51, 119, 130]] = np.nan
+    latent = Once()
+    model = data[:120].oilmm.fit(n_modes=3, latent=latent)
+    assert model.update(data[120:]).latent.end == model.latent.end + len(data) - 119
+    assert model.latent.end == 118, "an empty last step is forecast, not imputed"
+    past = co.hindcast(data, start=data.time.values[120], steps=1, n_modes=3, latent=latent)
+    assert 0.82 < past.summary().loc["model", "coverage"] < 0.96
+    assert not vars(latent)
 
 
 def test_a_fuller_latent_fills_updates_and_is_saved(network, gappy, tmp_path):

@@ -16,6 +16,7 @@ from numpy.typing import ArrayLike
 from climate_oilmm.core.arrays import Array, balanced_normals, diagonals, symmetric_root
 from climate_oilmm.core.checks import as_inputs, whole
 from climate_oilmm.core.latents.evidence import Evidence
+from climate_oilmm.core.latents.imputation import imputed
 from climate_oilmm.core.latents.process import Process
 from climate_oilmm.errors import InputError
 
@@ -38,9 +39,9 @@ class Latent(Protocol):
     ``sample(x, n_samples, rng=...) -> (n_samples, n, m)``
         Forecasts that are correlated in time. Without it, steps are drawn independently.
     ``fit(x, z, noise=...)``
-        Data with gaps, and ordinary noise. `noise` is each value's added variance, (n, m).
+        Gaps and ordinary noise as each value's added variance, (n, m). Without it they are imputed.
     ``condition(x, z) -> Latent``
-        `Model.update`: a copy that has seen this whole record. With gaps it gets `noise` too.
+        `Model.update` without refitting: a copy that has seen this whole record, and any `noise`.
     ``to_arrays() -> dict`` and the class method ``from_arrays(arrays)``
         `Model.save`, and ``load(path, latent=TheClass)``.
     """
@@ -91,10 +92,14 @@ def resolve_modes(latent: Any, asked: int | None, name: str) -> int | None:
 
 @dataclass(frozen=True)
 class Adapter(Process):
-    """A user's model cannot condition on `evidence` at `x`, so it predicts only the empty steps."""
+    """A user's model cannot condition on `evidence` at `x`, so it predicts only the empty steps.
+
+    Each fit starts from a copy of `unfitted`, in case a latent's `fit` adds to what it has seen.
+    """
 
     latent: Any
     n_modes: int | None
+    unfitted: Any = None
     x: Array | None = None
     evidence: Evidence | None = None
 
@@ -103,13 +108,15 @@ class Adapter(Process):
         return hasattr(self.latent, "sample")
 
     def fit(self, x: Array, evidence: Evidence) -> Adapter:
-        latent = copy.deepcopy(self.latent)
-        self._with_record(latent.fit, x, evidence)
-        return Adapter(latent, len(evidence.prior))
+        unfitted = copy.deepcopy(self.latent) if self.unfitted is None else self.unfitted
+        latent = copy.deepcopy(unfitted)
+        _with_record(latent.fit, x, evidence)
+        return Adapter(latent, len(evidence.prior), unfitted)
 
     def given(self, x: Array, evidence: Evidence) -> Adapter:
-        condition = require(copy.deepcopy(self.latent), "condition", "Updating a model")
-        return replace(self, latent=self._with_record(condition, x, evidence))
+        if not hasattr(self.latent, "condition"):
+            return self.fit(x, evidence)
+        return replace(self, latent=_with_record(copy.deepcopy(self.latent).condition, x, evidence))
 
     def including(self, x: Array, evidence: Evidence) -> Adapter:
         return replace(self, x=x, evidence=evidence)
@@ -181,19 +188,6 @@ class Adapter(Process):
     def _evidence_at(self, x: Array) -> Evidence | None:
         return self.evidence if self.x is not None and np.array_equal(x, self.x) else None
 
-    def _with_record(self, method: Any, x: Array, evidence: Evidence) -> Any:
-        if evidence.covariance is None:
-            return method(_squeezed(x), evidence.mean.copy())
-        if "noise" not in inspect.signature(method).parameters:
-            raise InputError(
-                f"Gaps and ordinary noise reach a latent model as added noise, but "
-                f"{self._name}.{method.__name__} takes no 'noise' argument. Give it one, use GPAR, "
-                "or fill the gaps first."
-            )
-        evidence = evidence.under(np.diag(np.diag(evidence.prior)))
-        boost, noise = evidence.as_noise()
-        return method(_squeezed(x), evidence.mean * boost, noise=noise)
-
     def _predicted(self, x: Array) -> tuple[Array, Array]:
         result = self.latent.predict(_squeezed(x))
         n = len(x)
@@ -232,11 +226,25 @@ class AlternatingTerm:
         return latent.log_density(x, modes), point, latent.log_density_gradient(x, modes)
 
     def finished(self, point: Array, evidence: Evidence, settled: bool) -> Process:
-        return self.process.fit(self.x, evidence)
+        # Each round goes on from the last, so that a latent may start from its own parameters.
+        fitted = replace(self.process, unfitted=None).fit(self.x, evidence)
+        return replace(fitted, unfitted=self.process.unfitted)
+
+
+def _with_record(method: Any, x: Array, evidence: Evidence) -> Any:
+    if evidence.covariance is None:
+        return method(_squeezed(x), evidence.mean.copy())
+    evidence = evidence.under(np.diag(np.diag(evidence.prior)))
+    if "noise" not in inspect.signature(method).parameters:
+        x, modes = imputed(x, evidence)
+        return method(_squeezed(x), modes)
+    boost, noise = evidence.as_noise()
+    return method(_squeezed(x), evidence.mean * boost, noise=noise)
 
 
 def _squeezed(x: Array) -> Array:
-    return x[:, 0] if x.shape[1] == 1 else x
+    """A copy, which a user's model is free to change."""
+    return np.array(x[:, 0] if x.shape[1] == 1 else x)
 
 
 class SklearnLatent:

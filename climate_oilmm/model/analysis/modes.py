@@ -241,8 +241,8 @@ class Sampling:
         seen = report.count[places] / len(self.t)
         # Chance correlations are largest if each shorter record lies within each longer one.
         pairs = 2 * np.arange(len(seen)) + 1
-        n = len(self.t) - len(state.climatology.coefficients)
-        n /= np.average(1 / np.sort(seen), weights=pairs)
+        steps = len(self.t) - len(state.climatology.coefficients)
+        n = steps / np.average(1 / np.sort(seen), weights=pairs)
         frequencies = (np.arange(400)[:, None] + 0.5) / 800
         of_axes = self.persistence.spectrum(frequencies)
         of_places = state.remainder.persistence[places].spectrum(frequencies)
