@@ -150,9 +150,8 @@ def _factor_trends(state: State) -> tuple[Array, Array]:
     if not state.climatology.terms.trend:
         raise InputError("This model has no trend. Fit it with trend=True.")
     regression = state.climatology.regression
-    factors = state.factors.record.factors[state.seen]
-    coefficients = regression.solve(regression.design.T @ factors)
-    return coefficients, factors - regression.design @ coefficients
+    coefficients = regression.solve(regression.design.T @ state.anomalies)
+    return coefficients, state.anomalies - regression.design @ coefficients
 
 
 def _labelled(state: State, coefficients: Array, quantity: str) -> Any:

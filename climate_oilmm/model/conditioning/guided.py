@@ -50,12 +50,13 @@ class Trust:
     def learn(cls, guides: list[Guide], state: State, lag: float) -> Trust:
         steps = np.unique(np.concatenate([guide.steps for guide in guides]))
         record = state.factors.record
+        anomalies = record.factors - state.cycles.at(state.time)
         size = np.diag(state.geometry[0])
         rows, earlier = (rows_at(state.time.steps, steps - back, 0.499) for back in (0, lag))
         # Persistence stands in for the statistical forecasts that would have been made.
-        past = record.factors[earlier] * (earlier >= 0)[:, None]
+        past = anomalies[earlier] * (earlier >= 0)[:, None]
         past *= state.factor_persistence.correlation(np.abs([lag]))
-        errors = record.factors[rows] - past
+        errors = anomalies[rows] - past
         signals = np.zeros((len(guides), *past.shape))
         for signal, guide in zip(signals, guides, strict=True):
             signal[np.searchsorted(steps, guide.steps)] = _anomalies(guide, state)
@@ -107,6 +108,7 @@ def with_guidance(
         here = np.flatnonzero(present[:, row])
         trust = Trust.learn([guides[g] for g in here], state, lags[i])
         values[i], noise[i] = trust.likelihood(signals[here, row], persistence[i])
+    values += state.cycles.at(posterior.time[rows])
     # The guidance's errors persist as the factors do.
     apart = np.abs(np.subtract.outer(steps[rows], steps[rows]))
     correlation = state.factor_persistence.correlation(apart.ravel()).reshape(*apart.shape, size)
@@ -118,7 +120,7 @@ def with_guidance(
 
 
 def _observed_factors(posterior: Posterior) -> tuple[Array, Array]:
-    """The sorted steps that have values, here or in the record, and the factors at those."""
+    """The sorted steps that have values, here or in the record, and the factors' anomalies."""
     state = posterior.state
     steps = state.climatology.seen.steps
     factors = state.factors.record.factors[state.seen]
@@ -127,7 +129,7 @@ def _observed_factors(posterior: Posterior) -> tuple[Array, Array]:
         steps = np.concatenate([posterior.time.steps[observed], steps])
         factors = np.vstack([posterior.record.factors[observed], factors])
     steps, first = np.unique(steps, return_index=True)
-    return steps, factors[first]
+    return steps, factors[first] - state.cycles.at(state.time.at_steps(steps))
 
 
 def _report_absent(guides: tuple[Guide, ...], absent_by_guide: Array, time: TimeAxis) -> str:

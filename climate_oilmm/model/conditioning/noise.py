@@ -195,7 +195,7 @@ class NoiseModel:
         """How many steps of the residual count as one, in a long mean."""
         state = self.state
         further = slice(state.factors.n_modes, None)
-        of_factors = state.factors.spread[further] ** 2
+        of_factors = state.anomaly_spread[further] ** 2
         of_outputs = state.outputs.weights * state.remainder.noise
         power = of_factors @ state.factor_persistence[further].spectrum(0.0)
         power += of_outputs @ state.remainder.persistence.spectrum(0.0)
