@@ -114,15 +114,15 @@ def us_rain() -> Iterator[xr.DataArray]:
 # Evidence: what the model is given of a record.
 
 
-def fit(data: xr.DataArray) -> co.Model:
-    return co.fit(data, progress=False)
+def fit(data: xr.DataArray, **options) -> co.Model:
+    return co.fit(data, progress=False, **options)
 
 
-def forecasts(record: xr.DataArray, years: int = 1) -> Iterator[Case]:
+def forecasts(record: xr.DataArray, years: int = 1, **options) -> Iterator[Case]:
     """Forecast each of the last years from its start, after one fit and an update a year."""
     year = record.time.dt.year.to_numpy()
     scored = np.unique(year)[-years:]
-    model = fit(record[year < scored[0]])
+    model = fit(record[year < scored[0]], **options)
     for current in scored:
         truth = record[year == current]
         yield Case(model.forecast(len(truth)), truth, everywhere(truth))
@@ -253,6 +253,9 @@ ROWS = {
     },
     "Finer grid": Row(iberia, block_means, REGRIDDED),
     "Brazil, 30 years: forecast": Row(brazil, partial(forecasts, years=15), WHOLE),
+    "Brazil, raw temperatures: forecast": Row(
+        brazil, partial(forecasts, years=15, n_modes=8, climatology=False), WHOLE
+    ),
     "Brazil, 35 years: a few stations": Row(brazil, few_stations, MEANS),
     "Brazil, 10 years: thinned grid": Row(brazil, thinned, REGRIDDED),
     "Europe, 30 years: hidden region": Row(europe, hidden_region, REGION),

@@ -268,8 +268,7 @@ def _draw_ahead(
     noise += both.no_predecessor[n:, None]
     for step, (t, draws) in enumerate(zip(x[:, :1], history[n:], strict=True)):
         row = np.hstack([draws, *both.earlier(history, n + step), covariates[:, step]])
-        if step >= OWN_WEIGHT_STEPS and not step % 4:
-            drawn.slopes += (drawn.mean_slopes - drawn.slopes) / 5
+        drawn.relax(step)
         expected = drawn.from_earlier_steps(t, row) + drawn.paths[step]
         for mode in range(m):
             value, residual = drawn.from_own_step(mode, t, row)
@@ -304,6 +303,9 @@ class _DrawnLayers:
         self.functions = smoother.functions
         self.paths = np.empty((len(x), count, chain.n_modes))
         self.other_weights: list[Array] = []
+        # By step, the share of its slopes' departure from their mean that a draw still has.
+        self.kept = 0.8 ** ((np.arange(len(x)) - OWN_WEIGHT_STEPS) // 4 + 1).clip(0)
+        self.given_mean_slopes: list[Array] = []
         for mode, function in enumerate(smoother.functions):
             design, residual = function.features(steps.x[:, 0], table)
             process = function.process(steps, residual + steps.no_predecessor)
@@ -311,8 +313,14 @@ class _DrawnLayers:
             errors = (table[:, mode] - design @ function.weights)[:, None] + shifts[:, mode]
             means, path = process.extend(x, np.hstack([design, errors]), normals[:, :, mode])
             deviations = balanced_normals(rng, distinct, width, exact=0) @ function.root.T
+            # The other weights make up for the slopes. What they owe to those fades with them.
+            linear = function.root[: len(function.layer.linear_columns)]
+            regression = np.linalg.solve(linear @ linear.T, linear @ function.root.T)
+            fading = deviations[:, : len(linear)] @ regression
             # Where a draw's function explains more of the past, its part in time explains less.
-            path -= np.tile(means[:, :width] @ deviations.T, count // distinct)
+            explained = means[:, :width] @ deviations.T
+            explained -= (1 - self.kept[:, None]) * (means[:, :width] @ fading.T)
+            path -= np.tile(explained, count // distinct)
             self.paths[..., mode] = path + means[:, width + np.arange(count) % errors.shape[-1]]
 
             layer = function.layer
@@ -321,7 +329,17 @@ class _DrawnLayers:
             at = (mode, layer.linear_harmonics, layer.linear_columns)
             self.slopes[:, *at] = weights[:, : len(amplitudes)] * amplitudes
             self.mean_slopes[at] = function.weights[: len(amplitudes)] * amplitudes
-            self.other_weights.append(weights[:, len(amplitudes) :])
+            self.other_weights.append(weights[:, len(linear) :])
+            self.given_mean_slopes.append((weights - fading)[:, len(linear) :])
+
+    def relax(self, step: int) -> None:
+        """Take the weights from those of the step before to this one's."""
+        if not step or self.kept[step] == self.kept[step - 1]:
+            return
+        share = 1 - self.kept[step] / self.kept[step - 1]
+        self.slopes += share * (self.mean_slopes - self.slopes)
+        for weights, target in zip(self.other_weights, self.given_mean_slopes, strict=True):
+            weights += share * (target - weights)
 
     def from_earlier_steps(self, t: Array, row: Array) -> Array:
         """(draw, mode): the linear part, while the step's own modes in `row` are still zero."""
