@@ -79,7 +79,7 @@ def fit(
         it counts more, or both: ``{"sst": 0.5, "t": (2, None)}``.
     climatology
         "auto" fits the cycles that the record covers twice. A number sets the harmonics of the
-        year, and False leaves only the mean.
+        year, and False leaves the cycles to the modes, where the default latent carries them.
     base_period
         What anomalies and terciles refer to, as ("1991", "2020"). By default, the whole record.
     trend
