@@ -1,12 +1,6 @@
-"""Remake the figures in this folder: ``python figures/make.py [NAME ...]``.
+"""Remake the README's picture, from the catalog's `pacific` and `peru_stations`."""
 
-Nothing is downloaded. A study whose data are not at hand is skipped, with a note.
-"""
-
-import argparse
 import io
-from collections.abc import Iterator
-from functools import cache, partial
 from pathlib import Path
 
 import cartopy.crs as ccrs
@@ -22,66 +16,15 @@ from climate_oilmm.plotting.maps import draw_map
 from climate_oilmm.plotting.series import PREDICTED
 
 FOLDER = Path(__file__).parent
-COLORADO = "US cooperative stations, Colorado (NCAR)"
-
-Figures = Iterator[tuple[str, Figure]]
 
 
-def study(name: str, variable: str, first: str, last: str, source: str) -> Figures:
-    """The model of notebooks/peru_study.ipynb: eight orthogonal modes under a nonlinear GPAR."""
-    if not at_hand(name):
-        return
-    field, model = fitted(name, variable, first, last)
-    figures = {
-        "scree": model.plot.scree(),
-        "basis": model.plot.basis(stipple=True),
-        "reconstruction": model.plot.reconstruction(field, time="1983-04", anomaly=True),
-        "latents": model.plot.latents(steps=24),
-        "dependence": model.plot.dependence(every_parent=True),
-    }
-    for kind, figure in figures.items():
-        yield f"{name}_{kind}", credited(figure, f"{source}, {first}-{last}")
-
-
-def outlook() -> Figures:
-    stations, forecast, gridded = colorado_forecast()
-    source = f"{COLORADO}, 1961-1997"
-    season = gridded.rolling_mean(3)
-    yield "outlook_map", credited(season.plot.map(), f"{source}, on a 4 km grid")
-    yield "outlook_terciles", credited(season.plot.terciles(), f"{COLORADO}; base 1961-1990")
-    yield "outlook_plume", credited(forecast.plot.series(stations, station_name="BOULDER"), source)
-
-    past = stations.oilmm.hindcast("tmax", start="1983", steps=3, n_modes=4)
-    figure, (left, right) = plt.subplots(
-        1, 2, figsize=(11, 5), width_ratios=(3, 2), layout="constrained"
-    )
-    past.plot.skill(ax=left)
-    past.plot.reliability(ax=right)
-    yield (
-        "outlook_verification",
-        credited(figure, f"{COLORADO}; hindcasts from every month of 1983-1997"),
-    )
-
-
-def gap_filling() -> Figures:
-    truth = co.catalog.open("colorado").tmax.sel(time=slice("1968", "1997"))
-    truth = truth.sel(station=truth.count("time") >= 120)
-    hidden = (truth.station_name == "BOULDER") & truth.time.dt.year.isin([1990, 1991, 1992])
-    gappy = truth.where(~hidden)
-    filled = gappy.oilmm.fit().fill(gappy.sel(time=slice("1989", "1993")))
-    figure = filled.anomaly().plot.series(truth - filled.climatology, station_name="BOULDER")
-    yield "gap_filling", credited(figure, f"{COLORADO}. Boulder's 1990-1992 were hidden and filled")
-
-
-def readme() -> Figures:
-    if not at_hand("pacific", "peru_stations"):
-        return
+def readme() -> Figure:
     figure = plt.figure(figsize=(13, 4.7), layout="constrained")
     left, right = figure.subfigures(1, 2, width_ratios=(2.3, 1), wspace=0.02)
     top, bottom = left.subfigures(2, height_ratios=(1, 1.3))
     sst = co.catalog.open("pacific").sst
     model = sst.sel(time=slice(None, "1996-05")).oilmm.fit()
-    _, stations = fitted("peru_stations", "tmean", "1950", "2011")
+    stations = co.catalog.open("peru_stations").tmean.oilmm.fit(n_modes=8)
 
     maps = top.subplots(1, 2, subplot_kw={"projection": ccrs.PlateCarree(205)})
     model.plot.basis(modes=1, contours=True, limits=1, ax=maps[0])
@@ -104,7 +47,7 @@ def readme() -> Figures:
     }
     for letter, (ax, title) in zip("abcd", titles.items(), strict=True):
         ax.set_title(f"({letter}) {title}", loc="left", fontsize="medium", fontweight="bold")
-    yield "readme", figure
+    return figure
 
 
 def el_nino_forecasts(model: co.Model, sst: xr.DataArray, ax: Axes) -> None:
@@ -131,35 +74,6 @@ def el_nino_forecasts(model: co.Model, sst: xr.DataArray, ax: Axes) -> None:
     ax.spines[["top", "right"]].set_visible(False)
 
 
-def at_hand(*names: str) -> bool:
-    found = co.catalog.entries().set_index("name").found
-    if absent := [name for name in names if found[name] in ("missing", "download")]:
-        print(f"Skipped: the files of {absent[0]} are not at hand. See docs/data.md.")
-    return not absent
-
-
-@cache
-def fitted(name: str, variable: str, first: str, last: str) -> tuple[xr.DataArray, co.Model]:
-    field = co.catalog.open(name)[variable]
-    field = field.sel({field.dims[0]: slice(first, last)})
-    return field, field.oilmm.fit(n_modes=8)
-
-
-@cache
-def colorado_forecast() -> tuple[xr.Dataset, co.Prediction, co.Prediction]:
-    """The stations and the forecast of notebooks/seasonal_outlook.ipynb, and that on a grid."""
-    stations = co.catalog.open("colorado").sel(time=slice("1961", "1997"))
-    reporting = stations.tmax.sel(time=slice("1993", None)).count("time") >= 48
-    stations = stations.sel(station=reporting)
-    forecast = stations.oilmm.fit("tmax", n_modes=4, base_period=("1961", "1990")).forecast(6)
-    return stations, forecast, forecast.regrid(co.catalog.open("colorado_elevation"))
-
-
-def credited(figure: Figure, source: str) -> Figure:
-    figure.supxlabel(f"Data: {source}", fontsize="small", color="0.3")
-    return figure
-
-
 def save(figure: Figure, path: Path) -> None:
     """Write a PNG of 256 colours, which is a third of the size."""
     full = io.BytesIO()
@@ -170,23 +84,5 @@ def save(figure: Figure, path: Path) -> None:
     print(f"Wrote {path.name} ({path.stat().st_size // 1000} kB)")
 
 
-MAKERS = {
-    "readme": readme,
-    "peru": partial(study, "peru", "tmp", "1980", "2018", "CRU TS grid, Peru"),
-    "peru_stations": partial(
-        study, "peru_stations", "tmean", "1950", "2011", "CRUTEM3 stations, Peru"
-    ),
-    "brazil": partial(study, "brazil", "t2m", "1980", "2018", "ERA5 grid, southern Brazil"),
-    "outlook": outlook,
-    "gap_filling": gap_filling,
-}
-
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("names", nargs="*", metavar="NAME", help=f"any of {', '.join(MAKERS)}")
-    names = parser.parse_args().names or list(MAKERS)
-    if unknown := set(names) - set(MAKERS):
-        parser.error(f"there is no {unknown.pop()!r}; choose from {', '.join(MAKERS)}")
-    for name in names:
-        for stem, figure in MAKERS[name]():
-            save(figure, FOLDER / f"{stem}.png")
+    save(readme(), FOLDER / "readme.png")
