@@ -23,12 +23,12 @@ from climate_oilmm.field.cf import axes
 from climate_oilmm.model import inference, storage
 from climate_oilmm.model.analysis.modes import Sampling, rotated
 from climate_oilmm.model.analysis.oscillations import oscillations_of
-from climate_oilmm.model.analysis.patterns import regridded_basis
 from climate_oilmm.model.analysis.regression import associate, trend_error, trend_of
 from climate_oilmm.model.conditioning.sources import Source
 from climate_oilmm.model.fitted import Fitted
 from climate_oilmm.model.marginals.scores import scored
 from climate_oilmm.model.members import by_member
+from climate_oilmm.model.prediction.basis import regridded_basis
 from climate_oilmm.model.prediction.prediction import Prediction
 from climate_oilmm.model.prediction.predictive import Predictive
 from climate_oilmm.model.quality.checks import check_values, warn_of_new_places
