@@ -55,6 +55,14 @@ def learn_modes(
         evidence = projection.record.evidence
         complement = None
         reference = projection.log_likelihood
+    # Before the search, which moves chance persistence from the further factors to the modes.
+    if options.residual and len(state.factors.prior) > m:
+        further = Persistence.of(
+            state.factors.record.factors[state.seen, m:], x[state.seen, 0], drift=None
+        )
+        state = state.with_factors(
+            drift=(float(further.chains[0][1, 0]), float(further.drift_scale[0]))
+        )
     mixing = learn_mixing(
         process,
         x,
@@ -72,13 +80,6 @@ def learn_modes(
     if complement is not None:
         reference = mixing.outside + mixing.evidence.reference_log_density()
     likelihood = log_likelihood(process, x, mixing.evidence, reference)
-    if options.residual and len(state.factors.prior) > m:
-        further = Persistence.of(
-            state.factors.record.factors[state.seen, m:], x[state.seen, 0], drift=None
-        )
-        state = state.with_factors(
-            drift=(float(further.chains[0][1, 0]), float(further.drift_scale[0]))
-        )
     if not options.residual:
         state = _with_white_residual(state, decomposition, mixing.level)
 
