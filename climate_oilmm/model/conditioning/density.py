@@ -78,7 +78,7 @@ def _under_reference(
     modes = np.zeros((n, m))
     covariance = np.tile(common, (n, 1, 1))
     prior = state.factors.prior.copy()
-    for step in np.flatnonzero(information.count):
+    for step in np.flatnonzero(information.count).tolist():
         prior[m:, m:] = np.diag(variance[step])
         solved = information.of_step(step, np.append(np.zeros(m), mean[step])).solved(prior, m)
         density[step] = solved.log_likelihood + solved.evidence.log_ratio(common)
