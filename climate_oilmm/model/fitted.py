@@ -13,7 +13,7 @@ from climate_oilmm.core.arrays import Array
 from climate_oilmm.core.latents.process import Process
 from climate_oilmm.core.threads import one_blas_thread
 from climate_oilmm.field import Layout, TimeAxis
-from climate_oilmm.model.guidance import Guide
+from climate_oilmm.model.guidance.guide import Guide
 from climate_oilmm.model.state import State
 
 

@@ -20,7 +20,7 @@ from climate_oilmm.model.conditioning.sources import Source
 from climate_oilmm.model.conditioning.stations import station_observations
 from climate_oilmm.model.conditioning.updating import updated
 from climate_oilmm.model.fitted import Fitted
-from climate_oilmm.model.guidance import updated_guides
+from climate_oilmm.model.guidance.guide import updated_guides
 from climate_oilmm.model.marginals.scores import refuse_negative, scored
 from climate_oilmm.model.predictors import warn_of_idle_predictors
 from climate_oilmm.model.quality.checks import check_values, warn_of_other_months

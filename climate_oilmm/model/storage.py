@@ -31,7 +31,7 @@ from climate_oilmm.field.time.terms import Terms
 from climate_oilmm.files.atomic import atomic_path
 from climate_oilmm.model.climatology import Climatology
 from climate_oilmm.model.fitted import Fitted, Report
-from climate_oilmm.model.guidance import Guide
+from climate_oilmm.model.guidance.guide import Guide
 from climate_oilmm.model.marginals.fitting import KINDS
 from climate_oilmm.model.marginals.transforms import Marginals
 from climate_oilmm.model.predictors import Predictors

@@ -19,7 +19,7 @@ from climate_oilmm.errors import warn
 from climate_oilmm.field import TimeAxis
 from climate_oilmm.model.conditioning.observations import PathObservations
 from climate_oilmm.model.conditioning.posterior import Posterior, condition
-from climate_oilmm.model.guidance import Guide, read_guidance
+from climate_oilmm.model.guidance.guide import Guide, read_guidance
 from climate_oilmm.model.state import State
 
 # A slope is near a correlation, as the guidance has the observed spread. Beforehand it is positive

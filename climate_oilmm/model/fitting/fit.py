@@ -19,7 +19,7 @@ from climate_oilmm.model.fitting.joining import join
 from climate_oilmm.model.fitting.modes import learn_modes
 from climate_oilmm.model.fitting.options import FitOptions
 from climate_oilmm.model.fitting.stages import fit_predictors, plain_state, set_up_fields
-from climate_oilmm.model.guidance import fit_guides
+from climate_oilmm.model.guidance.guide import fit_guides
 from climate_oilmm.model.marginals.fitting import as_scores
 from climate_oilmm.model.members import warn_of_shared_weather
 from climate_oilmm.model.model import Model

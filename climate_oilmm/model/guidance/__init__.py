@@ -1,0 +1,1 @@
+"""Dynamical models' forecasts: reading them, and learning what they say of the field."""
