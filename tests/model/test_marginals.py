@@ -69,6 +69,9 @@ class Halved(Marginal):
     def to_values(self, scores):
         return scores * self.parameters[0]
 
+    def log_jacobian(self, values):
+        return 0 * values - np.log(self.parameters[0])
+
 
 def test_a_linear_transform_gives_the_results_of_none(monkeypatch, network):
     monkeypatch.setitem(KINDS, Halved.name, Halved)

@@ -31,6 +31,9 @@ class Bent(Marginal):
     def to_values(self, scores):
         return np.exp(scores * self.parameters[0])
 
+    def log_jacobian(self, values):
+        return -np.log(values * self.parameters[0])
+
     def level(self, typical):
         return self.mean
 
