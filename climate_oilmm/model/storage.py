@@ -119,9 +119,11 @@ GUIDE_ARRAYS = {
     "projection": ("projection", "place factor"),
     "steps": ("steps", "step"),
     "factors": ("record", "step factor"),
+    "region": ("region", "factor"),
 }
 GUIDE_VALUES = {
     "name": "name",
+    "lead": "lead",
     "waves": "terms.waves",
     "trend": "terms.trend",
     "trend_centre": "terms.centre",
@@ -334,10 +336,13 @@ def _terms_of(stored: dict[str, Any]) -> Terms:
 def _guides_of(groups: dict[str, xr.Dataset]) -> tuple[Guide, ...]:
     guides: list[Guide] = []
     while (name := f"guidance_{len(guides)}") in groups:
-        stored = _contents(groups[name])
+        # Format 2 had neither leads nor indices.
+        stored = {"lead": None, "region": None} | _contents(groups[name])
         layout = Layout.from_dataset(groups[f"guidance_layout_{len(guides)}"])
         arrays = {where: stored[key] for key, (where, _) in GUIDE_ARRAYS.items()}
-        guides.append(Guide(stored["name"], layout, _terms_of(stored), **arrays))
+        guides.append(
+            Guide(stored["name"], layout, _terms_of(stored), lead=stored["lead"], **arrays)
+        )
     return tuple(guides)
 
 

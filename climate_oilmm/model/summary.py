@@ -12,8 +12,8 @@ from climate_oilmm.core.residual.persistence import Persistence
 from climate_oilmm.core.threads import one_blas_thread
 from climate_oilmm.field import Layout
 from climate_oilmm.model.analysis.modes import Sampling
-from climate_oilmm.model.conditioning.guided import describe
 from climate_oilmm.model.fitted import Fitted
+from climate_oilmm.model.guidance.trust import describe
 
 
 class Summary(pd.DataFrame):

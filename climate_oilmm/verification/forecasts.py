@@ -22,6 +22,7 @@ from climate_oilmm.model.conditioning.sources import Source
 from climate_oilmm.model.fitted import Fitted
 from climate_oilmm.model.fitting.fit import fit_field, read_field
 from climate_oilmm.model.fitting.options import FitOptions
+from climate_oilmm.model.guidance.reading import Forecasts, read_forecasts
 from climate_oilmm.model.quality.screen import screen_record
 from climate_oilmm.model.state import RECENT_STEPS
 from climate_oilmm.verification.schedule import Fold, Schedule
@@ -58,6 +59,8 @@ class RollingForecasts:
         self.schedule = schedule
         self.settings = settings
         self._options = FitOptions(**settings, progress=False)
+        if self._options.guidance is not None:
+            self._options = replace(self._options, guidance=_dated(self._options.guidance, field))
         if self._options.predictors is not None:
             _check_lag(self._options.predictor_lag, schedule)
         self._variable = variable
@@ -203,6 +206,15 @@ class _Input:
         if isinstance(data, xr.DataArray):
             return hide(data)
         return data.assign({name: hide(data[name]) for name in self.names})
+
+
+def _dated(guidance: Any, field: Field) -> dict[str, Forecasts]:
+    """Read once. Guidance with no starts may have been issued just before its time, so it is taken
+    to have been."""
+    return {
+        name: Forecasts(layout, [at._replace(lead=float(np.nan_to_num(at.lead))) for at in leads])
+        for name, (layout, leads) in read_forecasts(guidance, field.time).items()
+    }
 
 
 def _check_lag(lag: int, schedule: Schedule) -> None:

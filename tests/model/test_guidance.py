@@ -53,7 +53,9 @@ def test_it_finds_the_known_skill_and_downscales_to_stations(model):
     error, ratio = scores(model, SYSTEM)
     assert error == pytest.approx(0.6, abs=0.07)
     assert ratio == pytest.approx(1, abs=0.12)
-    assert "system: slope 0.7" in model.summary().attrs["guidance"]
+    assert float(model.summary().attrs["guidance"].split()[2].rstrip(",")) == pytest.approx(
+        0.8, abs=0.06
+    )
 
 
 @pytest.mark.slow
@@ -129,7 +131,7 @@ def test_guidance_far_from_its_own_climate_is_left_out(model):
 @pytest.mark.parametrize(
     ("guidance", "message"),
     [
-        (SYSTEM.expand_dims(lead=3), r"isel\(lead=0\)"),
+        (SYSTEM.expand_dims(lead=3), "leads along 'lead', but no starts"),
         (SYSTEM.rename(time="init"), "valid_time"),
         (SYSTEM[55:], "5 times in common"),
         (SYSTEM[100:], "0 times in common"),

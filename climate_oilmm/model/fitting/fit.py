@@ -47,6 +47,7 @@ def fit(
     predictors: Any = None,
     predictor_lag: int = 1,
     guidance: Any = None,
+    guidance_region: Any = None,
     residual: bool = True,
     seasonal_spread: bool = True,
     progress: bool | None = None,
@@ -99,9 +100,12 @@ def fit(
         the data's end are never read: a forecast predicts those that it needs from their past.
         A grid, a station network or a dict of them is reduced to its four leading modes.
     guidance
-        A dynamical model's past forecasts at one lead, labelled by valid time, on any grid and with
-        any members; or a Dataset or dict of several. The fit learns how far to trust them, from
-        the times that have data. Pass the latest to `Model.forecast` or `Model.predict`.
+        Dynamical models' past forecasts as the centres give them, by start, lead, member and model,
+        on any grid; or at one lead, by valid time. The fit learns how far to trust them at each
+        lead, season and place. Pass the latest to `Model.forecast` or `Model.predict`.
+    guidance_region
+        For guidance that is an index, such as Nino 3.4: the region whose mean it forecasts, in any
+        form that `Prediction.spatial_mean` takes.
     residual
         Whether what the modes leave out has its own variance, persistence and correlation in
         space, and whether the climatology's error counts. If not, it is white noise.
@@ -135,6 +139,7 @@ def fit(
         predictors=predictors,
         predictor_lag=predictor_lag,
         guidance=guidance,
+        guidance_region=guidance_region,
         residual=residual,
         seasonal_spread=seasonal_spread,
         progress=progress,
@@ -165,7 +170,8 @@ def fit_field(field: Field, options: FitOptions) -> Fitted:
         bar.set_description("Learning the modes")
         fitted = learn_modes(field, whole, process, options, bar.update)
     warn_of_running_means(fitted.state)
-    return replace(fitted, guides=fit_guides(options.guidance, fitted.state))
+    guides = fit_guides(options.guidance, options.guidance_region, fitted.state)
+    return replace(fitted, guides=guides)
 
 
 def read_field(data: Data, variable: str | Sequence[str] | None, options: FitOptions) -> Field:

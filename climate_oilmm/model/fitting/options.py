@@ -45,6 +45,7 @@ class FitOptions:
     predictors: Any = None
     predictor_lag: int = 1
     guidance: Any = None
+    guidance_region: Any = None
     residual: bool = True
     seasonal_spread: bool = True
     progress: bool | None = None

@@ -1,0 +1,307 @@
+"""How far the record says to trust some guides.
+
+    target - baseline = slope(lead, season, place) * news + each model's departure + error
+
+The target is the factors, or a region's mean. The baseline is its climatology over the guidance's
+own years plus persistence, and the news is what the models' mean says beyond those two.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import xarray as xr
+from scipy.spatial.distance import cdist
+
+from climate_oilmm.core.arrays import Array, rows_at
+from climate_oilmm.core.residual.neighbours import Neighbourhood
+from climate_oilmm.field import TimeAxis
+from climate_oilmm.field.time.terms import Terms
+from climate_oilmm.model.guidance.guide import Guide
+from climate_oilmm.model.guidance.weights import pooled_weights
+from climate_oilmm.model.state import State
+
+# A smooth function of lead or of place has at most so many terms, from so many knots.
+SMOOTH_TERMS = 12
+KNOTS = 48
+# So many places settle how a smooth map mixes the patterns.
+SAMPLED_PLACES = 1500
+# Even the best guidance leaves some of the variance, and its errors change from lead to lead.
+MOST_EXPLAINED = 0.95
+MOST_PERSISTENT = 0.9
+
+
+class _Cases(NamedTuple):
+    """The past forecasts at one lead. `news` is (model, case, value), NaN where one is absent.
+
+    `normals` gives the target's and persistence's climatology from the `terms`, and `repeats` is
+    the share of persistence in the target, and then in each model.
+    """
+
+    time: TimeAxis
+    target: Array
+    news: Array
+    terms: Terms
+    normals: Array
+    repeats: Array
+    lag: float
+
+
+class Signal(NamedTuple):
+    """Of one forecast: factors @ `operator` has these `values`, with errors of this `variance`.
+
+    `axes` has the errors' directions, which say how they relate to another step's.
+    """
+
+    operator: Array
+    values: Array
+    variance: Array
+    axes: Array
+
+
+@dataclass(frozen=True)
+class Trust:
+    """`view` takes factors to the target. `persistence` is that of the errors, lead to lead."""
+
+    state: State
+    view: Array
+    cases: dict[float, _Cases]
+    by_lead: Array
+    by_place: Array
+    weights: list[Array]
+    persistence: float
+
+    @classmethod
+    def learn(cls, guides: Sequence[Guide], state: State, age: float = 0) -> Trust:
+        """For forecasts whose last observation is `age` steps older than their start allows."""
+        view = _view(guides, state)
+        names = list(dict.fromkeys(guide.name for guide in guides))
+        ahead = sorted({guide.steps_ahead for guide in guides})
+        cases = {}
+        for steps in ahead:
+            own = {guide.name: guide for guide in guides if guide.steps_ahead == steps}
+            cases[steps] = _cases([own.get(name) for name in names], view, state, steps + age)
+        by_lead = _smooth_terms(np.array(ahead)[:, None], np.array(ahead)[:, None])
+        by_place = _mixing_by_place(state, view) if view.shape[1] > 1 else np.zeros((0, 1, 1))
+        unlearned = cls(state, view, cases, by_lead, by_place, [], 0.0)
+        each = [unlearned._terms(steps, own.time, own.news) for steps, own in cases.items()]
+        groups = [np.concatenate(group, axis=1) for group in zip(*each, strict=True)]
+        target = np.concatenate([own.target for own in cases.values()])
+        starts = np.concatenate([own.time.steps - steps for steps, own in cases.items()])
+        weights = pooled_weights(groups, target, np.unique(starts, return_inverse=True)[1])
+        shifts = np.tensordot(np.concatenate(weights), np.concatenate(groups), 1)
+        persistence = _persistence_of_errors(cases, shifts)
+        return cls(state, view, cases, by_lead, by_place, weights, persistence)
+
+    def signal(self, ahead: float, time: TimeAxis, guidance: Array, last: Array) -> Signal:
+        """The regression as a likelihood, by Bayes' rule, at one time.
+
+        From (model, factor) anomalies of the guidance, and those of the last observed factors.
+        """
+        state = self.state
+        own = self.cases[ahead]
+        design = own.terms.design(time)
+        normal, usual = np.split((design @ own.normals)[0], 2)
+        past = (last * state.factor_persistence.correlation(np.abs([own.lag]))[0]) @ self.view
+        past = past - usual
+        baseline = normal + own.repeats[0] * past + state.cycles.at(time)[0] @ self.view
+        news = guidance @ self.view - np.outer(own.repeats[1:], past)
+        shift = self._shift(ahead, time, news[:, None])[0]
+
+        spread = self._spread(own)
+        explained, axes = np.linalg.eigh(self._covariance(ahead, time) / np.outer(spread, spread))
+        explained = explained.clip(1e-9, MOST_EXPLAINED)
+        to_axes = axes / spread[:, None]
+        values = baseline @ to_axes + shift @ to_axes / explained
+        # The climatologies of the guidance and the target are as wrong as a mean of their errors.
+        leverage = np.sum((design @ np.linalg.pinv(own.terms.design(own.time))) ** 2)
+        season = self._seasonal_variance(time)[0] / self._seasonal_variance(own.time).mean()
+        variance = (1 / explained - 1) * (1 + leverage) * season
+        return Signal(self.view @ to_axes, values, variance, axes)
+
+    def slopes(self) -> Array:
+        """(model, lead): each one's weight, over all seasons and places."""
+        main, of_lead, *_, of_models = self.weights
+        present = np.array([~np.isnan(own.news).all(axis=(1, 2)) for own in self.cases.values()]).T
+        departures = of_models[:, None] - of_models @ present / present.sum(axis=0)
+        slopes = (main + self.by_lead @ of_lead + departures) / present.sum(axis=0)
+        return np.where(present, slopes, np.nan)
+
+    def explained(self) -> Array:
+        """By lead: the share of the variance that the baseline leaves."""
+        shifts = (self._shift(steps, own.time, own.news) for steps, own in self.cases.items())
+        pairs = zip(shifts, self.cases.values(), strict=True)
+        return np.array([np.sum(shift**2) / np.sum(own.target**2) for shift, own in pairs])
+
+    def _terms(self, ahead: float, time: TimeAxis, news: Array) -> list[Array]:
+        """The mean's own, and those by lead, season, size of pattern, place and model."""
+        present = ~np.isnan(news)
+        count = present.sum(axis=0).clip(1)
+        mean = np.nansum(news, axis=0) / count
+        lead = self.by_lead[list(self.cases).index(ahead)]
+        season = np.zeros((0, len(time)))
+        if (time.steps_per_year or 0) > 1 and time.year_phase is not None:
+            season = np.stack([wave(2 * np.pi * time.year_phase) for wave in (np.cos, np.sin)])
+        sizes = (self.state.anomaly_spread @ self.view) ** 2
+        logs = np.log(sizes) - np.average(np.log(sizes), weights=sizes)
+        return [
+            mean[None],
+            lead[:, None, None] * mean,
+            season[:, :, None] * mean,
+            mean[None] * logs / 4,
+            mean @ self.by_place,
+            np.where(present, news - mean, 0.0) / count,
+        ]
+
+    def _shift(self, ahead: float, time: TimeAxis, news: Array) -> Array:
+        pairs = zip(self.weights, self._terms(ahead, time, news), strict=True)
+        return np.sum([np.tensordot(weights, terms, 1) for weights, terms in pairs], axis=0)
+
+    def _covariance(self, ahead: float, time: TimeAxis) -> Array:
+        """Of the shift, in this season. Its correlations are those that the weights imply."""
+        news = self.cases[ahead].news
+        variance = np.mean(self._shift(ahead, time, news) ** 2, axis=0)
+        sizes = np.diag(np.sqrt(np.nanmean(news**2, axis=(0, 1))))
+        implied = self._shift(ahead, time, np.tile(sizes, (len(news), 1, 1)))
+        implied *= np.sqrt(variance / (np.sum(implied**2, axis=0) + 1e-300))
+        return implied.T @ implied
+
+    def _spread(self, own: _Cases) -> Array:
+        """Of the target about its baseline. Few cases give its size, and the record its shape."""
+        state = self.state
+        left = 1 - state.factor_persistence.correlation(np.abs([own.lag]))[0] ** 2
+        shape = (state.anomaly_spread**2 * left.clip(1e-3)) @ self.view**2
+        unseen = state.factors.record.variance[state.seen].mean(axis=0) @ self.view**2
+        return np.sqrt(shape * (np.mean(own.target**2) + unseen.mean()) / shape.mean())
+
+    def _seasonal_variance(self, time: TimeAxis) -> Array:
+        state = self.state
+        variance = (state.factor_seasons * state.anomaly_spread) ** 2 @ self.view**2
+        return variance.sum(axis=1)[state.climatology.terms.seasons(time)]
+
+
+def trust_table(guides: Sequence[Guide], state: State) -> xr.Dataset:
+    """The weights by model and lead, and by place. Lead 1 is the step that a start begins."""
+    trust = Trust.learn(guides, state)
+    starts = [np.sum(~np.isnan(own.news[:, :, 0]), axis=1) for own in trust.cases.values()]
+    by_place = np.full(state.layout.n_outputs, trust.weights[0][0])
+    if len(trust.by_place):
+        by_place += _place_terms(state, np.arange(len(by_place))) @ trust.weights[4]
+    table = {
+        "weight": (("model", "lead"), trust.slopes()),
+        "starts": (("model", "lead"), np.transpose(starts)),
+        "explained": ("lead", trust.explained()),
+        "by_place": ("output", np.where(state.outputs.active, by_place, np.nan)),
+    }
+    names = list(dict.fromkeys(guide.name for guide in guides))
+    return xr.Dataset(
+        table, {"model": names, "lead": ("lead", list(trust.cases), {"units": "steps"})}
+    )
+
+
+def describe(guides: Sequence[Guide], state: State) -> str | None:
+    """For a summary: each model's slope at each lead."""
+    if not guides:
+        return None
+    table = trust_table(guides, state)
+    words = []
+    for name in table["model"].to_numpy():
+        own = table[["weight", "starts"]].sel(model=name).dropna("lead")
+        slopes = ", ".join(f"{slope:.2f}" for slope in own["weight"].to_numpy())
+        first, last = own["lead"].to_numpy()[[0, -1]]
+        leads = f" at leads {first:g} to {last:g}" if last > first else ""
+        words.append(f"{name}: slope {slopes}{leads}, from {int(own['starts'].max())} times")
+    return "; ".join(words)
+
+
+def _view(guides: Sequence[Guide], state: State) -> Array:
+    """Indices alone are judged on their region's mean, and anything else on the whole field."""
+    if all(guide.region is not None for guide in guides):
+        return np.asarray(guides[0].region)[:, None]
+    return np.diag(np.sqrt(np.diag(state.geometry[0])))
+
+
+def _cases(guides: list[Guide | None], view: Array, state: State, lag: float) -> _Cases:
+    present = [guide for guide in guides if guide is not None]
+    time = state.time.at_steps(np.unique(np.concatenate([guide.steps for guide in present])))
+    seen = state.climatology.seen.steps
+    rows, earlier = (rows_at(seen, time.steps - back, 0.499) for back in (0, lag))
+    # Persistence stands in for the statistical forecasts that would have been made.
+    past = state.anomalies[earlier] * (earlier >= 0)[:, None]
+    past *= state.factor_persistence.correlation(np.abs([lag]))
+    both = np.hstack([state.anomalies[rows] @ view, past @ view])
+    terms = max(present, key=lambda guide: len(guide.steps)).terms
+    design = terms.design(time)
+    normals = np.linalg.lstsq(design, both)[0]
+    target, past = np.hsplit(both - design @ normals, 2)
+
+    series = np.full((1 + len(guides), *past.shape), np.nan)
+    series[0] = target
+    for news, guide in zip(series[1:], guides, strict=True):
+        if guide is not None:
+            rows = np.searchsorted(time.steps, guide.steps)
+            news[rows] = guide.anomalies(time[rows], guide.record) @ view
+    sizes = np.sum(~np.isnan(series) * past**2, axis=(1, 2))
+    repeats = np.nansum(series * past, axis=(1, 2)) / (sizes + 1e-300)
+    series -= repeats[:, None, None] * past
+    # The climatology took its share of the variance.
+    series *= np.sqrt(len(design) / (len(design) - design.shape[1]))
+    return _Cases(time, series[0], series[1:], terms, normals, repeats, lag)
+
+
+def _persistence_of_errors(cases: dict[float, _Cases], shifts: Array) -> float:
+    """The correlation from a step to the next of what the target does not explain of the shifts."""
+    ends = np.cumsum([len(own.time) for own in cases.values()])
+    errors = {}
+    for (ahead, own), shift in zip(cases.items(), np.split(shifts, ends[:-1]), strict=True):
+        error = shift - own.target * np.sum(shift * own.target) / np.sum(own.target**2)
+        errors[ahead] = error / np.sqrt(np.sum(error**2) / len(error) + 1e-300)
+    products = [np.zeros(1)]
+    for ahead, own in cases.items():
+        # With one lead, consecutive steps are from consecutive starts.
+        later = ahead + (len(cases) > 1)
+        if later in cases:
+            rows = rows_at(cases[later].time.steps, own.time.steps + 1, 0.499)
+            products.append(np.sum(errors[ahead] * errors[later][rows], axis=1)[rows >= 0])
+    return float(np.concatenate(products).mean().clip(0, MOST_PERSISTENT))
+
+
+def _smooth_terms(points: Array, knots: Array) -> Array:
+    """(point, term): the leading terms of a Gaussian process, with no mean over the knots."""
+    width = np.sqrt(knots.var(axis=0).sum())
+    if not width:
+        return np.zeros((len(points), 0))
+
+    def kernel(some: Array) -> Array:
+        return np.exp(-cdist(some, knots, "sqeuclidean") / width**2)
+
+    centring = np.eye(len(knots)) - 1 / len(knots)
+    sizes, axes = np.linalg.eigh(centring @ kernel(knots) @ centring)
+    kept = np.flatnonzero(sizes > 1e-3 * sizes[-1])[-SMOOTH_TERMS:]
+    return (kernel(points) - kernel(knots).mean(axis=0)) @ axes[:, kept] / np.sqrt(sizes[kept])
+
+
+def _place_terms(state: State, outputs: Array) -> Array:
+    """(output, term): each field's own smooth maps."""
+    points = state.places.positions
+    terms = [np.zeros((len(outputs), 0))]
+    for at in state.layout.slices:
+        knots = Neighbourhood(points[at], state.outputs.active[at]).some(KNOTS)
+        inside = (outputs >= at.start) & (outputs < at.stop)
+        if len(knots):
+            own = _smooth_terms(points[outputs], points[at][knots])
+            terms.append(np.nan_to_num(own) * inside[:, None])
+    return np.hstack(terms)
+
+
+def _mixing_by_place(state: State, view: Array) -> Array:
+    """(term, value, value): what multiplying the field by each smooth map does to the target."""
+    active = np.flatnonzero(state.outputs.active)
+    outputs = active[np.linspace(0, len(active) - 1, min(len(active), SAMPLED_PLACES)).astype(int)]
+    patterns = np.linalg.solve(view, state.factors.patterns[:, outputs])
+    patterns *= np.sqrt(state.outputs.weights[outputs])
+    to_target = np.linalg.pinv(patterns, rcond=1e-3)
+    return (patterns * _place_terms(state, outputs).T[:, None]) @ to_target
