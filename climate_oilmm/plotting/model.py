@@ -55,6 +55,7 @@ from climate_oilmm.plotting.selection import (
     variable_name,
 )
 from climate_oilmm.plotting.series import PLUME_LEVELS, draw_line, draw_plume, label_time
+from climate_oilmm.plotting.trust import draw_trust
 
 
 class ModelPlots:
@@ -65,11 +66,14 @@ class ModelPlots:
     Maps also take ``cmap=``, ``limits=``, ``projection=`` and ``contours=``.
     """
 
-    def __init__(self, model: Any, fitted: Any, regridded_basis: Callable) -> None:
+    def __init__(
+        self, model: Any, fitted: Any, regridded_basis: Callable, trust_table: Callable
+    ) -> None:
         """Takes a `Model` and its `Fitted` parts, whose module imports this one."""
         self._model = model
         self._fitted = fitted
         self._regridded_basis = regridded_basis
+        self._trust_table = trust_table
 
     def basis(
         self,
@@ -366,6 +370,28 @@ class ModelPlots:
         """
         found = self._model.regression(data, variable, lag=lag)
         return _draw_association(found, f"{units_of(found)} per s.d.".strip(), modes, ax, style)
+
+    def trust(
+        self, *, variable: str | None = None, ax: AxesLike | None = None, **style: Unpack[MapStyle]
+    ) -> Figure:
+        """Draw the weight of each dynamical model by lead, and the variance that they explain.
+
+        Guidance with places gets a third panel: a map of the total weight for `variable`.
+
+        Examples
+        --------
+        >>> figure = stations.oilmm.fit(n_modes=2, guidance=stations.round(-1)).plot.trust()
+        """
+        fitted = self._fitted
+        if not fitted.guides:
+            raise InputError("The model has no guidance to trust. Fit it with guidance=.")
+        trust = self._trust_table(fitted.guides, fitted.state)
+        places = places_of(fitted.layout, variable)
+        at = fitted.layout.slices[pick_variable(fitted.layout, variable)]
+        weights = trust["by_place"].values[at]
+        has_places = any(guide.region is None for guide in fitted.guides)
+        mapped = has_places and places.latitude is not None and places.size > 1
+        return draw_trust(trust, Layer(places, weights) if mapped else None, ax, **style)
 
     def _basis_layers(
         self, name: str, chosen: list[int], grid: Any, stipple: bool
