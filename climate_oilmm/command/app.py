@@ -51,6 +51,7 @@ _AS_OPTIONS = [
     (r"(?<=[ /])None(?=/| holds| reaches)", ""),
     (r"update\(data, predictors=\.\.\.\)", "--predictors FILE"),
     (r"\bguidance=(?= )", "--guidance"),
+    (r"\bguidance_region=\w*", "--guidance-region REGION"),
     (r"\b(trend|climatology)=False", r"--no-\1"),
 ]
 

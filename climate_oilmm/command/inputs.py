@@ -15,12 +15,13 @@ from climate_oilmm.field import Field, Places, selection
 from climate_oilmm.field.cf import axes
 from climate_oilmm.field.field import LARGEST_LOAD_BYTES
 from climate_oilmm.files import subsets
-from climate_oilmm.files.opening import find_files, is_table, open_files
+from climate_oilmm.files.opening import find_files, is_table, open_files, open_forecasts
 from climate_oilmm.files.tables import read_places, read_stations
 from climate_oilmm.model import inference, storage
 from climate_oilmm.model.fitted import Fitted
 from climate_oilmm.model.fitting.fit import fit_field, read_field
 from climate_oilmm.model.fitting.options import FitOptions
+from climate_oilmm.model.guidance.labels import Labels
 
 # These also describe a table of sites after --grid.
 _SITE_OPTIONS = ("missing", "decimal", "encoding", "columns")
@@ -165,7 +166,7 @@ def read_outside(outside: Outside, source: InputFile) -> dict[str, Any]:
             continue
         paths = find_files([path])
         if not is_table(paths[0]):
-            found[name] = open_files(paths)
+            found[name] = _open_guidance(paths) if name == "guidance" else open_files(paths)
             continue
         # A name settles that the columns are series, whatever they are called.
         named: dict = {"name": "index"} if name == "predictors" else {}
@@ -229,6 +230,29 @@ def _open(source: InputFile, wanted: list[str]) -> xr.Dataset:
     if others := [path for path in paths if not is_table(path)]:
         raise InputError(f"{others[0]} is not a table, as the other files are. Give one kind.")
     return read_stations(paths, name=wanted[0] if wanted else "value", variables=wanted, **options)
+
+
+def _open_guidance(paths: list[Path]) -> xr.Dataset:
+    """Files are joined along their starts, since their members and leads may differ."""
+    parts = open_forecasts(paths)
+    if len(parts) == 1:
+        return parts[0]
+    first = parts[0][selection.field_names(parts[0], None)[0]]
+    labels = Labels.of(first)
+    if labels.start is None:
+        return open_files(paths)
+    along = (*first[labels.start].dims, labels.start)[0]
+    timed = [name for name in (labels.start, labels.valid, labels.lead) if name]
+    ragged = {along, *labels.dims, *labels.members}
+    try:
+        xr.align(*parts, join="exact", exclude=ragged, copy=False)
+        varying = [name for name in timed if name not in ragged]
+        return xr.concat(parts, along, "all", varying, "override", join="outer")
+    except (ValueError, KeyError) as error:
+        raise InputError(
+            f"The {len(paths)} files of guidance from {paths[0]} to {paths[-1]} do not join "
+            f"({str(error).splitlines()[0]}). Give files of one model, on the same places."
+        ) from error
 
 
 def _without_marks(dataset: xr.Dataset, marks: list[str]) -> xr.Dataset:

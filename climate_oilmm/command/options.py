@@ -133,6 +133,14 @@ class Fitting:
         int | None,
         Option(metavar="N", min=0, help="Steps by which --predictors lead; 1 by default."),
     ] = None
+    guidance_region: Annotated[
+        str | None,
+        Option(
+            metavar="REGION",
+            help="What an index in --guidance is the mean of: all, land, sea, a country or a "
+            "polygon file.",
+        ),
+    ] = None
 
     def keywords(self) -> dict[str, Any]:
         """The options that were given, as keywords of the library's `fit`."""
@@ -148,6 +156,8 @@ class Fitting:
                 given["distribution"] = kinds[0]
             else:
                 raise InputError("Give --distribution once, or as NAME=gamma for each variable.")
+        if self.guidance_region == "all":
+            given["guidance_region"] = 1.0  # The same weight everywhere.
         if self.base_period is not None:
             given["base_period"] = parse_period(self.base_period)
         return given
@@ -161,7 +171,7 @@ class Outside:
         Path | None, Option(metavar="FILE", help="Outside series or a field that drive the modes.")
     ] = None
     guidance: Annotated[
-        Path | None, Option(metavar="FILE", help="A dynamical model's forecasts, by valid time.")
+        Path | None, Option(metavar="FILE", help="A dynamical model's forecasts, at any leads.")
     ] = None
 
     @property

@@ -73,9 +73,21 @@ def open_files(paths: Sequence[Path], wanted: Sequence[str] = ()) -> xr.Dataset:
     return joined
 
 
-def _open(path: Path, wanted: Sequence[str], use_cftime: bool | None = None) -> xr.Dataset:
+def open_forecasts(paths: Sequence[Path]) -> list[xr.Dataset]:
+    """Open each file with its starts and leads as they are, and not along one time."""
+    parts = [_open(path, (), forecasts=True) for path in paths]
+    _check_units(paths, parts)
+    return parts
+
+
+def _open(
+    path: Path, wanted: Sequence[str], use_cftime: bool | None = None, forecasts: bool = False
+) -> xr.Dataset:
     small = path.is_file() and path.stat().st_size < _SMALL_FILE_BYTES
     options = {"chunks": -1 if small else {}, "decode_timedelta": False, **_backend(path)}
+    if forecasts and not small:
+        # An ensemble that is stored in one piece may not fit in memory.
+        options["chunks"] = "auto"
     if options["engine"] == "cfgrib" and wanted:
         options["filter_by_keys"] = {"cfVarName": list(wanted)}
     try:
@@ -101,7 +113,7 @@ def _open(path: Path, wanted: Sequence[str], use_cftime: bool | None = None) -> 
     if "filter_by_keys" in options and not data.data_vars:
         # Unfiltered, the file can say which names it has.
         return _open(path, (), use_cftime)
-    if options["engine"] == "cfgrib" and "valid_time" in data.coords:
+    if options["engine"] == "cfgrib" and "valid_time" in data.coords and not forecasts:
         return _date_grib_fields(
             data, path, partial(xr.open_dataset, path, decode_times=coder, **options)
         )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -92,10 +93,12 @@ def _by_model(given: Any) -> dict[str, Any]:
         ds = whole.set_coords(beside).drop_vars(set(whole.data_vars) - beside - {name})
         alone = len(given) == 1 and not keyed
         if "model" in ds[name].dims:
-            for i, label in enumerate(ds["model"].to_numpy().astype(str)):
+            for i, label in enumerate(ds["model"].to_numpy()):
                 found[str(label) if alone else f"{name} {label}"] = ds.isel(model=i, drop=True)
+        elif alone and "model" in ds.coords and not ds["model"].ndim:
+            found[str(ds["model"].item())] = ds
         else:
-            found[str(ds["model"].to_numpy().astype(str)) if alone and "model" in ds else name] = ds
+            found[name] = ds
     return found
 
 
@@ -103,8 +106,9 @@ def _read(name: str, ds: xr.Dataset, time: TimeAxis, layout: Layout | None) -> F
     (variable,) = ds.data_vars
     data = ds[variable]
     labels = Labels.of(data)
-    mean, members = _ensemble_mean(name, data, labels)
-    layout, values = _on_places(name, mean, ds, labels, layout)
+    reduced, members = _over_members(name, data, labels)
+    layout, matrix = _on_places(name, reduced, ds, labels, layout)
+    values = matrix[: len(members)]
     entries = _entries(ds, labels)
     held = ~np.isnan(values).all(axis=1)
     for label in filter(None, (labels.start, labels.valid)):
@@ -113,10 +117,13 @@ def _read(name: str, ds: xr.Dataset, time: TimeAxis, layout: Layout | None) -> F
         return Forecasts(layout, [])
     table = schedule(entries.isel({ENTRY: held}), labels, data.attrs, time)
     rows = np.flatnonzero(held)[table.index]
-    values = values[rows]
-    check_values(Field(layout, time.at_steps(table["step"]), values, np.arange(len(rows))))
+    # A mean would hide a code, such as -999, that pads the members.
+    both = matrix[np.concatenate([rows, rows + len(members)])]
+    check_values(
+        Field(layout, time.at_steps(np.tile(table["step"], 2)), both, np.arange(len(both)))
+    )
     # First the starts of a lagged ensemble, and then the months of a season.
-    table, values = _averaged(table[["lead", "step", "valid"]], values, members[rows])
+    table, values = _averaged(table[["lead", "step", "valid"]], values[rows], members[rows])
     table, values = _averaged(table[["lead", "step"]], values, np.ones(len(table)))
     leads = [
         AtLead(float(at["lead"].iloc[0]), time.at_steps(at["step"]), values[at.index])
@@ -125,36 +132,38 @@ def _read(name: str, ds: xr.Dataset, time: TimeAxis, layout: Layout | None) -> F
     return Forecasts(layout, leads)
 
 
-def _ensemble_mean(name: str, data: xr.DataArray, labels: Labels) -> tuple[xr.Variable, Array]:
-    """The mean, with one entry after another along "time", and each entry's number of members."""
-    size = data.size // max(np.prod([data.sizes[dim] for dim in labels.members], dtype=int), 1)
-    check_memory(5 * size, f"The guidance {name!r}", "Cut it to the region of the data first.")
+def _over_members(name: str, data: xr.DataArray, labels: Labels) -> tuple[xr.Variable, Array]:
+    """Along "time", each entry's mean and then each one's lowest member. And their numbers."""
     if not data.size:
         raise InputError(f"The guidance {name!r} is empty. Check what was selected.")
+    size = data.size // math.prod(data.sizes[dim] for dim in labels.members)
+    check_memory(8 * size, f"The guidance {name!r}", "Cut it to the region of the data first.")
     if data.chunks is None and data.nbytes > CHUNK_BYTES:
         longest = max(data.dims, key=lambda dim: (dim in labels.dims, data.sizes[dim]))
         data = data.chunk({longest: 1 + data.sizes[longest] * CHUNK_BYTES // data.nbytes})
     variable = selection.unpacked(data.variable)
     space = [dim for dim in data.dims if dim not in (*labels.dims, *labels.members)]
-    count = variable.notnull().any(space).sum(labels.members)
-    total = variable.fillna(0).sum(labels.members, dtype=float, skipna=False)
     present = variable.notnull().sum(labels.members)
-    mean, count = dask.compute(total / present.where(present > 0), count)
-    values = mean.transpose(*labels.dims, *space).to_numpy()
-    values = values.reshape(count.size, *values.shape[len(labels.dims) :])
-    return xr.Variable(("time", *space), values, variable.attrs), count.to_numpy().ravel()
+    total = variable.fillna(0).sum(labels.members, dtype=float, skipna=False)
+    lowest = variable.fillna(np.inf).min(labels.members, skipna=False)
+    present, total, lowest = dask.compute(present, total, lowest)
+    both = xr.Variable.concat([total / present.clip(1), lowest], "statistic").where(present > 0)
+    values = both.transpose("statistic", *labels.dims, *space).to_numpy()
+    values = values.reshape(-1, *(data.sizes[dim] for dim in space))
+    counts = present.max(space).to_numpy().ravel()
+    return xr.Variable(("time", *space), values, variable.attrs), counts
 
 
 def _on_places(
-    name: str, mean: xr.Variable, ds: xr.Dataset, labels: Labels, layout: Layout | None
+    name: str, values: xr.Variable, ds: xr.Dataset, labels: Labels, layout: Layout | None
 ) -> tuple[Layout, Array]:
     """As a matrix. The entries pass for plain steps, since their valid times may repeat."""
     timed = [labels.start, labels.lead, labels.valid, "time", "step", "model"]
     places = ds.drop_vars([*ds.data_vars, *filter(None, timed)], errors="ignore")
     places = places.drop_dims([*labels.dims, *labels.members], errors="ignore")
-    steps = xr.Variable("time", np.arange(len(mean)))
+    steps = xr.Variable("time", np.arange(len(values)))
     own = name if layout is None else layout.variables[0]
-    places = places.assign({own: mean}).assign_coords(time=steps)
+    places = places.assign({own: values}).assign_coords(time=steps)
     if layout is None:
         field = Field.from_xarray(places, own, time_dim="time")
     else:

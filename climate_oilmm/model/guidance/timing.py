@@ -18,6 +18,7 @@ from climate_oilmm.model.guidance.labels import Labels, is_forecast_month
 
 ENTRY = "entry"
 MONTH = 365.2425 * DAY / 12
+_CFGRIB_STEP = "time since forecast_reference_time"
 _MONTHS = {"month": 1, "season": 3, "year": 12}
 _SECONDS = {"second": 1, "minute": 60, "hour": 3600, "day": DAY, "pentad": 5 * DAY, "week": 7 * DAY}
 
@@ -39,9 +40,12 @@ def schedule(entries: xr.Dataset, labels: Labels, attrs: dict, time: TimeAxis) -
         edges = _instants(stamps, time, bounds).reshape(len(start), -1)
         valid = edges.mean(axis=1)
         length = float(np.median(np.ptp(edges, axis=1))) or _spacing(start, valid)
+        # Leads a month apart are monthly means, which no daily or weekly step is.
+        covers = bounds is not None or (length > 27 * DAY and not isinstance(ruler, MonthStep))
         step = (ruler.locate_stamps if bounds is None else ruler.locate)(valid)
     else:
         valid, length = _start_plus_lead(entries, labels, attrs, start, time)
+        covers = True
         step = ruler.locate(valid)
     begins, ends = ruler.intervals(step).T
     table = pd.DataFrame({"step": step, "valid": valid, "issue": 0})
@@ -59,7 +63,7 @@ def schedule(entries: xr.Dataset, labels: Labels, attrs: dict, time: TimeAxis) -
     else:
         apart = ruler.step
         first = np.ceil((start - ruler.intervals(np.zeros(1))[0, 0]) / apart - 1e-9)
-    if ruler.span and length > 1.5 * max(apart, (ends - begins).max()) and not stated:
+    if ruler.span and length > 1.5 * max(apart, (ends - begins).max()) and covers:
         raise InputError(
             f"Each lead of the guidance covers {length / DAY:.3g} days, but the data are "
             f"{time.frequency}. Average the data to the guidance's steps, with data.resample."
@@ -83,9 +87,7 @@ def _valid_times(
     names = axes.reference(valid, "bounds"), f"{labels.valid}_bnds", f"{labels.valid}_bounds"
     bounds = next((entries[name].to_numpy() for name in names if name in entries), None)
     stamps = xr.Variable(str(labels.valid), valid.to_numpy(), valid.attrs)
-    from_grib = "step" in entries and "since forecast_ref" in entries["step"].attrs.get(
-        "long_name", ""
-    )
+    from_grib = "step" in entries and entries["step"].attrs.get("long_name") == _CFGRIB_STEP
     if bounds is not None or valid.dtype.kind != "M" or not from_grib:
         return stamps, bounds
     ends = valid.to_numpy()
