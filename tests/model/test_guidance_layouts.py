@@ -82,6 +82,14 @@ def test_one_start_one_lead_and_an_index():
     np.testing.assert_array_equal(at.time.steps, np.arange(24))
 
 
+def test_months_along_time_get_their_leads_from_their_starts():
+    januaries = BASE.assign_coords(valid_time=VALID)[::12]
+    flat = januaries.stack(time=["init", "lead"]).reset_index("time").drop_vars("lead")
+    flat = flat.assign_coords(time=flat["valid_time"].values).drop_vars("valid_time")
+    assert_placed(leads_of(flat), starts=2)
+    assert_placed(leads_of(flat[..., :4].assign_coords(init=STARTS[0])), starts=1)
+
+
 def test_models_may_be_ragged_and_are_read_again_on_the_fitted_places():
     short = BASE.where((BASE.lead < 2) & (BASE.init > STARTS[3]))
     both = xr.concat([BASE, short], pd.Index(["long", "short"], name="model"))
