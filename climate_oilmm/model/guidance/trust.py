@@ -38,7 +38,8 @@ class _Cases(NamedTuple):
     """The past forecasts at one lead. `news` is (model, case, value), NaN where one is absent.
 
     `normals` gives the target's and persistence's climatology from the `terms`, and `repeats` is
-    the share of persistence in the target, and then in each model.
+    the share of persistence in the target, and then in each model. The target was divided by the
+    first of `sizes` and the news by the second, so that a slope is a partial correlation.
     """
 
     time: TimeAxis
@@ -47,6 +48,7 @@ class _Cases(NamedTuple):
     terms: Terms
     normals: Array
     repeats: Array
+    sizes: Array
     lag: float
 
 
@@ -109,13 +111,13 @@ class Trust:
         past = past - usual
         baseline = normal + own.repeats[0] * past + state.cycles.at(time)[0] @ self.view
         news = guidance @ self.view - np.outer(own.repeats[1:], past)
-        shift = self._shift(ahead, time, news[:, None])[0]
+        shift = self._shift(ahead, time, news[:, None] / own.sizes[1])[0]
 
         spread = self._spread(own)
         explained, axes = np.linalg.eigh(self._covariance(ahead, time) / np.outer(spread, spread))
         explained = explained.clip(1e-9, MOST_EXPLAINED)
-        to_axes = axes / spread[:, None]
-        values = baseline @ to_axes + shift @ to_axes / explained
+        to_axes = axes / (own.sizes[0] * spread[:, None])
+        values = baseline @ to_axes + own.sizes[0] * shift @ to_axes / explained
         # The climatologies of the guidance and the target are as wrong as a mean of their errors.
         leverage = np.sum((design @ np.linalg.pinv(own.terms.design(own.time))) ** 2)
         season = self._seasonal_variance(time)[0] / self._seasonal_variance(own.time).mean()
@@ -175,7 +177,7 @@ class Trust:
         left = 1 - state.factor_persistence.correlation(np.abs([own.lag]))[0] ** 2
         shape = (state.anomaly_spread**2 * left.clip(1e-3)) @ self.view**2
         unseen = state.factors.record.variance[state.seen].mean(axis=0) @ self.view**2
-        return np.sqrt(shape * (np.mean(own.target**2) + unseen.mean()) / shape.mean())
+        return np.sqrt(shape * (1 + unseen.mean() / own.sizes[0] ** 2) / shape.mean())
 
     def _seasonal_variance(self, time: TimeAxis) -> Array:
         state = self.state
@@ -244,12 +246,16 @@ def _cases(guides: list[Guide | None], view: Array, state: State, lag: float) ->
         if guide is not None:
             rows = np.searchsorted(time.steps, guide.steps)
             news[rows] = guide.anomalies(time[rows], guide.record) @ view
-    sizes = np.sum(~np.isnan(series) * past**2, axis=(1, 2))
-    repeats = np.nansum(series * past, axis=(1, 2)) / (sizes + 1e-300)
+    squares = np.sum(~np.isnan(series) * past**2, axis=(1, 2))
+    repeats = np.nansum(series * past, axis=(1, 2)) / (squares + 1e-300)
     series -= repeats[:, None, None] * past
-    # The climatology took its share of the variance.
-    series *= np.sqrt(len(design) / (len(design) - design.shape[1]))
-    return _Cases(time, series[0], series[1:], terms, normals, repeats, lag)
+    of_all = np.nanmean(series[1:], axis=0)
+    sizes = np.sqrt([np.mean(series[0] ** 2), np.mean(of_all**2)]) + 1e-300
+    target = series[0] / sizes[0]
+    news = series[1:] / sizes[1]
+    # The climatology and persistence took their share of the variance.
+    sizes *= np.sqrt(len(design) / (len(design) - design.shape[1] - 1 / past.shape[1]))
+    return _Cases(time, target, news, terms, normals, repeats, sizes, lag)
 
 
 def _persistence_of_errors(cases: dict[float, _Cases], shifts: Array) -> float:

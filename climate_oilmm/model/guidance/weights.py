@@ -18,7 +18,7 @@ SLOPES = np.linspace(0, 2, 401)
 # The prior widths that a group of terms may have. Beforehand, small ones are likelier.
 WIDTHS = np.array([0, 0.03, 0.06, 0.12, 0.25, 0.5, 1.0])
 # Groups are nearly orthogonal, so backfitting soon settles.
-SWEEPS = 8
+SWEEPS = 5
 
 
 def pooled_weights(groups: list[Array], target: Array, clusters: Array) -> list[Array]:
@@ -33,13 +33,13 @@ def pooled_weights(groups: list[Array], target: Array, clusters: Array) -> list[
     moments = flat @ target.ravel()
     ends = accumulate(map(len, groups), initial=0)
     parts = [slice(*pair) for pair in pairwise(ends)]
-    left = target - terms[0] * moments[0] / (gram[0, 0] + 1e-300)
-    scores = np.zeros((clusters.max() + 1, len(terms)))
-    np.add.at(scores, clusters, np.einsum("acv,cv->ca", terms, left))
-    scatter = _serial(scores) * np.sum(scores**2, axis=0)
-
     weights = np.zeros(len(terms))
+    weights[0] = moments[0] / (gram[0, 0] + 1e-300)
     for _ in range(SWEEPS):
+        left = target - np.tensordot(weights, terms, 1)
+        scores = np.zeros((clusters.max() + 1, len(terms)))
+        np.add.at(scores, clusters, np.einsum("acv,cv->ca", terms, left))
+        scatter = _serial(scores) * np.sum(scores**2, axis=0)
         for at in parts:
             size = np.trace(gram[at, at])
             if size > 0:
