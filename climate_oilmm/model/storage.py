@@ -340,9 +340,8 @@ def _guides_of(groups: dict[str, xr.Dataset]) -> tuple[Guide, ...]:
         stored = {"lead": None, "region": None} | _contents(groups[name])
         layout = Layout.from_dataset(groups[f"guidance_layout_{len(guides)}"])
         arrays = {where: stored[key] for key, (where, _) in GUIDE_ARRAYS.items()}
-        guides.append(
-            Guide(stored["name"], layout, _terms_of(stored), lead=stored["lead"], **arrays)
-        )
+        guide = Guide(stored["name"], layout, _terms_of(stored), **arrays)
+        guides.append(replace(guide, lead=stored["lead"]))
     return tuple(guides)
 
 

@@ -1,9 +1,10 @@
 """How far the record says to trust some guides.
 
-    target - baseline = slope(lead, season, place) * news + each model's departure + error
+    target - baseline = slope(lead, season) * news + mixing + each model's departure + error
 
 The target is the factors, or a region's mean. The baseline is its climatology over the guidance's
-own years plus persistence, and the news is what the models' mean says beyond those two.
+own years plus persistence, and the news is what the models' mean says beyond those two. Trust
+that varies from place to place mixes the leading patterns, so it is as smooth as they are.
 """
 
 from __future__ import annotations
@@ -14,21 +15,17 @@ from typing import NamedTuple
 
 import numpy as np
 import xarray as xr
-from scipy.spatial.distance import cdist
 
 from climate_oilmm.core.arrays import Array, rows_at
-from climate_oilmm.core.residual.neighbours import Neighbourhood
 from climate_oilmm.field import TimeAxis
 from climate_oilmm.field.time.terms import Terms
 from climate_oilmm.model.guidance.guide import Guide
 from climate_oilmm.model.guidance.weights import pooled_weights
 from climate_oilmm.model.state import State
 
-# A smooth function of lead or of place has at most so many terms, from so many knots.
-SMOOTH_TERMS = 12
-KNOTS = 48
-# So many places settle how a smooth map mixes the patterns.
-SAMPLED_PLACES = 1500
+# So many of the target's leading patterns may each draw on so many of the guidance's.
+MIXED_PATTERNS = 6
+MIXING_PATTERNS = 12
 # Even the best guidance leaves some of the variance, and its errors change from lead to lead.
 MOST_EXPLAINED = 0.95
 MOST_PERSISTENT = 0.9
@@ -66,13 +63,16 @@ class Signal(NamedTuple):
 
 @dataclass(frozen=True)
 class Trust:
-    """`view` takes factors to the target. `persistence` is that of the errors, lead to lead."""
+    """`view` takes factors to the target. `persistence` is that of the errors, lead to lead.
+
+    `mixing` is (target's pattern, guidance's pattern), and scales the second to the first.
+    """
 
     state: State
     view: Array
     cases: dict[float, _Cases]
     by_lead: Array
-    by_place: Array
+    mixing: Array
     weights: list[Array]
     persistence: float
 
@@ -86,9 +86,9 @@ class Trust:
         for steps in ahead:
             own = {guide.name: guide for guide in guides if guide.steps_ahead == steps}
             cases[steps] = _cases([own.get(name) for name in names], view, state, steps + age)
-        by_lead = _smooth_terms(np.array(ahead)[:, None], np.array(ahead)[:, None])
-        by_place = _mixing_by_place(state, view) if view.shape[1] > 1 else np.zeros((0, 1, 1))
-        unlearned = cls(state, view, cases, by_lead, by_place, [], 0.0)
+        by_lead = _smooth_terms(np.array(ahead))
+        mixing = _mixing(list(cases.values()))
+        unlearned = cls(state, view, cases, by_lead, mixing, [], 0.0)
         each = [unlearned._terms(steps, own.time, own.news) for steps, own in cases.items()]
         groups = [np.concatenate(group, axis=1) for group in zip(*each, strict=True)]
         target = np.concatenate([own.target for own in cases.values()])
@@ -96,7 +96,7 @@ class Trust:
         weights = pooled_weights(groups, target, np.unique(starts, return_inverse=True)[1])
         shifts = np.tensordot(np.concatenate(weights), np.concatenate(groups), 1)
         persistence = _persistence_of_errors(cases, shifts)
-        return cls(state, view, cases, by_lead, by_place, weights, persistence)
+        return cls(state, view, cases, by_lead, mixing, weights, persistence)
 
     def signal(self, ahead: float, time: TimeAxis, guidance: Array, last: Array) -> Signal:
         """The regression as a likelihood, by Bayes' rule, at one time.
@@ -121,7 +121,9 @@ class Trust:
         # The climatologies of the guidance and the target are as wrong as a mean of their errors.
         leverage = np.sum((design @ np.linalg.pinv(own.terms.design(own.time))) ** 2)
         season = self._seasonal_variance(time)[0] / self._seasonal_variance(own.time).mean()
-        variance = (1 / explained - 1) * (1 + leverage) * season
+        # Student's t, as the spread itself rests on few values.
+        freedom = (len(own.time) - design.shape[1]) * len(spread) - 2
+        variance = (1 / explained - 1) * (1 + leverage) * season * freedom / (freedom - 2)
         return Signal(self.view @ to_axes, values, variance, axes)
 
     def slopes(self) -> Array:
@@ -132,14 +134,21 @@ class Trust:
         slopes = (main + self.by_lead @ of_lead + departures) / present.sum(axis=0)
         return np.where(present, slopes, np.nan)
 
-    def explained(self) -> Array:
-        """By lead: the share of the variance that the baseline leaves."""
-        shifts = (self._shift(steps, own.time, own.news) for steps, own in self.cases.items())
-        pairs = zip(shifts, self.cases.values(), strict=True)
-        return np.array([np.sum(shift**2) / np.sum(own.target**2) for shift, own in pairs])
+    def explained(self) -> tuple[Array, Array]:
+        """By lead and by output: the share of the variance that the baseline leaves."""
+        shifts = [self._shift(steps, own.time, own.news) for steps, own in self.cases.items()]
+        by_lead = np.array([np.mean(shift**2) for shift in shifts])
+        if len(self.view.T) == 1:
+            return by_lead, np.full(self.state.layout.n_outputs, by_lead.mean())
+        patterns = np.linalg.solve(self.view, self.state.factors.patterns)
+        shift, target = (
+            np.sum(patterns * (series.T @ series @ patterns), axis=0)
+            for series in map(np.vstack, (shifts, [own.target for own in self.cases.values()]))
+        )
+        return by_lead, shift / target.clip(1e-300)
 
     def _terms(self, ahead: float, time: TimeAxis, news: Array) -> list[Array]:
-        """The mean's own, and those by lead, season, size of pattern, place and model."""
+        """The mean's own, and those by lead, season, size of pattern, mixed pattern and model."""
         present = ~np.isnan(news)
         count = present.sum(axis=0).clip(1)
         mean = np.nansum(news, axis=0) / count
@@ -149,12 +158,16 @@ class Trust:
             season = np.stack([wave(2 * np.pi * time.year_phase) for wave in (np.cos, np.sin)])
         sizes = (self.state.anomaly_spread @ self.view) ** 2
         logs = np.log(sizes) - np.average(np.log(sizes), weights=sizes)
+        mixed = [
+            (mean[:, : len(scales)] * scales).T[:, :, None] * unit
+            for scales, unit in zip(self.mixing, np.eye(len(sizes)), strict=False)
+        ]
         return [
             mean[None],
             lead[:, None, None] * mean,
             season[:, :, None] * mean,
             mean[None] * logs / 4,
-            mean @ self.by_place,
+            *mixed,
             np.where(present, news - mean, 0.0) / count,
         ]
 
@@ -163,13 +176,12 @@ class Trust:
         return np.sum([np.tensordot(weights, terms, 1) for weights, terms in pairs], axis=0)
 
     def _covariance(self, ahead: float, time: TimeAxis) -> Array:
-        """Of the shift, in this season. Its correlations are those that the weights imply."""
-        news = self.cases[ahead].news
-        variance = np.mean(self._shift(ahead, time, news) ** 2, axis=0)
-        sizes = np.diag(np.sqrt(np.nanmean(news**2, axis=(0, 1))))
-        implied = self._shift(ahead, time, np.tile(sizes, (len(news), 1, 1)))
-        implied *= np.sqrt(variance / (np.sum(implied**2, axis=0) + 1e-300))
-        return implied.T @ implied
+        """Of the shift, in this season. Few cases say little of its correlations."""
+        shifts = self._shift(ahead, time, self.cases[ahead].news)
+        covariance = shifts.T @ shifts / len(shifts)
+        believed = len(shifts) / (len(shifts) + MIXING_PATTERNS)
+        mixed = np.arange(len(covariance)) < MIXED_PATTERNS
+        return covariance * np.maximum(np.eye(len(mixed)), believed * np.outer(mixed, mixed))
 
     def _spread(self, own: _Cases) -> Array:
         """Of the target about its baseline. Few cases give its size, and the record its shape."""
@@ -186,17 +198,18 @@ class Trust:
 
 
 def trust_table(guides: Sequence[Guide], state: State) -> xr.Dataset:
-    """The weights by model and lead, and by place. Lead 1 is the step that a start begins."""
+    """The weights by model and lead, and the correlation that they give `by_place`.
+
+    Lead 1 is the step that a start begins.
+    """
     trust = Trust.learn(guides, state)
     starts = [np.sum(~np.isnan(own.news[:, :, 0]), axis=1) for own in trust.cases.values()]
-    by_place = np.full(state.layout.n_outputs, trust.weights[0][0])
-    if len(trust.by_place):
-        by_place += _place_terms(state, np.arange(len(by_place))) @ trust.weights[4]
+    by_lead, by_output = trust.explained()
     table = {
         "weight": (("model", "lead"), trust.slopes()),
         "starts": (("model", "lead"), np.transpose(starts)),
-        "explained": ("lead", trust.explained()),
-        "by_place": ("output", np.where(state.outputs.active, by_place, np.nan)),
+        "explained": ("lead", by_lead),
+        "by_place": ("output", np.where(state.outputs.active, np.sqrt(by_output), np.nan)),
     }
     names = list(dict.fromkeys(guide.name for guide in guides))
     return xr.Dataset(
@@ -258,6 +271,15 @@ def _cases(guides: list[Guide | None], view: Array, state: State, lag: float) ->
     return _Cases(time, target, news, terms, normals, repeats, sizes, lag)
 
 
+def _mixing(cases: list[_Cases]) -> Array:
+    target = np.vstack([own.target for own in cases])
+    news = np.vstack([np.nanmean(own.news, axis=0) for own in cases])
+    if target.shape[1] == 1:
+        return np.zeros((0, 1))
+    scales = 1 / (news.std(axis=0)[:MIXING_PATTERNS] + 1e-9 * news.std())
+    return np.outer(target.std(axis=0)[:MIXED_PATTERNS], scales) / np.sqrt(len(scales))
+
+
 def _persistence_of_errors(cases: dict[float, _Cases], shifts: Array) -> float:
     """The correlation from a step to the next of what the target does not explain of the shifts."""
     ends = np.cumsum([len(own.time) for own in cases.values()])
@@ -275,39 +297,10 @@ def _persistence_of_errors(cases: dict[float, _Cases], shifts: Array) -> float:
     return float(np.concatenate(products).mean().clip(0, MOST_PERSISTENT))
 
 
-def _smooth_terms(points: Array, knots: Array) -> Array:
-    """(point, term): the leading terms of a Gaussian process, with no mean over the knots."""
-    width = np.sqrt(knots.var(axis=0).sum())
-    if not width:
-        return np.zeros((len(points), 0))
-
-    def kernel(some: Array) -> Array:
-        return np.exp(-cdist(some, knots, "sqeuclidean") / width**2)
-
-    centring = np.eye(len(knots)) - 1 / len(knots)
-    sizes, axes = np.linalg.eigh(centring @ kernel(knots) @ centring)
-    kept = np.flatnonzero(sizes > 1e-3 * sizes[-1])[-SMOOTH_TERMS:]
-    return (kernel(points) - kernel(knots).mean(axis=0)) @ axes[:, kept] / np.sqrt(sizes[kept])
-
-
-def _place_terms(state: State, outputs: Array) -> Array:
-    """(output, term): each field's own smooth maps."""
-    points = state.places.positions
-    terms = [np.zeros((len(outputs), 0))]
-    for at in state.layout.slices:
-        knots = Neighbourhood(points[at], state.outputs.active[at]).some(KNOTS)
-        inside = (outputs >= at.start) & (outputs < at.stop)
-        if len(knots):
-            own = _smooth_terms(points[outputs], points[at][knots])
-            terms.append(np.nan_to_num(own) * inside[:, None])
-    return np.hstack(terms)
-
-
-def _mixing_by_place(state: State, view: Array) -> Array:
-    """(term, value, value): what multiplying the field by each smooth map does to the target."""
-    active = np.flatnonzero(state.outputs.active)
-    outputs = active[np.linspace(0, len(active) - 1, min(len(active), SAMPLED_PLACES)).astype(int)]
-    patterns = np.linalg.solve(view, state.factors.patterns[:, outputs])
-    patterns *= np.sqrt(state.outputs.weights[outputs])
-    to_target = np.linalg.pinv(patterns, rcond=1e-3)
-    return (patterns * _place_terms(state, outputs).T[:, None]) @ to_target
+def _smooth_terms(leads: Array) -> Array:
+    """(lead, term): the leading terms of a Gaussian process that has no mean over the leads."""
+    kernel = np.exp(-(np.subtract.outer(leads, leads) ** 2) / max(leads.var(), 1.0))
+    centring = np.eye(len(leads)) - 1 / len(leads)
+    sizes, axes = np.linalg.eigh(centring @ kernel @ centring)
+    kept = sizes > 1e-2
+    return axes[:, kept] * np.sqrt(sizes[kept])
