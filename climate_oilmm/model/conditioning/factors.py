@@ -148,7 +148,9 @@ def given_path(paths: Paths, observed: PathObservations, rng: np.random.Generato
     draws = paths.draws - np.tensordot(
         paths.draws.reshape(count, -1) @ operator.T + errors, gain, 1
     )
-    rows = paths.draws.any(axis=(0, 2))
+    # The draws at a complete step are only rounding.
+    sizes = np.abs(paths.draws).max(axis=(0, 2))
+    rows = sizes > 1e-5 * sizes.max()
     covariance = draw_covariance(paths.draws[:, rows].astype(float))
     covariance -= np.einsum("zta,ztb->tab", gain[:, rows], cross[:, rows], optimize=True)
     draws[:, rows] = with_covariance(draws[:, rows], covariance)

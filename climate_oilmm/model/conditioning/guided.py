@@ -63,7 +63,7 @@ def with_guidance(
     for row, nearest in zip(rows, rows_at(seen, time.steps[rows], np.inf), strict=True):
         here = np.flatnonzero(present[:, row])
         age = time.steps[row] - seen[nearest] - latest[row]
-        trust = trust_in(tuple(guides[g].name for g in here), float(age.clip(-OLDEST, OLDEST)))
+        trust = trust_in(tuple(guides[g].name for g in here), float(min(max(age, -OLDEST), OLDEST)))
         last = factors[nearest] * (abs(age) <= OLDEST)
         each.append(trust.signal(latest[row], time[[row]], signals[here, row], last))
         if len(each) == 1:
