@@ -48,6 +48,7 @@ class Climatology:
             terms.frequencies(seen),
             terms.shrunk_groups,
             terms.trend and terms.regional,
+            seen.steps_per_year or np.inf,
         )
 
     def design(self, time: TimeAxis) -> Array:

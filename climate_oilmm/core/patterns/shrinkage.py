@@ -36,6 +36,7 @@ class Shrinkage:
     frequencies: Array
     shrunk_groups: list[list[int]]
     regional: bool
+    steps_per_year: float = np.inf
 
     @cached_property
     def root(self) -> Array:
@@ -53,7 +54,7 @@ class Shrinkage:
 
     def variance(self, series: Array) -> Array:
         """(term, series): that which chance gives an orthonormal term's coefficient."""
-        return coefficient_variance(self.orthonormal, series)
+        return coefficient_variance(self.orthonormal, series, self.steps_per_year)
 
     def transfer(self, gram: Array, inside: Array, factors: Array) -> Array:
         """(q, R): what the climatology should take over from the factors. See `in_patterns`."""

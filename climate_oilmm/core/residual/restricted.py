@@ -15,15 +15,19 @@ from climate_oilmm.core.residual.persistence import Persistence
 # The prior is even over these shares of red noise and its time scales, in steps.
 SHARES = np.array([0.05, 0.2, 0.4, 0.6, 0.8, 0.92, 0.98])
 TIME_SCALES = np.geomspace(0.5, 24, 8)
+# Weather is forgotten within so many years, however long the steps are.
+LONGEST_YEARS = 2
 
 
-def coefficient_variance(terms: Array, series: Array) -> Array:
+def coefficient_variance(terms: Array, series: Array, year: float = np.inf) -> Array:
     """(term, series): the variance that chance gives the coefficients of orthonormal `terms`.
 
-    It is the posterior mean over each series' variance and persistence. Both arguments are by step.
+    It is the posterior mean over each series' variance and persistence. Both arrays are by step,
+    and a `year` has so many steps.
     """
     n, q = terms.shape
-    share, time_scale = (grid.ravel() for grid in np.meshgrid(SHARES, TIME_SCALES))
+    time_scales = TIME_SCALES * min(LONGEST_YEARS * year / TIME_SCALES[-1], 1)
+    share, time_scale = (grid.ravel() for grid in np.meshgrid(SHARES, time_scales))
     candidates = Persistence(share, time_scale, 0 * share, time_scale)
     # Cosine waves are all but independent under red noise, each with the variance of its spectrum.
     power = candidates.spectrum(np.arange(n)[:, None] / (2 * n)).T

@@ -26,6 +26,8 @@ from climate_oilmm.model.state import State
 # So many of the target's leading patterns may each draw on so many of the guidance's.
 MIXED_PATTERNS = 6
 MIXING_PATTERNS = 12
+# The prior width of the share of persistence in the target and in the guidance.
+REPEAT_WIDTH = 1.0
 # Even the best guidance leaves some of the variance, and its errors change from lead to lead.
 MOST_EXPLAINED = 0.95
 MOST_PERSISTENT = 0.9
@@ -93,7 +95,8 @@ class Trust:
         groups = [np.concatenate(group, axis=1) for group in zip(*each, strict=True)]
         target = np.concatenate([own.target for own in cases.values()])
         starts = np.concatenate([own.time.steps - steps for steps, own in cases.items()])
-        weights = pooled_weights(groups, target, np.unique(starts, return_inverse=True)[1])
+        clusters = np.unique(starts, return_inverse=True)[1]
+        weights = pooled_weights(groups, target, clusters)
         shifts = np.tensordot(np.concatenate(weights), np.concatenate(groups), 1)
         persistence = _persistence_of_errors(cases, shifts)
         return cls(state, view, cases, by_lead, mixing, weights, persistence)
@@ -156,7 +159,7 @@ class Trust:
         season = np.zeros((0, len(time)))
         if (time.steps_per_year or 0) > 1 and time.year_phase is not None:
             season = np.stack([wave(2 * np.pi * time.year_phase) for wave in (np.cos, np.sin)])
-        sizes = (self.state.anomaly_spread @ self.view) ** 2
+        sizes = self.state.anomaly_spread**2 @ self.view**2
         logs = np.log(sizes) - np.average(np.log(sizes), weights=sizes)
         mixed = [
             (mean[:, : len(scales)] * scales).T[:, :, None] * unit
@@ -260,7 +263,9 @@ def _cases(guides: list[Guide | None], view: Array, state: State, lag: float) ->
             rows = np.searchsorted(time.steps, guide.steps)
             news[rows] = guide.anomalies(time[rows], guide.record) @ view
     squares = np.sum(~np.isnan(series) * past**2, axis=(1, 2))
-    repeats = np.nansum(series * past, axis=(1, 2)) / (squares + 1e-300)
+    counts = np.sum(~np.isnan(series[:, :, 0]), axis=1).clip(1)
+    prior = np.nansum(series**2, axis=(1, 2)) / counts / REPEAT_WIDTH**2
+    repeats = np.nansum(series * past, axis=(1, 2)) / (squares + prior + 1e-300)
     series -= repeats[:, None, None] * past
     of_all = np.nanmean(series[1:], axis=0)
     sizes = np.sqrt([np.mean(series[0] ** 2), np.mean(of_all**2)]) + 1e-300
@@ -299,7 +304,7 @@ def _persistence_of_errors(cases: dict[float, _Cases], shifts: Array) -> float:
 
 def _smooth_terms(leads: Array) -> Array:
     """(lead, term): the leading terms of a Gaussian process that has no mean over the leads."""
-    kernel = np.exp(-(np.subtract.outer(leads, leads) ** 2) / max(leads.var(), 1.0))
+    kernel = np.exp(-np.abs(np.subtract.outer(leads, leads)) / max(leads.std(), 1.0))
     centring = np.eye(len(leads)) - 1 / len(leads)
     sizes, axes = np.linalg.eigh(centring @ kernel @ centring)
     kept = sizes > 1e-2
