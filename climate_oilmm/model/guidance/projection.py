@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -77,8 +78,13 @@ class Projector:
                 "forecasts: guidance_region=box, in any form that spatial_mean takes."
             )
         layout = self._state.layout
-        weights = layout.weights("area") * region_weights(layout, region)
-        weights *= self._state.outputs.active
+        named = self._named(layout.names)
+        if named is None or isinstance(region, dict):
+            weights = region_weights(layout, region)
+        else:
+            weights = np.zeros(layout.n_outputs)
+            weights[layout.columns(named)] = region_weights(layout.only(named), region)
+        weights = weights * layout.weights("area") * self._state.outputs.active
         blocks = [block for block, at in enumerate(layout.slices) if weights[at].any()]
         if not blocks:
             raise InputError(
@@ -90,11 +96,15 @@ class Projector:
     def _block(self, candidates: list[int]) -> int:
         """The one that the guidance forecasts, by its name if there are several."""
         names = [self._state.layout.names[block] for block in candidates]
-        if self.name in names:
-            return candidates[names.index(self.name)]
+        if (named := self._named(names)) is not None:
+            return candidates[names.index(named)]
         if len(names) > 1:
             raise InputError(
                 f"The model has {axes.listing(names)}, so name the one that the guidance "
                 f"{self.name!r} forecasts: guidance={{{names[0]!r}: hindcasts}}."
             )
         return candidates[0]
+
+    def _named(self, names: Sequence[str]) -> str | None:
+        """The models along a dimension of {"sst": ...} are called "sst A" and "sst B"."""
+        return next((name for name in names if f"{self.name} ".startswith(f"{name} ")), None)

@@ -131,7 +131,7 @@ class Trust:
 
     def slopes(self) -> Array:
         """(model, lead): each one's weight, over all seasons and places."""
-        main, of_lead, *_, of_models = self.weights
+        main, of_models, of_lead, *_ = self.weights
         present = np.array([~np.isnan(own.news).all(axis=(1, 2)) for own in self.cases.values()]).T
         departures = of_models[:, None] - of_models @ present / present.sum(axis=0)
         slopes = (main + self.by_lead @ of_lead + departures) / present.sum(axis=0)
@@ -151,7 +151,7 @@ class Trust:
         return by_lead, shift / target.clip(1e-300)
 
     def _terms(self, ahead: float, time: TimeAxis, news: Array) -> list[Array]:
-        """The mean's own, and those by lead, season, size of pattern, mixed pattern and model."""
+        """The mean's own, and those by model, lead, season, size of pattern and mixed pattern."""
         present = ~np.isnan(news)
         count = present.sum(axis=0).clip(1)
         mean = np.nansum(news, axis=0) / count
@@ -167,11 +167,11 @@ class Trust:
         ]
         return [
             mean[None],
+            np.where(present, news - mean, 0.0) / count,
             lead[:, None, None] * mean,
             season[:, :, None] * mean,
             mean[None] * logs / 4,
             *mixed,
-            np.where(present, news - mean, 0.0) / count,
         ]
 
     def _shift(self, ahead: float, time: TimeAxis, news: Array) -> Array:
@@ -221,17 +221,19 @@ def trust_table(guides: Sequence[Guide], state: State) -> xr.Dataset:
 
 
 def describe(guides: Sequence[Guide], state: State) -> str | None:
-    """For a summary: each model's slope at each lead."""
+    """For a summary: each model's mean slope, and their total at each lead."""
     if not guides:
         return None
     table = trust_table(guides, state)
-    words = []
-    for name in table["model"].to_numpy():
-        own = table[["weight", "starts"]].sel(model=name).dropna("lead")
-        slopes = ", ".join(f"{slope:.2f}" for slope in own["weight"].to_numpy())
-        first, last = own["lead"].to_numpy()[[0, -1]]
-        leads = f" at leads {first:g} to {last:g}" if last > first else ""
-        words.append(f"{name}: slope {slopes}{leads}, from {int(own['starts'].max())} times")
+    slopes = table["weight"].mean("lead").to_numpy()
+    counts = table["starts"].max("lead").to_numpy()
+    words = [
+        f"{name}: slope {slope:.2f}, from {count} times"
+        for name, slope, count in zip(table["model"].to_numpy(), slopes, counts, strict=True)
+    ]
+    if table.sizes["lead"] > 1:
+        totals = table["weight"].sum("model").to_series()
+        words.append("by lead " + ", ".join(f"{lead:g}: {at:.2f}" for lead, at in totals.items()))
     return "; ".join(words)
 
 
