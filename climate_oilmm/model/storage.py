@@ -337,7 +337,7 @@ def _guides_of(groups: dict[str, xr.Dataset]) -> tuple[Guide, ...]:
     guides: list[Guide] = []
     while (name := f"guidance_{len(guides)}") in groups:
         # Format 2 had neither leads nor indices.
-        stored = {"lead": None, "region": None} | _contents(groups[name])
+        stored: dict[str, Any] = {"lead": None, "region": None, **_contents(groups[name])}
         layout = Layout.from_dataset(groups[f"guidance_layout_{len(guides)}"])
         arrays = {where: stored[key] for key, (where, _) in GUIDE_ARRAYS.items()}
         guide = Guide(stored["name"], layout, _terms_of(stored), **arrays)

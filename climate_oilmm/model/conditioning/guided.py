@@ -92,8 +92,8 @@ def _issued(
     rows = np.isin(offered.time.steps, time.steps[allowed])
     if rows.any():
         steps, factors = guide.factors(offered.time[rows], offered.values[rows], state)
-        rows = np.searchsorted(time.steps, steps)
-        signal[rows] = guide.anomalies(time[rows], factors)
+        usable = np.searchsorted(time.steps, steps)
+        signal[usable] = guide.anomalies(time[usable], factors)
     return signal
 
 
