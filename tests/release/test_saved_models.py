@@ -68,6 +68,11 @@ def moments(saved, name):
         yield [results[key].values[known] for results in (now, then) for key in (mean, std)]
 
 
+def relearns_trust(saved):
+    """The trust in guidance is not stored, and format 2's release drew it further toward zero."""
+    return saved.version == 2 and "system" in saved.given
+
+
 def test_all_that_was_stored_is_written_again(saved, tmp_path):
     saved.model.save(tmp_path / "again.nc")
     then = contents(saved.path)
@@ -85,10 +90,11 @@ def test_the_basis_and_the_modes_are_the_same(saved):
 @pytest.mark.parametrize("name", PREDICTIONS)
 def test_a_mean_agrees_with_the_saved_one_well_within_its_spread(saved, name):
     """A release may condition better. A part that it failed to read would move means far more."""
+    usual, most = (0.25, 0.75) if relearns_trust(saved) else (0.15, 0.5)
     for mean, _, saved_mean, saved_std in moments(saved, name):
         difference = (abs(mean - saved_mean) - ROUNDING).clip(0) / (saved_std + 1e-300)
-        assert difference[saved_std > ROUNDING].sum() <= 0.15 * np.sum(saved_std > ROUNDING)
-        assert difference.max() <= 0.5
+        assert difference[saved_std > ROUNDING].sum() <= usual * np.sum(saved_std > ROUNDING)
+        assert difference.max() <= most
 
 
 @pytest.mark.parametrize("name", PREDICTIONS)
@@ -100,7 +106,7 @@ def test_an_interval_is_calibrated_for_the_saved_distribution(saved, name):
         if not exact.all():
             ratio = std[~exact] / saved_std[~exact]
             coverage = 2 * norm.cdf(norm.ppf(0.95) * ratio) - 1
-            assert 0.85 < coverage.mean() < 0.98
+            assert (0.8 if relearns_trust(saved) else 0.85) < coverage.mean() < 0.98
             assert_allclose(np.log(ratio), 0, atol=np.log(MAX_SPREAD_RATIO))
 
 
