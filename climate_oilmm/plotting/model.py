@@ -380,7 +380,7 @@ class ModelPlots:
 
         Examples
         --------
-        >>> figure = stations.oilmm.fit(n_modes=2, guidance=stations.round(-1)).plot.trust()
+        >>> figure = stations.oilmm.fit(n_modes=2, guidance=stations.round()).plot.trust()
         """
         fitted = self._fitted
         if not fitted.guides:
