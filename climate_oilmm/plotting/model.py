@@ -376,7 +376,7 @@ class ModelPlots:
     ) -> Figure:
         """Draw the weight of each dynamical model by lead, and the variance that they explain.
 
-        Guidance with places gets a third panel: a map of the total weight for `variable`.
+        Guidance with places gets a third panel: its correlation with `variable` at each one.
 
         Examples
         --------

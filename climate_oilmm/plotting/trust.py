@@ -20,7 +20,7 @@ _MARKERS = "osD^v<>"  # Lines stay apart in grey, and when the colours repeat.
 def draw_trust(
     trust: xr.Dataset, by_place: Layer | None, ax: AxesLike | None, **style: Unpack[MapStyle]
 ) -> Figure:
-    """Draw the weights and the variance explained against lead, and any map of the weight."""
+    """Draw the weights and the variance explained against lead, and any map of the trust."""
     count = 2 if by_place is None else 3
     figure, axes = panels(count, columns=count, size=(4.2, 3.6), ax=ax)
     _draw_weights(axes[0], trust)
@@ -37,7 +37,7 @@ def draw_trust(
             projection = style.pop("projection", None) or region_of([by_place]).projection()
             axes[2].remove()
             axes[2] = figure.add_subplot(axes[2].get_subplotspec(), projection=projection)
-        draw_maps([[by_place]], ["Over all leads"], label="Total weight", ax=axes[2], **style)
+        draw_maps([[by_place]], ["Over all leads"], label="Correlation", ax=axes[2], **style)
     if ax is None:
         figure.set_layout_engine("constrained")  # Compressing would shrink all to the map.
         letter_panels(axes)
