@@ -1,9 +1,10 @@
 """From what a user asks for to a regridding: the places of the target, and the method."""
 
 from numbers import Real
-from typing import Literal, get_args
+from typing import Any, Literal, get_args
 
 import numpy as np
+import shapely
 import xarray as xr
 from scipy import sparse
 
@@ -13,7 +14,9 @@ from climate_oilmm.field import Places
 from climate_oilmm.field.cf.units import is_difference, temperature_unit
 from climate_oilmm.regridding.grids import Axis, Grid, RegularGrid, grid_of, share_finer
 from climate_oilmm.regridding.methods import Regridding, SourceFields, grid_maps, kriging_maps
+from climate_oilmm.regridding.regions import outline_near
 from climate_oilmm.regridding.sites import (
+    MAX_REACH_KM,
     Sites,
     coincident,
     coordinates,
@@ -42,11 +45,12 @@ class NoOverlap(InputError):
 
 
 def target_places(
-    target: xr.Dataset | xr.DataArray | float, source: Places, valid: np.ndarray
+    target: xr.Dataset | xr.DataArray | float, source: Places, valid: np.ndarray, region: Any = None
 ) -> Places:
     """Give the places of ``target``, or for a number, a grid of that many degrees over the source.
 
-    The grid spans a regular source whole, and otherwise its ``valid`` (p,) places.
+    The grid spans a region's outline, or a regular source whole, and otherwise its ``valid`` (p,)
+    places.
     """
     latitude, longitude = coordinates(source, "source")
     if isinstance(target, xr.Dataset | xr.DataArray):
@@ -62,7 +66,11 @@ def target_places(
 
     step = float(target)
     grid = grid_of(source, "source")
-    if isinstance(grid, RegularGrid):
+    if (outline := outline_near(region, source)) is not None:
+        # Short edges tell which way round the globe the region lies.
+        x, y = shapely.get_coordinates(shapely.segmentize(outline, 1)).T
+        spans = [_span_of_points(axis, step) for axis in (Axis(y, False), Axis(x, True))]
+    elif isinstance(grid, RegularGrid):
         spans = [_span_of_cells(axis, step) for axis in (grid.latitude, grid.longitude)]
     else:
         used = valid & np.isfinite(latitude + longitude)
@@ -160,6 +168,7 @@ def plan(
     anomalies: np.ndarray,
     method: Method | None = None,
     terrain: Terrain | None = None,
+    region: np.ndarray | None = None,
 ) -> Regridding:
     """Work out how one variable goes from the source's p places to q others.
 
@@ -178,6 +187,8 @@ def plan(
         By default kriging from points, conservative to a coarser regular grid, else bilinear.
     terrain : Terrain, optional
         Gives heights to the places that lack one.
+    region : (q,) bool, optional
+        The only targets that are wanted. Stations reach as far as they can to cover them.
     """
     grid = grid_of(source, "source")
     target = grid_of(places, "target")
@@ -198,9 +209,10 @@ def plan(
     )
     targets = Sites.of(places, "target")
     if grid is None:
-        covered = targets.located
+        covered = targets.located if region is None else targets.located & region
+        least = 0.0 if region is None else MAX_REACH_KM
         located = sources.located
-        covered[covered] = within_reach(sources[located], valid[located], targets[covered])
+        covered[covered] = within_reach(sources[located], valid[located], targets[covered], least)
     else:
         weights: Bilinear | Conservative
         if method == "conservative" and isinstance(target, RegularGrid):

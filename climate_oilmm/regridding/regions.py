@@ -14,23 +14,93 @@ from shapely.geometry import shape
 
 from climate_oilmm.errors import InputError
 from climate_oilmm.field import Layout, Places
+from climate_oilmm.field.space.places import EARTH_RADIUS_KM, unit_vectors
+from climate_oilmm.field.space.terrain import on_land
+from climate_oilmm.regridding.grids import cell_size
+from climate_oilmm.regridding.sites import MAX_REACH_KM, Sites, coordinates
 from climate_oilmm.regridding.terrain import land_in
 
 # A coastal station often lies this far outside an outline drawn at 1:50 million.
 OFFSHORE_DEGREES = 0.2
+# A map stands for a region if it lacks no more of its land than this, as islets and capes.
+MOST_UNCOVERED = 0.02
 _KINDS = "a map, 'land', 'sea', a country, polygons, a GeoJSON or shape file, or a list of those"
 
 
 def region_weights(layout: Layout, region: Any) -> np.ndarray:
     """A weight for each output, which is zero outside the region."""
-    by_field = layout.as_tree and isinstance(region, dict) and "type" not in region
-    is_map = isinstance(region, xr.DataArray | xr.Dataset | xr.DataTree | int | float)
-    if not (by_field or is_map):
+    if not _is_map(region) or (isinstance(region, dict) and not layout.as_tree):
         return np.concatenate([_inside(block.places, region) for block in layout.blocks]) * 1.0
     weights = np.nan_to_num(layout.flatten(region, fill=0.0).astype(float))
     if weights.ndim > 1 or (weights < 0).any():
         raise InputError("mask must be a map with no other dimension, and not negative.")
     return weights
+
+
+def outline_near(region: Any, places: Places) -> shapely.Geometry | None:
+    """A country or polygons, without overseas parts that are far from all places.
+
+    Maps, "land" and "sea" have no outline.
+    """
+    if (outline := _outline(region)) is None:
+        return None
+    latitude, longitude = coordinates(places, "source")
+    located = np.isfinite(latitude + longitude)
+    rounded = np.unique(np.rint([longitude[located] % 360, latitude[located]]).T, axis=0)
+    points = shapely.multipoints(np.vstack([rounded - [turn, 0] for turn in (0, 360, 720)]))
+    parts = shapely.get_parts(outline)
+    near = shapely.dwithin(parts, points, np.degrees(MAX_REACH_KM / EARTH_RADIUS_KM))
+    if not near.any():
+        raise InputError(
+            f"The region is over {MAX_REACH_KM:,.0f} km from all the data. Check its name, or the "
+            "order and signs of its coordinates."
+        )
+    return shapely.union_all(parts[near])
+
+
+def check_covered(region: Any, stations: Places, grid: Places, valid: np.ndarray) -> None:
+    """Refuse a region whose land reaches beyond the valid cells of a map made from stations."""
+    if (outline := outline_near(region, stations)) is None:
+        return
+    west, south, east, north = outline.bounds
+    x, y = np.meshgrid(np.linspace(west, east, 200), np.linspace(south, north, 200))
+    inside = shapely.intersects_xy(outline, x, y)
+    x = x[inside]
+    y = y[inside]
+    land = on_land(y, x)
+    if not land.any():
+        return
+    samples = Sites(EARTH_RADIUS_KM * unit_vectors(y[land], x[land]), np.zeros(land.sum()))
+    distance, _ = Sites.of(grid, "target")[valid].nearest(samples, 1)
+    side = np.radians(np.max(np.append(*cell_size(grid)))) * EARTH_RADIUS_KM
+    uncovered = np.mean(distance > side)
+    if uncovered > MOST_UNCOVERED:
+        name = repr(region) if isinstance(region, str) else "region"
+        raise InputError(
+            f"This map lacks {uncovered:.0%} of the region's land, so its mean would not be the "
+            f"region's. Cover it with regrid(resolution, region={name}), or give a DataArray as "
+            "the mask to average a part."
+        )
+
+
+def _is_map(region: Any) -> bool:
+    by_field = isinstance(region, dict) and "type" not in region
+    return by_field or isinstance(region, xr.DataArray | xr.Dataset | xr.DataTree | int | float)
+
+
+def _is_country(region: Any) -> bool:
+    return isinstance(region, str) and not region.lower().endswith((".geojson", ".json", ".shp"))
+
+
+def _outline(region: Any) -> shapely.Geometry | None:
+    if isinstance(region, list | tuple) and len(region):
+        parts = [_outline(part) for part in region]
+        return None if None in parts else shapely.union_all(parts)
+    if region is None or _is_map(region) or (isinstance(region, str) and region in ("land", "sea")):
+        return None
+    if _is_country(region):
+        return shapely.make_valid(_countries()[0][_country(region)])
+    return _polygons(region)
 
 
 def _inside(places: Places, region: Any) -> np.ndarray:
@@ -43,7 +113,7 @@ def _inside(places: Places, region: Any) -> np.ndarray:
         return land_in(places) == (region == "land")
     y = places.positions[0]
     x = (places.positions[1] + 180) % 360 - 180
-    if not isinstance(region, str) or region.lower().endswith((".geojson", ".json", ".shp")):
+    if not _is_country(region):
         outline = _polygons(region)
         return np.any([shapely.intersects_xy(outline, x + turn, y) for turn in (-360, 0, 360)], 0)
     outlines = _countries()[0]

@@ -97,16 +97,18 @@ def taper(distance: np.ndarray) -> np.ndarray:
     return 1 - (distance / (1.001 * distance[:, -1:] + 1e-9)) ** 2
 
 
-def within_reach(sources: Sites, valid: np.ndarray, targets: Sites) -> np.ndarray:
+def within_reach(
+    sources: Sites, valid: np.ndarray, targets: Sites, least: float = 0.0
+) -> np.ndarray:
     """Tell which targets (q,) are near enough to the valid sources to get a value.
 
     A source reaches as far as its eighth neighbour, but at least as far as the median source
-    does, and otherwise no farther than 1200 km.
+    does, and otherwise no farther than 1200 km. Every one reaches `least` km.
     """
     position = np.unique(sources.position[valid], axis=0)
     distinct = Sites(position, np.zeros(len(position)))
     radius = distinct.nearest(distinct, ADJACENT + 1)[0][:, -1]
-    radius = np.maximum(np.minimum(radius, MAX_REACH_KM), np.median(radius))
+    radius = np.maximum(np.minimum(radius, MAX_REACH_KM), max(np.median(radius), least))
     distance, index = distinct.nearest(targets, 4 * ADJACENT)
     reached = ((distance <= radius[index]) | _is_zero(distance)).any(axis=1)
     if _is_mask(sources, valid):

@@ -221,6 +221,7 @@ class Prediction:
         self,
         target: xr.Dataset | xr.DataArray | float,
         *,
+        region: Any = None,
         method: Literal["bilinear", "conservative", "kriging"] | None = None,
         climatology: xr.DataArray | xr.Dataset | None = None,
         terrain: bool | xr.DataArray | xr.Dataset | None = None,
@@ -232,6 +233,9 @@ class Prediction:
         ----------
         target
             Any xarray object with latitude and longitude or a grid mapping, or degrees.
+        region
+            A country, polygons or another mask of `spatial_mean`. Only its places get a value. A
+            resolution gives a grid that covers it, up to 1200 km beyond the stations.
         method
             By default kriging from stations, conservative to a coarser regular grid, else bilinear.
         climatology
@@ -259,6 +263,7 @@ class Prediction:
         moved = regridded(
             self._predictive,
             target,
+            region=region,
             method=method,
             climatology=climatology,
             terrain=terrain,

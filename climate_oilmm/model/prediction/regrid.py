@@ -12,8 +12,8 @@ from scipy import sparse
 from climate_oilmm import regridding
 from climate_oilmm.core.arrays import Array
 from climate_oilmm.core.memory import HELD_VALUES
-from climate_oilmm.errors import InputError
-from climate_oilmm.field import Places
+from climate_oilmm.errors import InputError, warn
+from climate_oilmm.field import Layout, Places
 from climate_oilmm.model.conditioning.sources import BasePeriod, ClimateNormals
 from climate_oilmm.model.prediction.affine import AddedError, Maps, Offset, Scaling
 
@@ -30,6 +30,7 @@ def regridded(
     distribution: Predictive,
     target: Any,
     *,
+    region: Any = None,
     method: regridding.Method | None = None,
     climatology: Any = None,
     terrain: regridding.TerrainOption = None,
@@ -48,20 +49,21 @@ def regridded(
     targets = {}
     for places in layout.place_sets:
         valid = np.any([maps.valid[at] for block, at in blocks if block.places is places], axis=0)
-        targets[places] = regridding.target_places(target, places, valid)
+        targets[places] = regridding.target_places(target, places, valid, region)
         regridding.check_size(places, targets[places], method)
+    inside = _inside(layout.moved_to(targets), region)
     climate, anomalies = _typical_fields(distribution)
     plans = []
     used = {}
     shown = []
-    for block, at in blocks:
+    for (block, at), wanted in zip(blocks, inside, strict=True):
         places = targets[block.places]
         ground = regridding.choose_terrain(
             terrain, block.places, places, climate[:, at], block.attrs
         )
         if ground is not None:
             used[block.places] = ground
-        shown.append(_shown(block, maps.valid[at], places, mask_sea))
+        shown.append(_shown(block, maps.valid[at], places, mask_sea) & wanted)
         try:
             plan = regridding.plan(
                 block.places,
@@ -72,14 +74,17 @@ def regridded(
                 anomalies=anomalies[:, at],
                 method=method,
                 terrain=ground,
+                region=None if region is None else wanted,
             )
         except regridding.NoOverlap:
-            if not isinstance(target, Real):
+            if not isinstance(target, Real) or region is not None:
                 raise
             raise InputError(
                 f"A resolution of {target:g} degrees is too coarse for this source: no cell would "
                 "get a value. Choose a finer one, or use spatial_mean() for the whole region."
             ) from None
+        if region is not None and block.places.kind == "points":
+            _report_unreached(shown[-1], plan.valid)
         if block.name in source.state.amounts:
             plan = _for_amounts(plan, climate[:, at])
         plans.append(plan)
@@ -102,6 +107,27 @@ def regridded(
     maps = maps.without_climate() if maps.as_anomaly else maps
     names = " and ".join(sorted({found.name for found in used.values()})) or "none"
     return distribution.then(f"regridded (terrain: {names})", maps=maps, layout=moved)
+
+
+def _inside(layout: Layout, region: Any) -> list[Array]:
+    """For each block, the places in the region."""
+    if region is None:
+        return [np.ones(block.places.size, bool) for block in layout.blocks]
+    inside = regridding.region_weights(layout, region) > 0
+    if not all(inside[at].any() for at in layout.slices):
+        raise InputError(
+            "No place of the target lies in the region. Choose a finer resolution, or a target "
+            "that overlaps it."
+        )
+    return [inside[at] for at in layout.slices]
+
+
+def _report_unreached(wanted: Array, reached: Array) -> None:
+    if (wanted & ~reached).any():
+        warn(
+            f"{np.mean(~reached[wanted]):.1%} of the region is too far from the data to get a "
+            "value, and is NaN. Add stations there, or choose a smaller region."
+        )
 
 
 def _with_climatology(distribution: Predictive, table: Array) -> Maps:
