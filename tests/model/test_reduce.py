@@ -39,7 +39,6 @@ def test_an_extreme_is_that_of_each_member(outlook):
         (lambda p: p.reduce(lambda t: t.max()), "along `axis`"),
         (lambda p: p.reduce(np.cumsum), "along `axis`"),
         (lambda p: p.reduce(np.max, steps=7), "no 7 consecutive"),
-        (lambda p: p.reduce(np.max).spatial_mean(), "comes last"),
         (lambda p: p.reduce(np.max).regrid(2.0), "comes last"),
         (lambda p: p.reduce(np.max).rolling_mean(1), "comes last"),
         (lambda p: p.reduce(np.max).anomaly(), "comes last"),

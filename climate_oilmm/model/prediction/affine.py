@@ -71,6 +71,24 @@ class AddedError:
 
 
 @dataclass(frozen=True)
+class Pooling:
+    """Means of a reduction's results, which lie on `layout` and have a value where `valid`."""
+
+    weights: sparse.csr_array
+    layout: Layout
+    valid: Array
+
+    def applied(self, members: Any) -> Array:
+        """From a dask array of (member, run, output), which is never held whole."""
+        means = []
+        for weights in self.weights.toarray():
+            used = np.flatnonzero(weights)
+            at = slice(used[0], used[-1] + 1)
+            means.append(np.where(weights[at] > 0, members[..., at] * weights[at], 0).sum(axis=-1))
+        return np.asarray(np.stack(means, axis=-1))
+
+
+@dataclass(frozen=True)
 class Reduction:
     """A user's function, applied to the times in each of the (run, step) `rows`."""
 
@@ -106,7 +124,8 @@ class Maps:
     """output = time @ (anomalies @ anomaly' + normal @ climate' + offsets + errors).
 
     Both maps in space are None until there is one. `valid` marks the outputs that have a value.
-    After the maps, an anomaly may be put in `percent` of normal, and last comes any `reduction`.
+    After the maps, an anomaly may be put in `percent` of normal, and then comes any `reduction`.
+    Only its `pooling` follows that.
     """
 
     time: sparse.csr_array
@@ -119,6 +138,7 @@ class Maps:
     as_anomaly: bool = False
     percent: bool = False
     reduction: Reduction | None = None
+    pooling: Pooling | None = None
 
     @classmethod
     def picking(cls, rows: Array, n: int, valid: Array) -> Maps:
@@ -140,8 +160,8 @@ class Maps:
     def refuse_if_reduced(self) -> None:
         if self.reduction is not None:
             raise InputError(
-                "reduce() comes last. Regrid, average and take anomalies before it, or work on its "
-                "results, such as .mean, .climatology and .sample()."
+                "reduce() comes last, but for spatial_mean() and sel(). Regrid, average over time "
+                "and take anomalies before it, or work on its results, such as .sample()."
             )
 
     def in_time(self, matrix: sparse.csr_array) -> Maps:
@@ -152,6 +172,9 @@ class Maps:
         def then(first: sparse.csr_array | None, second: sparse.csr_array) -> sparse.csr_array:
             return sparse.csr_array(second if first is None else second @ first)
 
+        if (pooling := self.pooling) is not None:
+            pooling = replace(pooling, weights=then(pooling.weights, anomaly))
+            return replace(self, pooling=pooling, valid=valid)
         if not _picks(anomaly):
             self.refuse_if_reduced()
         scaling = self.scaling
@@ -165,7 +188,13 @@ class Maps:
             errors=tuple(replace(e, to_outputs=then(e.to_outputs, anomaly)) for e in self.errors),
         )
 
-    def only(self, outputs: slice) -> Maps:
+    def at_times(self, rows: Array) -> Maps:
+        """These times, and no others."""
+        if (reduction := self.reduction) is None:
+            return replace(self, time=self.time[rows])
+        return replace(self, reduction=replace(reduction, rows=reduction.rows[rows]))
+
+    def only(self, outputs: slice | Array) -> Maps:
         """These outputs, and no others."""
         rows = sparse.eye_array(len(self.valid), format="csr")[outputs]
         maps = self.in_space(rows, rows, self.valid[outputs])
@@ -225,19 +254,11 @@ def along(matrix: sparse.csr_array | None, array: Array, axis: int = -1) -> Arra
     return np.moveaxis(mapped.reshape(len(mapped), *first.shape[1:]), 0, axis)
 
 
-def whole_runs(steps: Array, width: int) -> Array:
-    """(run, step): the positions of each run of `width` consecutive steps, in order of time."""
-    starts = np.arange(max(0, len(steps) - width + 1))
-    rows = np.argsort(steps)[starts[:, None] + np.arange(min(width, len(steps)))]
-    gaps = np.diff(steps[rows], axis=1)
-    return rows[np.all((gaps > 0) & (gaps < 1.5), axis=1)]
-
-
-def run_means(rows: Array, n: int) -> sparse.csr_array:
-    """The (run, n) map to the mean of each of the (run, step) `rows`."""
-    count, width = rows.shape
-    entries = np.full(rows.size, 1 / width), rows.ravel(), np.arange(count + 1) * width
-    return sparse.csr_array(entries, shape=(count, n))
+def run_means(runs: Array | list[Array], n: int) -> sparse.csr_array:
+    """The (run, n) map to the mean of the times in each run."""
+    widths = np.array([len(run) for run in runs])
+    entries = np.repeat(1 / widths, widths), np.concatenate(runs), np.cumsum([0, *widths])
+    return sparse.csr_array(entries, shape=(len(runs), n))
 
 
 def monthly_means(time: TimeAxis, period: Any) -> tuple[sparse.csr_array, Array]:

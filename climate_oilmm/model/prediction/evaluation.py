@@ -69,6 +69,11 @@ def members(source: Source, batches: Iterable[Array], seed: int) -> Wanted:
     return Wanted(False, drawn, measured)
 
 
+def sample_size(source: Source) -> int:
+    """The number of members behind a statistic that has no formula."""
+    return int(np.clip(MEMBER_STEPS // len(source.time), FEWEST_MEMBERS, MOST_MEMBERS))
+
+
 def evaluate(statistic: Statistic, source: Source, maps: Maps, layout: Layout, lazy: bool) -> Any:
     """The statistic at all outputs, as a numpy or a dask array."""
     shape = (*statistic.leading, maps.spans.shape[0])
@@ -188,11 +193,12 @@ def _needs(wanted: Wanted, source: Source, maps: Maps, kind: Kind) -> tuple[Want
 
     They are a scenario's conditions and, where there is no formula, the same sample every time.
     """
-    count = 0
+    # A reduction holds its members at every step, though its result has few.
+    count = len(wanted.members) if maps.reduction else 0
     no_formula = _layered(kind, wanted) and wanted.spread and maps.mixes
     if not wanted.members and (maps.reduction or no_formula):
         n_steps = len(source.time)
-        count = int(np.clip(MEMBER_STEPS // n_steps, FEWEST_MEMBERS, MOST_MEMBERS))
+        count = sample_size(source)
         draws = np.arange(count) * len(source.draws) // count
         batch = 2 + BATCH_STEPS // n_steps * 2
         wanted = members(source, np.split(draws, range(batch, count, batch)), 0)

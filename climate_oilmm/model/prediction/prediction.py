@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, Literal
@@ -20,7 +20,7 @@ from climate_oilmm.field.time.axis import season_attrs
 from climate_oilmm.model.conditioning.sources import BasePeriod, ClimateNormals, Observed
 from climate_oilmm.model.prediction.affine import Windows, monthly_means
 from climate_oilmm.model.prediction.given import conditioned
-from climate_oilmm.model.prediction.predictive import Predictive
+from climate_oilmm.model.prediction.predictive import SELECTION, Predictive
 from climate_oilmm.model.prediction.terciles import CATEGORIES, tercile_probabilities
 from climate_oilmm.model.summary import as_html, as_text
 
@@ -162,12 +162,44 @@ class Prediction:
         """
         return self._of(self._predictive.rolling_mean(steps))
 
+    def resample(self, steps: int | str) -> Prediction:
+        """Means over whole runs of steps, end to end, each stamped with its last step.
+
+        `steps` is a number, counted from the first time, or a frequency such as "W", "MS" or
+        "QS-DEC". A run or period that the times do not fill is left out.
+
+        Examples
+        --------
+        >>> model.forecast(7).resample(3).mean.time.dt.month.values
+        array([3, 6])
+        """
+        return self._of(self._predictive.resample(steps))
+
+    def sel(
+        self,
+        indexers: Mapping[str, Any] | None = None,
+        *,
+        method: str | None = None,
+        tolerance: Any = None,
+        **labels: Any,
+    ) -> Prediction:
+        """Some times, places or levels, chosen by label as in xarray. Time stays a dimension.
+
+        Examples
+        --------
+        >>> outlook.sel(time=slice("1997-02", None), station=stations.station[0]).std.shape
+        (2,)
+        """
+        chosen = {**(indexers or {}), **labels}
+        return self._of(self._predictive.sel(chosen, method=method, tolerance=tolerance))
+
     def reduce(
         self, function: Callable[..., Any], *, steps: int | None = None, units: str | None = None
     ) -> Prediction:
         """The distribution of any function over time, such as a count, an extreme or a total.
 
-        It comes from joint samples, which are the same every time. Regrid and average first.
+        It comes from joint samples, which are the same every time. Only `spatial_mean` and
+        `sel` can follow it.
 
         Parameters
         ----------
@@ -329,7 +361,8 @@ class Prediction:
             self._mean, self._std = self._predictive.moments()
         parts = [self.mean, self._wrap(self._std.copy(), "std", suffix="_std")]
         source = self._predictive.source
-        if source.data is not None and len(self._predictive.history) == 1:
+        unchanged = all(action.startswith(SELECTION) for action in self._predictive.history[1:])
+        if source.data is not None and unchanged:
             seen = replace(
                 self._predictive, source=Observed(source.state, source.time, source.data)
             ).mean()
@@ -372,11 +405,9 @@ class Prediction:
     def _periods(self) -> TimeAxis:
         """The times, and for means over several steps, bounds that hold them all."""
         time = self._predictive.time
-        rows = self._predictive.maps.spans
-        if rows.nnz <= len(time):
+        if self._predictive.maps.spans.nnz <= len(time):
             return time
-        firsts = np.minimum.reduceat(rows.indices, rows.indptr[:-1])
-        windows = Windows.ending(time, self._predictive.source.time.steps[firsts])
+        windows = Windows.ending(time, self._predictive.firsts)
         return replace(windows, attrs=time.attrs | season_attrs(windows))
 
     def _facts(self) -> dict[str, str]:

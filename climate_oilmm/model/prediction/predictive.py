@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from operator import attrgetter, methodcaller
@@ -13,14 +13,18 @@ from scipy import sparse
 
 from climate_oilmm.core.arrays import Array
 from climate_oilmm.core.checks import whole
-from climate_oilmm.core.distributions import Distribution
+from climate_oilmm.core.distributions import Distribution, Ensemble
 from climate_oilmm.core.memory import check_memory
 from climate_oilmm.errors import InputError, warn
 from climate_oilmm.field import Layout, TimeAxis
+from climate_oilmm.field.subset import select_outputs, select_times
+from climate_oilmm.field.time.runs import calendar_runs, end_to_end, whole_runs
 from climate_oilmm.model.conditioning.sources import Source
-from climate_oilmm.model.prediction.affine import Maps, Reduction, run_means, whole_runs
-from climate_oilmm.model.prediction.evaluation import Statistic, evaluate, members
+from climate_oilmm.model.prediction.affine import Maps, Pooling, Reduction, run_means
+from climate_oilmm.model.prediction.evaluation import Statistic, evaluate, members, sample_size
 from climate_oilmm.model.prediction.views import Wanted
+
+SELECTION = "selection by"
 
 
 @dataclass(frozen=True)
@@ -50,6 +54,12 @@ class Predictive:
         return self.source.time[np.maximum.reduceat(spans.indices, spans.indptr[:-1])]
 
     @property
+    def firsts(self) -> Array:
+        """The first of the source's steps that each time is made of."""
+        spans = self.maps.spans
+        return self.source.time.steps[np.minimum.reduceat(spans.indices, spans.indptr[:-1])]
+
+    @property
     def amounts(self) -> Array:
         """Marks the outputs that are amounts, such as precipitation."""
         return self._marks(self.source.state.marginals.amounts)
@@ -67,6 +77,19 @@ class Predictive:
     def only(self, name: str) -> Predictive:
         layout = self.layout.only(name)
         return replace(self, layout=layout, maps=self.maps.only(self.layout.columns(name)))
+
+    def sel(self, indexers: Mapping[str, Any], **options: Any) -> Predictive:
+        """By label, with the `method` and `tolerance` of xarray. Time stays a dimension."""
+        maps = self.maps
+        layout = self.layout
+        others = dict(indexers)
+        if layout.time_dim in others:
+            time = self.time.stamped_like(layout.blocks[0].time)
+            maps = maps.at_times(select_times(time, others.pop(layout.time_dim), **options))
+        if others:
+            layout, outputs = select_outputs(layout, others, **options)
+            maps = maps.only(outputs)
+        return self.then(f"{SELECTION} {' and '.join(indexers)}", maps=maps, layout=layout)
 
     def anomaly(self, percent: bool = False) -> Predictive:
         self.maps.refuse_if_reduced()
@@ -100,14 +123,24 @@ class Predictive:
                 check_covered(mask, own, block.places, self.maps.valid[at])
         means = [sparse.csr_array(row[None] / row.sum()) for row in rows]
         matrix = sparse.block_diag(means, format="csr")
-        maps = self.maps.in_space(matrix, matrix, np.ones(len(rows), bool))
+        maps = self.maps
+        if maps.reduction and not maps.pooling:
+            each = sparse.eye_array(len(weights), format="csr")
+            maps = replace(maps, pooling=Pooling(each, self.layout, maps.valid))
+        maps = maps.in_space(matrix, matrix, np.ones(len(rows), bool))
         layout = _with_method(self.layout.without_space(), "area: mean")
         return self.then("spatial mean", maps=maps, layout=layout)
 
     def rolling_mean(self, steps: int) -> Predictive:
-        maps = self.maps.in_time(run_means(self.runs(steps), len(self.time)))
-        layout = _with_method(self.layout, f"{self.layout.time_dim}: mean")
-        return self.then(f"mean of the {steps} steps up to each time", maps=maps, layout=layout)
+        return self._means(self.runs(steps), f"mean of the {steps} steps up to each time")
+
+    def resample(self, steps: int | str) -> Predictive:
+        if not isinstance(steps, str):
+            runs = end_to_end(self.runs(steps))
+            return self._means(runs, f"mean of the {steps} steps up to each time")
+        periods = calendar_runs(self.firsts, self.time, steps)
+        self._warn_unless_joint("the spread of a mean over time is too small")
+        return self._means(periods, f"mean of the period ({steps}) up to each time")
 
     def reduce(
         self, function: Callable[..., Any], steps: int | None = None, units: str | None = None
@@ -128,7 +161,7 @@ class Predictive:
 
     def runs(self, steps: int) -> Array:
         """(run, step): the times in each whole run of this many steps, in order."""
-        rows = whole_runs(self.time.steps, whole("steps", steps, 1))
+        rows = whole_runs(self.firsts, self.time.steps, whole("steps", steps, 1))
         if not len(rows):
             raise InputError(
                 f"There are no {steps} consecutive steps to average. Predict more, or use fewer."
@@ -169,12 +202,25 @@ class Predictive:
         wanted = members(self.source, draws[:, None], int(rng.integers(2**63)))
         return self._evaluate(Statistic(attrgetter("members"), wanted, (count,)))
 
+    def _means(self, runs: Array | list[Array], action: str) -> Predictive:
+        maps = self.maps.in_time(run_means(runs, len(self.time)))
+        layout = _with_method(self.layout, f"{self.layout.time_dim}: mean")
+        return self.then(action, maps=maps, layout=layout)
+
     def _marks(self, names: Sequence[str]) -> Array:
         blocks = self.layout.blocks
         return np.repeat([b.name in names for b in blocks], [b.places.size for b in blocks])
 
     def _evaluate(self, statistic: Statistic) -> Any:
-        return evaluate(statistic, self.source, self.maps, self.layout, self.lazy)
+        if (pooling := self.maps.pooling) is None:
+            return evaluate(statistic, self.source, self.maps, self.layout, self.lazy)
+        # Every band draws the same members, so their sums keep the correlation between places.
+        count = len(statistic.wanted.members) or sample_size(self.source)
+        drawn = Statistic(attrgetter("members"), statistic.wanted, (count,))
+        maps = replace(self.maps, pooling=None, valid=pooling.valid)
+        results = evaluate(drawn, self.source, maps, pooling.layout, lazy=True)
+        given = () if statistic.given is None else (np.asarray(statistic.given),)
+        return statistic.function(Ensemble(pooling.applied(results)), *given)
 
     def _warn_unless_joint(self, harm: str) -> None:
         if not self.source.joint and len(self.time) > 1:
