@@ -224,6 +224,13 @@ class Transformed(Distribution):
         return np.where(self.scores.std > 0, values, self.mean)
 
 
+def tercile_outcomes(observed: Array, edges: Array) -> Array:
+    """(category, ...): one for the category observed, zero for the others, NaN if not known."""
+    low, high = observed > edges
+    known = np.isfinite(observed) & (edges[1] > edges[0])
+    return np.where(known, [~low, low & ~high, high], np.nan)
+
+
 def order_statistics(ordered: Array, levels: Array, count: Array | int) -> Array:
     """Hazen's quantiles of the first `count` values along the first axis, which are in order."""
     rank = np.clip(levels * count - 0.5, 0, count - 1)

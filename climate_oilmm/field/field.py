@@ -147,7 +147,7 @@ class Field:
         ds = selection.as_dataset(data)
         lone = isinstance(data, xr.DataArray) and len(layout.variables) == 1
         names = selection.choose_variables(ds, None if lone else layout.variables, None)
-        ds, time_dim = _with_time_dim(ds, names, layout.time_dim)
+        ds, time_dim = with_time_dim(ds, names, layout.time_dim)
         if (level := layout.blocks[0].level) and level[0] not in ds[names[0]].dims:
             raise InputError(f"{names[0]!r} lacks the dimension {level[0]!r}. Give every level.")
         whole = ds
@@ -318,7 +318,7 @@ def _take_columns(values: Any, columns: np.ndarray) -> Any:
     return np.where(absent, values.dtype.type(np.nan), taken) if absent.any() else taken
 
 
-def _with_time_dim(ds: xr.Dataset, names: list[str], expected: str) -> tuple[xr.Dataset, str]:
+def with_time_dim(ds: xr.Dataset, names: list[str], expected: str) -> tuple[xr.Dataset, str]:
     """Find the time dimension, and restore it where one step was selected."""
     dims = ds.variables[names[0]].dims
     if expected in dims:

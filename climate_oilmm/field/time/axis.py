@@ -28,7 +28,7 @@ _FREQUENCIES = {"1-yearly": "annual", "3-monthly": "seasonal", "7-daily": "weekl
 # Not the locale's, so that a table is the same on every machine.
 MONTHS = ("Jan", "Feb", "Mar", "Apr", "May", "Jun", "Jul", "Aug", "Sep", "Oct", "Nov", "Dec")
 # A DataArray holds no bounds, so its time says which months it is a mean of, from each stamp's own.
-_AVERAGED = "months_averaged"
+AVERAGED = "months_averaged"
 
 
 @dataclass(frozen=True)
@@ -508,14 +508,14 @@ def season_attrs(time: TimeAxis) -> dict[str, str]:
         return {}
     offsets = (bounds.astype("M8[M]") - time.stamps.astype("M8[M]")[:, None]).astype(int)
     alike = (offsets == offsets[0]).all()
-    return {_AVERAGED: f"{offsets[0, 0]} to {offsets[0, 1] - 1}"} if alike else {}
+    return {AVERAGED: f"{offsets[0, 0]} to {offsets[0, 1] - 1}"} if alike else {}
 
 
 def time_of_result(data: xr.Dataset, dim: str) -> TimeAxis:
     """With the seasons that either its bounds or `season_attrs` give."""
     stamps, bounds = axes.time_coordinate(data, dim)
-    if bounds is None and _AVERAGED in stamps.attrs and stamps.dtype.kind == "M":
-        ends = np.array(stamps.attrs[_AVERAGED].split(" to "), int) + np.arange(2)
+    if bounds is None and AVERAGED in stamps.attrs and stamps.dtype.kind == "M":
+        ends = np.array(stamps.attrs[AVERAGED].split(" to "), int) + np.arange(2)
         bounds = (stamps.to_numpy().astype("M8[M]")[:, None] + ends).astype(stamps.dtype)
     return TimeAxis.from_coordinate(stamps, bounds)
 

@@ -20,8 +20,14 @@ from climate_oilmm.field.time.axis import season_attrs
 from climate_oilmm.model.conditioning.sources import BasePeriod, ClimateNormals, Observed
 from climate_oilmm.model.prediction.affine import Windows, monthly_means
 from climate_oilmm.model.prediction.given import conditioned
+from climate_oilmm.model.prediction.outlook import Outlook, verified
 from climate_oilmm.model.prediction.predictive import SELECTION, Predictive
-from climate_oilmm.model.prediction.terciles import CATEGORIES, tercile_probabilities
+from climate_oilmm.model.prediction.terciles import (
+    CATEGORIES,
+    EDGES,
+    tercile_edges,
+    tercile_probabilities,
+)
 from climate_oilmm.model.summary import as_html, as_text
 
 if TYPE_CHECKING:
@@ -114,6 +120,39 @@ class Prediction:
         """
         shares = tercile_probabilities(self._predictive, reference)
         return self._wrap(shares, "probability", category=CATEGORIES)
+
+    def tercile_edges(self, *, reference: xr.DataArray | xr.Dataset | None = None) -> Any:
+        """The values that part the categories of `terciles`, along `edge`, in the units of `mean`.
+
+        Examples
+        --------
+        >>> outlook.tercile_edges().edge.values.tolist()
+        ['lower', 'upper']
+        """
+        return self._wrap(tercile_edges(self._predictive, reference), edge=EDGES)
+
+    def verify(self, observed: Any) -> Any:
+        """Score each value against what happened.
+
+        Parameters
+        ----------
+        observed
+            Values at the model's own places and steps, which go through the same means,
+            regridding and anomaly as the prediction. Or values labelled like `mean`.
+
+        Returns
+        -------
+        Dataset
+            `observed`, `observed_category` (0 below, 1 near and 2 above normal), `error` (the
+            mean less the observation), `pit`, `crps` and `rps`. With a list of variables each
+            name starts with the variable's, and several fields give a DataTree.
+
+        Examples
+        --------
+        >>> list(outlook.verify(stations))
+        ['observed', 'observed_category', 'error', 'pit', 'crps', 'rps']
+        """
+        return verified(outlooks(self), observed, self._layout.as_tree)
 
     def sample(self, n_members: int, *, rng: Seed = 0) -> Any:
         """Joint draws along `member`, coherent in space and time.
@@ -433,6 +472,12 @@ class Prediction:
         return self._layout.wrap(
             values, time=self._periods, leading=leading, quantity=quantity, suffix=suffix
         )
+
+
+def outlooks(prediction: Prediction) -> dict[str, Outlook]:
+    """What it takes to verify each variable."""
+    each = {name: prediction[name] for name in prediction._layout.variables}
+    return {name: Outlook.of(one._predictive, one._periods) for name, one in each.items()}
 
 
 def _quantile_levels(q: ArrayLike) -> Array:

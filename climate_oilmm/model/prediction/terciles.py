@@ -13,12 +13,13 @@ from scipy import sparse
 from climate_oilmm.core.arrays import Array, rows_at
 from climate_oilmm.errors import InputError, warn
 from climate_oilmm.field import Field
-from climate_oilmm.model.conditioning.sources import BasePeriod, Observed
+from climate_oilmm.model.conditioning.sources import BasePeriod, ClimateNormals, Observed
 from climate_oilmm.model.marginals.scores import scored
 from climate_oilmm.model.prediction.predictive import Predictive
 from climate_oilmm.model.quality.screen import check_units
 
 CATEGORIES = ["below", "normal", "above"]
+EDGES = ["lower", "upper"]
 # Two cases for each category.
 LEAST_CASES = 6
 # The lowest value, nearly, and the two edges.
@@ -29,12 +30,29 @@ DRY_SPAN = 0.02
 
 def tercile_probabilities(predictive: Predictive, reference: Any = None) -> Any:
     """(category, time, output), with the edges of the model or of `reference` data."""
-    anomaly = predictive
-    if predictive.maps.reduction is None:
-        anomaly = replace(predictive, maps=replace(predictive.anomaly().maps, percent=False))
+    anomaly = _as_judged(predictive)
     edges = model_edges(anomaly) if reference is None else empirical_edges(anomaly, reference)
     below, above = anomaly.tails(edges, (False, True))
     return np.stack([below, (1 - below - above).clip(0), above])
+
+
+def tercile_edges(predictive: Predictive, reference: Any = None) -> Any:
+    """(2, time, output): the edges of `tercile_probabilities`, in the prediction's own terms."""
+    anomaly = _as_judged(predictive)
+    edges = model_edges(anomaly) if reference is None else empirical_edges(anomaly, reference)
+    maps = predictive.maps
+    if maps.reduction or (maps.as_anomaly and not maps.percent):
+        return edges
+    source = ClimateNormals(predictive.source.state, predictive.source.time)
+    whole = replace(maps, as_anomaly=False, percent=False)
+    normal = replace(predictive, source=source, maps=whole).mean()
+    return 100 * edges / np.where(normal > 0, normal, np.nan) if maps.percent else edges + normal
+
+
+def _as_judged(predictive: Predictive) -> Predictive:
+    if predictive.maps.reduction:
+        return predictive
+    return replace(predictive, maps=replace(predictive.anomaly().maps, percent=False))
 
 
 def model_edges(anomaly: Predictive) -> Any:
