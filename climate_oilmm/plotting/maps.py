@@ -320,6 +320,16 @@ def _position(ax: Axes, longitude: np.ndarray, region: Region) -> tuple[np.ndarr
     return x, {"transform": ccrs.PlateCarree(central_longitude=region.middle)}
 
 
+def mark_points(
+    ax: Axes, region: Region, longitude: np.ndarray, latitude: np.ndarray, colours: list[str]
+) -> None:
+    """Small circles over a map of `region`."""
+    x, transform = _position(ax, region.unwrap(longitude), region)
+    size = np.clip(600 / len(x), 1, 9)
+    style = {"edgecolors": "k", "linewidths": 0.15 * np.sqrt(size), "zorder": 4, **transform}
+    ax.scatter(x, latitude, size, colours, gid="stations", **style)
+
+
 def _draw_cells(ax: Axes, cells: Cells, values: np.ndarray, style: dict) -> Collection:
     ax.set_facecolor(NO_DATA)
     as_image = values.size > _MAX_VECTOR_CELLS

@@ -17,19 +17,16 @@ import xarray as xr
 from matplotlib.axes import Axes
 from matplotlib.collections import Collection
 from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
 from matplotlib.text import Text
 from matplotlib.transforms import Bbox
 
 from climate_oilmm.errors import InputError
 
 AxesLike = Axes | Sequence[Axes] | np.ndarray
-# Where a point's label may go, best first. Offsets are in points.
-_LABEL_SIDES = [
-    {"position": (0, 4), "ha": "center", "va": "bottom"},
-    {"position": (0, -5), "ha": "center", "va": "top"},
-    {"position": (5, 0), "ha": "left", "va": "center"},
-    {"position": (-5, 0), "ha": "right", "va": "center"},
-]
+# Where a point's label may go, best first: on which side, and how many points away.
+_LABEL_SIDES = [(0, 1), (0, -1), (1, 0), (-1, 0), (1, 1), (-1, 1), (1, -1), (-1, -1)]
+_LABEL_GAPS = (4, 10, 18)
 
 _CELSIUS = re.compile(r"deg(rees?)?[ _]?c(elsius)?|celsius", re.IGNORECASE)
 
@@ -57,10 +54,18 @@ def panels(
 
 
 def letter_panels(axes: Sequence[Axes]) -> None:
-    """Mark several panels (a), (b) and so on, above their right corners, as journals ask."""
+    """Mark several panels (a), (b) and so on, as journals ask: before a title of any length."""
     if 1 < len(axes) <= len(ascii_lowercase):
         for ax, letter in zip(axes, ascii_lowercase, strict=False):
-            ax.set_title(f"({letter})", loc="right", fontsize="medium", fontweight="bold")
+            ax.annotate(
+                f"({letter})",
+                (0, 1),
+                (-4, 6),
+                "axes fraction",
+                "offset points",
+                ha="right",
+                fontweight="bold",
+            )
 
 
 def panels_at(
@@ -140,32 +145,32 @@ def legend_above(ax: Axes) -> None:
 
 
 def label_points(ax: Axes, points: Collection, labels: Iterable[str]) -> None:
-    """Each label takes the side of its point where it covers least, and stays on the map."""
-    ax.figure.figure.draw_without_rendering()
+    """Each label takes the nearest free spot on the map. One that finds none is left out."""
+    figure = ax.figure.figure
+    figure.draw_without_rendering()
+    pixels = figure.dpi / 72
     offsets = np.asarray(points.get_offsets())
     transform = points.get_offset_transform()
-    taken = [Bbox([at - 3, at + 3]) for at in transform.transform(offsets)]
-    for label, point in zip(labels, offsets, strict=True):
-        text = ax.annotate(
-            label,
-            point,
-            (0, 0),
-            transform,
-            "offset points",
-            fontsize="xx-small",
-            parse_math=False,
-            in_layout=False,
-        )
-        boxes = []
-        for side in _LABEL_SIDES:
-            text.update(side)
-            boxes.append(text.get_window_extent())
-        costs = [
-            box.count_overlaps(taken) - ax.bbox.count_contains(box.corners()) / 4 for box in boxes
-        ]
-        best = int(np.argmin(costs))
-        text.update(_LABEL_SIDES[best])
-        taken.append(boxes[best])
+    centres = transform.transform(offsets)
+    taken = [Bbox([at - 2.5 * pixels, at + 2.5 * pixels]) for at in centres]
+    spots = [(gap, np.array(side)) for gap in _LABEL_GAPS for side in _LABEL_SIDES]
+    for label, point, centre in zip(labels, offsets, centres, strict=True):
+        text = ax.annotate(label, point, (0, 0), transform, "offset points", ha="center")
+        text.set(va="center", fontsize="xx-small", parse_math=False, in_layout=False)
+        text.set_bbox({"fc": "w", "lw": 0, "pad": 0.4, "alpha": 0.8})  # Hides the coastlines.
+        half = text.get_window_extent().size / 2
+        for gap, side in spots:
+            shift = side * (half + gap * pixels)
+            box = Bbox([centre + shift - half, centre + shift + half])
+            if not box.count_overlaps(taken) and ax.bbox.count_contains(box.corners()) == 4:
+                text.set_position(shift / pixels)
+                taken.append(box.padded(pixels))
+                if gap > _LABEL_GAPS[0]:
+                    ends = transform.inverted().transform([centre, centre + side * gap * pixels])
+                    ax.add_artist(Line2D(*ends.T, color="0.2", lw=0.4, transform=transform))
+                break
+        else:
+            text.remove()
 
 
 def reword(artist: Axes | Figure, words: Mapping[str, str] | None) -> None:

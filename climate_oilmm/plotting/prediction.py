@@ -5,7 +5,6 @@ from __future__ import annotations
 import json
 import textwrap
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from typing import Any, Unpack
 
 import numpy as np
@@ -16,19 +15,24 @@ from matplotlib.figure import Figure
 from climate_oilmm.errors import InputError
 from climate_oilmm.field import Field, Layout, TimeAxis
 from climate_oilmm.field.time.axis import season_name
+from climate_oilmm.plotting.geography import Cells
 from climate_oilmm.plotting.maps import SPREAD, WETNESS, MapStyle, draw_map, map_panels
 from climate_oilmm.plotting.panels import (
     AxesLike,
     fold,
+    label_points,
     legend_above,
     name_of,
     panels,
     reword,
+    reworded,
     set_heading,
     set_title,
     with_units,
 )
+from climate_oilmm.plotting.provenance import provenance, stations_of
 from climate_oilmm.plotting.selection import (
+    View,
     is_amount,
     one_variable,
     pick_place,
@@ -39,8 +43,13 @@ from climate_oilmm.plotting.selection import (
     variable_name,
 )
 from climate_oilmm.plotting.series import PLUME_LEVELS, draw_line, draw_plume, label_time
-from climate_oilmm.plotting.terciles import LEVELS, WET_AND_DRY, draw_terciles
-from climate_oilmm.regridding.regions import region_weights
+from climate_oilmm.plotting.terciles import (
+    LEVELS,
+    WET_AND_DRY,
+    draw_categories,
+    draw_terciles,
+    tercile_panels,
+)
 
 
 class PredictionPlots:
@@ -141,8 +150,8 @@ class PredictionPlots:
         mask
             The region to show: anything that `Prediction.spatial_mean` takes.
         skill
-            A `Hindcast` with the same maps, or a map of skill. Places are left white unless that,
-            or the hindcast's RPS skill at this lead, is above zero.
+            A `Hindcast` with the same maps, or a map of skill. Places are dark grey unless that,
+            or the hindcast's RPS skill at this lead and season, is above zero.
         names
             Labels stations by this coordinate, or for True by their ids.
         levels
@@ -154,47 +163,87 @@ class PredictionPlots:
         --------
         >>> figure = outlook.plot.terciles(words={"Above normal": "Warm"})
         """
-        prediction = self._prediction
         layout = self._layout
         step = pick_time(self._time, time, default=0)
-        probability = self._at(step, prediction.terciles(), variable)
-        places = places_of(layout, variable)
-        number = pick_variable(layout, variable)
-        own = layout.only(layout.names[number])
-
-        def marked(values: np.ndarray) -> xr.Variable:
-            return xr.Variable(places.dims, values.reshape(places.shape) > 0)
-
-        inside = marked(np.ones(places.size) if mask is None else region_weights(own, mask))
-        skilful = None if skill is None else marked(self._skill(skill, step, own))
-        labels = place_names(places, None if names is True else names) if names else None
-        if mask is not None:
-            if not inside.any():
-                raise InputError("mask selects no place. Check that it overlaps the data.")
-            crop = _around(inside)
-            probability = probability.where(inside).isel(crop)
-            skilful = None if skilful is None else skilful.isel(crop)
-            labels = None if labels is None else labels[crop[places.dims[0]]]
-            shape = tuple(probability.sizes[dim] for dim in places.dims)
-            coords = places.coords.isel(crop, missing_dims="ignore")
-            places = replace(places, shape=shape, coords=coords)
-        figure, (panel,) = map_panels(places, ax=ax, projection=projection)
+        probability = self._at(step, self._prediction.terciles(), variable)
+        own = layout.only(layout.names[pick_variable(layout, variable)])
+        view = View.within(own, mask)
+        skilful = None if skill is None else view.positive(self._skill(skill, step, own))
+        figure, (panel,) = tercile_panels(view.places, 1, ax, projection)
         if title is None:
             title = f"{variable_name(layout, variable)}\nMost likely tercile, {self._period(step)}"
-        if is_amount(self._predictive.source.state, layout, variable):
-            colors = {**WET_AND_DRY, **(colors or {})}
-        draw_terciles(
+        state = self._predictive.source.state
+        stations = stations_of(state, own.names[0])
+        on_grid = Cells.of(view.places).is_grid
+        points = draw_terciles(
             panel,
-            probability,
-            places,
+            view.shown(probability),
+            view.places,
             title,
             levels=levels,
-            colors=colors,
+            colors=self._colours(colors, variable),
             skilful=skilful,
-            names=labels,
+            stations=stations if on_grid else None,
+            note=provenance(state, self._averaged(step), stations),
             words=words,
         )
+        if names:
+            labels = place_names(view.places, None if names is True else names)
+            shown = Cells.of(view.places).index
+            known = view.shown(probability).notnull().all("category").to_numpy()
+            label_points(panel, points, labels[shown[known[shown]]])
         return figure
+
+    def verification(
+        self,
+        observed: xr.Dataset | xr.DataArray,
+        *,
+        time: Any = None,
+        variable: str | None = None,
+        mask: Any = None,
+        title: str | None = None,
+        words: Mapping[str, str] | None = None,
+        colors: Mapping[str, Any] | None = None,
+        projection: Any = None,
+        ax: AxesLike | None = None,
+        **options: Any,
+    ) -> Figure:
+        """Map the most likely tercile at one step, beside the one that was observed.
+
+        Parameters
+        ----------
+        observed
+            What `Prediction.verify` takes.
+        **options
+            ``skill=``, ``names=`` and ``levels=``. These and the others are those of `terciles`.
+
+        Examples
+        --------
+        >>> figure = outlook.plot.verification(stations, time="1997-02")
+        """
+        layout = self._layout
+        step = pick_time(self._time, time, default=0)
+        name = layout.names[pick_variable(layout, variable)]
+        found = self._prediction[name].verify(observed)
+        category = found["observed_category"].isel({layout.time_dim: step}).compute()
+        view = View.within(layout.only(name), mask)
+        figure, (left, right) = tercile_panels(view.places, 2, ax, projection)
+        if ax is None:
+            heading = title or f"{variable_name(layout, variable)}, {self._period(step)}"
+            set_heading(figure, reworded(heading, words))
+        draw_categories(
+            right, view.shown(category), view.places, self._colours(colors, variable), words
+        )
+        return self.terciles(
+            time=time,
+            variable=variable,
+            mask=mask,
+            title="Forecast",
+            words=words,
+            colors=colors,
+            ax=left,
+            **options,
+        )
 
     def series(
         self,
@@ -292,6 +341,10 @@ class PredictionPlots:
             raise InputError("skill must be one map. Select a forecaster and a lead.")
         return values
 
+    def _colours(self, colors: Mapping[str, Any] | None, variable: str | None) -> dict[str, Any]:
+        wet = is_amount(self._predictive.source.state, self._layout, variable)
+        return {**(WET_AND_DRY if wet else {}), **(colors or {})}
+
     def _name(self, variable: str | None) -> str:
         name = variable_name(self._layout, variable)
         return f"{name} anomaly" if self._predictive.maps.as_anomaly else name
@@ -347,12 +400,3 @@ class PredictionPlots:
             level[places], weights=share
         )
         return field.time[shown], mean.filled(np.nan)
-
-
-def _around(inside: xr.Variable) -> dict[Any, Any]:
-    """Select the stations that are inside, or the part of a grid that holds such cells."""
-    found = np.nonzero(inside.to_numpy())
-    if inside.ndim == 1:
-        return {inside.dims[0]: found[0]}
-    ends = zip(inside.dims, found, strict=True)
-    return {dim: slice(max(at.min() - 1, 0), at.max() + 2) for dim, at in ends}

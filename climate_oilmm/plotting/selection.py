@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,40 @@ from climate_oilmm.errors import InputError
 from climate_oilmm.field import Layout, Places, TimeAxis
 from climate_oilmm.plotting.geography import Cells
 from climate_oilmm.plotting.panels import name_of, position
+from climate_oilmm.regridding.regions import region_weights
+
+
+@dataclass(frozen=True)
+class View:
+    """What a map shows of one variable: the `places` that `crop` selects around those `inside`."""
+
+    places: Places
+    inside: xr.Variable
+    crop: dict[Any, Any]
+
+    @classmethod
+    def within(cls, layout: Layout, mask: Any) -> View:
+        places = layout.blocks[0].places
+        weights = np.ones(places.size) if mask is None else region_weights(layout, mask)
+        inside = xr.Variable(places.dims, weights.reshape(places.shape) > 0)
+        if mask is None:
+            return cls(places, inside, {})
+        if not inside.any():
+            raise InputError("mask selects no place. Check that it overlaps the data.")
+        found = zip(places.dims, np.nonzero(inside.to_numpy()), strict=True)
+        crop = {
+            dim: at if inside.ndim == 1 else slice(max(at.min() - 1, 0), at.max() + 2)
+            for dim, at in found
+        }
+        coords = places.coords.isel(crop, missing_dims="ignore")
+        return cls(replace(places, shape=inside.isel(crop).shape, coords=coords), inside, crop)
+
+    def positive(self, values: np.ndarray) -> xr.Variable:
+        """Where values, in the flat order of all places, are above zero."""
+        return self.inside.copy(data=values.reshape(self.inside.shape) > 0).isel(self.crop)
+
+    def shown(self, values: xr.DataArray) -> xr.DataArray:
+        return values.where(self.inside).isel(self.crop)
 
 
 def is_amount(state: Any, layout: Layout, variable: str | None) -> bool:

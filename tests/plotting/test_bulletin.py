@@ -76,11 +76,41 @@ def test_the_tercile_map_is_masked_labelled_and_translated(outlook, stations):
     figure.canvas.draw()
     ax = figure.axes[0]
     assert ax.get_title("left").endswith("Tercil, dic 2015-Feb 2016")
-    assert [text.get_text() for text in ax.texts] == list(SITES)[:3]
-    assert ax.child_axes[1].get_xlabel().endswith("White: under 33 %, or no skill")
+    note, *labels = (text.get_text() for text in ax.texts)
+    assert labels == list(SITES)[:3]
+    assert note.splitlines() == [
+        "Start: 2015-12, from data to 2015-11",
+        "Base period: 2006-01 to 2015-11",
+        "Stations: 5, with 4 reporting in 2015-11",
+    ]
+    assert [text.get_text() for text in ax.get_legend().get_texts()] == ["Under 33 %", "No skill"]
     assert ax.child_axes[2].get_xlabel().startswith("Superior")
     (points,) = (c for c in ax.collections if c.get_array() is not None)
     assert (points.get_array() > 0).tolist() == [True, False, False]
+
+
+def test_crowded_labels_are_left_out_rather_than_overprinted():
+    _, ax = plt.subplots(figsize=(3, 3))
+    points = ax.scatter(*np.random.default_rng(0).normal(size=(2, 60)))
+    label_points(ax, points, [f"Station {i}" for i in range(60)])
+    boxes = [text.get_window_extent() for text in ax.texts]
+    assert 15 < len(boxes) < 60
+    assert {box.count_overlaps(boxes) for box in boxes} == {1}
+
+
+def test_a_gridded_outlook_marks_its_stations_and_states_its_base_period(stations):
+    model = co.fit(stations, base_period=("2007", "2012"), **QUICK)
+    figure = model.forecast(1).regrid(2.0, terrain=False).plot.terciles(mask="Peru")
+    figure.canvas.draw()
+    ax = figure.axes[0]
+    (marks,) = (c for c in ax.collections if c.get_gid() == "stations")
+    np.testing.assert_allclose(marks.get_offsets()[:, 1], stations["lat"])
+    assert marks.get_facecolors()[:, 0].tolist() == [0, 0, 0, 0, 1]
+    assert "Base period: 2007-01 to 2012-12" in ax.texts[0].get_text()
+    parts = [*ax.child_axes, ax.get_legend(), ax.texts[0]]
+    boxes = [part.get_tightbbox().padded(-1) for part in parts]
+    assert {box.count_overlaps(boxes) for box in boxes} == {1}
+    assert boxes[-1].y0 > 0
 
 
 def test_the_labels_of_close_stations_do_not_cover_each_other():

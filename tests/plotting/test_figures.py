@@ -53,7 +53,7 @@ def test_a_figure_for_a_journal_has_one_scale_letters_and_no_image(model):
     first, second = (ax.collections[0] for ax in figure.axes)
     assert (first.norm is second.norm, first.cmap.name) == (True, "PuOr")
     assert isinstance(first.axes.projection, ccrs.Mercator)
-    assert [ax.get_title("right") for ax in figure.axes] == ["(a)", "(b)"]
+    assert [ax.texts[0].get_text() for ax in figure.axes] == ["(a)", "(b)"]
     figure.savefig(svg := io.StringIO(), format="svg")
     assert "<image" not in svg.getvalue()
 

@@ -23,6 +23,6 @@ def test_hue_gives_the_likeliest_tercile_and_depth_its_probability():
     cool, cold, normal, warm, unsure = points.to_rgba(points.get_array())[:, :3]
     assert [cool.argmax(), cold.argmax(), warm.argmax()] == [2, 2, 0]
     assert cold.sum() < cool.sum()
-    assert np.ptp(normal) == 0
-    assert normal[0] < 0.7
+    assert normal.argmax() == 1
+    assert np.ptp(normal) > 0.2  # Greys are for places without a forecast.
     assert list(unsure) == [1, 1, 1]
