@@ -10,7 +10,9 @@ import shapely
 import xarray as xr
 
 import climate_oilmm as co
-from climate_oilmm.plotting.panels import label_points
+from climate_oilmm.plotting.geography import Region
+from climate_oilmm.plotting.maps import map_panels
+from climate_oilmm.plotting.panels import label_points, set_title
 
 QUICK = {"n_modes": 1, "learn_basis": False, "latent": co.GPAR(markov=0)}
 # Callao's point lies just offshore, and Arica is 20 km beyond the border.
@@ -228,3 +230,32 @@ def test_white_stays_at_zero_between_uneven_limits(outlook):
 def test_normals_are_written_by_month(stations, tmp_path):
     co.write_stations(stations.oilmm.fill(**QUICK).normals(), tmp_path / "normals.csv")
     assert pd.read_csv(tmp_path / "normals.csv")["month"].unique().tolist() == [*range(1, 13)]
+
+
+def test_the_observed_category_is_mapped_beside_the_forecast(model):
+    outlook = model.forecast(2)
+    departures = np.array([[0, 0, 0, 0, 0], [3, -3, 0, np.nan, 3]])
+    words = {"Observed": "Observado", "Near normal": "$Normal"}
+    figure = outlook.plot.verification(
+        outlook.climatology + departures, time="2016-01", mask=["Peru", "Chile"], words=words
+    )
+    figure.canvas.draw()
+    left, right = figure.axes
+    (points,) = (c for c in right.collections if c.get_array() is not None)
+    assert points.get_array().tolist() == [2, 0, 1]
+    assert points.to_rgba(points.get_array())[:, :3].argmax(axis=1).tolist() == [0, 2, 1]
+    labels = [text.get_text() for text in right.get_legend().get_texts()]
+    assert labels == ["Below normal", "$Normal", "Above normal", "No data"]
+    assert (left.get_title("left"), right.get_title("left")) == ("Forecast", "Observado")
+    assert figure.get_suptitle().endswith("2016-01")
+
+
+def test_a_letter_and_a_long_title_stay_apart_on_narrow_maps():
+    figure, axes = map_panels(Region(-76, -66, -56, -17), 2)
+    titles = [set_title(ax, "Standard deviation") for ax in axes]
+    for ax in axes:
+        Region(-76, -66, -56, -17).frame(ax)
+    figure.canvas.draw()
+    boxes = [text.get_window_extent() for text in (*titles, *axes[0].texts, *axes[1].texts)]
+    assert [box.count_overlaps(boxes) for box in boxes] == [1] * 4
+    assert min(box.x0 for box in boxes) > 0
