@@ -102,6 +102,11 @@ def us_daily() -> Iterator[xr.DataArray]:
     yield complete(real("stations_us_central_daily", "tmin", 1990, 1993), 0.995)[:, ::10]
 
 
+def daily_means(prefix: str, first: int, last: int, every: int) -> Iterator[xr.DataArray]:
+    low, high = (real(prefix, name, first, last) for name in ("tmin", "tmax"))
+    yield complete(low.copy(data=(low + high) / 2).rename("tmean"), 0.95)[:, ::every]
+
+
 def ncep_daily() -> Iterator[xr.DataArray]:
     air = real("t2m_ncep", "air", 2013, 2014).sel(lat=slice(55, 30), lon=slice(245, 280))
     yield air[:, ::2, ::2].resample(time="D").mean(keep_attrs=True)
@@ -194,6 +199,7 @@ REGION = (*MEANS, views.whole_mean)
 DECADE = (views.places, views.regional_means, views.decadal_means)
 REGRIDDED = (views.regridded, views.regridded_means)
 RAIN = (*WHOLE, views.maxima)
+DEGREE_DAYS = (views.monthly_degree_days, views.seasonal_degree_days, views.regional_degree_days)
 GRID = (6, 6)
 
 ROWS = {
@@ -271,6 +277,16 @@ ROWS = {
         partial(shuffled_colorado, 3), partial(kriging, count=30), REGRIDDED
     ),
     "US daily minima, 2 years: forecast": Row(us_daily, partial(forecasts, years=2), REDUCED),
+    "US degree days, 2 years: forecast": Row(
+        partial(daily_means, "stations_us_central_daily", 1990, 1993, 8),
+        partial(forecasts, years=2),
+        DEGREE_DAYS,
+    ),
+    "Trentino degree days, 15 years: forecast": Row(
+        partial(daily_means, "stations_trentino", 1983, 2007, 2),
+        partial(forecasts, years=10),
+        DEGREE_DAYS,
+    ),
     "NCEP daily grid, 2 years: scattered gaps": Row(
         ncep_daily, scattered_gaps, (views.places, views.whole_mean)
     ),

@@ -89,6 +89,34 @@ def counts(case: Case) -> Iterator[Case]:
     yield _reduce(anomalies, lambda values, axis: (values > 1).sum(axis))
 
 
+def monthly_degree_days(case: Case) -> Iterator[Case]:
+    """Heating degree days in runs of 30 days, in the cold half of the year."""
+    yield _degree_days(case, 30)
+
+
+def seasonal_degree_days(case: Case) -> Iterator[Case]:
+    yield _degree_days(case, 90)
+
+
+def regional_degree_days(case: Case) -> Iterator[Case]:
+    """The monthly ones, weighted by a made-up population."""
+    monthly = _degree_days(case, 30)
+    people = np.random.default_rng(0).lognormal(size=case.truth.shape[1])
+    complete = monthly.truth.notnull().all("time")
+    weights = complete * people
+    truth = monthly.truth.weighted(weights).mean("station")
+    yield Case(monthly.prediction.spatial_mean(weights), truth, everywhere(truth), sampled=True)
+
+
+def _degree_days(case: Case, steps: int) -> Case:
+    runs = _reduce(case, lambda values, axis: (18 - values).clip(0).sum(axis), steps)
+    ends = runs.truth.time[::steps]
+    # In summer most are zero, and any interval would cover them.
+    ends = ends[~ends.dt.month.isin(range(5, 11))]
+    truth = runs.truth.sel(time=ends)
+    return Case(runs.prediction.sel(time=ends), truth, everywhere(truth), sampled=True)
+
+
 def _steps_a_year(case: Case) -> int:
     step = case.truth.time[1] - case.truth.time[0]
     return 365 if step <= np.timedelta64(1, "D") else 12
@@ -114,8 +142,8 @@ def _rolling_mean(case: Case, steps: int) -> Case:
     )
 
 
-def _reduce(case: Case, function: Callable) -> Case:
-    steps = 12 if _steps_a_year(case) == 12 else 30
+def _reduce(case: Case, function: Callable, steps: int | None = None) -> Case:
+    steps = steps or (12 if _steps_a_year(case) == 12 else 30)
     runs = case.truth.rolling(time=steps).construct("step")[steps - 1 :]
     truth = runs.reduce(function, "step").where(runs.notnull().all("step"))
     prediction = case.prediction.reduce(function, steps=steps)
