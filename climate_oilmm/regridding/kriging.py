@@ -17,6 +17,8 @@ BLOCK_SIZE = 128
 MAX_BLOCKS = 12
 # Targets at a time, so that their covariance matrices take a few megabytes.
 KRIGING_BATCH = 1024
+# Weather systems are about this many times wider than deep: the buoyancy frequency over Coriolis's.
+WEATHER_ASPECT = 100.0
 
 
 @dataclass(frozen=True)
@@ -87,12 +89,14 @@ class Covariance:
         )
 
 
-def learn_covariance(sites: Sites, fields: np.ndarray, independent: float) -> Covariance:
+def learn_covariance(
+    sites: Sites, fields: np.ndarray, independent: float, aspect: float
+) -> Covariance:
     """Find the most probable covariance of fields (k, n), each with an unknown constant mean.
 
     Compact blocks of sites are taken as independent, so the cost is bounded. The fields count
     as ``independent`` draws against a unit normal prior on each log parameter, which decides
-    where there are few sites.
+    where there are few sites. The local part is at most ``aspect`` times wider than deep.
     """
     blocks = []
     for members in _blocks(sites.position):
@@ -105,14 +109,24 @@ def learn_covariance(sites: Sites, fields: np.ndarray, independent: float) -> Co
     if not any(scatter.any() for _, _, scatter in blocks):
         return replace(Covariance(*np.exp(prior)), scale=0.0)
 
-    def objective(logs: np.ndarray) -> tuple[float, np.ndarray]:
+    # The search has the local part's aspect in place of its depth, so that a bound can hold it.
+    # This matrix goes either way.
+    swap = np.eye(len(prior))
+    swap[3, 2:4] = 1, -1
+
+    def objective(point: np.ndarray) -> tuple[float, np.ndarray]:
+        logs = swap @ point
         value, gradient, _ = restricted_deviance(logs, blocks)
         offset = logs - prior
-        return value + offset @ offset / independent, gradient + 2 * offset / independent
+        return value + offset @ offset / independent, (gradient + 2 * offset / independent) @ swap
 
-    bounds = [(centre - 9, centre + 9) for centre in prior]
+    start = swap @ prior
+    start[3] = min(start[3], np.log(aspect))
+    bounds = start[:, None] + [-9, 9]
+    bounds[3, 1] = min(bounds[3, 1], np.log(aspect))
     options = {"maxiter": 60, "ftol": 1e-10, "gtol": 1e-2}
-    logs = minimize(objective, prior, jac=True, method="L-BFGS-B", bounds=bounds, options=options).x
+    best = minimize(objective, start, jac=True, method="L-BFGS-B", bounds=bounds, options=options)
+    logs = swap @ best.x
     return replace(Covariance(*np.exp(logs)), scale=restricted_deviance(logs, blocks)[2])
 
 
@@ -163,19 +177,21 @@ def krige(
     independent: float,
     noise: np.ndarray | None = None,
     neighbours: int = 20,
+    aspect: float = np.inf,
 ) -> tuple[sparse.csr_array, np.ndarray, np.ndarray, JointCovariance]:
     """Give the map (q, p) that interpolates fields like these (k, p), and its error variance.
 
     The variance is in two parts: what near targets share, and what is each one's own. Last comes
     the covariance that was learned. All heights must be known. ``noise`` is a further variance of
     each source's value, and ``independent`` is the number of draws that the fields are worth.
+    ``aspect`` is the most km of distance that a km of height may count as.
     """
     noise = np.zeros(len(sources)) if noise is None else noise
     base = np.median(sources.height)
     sources = Sites(sources.position, sources.height - base)
     targets = Sites(targets.position, targets.height - base)
     exact = noise == 0 if np.count_nonzero(noise == 0) > 2 else slice(None)
-    covariance = learn_covariance(sources[exact], fields[:, exact], independent)
+    covariance = learn_covariance(sources[exact], fields[:, exact], independent, aspect)
     noise = noise / (covariance.scale or 1.0)
 
     if len(sources) <= 2 * neighbours:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import sparse
 
-from climate_oilmm.regridding.kriging import krige
+from climate_oilmm.regridding.kriging import WEATHER_ASPECT, krige
 from climate_oilmm.regridding.sharing import own_error, shared_error, source_shocks
 from climate_oilmm.regridding.sites import Sites, taper
 from climate_oilmm.regridding.terrain import Ground, Terrain, learn_lapse_rate
@@ -207,8 +207,10 @@ def kriging_maps(
     of_field = shared_error(climate_map, shared, sources, targets, covariance)
     climate_error = sparse.hstack([of_field, own_error(own), of_rate])
 
+    # Unbounded, a sparse network passes its stations' own noise off as thin layers of air, and each
+    # cell then copies whichever far station is at its height.
     anomaly_map, shared, own, covariance = krige(
-        sources, targets, anomalies, independent=min(len(anomalies), 20)
+        sources, targets, anomalies, independent=min(len(anomalies), 20), aspect=WEATHER_ASPECT
     )
     of_field = shared_error(anomaly_map, shared, sources, targets, covariance)
     anomaly_error = sparse.hstack([of_field, own_error(own)])

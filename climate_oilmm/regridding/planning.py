@@ -123,7 +123,8 @@ def _in_convention(east: np.ndarray, longitude: np.ndarray) -> np.ndarray:
     middle = (east[0] + east[-1]) / 2
     shifted = east - 360 * np.round((middle - (low + high) / 2) / 360)
     margin = east[1] - east[0] if len(east) > 1 else 180
-    if shifted[0] >= low - margin and shifted[-1] <= high + margin:
+    # A source that does not wrap keeps its grid in one piece, however far a region reaches.
+    if high - low < 180 or (shifted[0] >= low - margin and shifted[-1] <= high + margin):
         return shifted.round(10)
     west = -180 if low < 0 else 0
     return np.sort(((east - west) % 360 + west).round(10))

@@ -125,3 +125,15 @@ def test_the_land_of_a_grid_or_mesh_stays_empty(as_mesh):
     regridding = planned(source, target, valid=cells.longitude < 5.5, method="kriging")
     expected = [smooth(target)[0], np.nan]
     np.testing.assert_allclose(moved(regridding, smooth(source)), expected, atol=0.01)
+
+
+def test_a_place_does_not_copy_a_far_station_that_happens_to_be_at_its_height():
+    lat, lon = scattered(24)
+    rng = np.random.default_rng(0)
+    elevation = np.repeat(np.arange(12) * 300.0, 2)
+    source = stations(lat, lon, elevation=elevation)
+    # Stations of one height agree, as some pairs do by chance in a short record.
+    anomalies = random_fields(source, 100, 500) + rng.normal(size=(100, 12)).repeat(2, axis=1)
+    slope = stations(np.full(61, 38.0), np.full(61, 180.0), elevation=np.arange(61) * 50.0)
+    weights = planned(source, slope, anomalies=anomalies).anomaly_map.toarray()
+    assert np.abs(np.diff(weights, 2, axis=0)).max() < 0.1
