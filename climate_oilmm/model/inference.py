@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from copy import deepcopy
 from dataclasses import replace
 from typing import Any
 
@@ -12,6 +13,7 @@ from climate_oilmm.core.latents.process import Process
 from climate_oilmm.core.threads import one_blas_thread
 from climate_oilmm.errors import InputError
 from climate_oilmm.field import Data, Field, TimeAxis
+from climate_oilmm.model.conditioning.causes import Forecast
 from climate_oilmm.model.conditioning.density import log_densities
 from climate_oilmm.model.conditioning.guided import with_guidance
 from climate_oilmm.model.conditioning.observations import Observations
@@ -37,8 +39,8 @@ def read(fitted: Fitted, data: Data) -> Field:
 @one_blas_thread()
 def predict(
     fitted: Fitted, time: TimeAxis, *, predictors: Any = None, guidance: Any = None, rng: Seed = 0
-) -> tuple[Source, str]:
-    """The field at these sorted times, and a remark for the result's history."""
+) -> tuple[Source, str, Forecast]:
+    """The field at these sorted times, a remark for its history, and how to make it again."""
     process = _with_predictors(fitted, predictors, np.inf)
     remark = ""
     if predictors is not None:
@@ -49,7 +51,9 @@ def predict(
     posterior, words = with_guidance(
         Posterior(fitted.state, process, time), fitted.guides, guidance
     )
-    return posterior.field(np.random.default_rng(rng)), remark + words
+    generator = np.random.default_rng(rng)
+    forecast = Forecast(posterior, deepcopy(generator))
+    return posterior.field(generator), remark + words, forecast
 
 
 @one_blas_thread()

@@ -485,10 +485,11 @@ class Model:
         if time.members:
             time.members.refuse_early(time.steps)
         _, first, rows = np.unique(time.steps, return_index=True, return_inverse=True)
-        source, words = inference.predict(
+        source, words, forecast = inference.predict(
             self._fitted, time[first], predictors=predictors, guidance=guidance, rng=rng
         )
-        return self._prediction(source, rows, action + words, self._fitted.lazy)
+        predictive = Predictive.of(source, rows, action + words, self._fitted.lazy)
+        return Prediction(replace(predictive, forecast=forecast), self._fitted.settings)
 
 
 def load(path: str | PathLike[str], *, latent: type | None = None) -> Model:

@@ -15,6 +15,7 @@ from matplotlib.figure import Figure
 from climate_oilmm.errors import InputError
 from climate_oilmm.field import Field, Layout, TimeAxis
 from climate_oilmm.field.time.axis import season_name
+from climate_oilmm.plotting.explanation import draw_part_bars, draw_part_maps
 from climate_oilmm.plotting.geography import Cells
 from climate_oilmm.plotting.maps import SPREAD, WETNESS, MapStyle, draw_map, map_panels
 from climate_oilmm.plotting.panels import (
@@ -315,6 +316,61 @@ class PredictionPlots:
         legend_above(panel)
         reword(panel, words)
         fold(heading, 3.2)
+        return figure
+
+    def explain(
+        self,
+        *,
+        time: Any = None,
+        variable: str | None = None,
+        title: str | None = None,
+        words: Mapping[str, str] | None = None,
+        ax: AxesLike | None = None,
+        **options: Any,
+    ) -> Figure:
+        """Draw the parts of the mean anomaly at one step, and their total.
+
+        They are maps on one colour scale, or bars for one place or after `spatial_mean`.
+
+        Parameters
+        ----------
+        time
+            One of the prediction's times. The first by default.
+        **options
+            A place, as for `series`. For maps, ``cmap=``, ``limits=``, ``projection=`` and
+            ``contours=``.
+
+        Examples
+        --------
+        >>> maps = outlook.plot.explain()
+        >>> bars = outlook.plot.explain(latitude=40, longitude=-105)
+        """
+        layout = self._layout
+        style: Any = {key: options.pop(key) for key in MapStyle.__annotations__ if key in options}
+        if is_amount(self._predictive.source.state, layout, variable):
+            style.setdefault("cmap", WETNESS)
+        step = pick_time(self._time, time, default=0)
+        places = places_of(layout, variable)
+        parts = self._at(step, self._prediction.explain(), variable)
+        name = f"{variable_name(layout, variable)} anomaly"
+        if places.dims and not options:
+            figure = draw_part_maps(parts, places, ax, **style)
+            if ax is None:
+                set_heading(figure, title or f"{name}, {self._period(step)}")
+            for artist in [figure] if ax is None else np.ravel(np.asarray(ax, dtype=object)):
+                reword(artist, words)
+            return figure
+        where = "Spatial mean"
+        if options:
+            index, where = pick_place(places, options)
+            parts = parts[
+                dict(zip(places.dims, np.unravel_index(index, places.shape), strict=True))
+            ]
+        if parts.isnull().any():
+            raise InputError(f"{where} has no forecast for {self._period(step)}. Choose another.")
+        figure, panel = draw_part_bars(parts, name, words, ax, style)
+        set_title(panel, title or f"{where}, {self._period(step)}")
+        reword(panel, words)
         return figure
 
     def _skill(self, skill: Any, step: int, layout: Layout) -> np.ndarray:

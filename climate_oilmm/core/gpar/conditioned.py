@@ -180,9 +180,17 @@ class Conditioned:
         return np.union1d(x[:, 0], earlier[absent])[:, None]
 
     def draws(
-        self, x: Array, rng: np.random.Generator, count: int, covariates: Array | None = None
+        self,
+        x: Array,
+        rng: np.random.Generator,
+        count: int,
+        covariates: Array | None = None,
+        withheld: Array | None = None,
     ) -> Array:
-        """Joint draws, (count, len(x), m). `covariates` are draws at `ahead_of(x)`."""
+        """Joint draws, (count, len(x), m). `covariates` are draws at `ahead_of(x)`.
+
+        Those steps go on from the record less any `withheld` part of its modes.
+        """
         ahead = self.ahead_of(x)
         future = replace(self, x=ahead).rows_of(x) if len(ahead) else np.full(len(x), -1)
         record = self.including(self._with_spin_up(np.unique(x[future < 0], axis=0)))
@@ -202,7 +210,8 @@ class Conditioned:
         if len(ahead):
             if covariates is None:
                 covariates = np.zeros((count, len(ahead), self.chain.n_covariates))
-            later = _draw_ahead(smoother, past, ahead, covariates, rng)
+            centre = smoother.mean if withheld is None else smoother.mean - withheld[: len(past)]
+            later = _draw_ahead(smoother, past, centre, ahead, covariates, rng)
             draws[:, future >= 0] = later[:, future[future >= 0]]
         return draws
 
@@ -242,12 +251,18 @@ class Conditioned:
 
 
 def _draw_ahead(
-    smoother: Smoother, past: Array, x: Array, covariates: Array, rng: np.random.Generator
+    smoother: Smoother,
+    past: Array,
+    centre: Array,
+    x: Array,
+    covariates: Array,
+    rng: np.random.Generator,
 ) -> Array:
     """Draws (draw, len(x), m) that continue `past`, draws (n, m, k) of the smoother's steps.
 
     Draw s continues past draw s modulo k. Each draw has a function of the parents and its own
     path in time. `covariates` is (draw, len(x), c). With lags, `x` is sorted and later.
+    The past is first moved from the smoother's mean to `centre`.
     """
     chain = smoother.chain
     steps = smoother.steps
@@ -256,7 +271,7 @@ def _draw_ahead(
     m = chain.n_modes
     # One set for the noise and the parts in time, so that the first steps' are uncorrelated.
     normals = balanced_normals(rng, count, horizon + 1, m, 1 + smoother.functions[0].state_size)
-    drawn = _DrawnLayers(smoother, past, x, normals[..., 1:], rng)
+    drawn = _DrawnLayers(smoother, past, centre, x, normals[..., 1:], rng)
 
     # The steps that later ones look back on, and then those later ones.
     reach = max((window.stop for window in chain.windows), default=0) * chain.extent.spacing
@@ -264,6 +279,7 @@ def _draw_ahead(
     both = Steps(np.vstack([steps.x[len(past) - n :], x]), chain, np.empty((n + horizon, 0)))
     history = np.zeros((n + horizon, count, m))
     history[:n] = past[len(past) - n :, :, np.arange(count) % past.shape[-1]].mT
+    history[:n] += (centre - smoother.mean)[len(past) - n :, None]
     noise = np.column_stack([f.layer.noise(f.theta, x[:, 0]) for f in smoother.functions])
     noise += both.no_predecessor[n:, None]
     for step, (t, draws) in enumerate(zip(x[:, :1], history[n:], strict=True)):
@@ -286,12 +302,18 @@ class _DrawnLayers:
     """
 
     def __init__(
-        self, smoother: Smoother, past: Array, x: Array, normals: Array, rng: np.random.Generator
+        self,
+        smoother: Smoother,
+        past: Array,
+        centre: Array,
+        x: Array,
+        normals: Array,
+        rng: np.random.Generator,
     ) -> None:
         chain = smoother.chain
         steps = smoother.steps
         count = len(normals)
-        table = steps.table(smoother.mean)
+        table = steps.table(centre)
         shifts = past - smoother.mean[:, :, None]
         if smoother.unknowns:
             shifts = smoother.error_shifts(shifts)

@@ -73,6 +73,8 @@ class ChainProcess(Process):
     drivers: Any = None
     # By layer, a root of the inverse Hessian, which speeds the search for the basis.
     preconditioners: tuple[Array, ...] = ()
+    # The part of the record's standardised modes that forecasts do not go on from.
+    withheld: Array | None = None
 
     smooths = True
 
@@ -101,6 +103,10 @@ class ChainProcess(Process):
     @property
     def approximation(self) -> str | None:  # type: ignore[override]
         return None if self.record.exact_density else "the nonlinear kernel is of low rank"
+
+    def without(self, x: Array, evidence: Evidence, part: Array) -> ChainProcess:
+        # Given another record, the weights of the parents would be learned again.
+        return replace(self, withheld=part / self.units.scale)
 
     def driven_by(self, drivers: Drivers) -> ChainProcess:
         return replace(self, drivers=drivers)
@@ -177,7 +183,7 @@ class ChainProcess(Process):
         covariates = None
         if self.drivers is not None and len(ahead := record.ahead_of(x)):
             covariates = self.drivers.draws_at(ahead[:, 0] + self.units.centre[0], rng, count)
-        draws = record.draws(x, rng, count, covariates)
+        draws = record.draws(x, rng, count, covariates, self.withheld)
         draws *= self.units.scale
         return draws
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
+from dataclasses import replace
 from typing import Any, Protocol
 
 import numpy as np
@@ -92,6 +93,10 @@ class Process(ABC):
         """`log_ratio` for each step given those before it. The `first` steps are its record."""
         totals = [self.log_ratio(x[:end], evidence[:end]) for end in range(first, len(x) + 1)]
         return None if None in totals else np.diff(np.array(totals))
+
+    def without(self, x: Array, evidence: Evidence, part: Array) -> Process:
+        """To forecast with what it has learned, from its record less this `part` of the modes."""
+        return self.given(x, replace(evidence, mean=evidence.mean - part))
 
     def driven_by(self, drivers: Drivers) -> Process:
         raise InputError(f"predictors need a GPAR latent, not {type(self.latent).__name__}.")

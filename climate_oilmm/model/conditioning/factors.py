@@ -41,7 +41,8 @@ class StepPosteriors(NamedTuple):
     """Each step's posterior of the factors, (step, factor), given its own values alone.
 
     `information`, the modes' `evidence` and how far its errors are `repeated` from step to step
-    are those of the `gappy` steps. `line` places the steps among the record's.
+    are those of the `gappy` steps. `line` places the steps among the record's. The further factors
+    go on from the record less its `withheld` part.
     """
 
     time: TimeAxis
@@ -53,6 +54,7 @@ class StepPosteriors(NamedTuple):
     information: Information | None = None
     evidence: Evidence | None = None
     repeated: Array | None = None
+    withheld: Array | float = 0.0
 
 
 class Paths(NamedTuple):
@@ -209,13 +211,15 @@ class _Further(NamedTuple):
         return cls(values - cycle / spread, noise, cycle, spread, signal)
 
     @classmethod
-    def remembered(cls, state: State, seasonal: bool) -> tuple[Array, _Further]:
+    def remembered(
+        cls, state: State, seasonal: bool, withheld: Array | float = 0.0
+    ) -> tuple[Array, _Further]:
         """The record's last steps, and the factors there."""
         last = slice(-REMEMBERED_STEPS, None)
         record = state.factors.record
         time = state.time[last]
         return time.steps, cls.of(
-            state, seasonal, time, record.factors[last], record.variance[last]
+            state, seasonal, time, (record.factors - withheld)[last], record.variance[last]
         )
 
 
@@ -242,7 +246,7 @@ def _draw_further(
     """As `_draw_modes`, with a variance, at each step that lacks values, given the others."""
     further = slice(state.factors.n_modes, None)
     persistence = state.factor_persistence[further]
-    past_t, past = _Further.remembered(state, seasonal)
+    past_t, past = _Further.remembered(state, seasonal, steps.withheld)
     own = _Further.of(state, seasonal, steps.time, steps.mean, steps.variance)
     values, noise, cycle, spread, signal = own
     red = persistence.smooth_after(past.values, past_t, values, steps.line, past.noise, noise)

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from functools import cache
-from typing import Any
+from collections.abc import Collection
+from functools import cache, partial
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
@@ -22,6 +23,16 @@ from climate_oilmm.model.state import State
 OLDEST = 24
 # Conditioning takes the cube of the number of values, so a long path keeps its surest ones.
 MOST_VALUES = 2000
+
+
+class _Said(NamedTuple):
+    """At one step: the (model, factor) `anomalies` of these `names`, and the `last` observed."""
+
+    trust: Trust
+    ahead: float
+    names: tuple[str, ...]
+    anomalies: Array
+    last: Array
 
 
 def with_guidance(
@@ -63,12 +74,29 @@ def with_guidance(
     for row, nearest in zip(rows, rows_at(seen, time.steps[rows], np.inf), strict=True):
         here = np.flatnonzero(present[:, row])
         age = time.steps[row] - seen[nearest] - latest[row]
-        trust = trust_in(tuple(guides[g].name for g in here), float(min(max(age, -OLDEST), OLDEST)))
+        names = tuple(guides[g].name for g in here)
+        trust = trust_in(names, float(min(max(age, -OLDEST), OLDEST)))
         last = factors[nearest] * (abs(age) <= OLDEST)
-        each.append(trust.signal(latest[row], time[[row]], signals[here, row], last))
-        if len(each) == 1:
-            persistence = trust.persistence
-    return condition(posterior, _joined(each, rows, time.steps, persistence)), words
+        each.append(_Said(trust, latest[row], names, signals[here, row], last))
+    return condition(posterior, _observations(each, rows, time)), words
+
+
+def _observations(
+    said: list[_Said],
+    rows: Array,
+    time: TimeAxis,
+    calm: Collection[str] = (),
+    withheld: Array | None = None,
+) -> PathObservations:
+    """What is said of these `rows` of the times. See `PathObservations.without` for the rest."""
+    each = []
+    for row, own in zip(rows, said, strict=True):
+        anomalies = own.anomalies * np.array([[name not in calm] for name in own.names])
+        last = own.last if withheld is None else own.last - own.last @ withheld
+        each.append(own.trust.signal(own.ahead, time[[row]], anomalies, last))
+    names = tuple(name for own in said for name in own.names)
+    joined = _joined(each, rows, time.steps, said[0].trust.persistence)
+    return PathObservations(*joined, names, partial(_observations, said, rows, time))
 
 
 def _issued(
@@ -97,7 +125,9 @@ def _issued(
     return signal
 
 
-def _joined(each: list[Signal], rows: Array, steps: Array, persistence: float) -> PathObservations:
+def _joined(
+    each: list[Signal], rows: Array, steps: Array, persistence: float
+) -> tuple[sparse.csr_array, Array, Array]:
     """The signals of these `rows` of the `steps`, with errors that persist."""
     size = len(each[0].operator)
     count = max(MOST_VALUES // len(each), 1)
@@ -113,7 +143,7 @@ def _joined(each: list[Signal], rows: Array, steps: Array, persistence: float) -
         [np.pad(s.axes, ((0, size - len(s.axes)), (0, 0))) * np.sqrt(s.variance) for s in each]
     )
     noise = errors.T @ errors * persistence ** np.abs(np.subtract.outer(steps[at], steps[at]))
-    return PathObservations(operator, np.concatenate([signal.values for signal in each]), noise)
+    return operator, np.concatenate([signal.values for signal in each]), noise
 
 
 def _observed_factors(posterior: Posterior) -> tuple[Array, Array]:

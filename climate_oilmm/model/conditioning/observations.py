@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -54,8 +55,12 @@ class PathObservations:
     """Of the factors' path, such as a dynamical model's forecast of it.
 
     `operator` is (value, step * factor), and `noise` the covariance of the values' errors.
+    They come from the forecasts with these `names`. `without` gives them again with no anomalies
+    in some of those, nor in the part of the observed factors that a matrix projects on.
     """
 
     operator: sparse.csr_array
     values: Array
     noise: Array
+    names: tuple[str, ...]
+    without: Callable[[Collection[str], Array], PathObservations]

@@ -32,13 +32,17 @@ LONG_AGO = 1e9
 
 @dataclass(frozen=True)
 class Posterior:
-    """At the sorted `time`, given the record and whatever `condition` has added."""
+    """At the sorted `time`, given the record and whatever `condition` has added.
+
+    A forecast's further factors go on from the record less its `withheld` part, (step, factor).
+    """
 
     state: State
     process: Process
     time: TimeAxis
     projection: Projection | None = None
     paths: tuple[PathObservations, ...] = ()
+    withheld: Array | float = 0.0
 
     @property
     def empty(self) -> Array:
@@ -87,7 +91,9 @@ class Posterior:
             check_memory(4 * mean.size * FEWEST_DRAWS, f"A prediction of {len(t):,} steps", remedy)
             # Without its values, a step of the record has a residual that is not known.
             line = t - LONG_AGO * (t <= self.state.time.steps[-1])
-            steps = StepPosteriors(self.time, line, mean, variance, empty, ~empty)
+            steps = StepPosteriors(
+                self.time, line, mean, variance, empty, ~empty, withheld=self.withheld
+            )
             return steps, self.process, NoiseModel(self.state, self.time)
 
         noise, values, record, information, solved, _ = self.projection

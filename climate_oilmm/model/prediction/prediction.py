@@ -19,6 +19,7 @@ from climate_oilmm.field.cf import axes
 from climate_oilmm.field.time.axis import season_attrs
 from climate_oilmm.model.conditioning.sources import BasePeriod, ClimateNormals, Observed
 from climate_oilmm.model.prediction.affine import Windows, monthly_means
+from climate_oilmm.model.prediction.explanation import explained
 from climate_oilmm.model.prediction.given import conditioned
 from climate_oilmm.model.prediction.outlook import Outlook, verified
 from climate_oilmm.model.prediction.predictive import SELECTION, Predictive
@@ -153,6 +154,26 @@ class Prediction:
         ['observed', 'observed_category', 'error', 'pit', 'crps', 'rps']
         """
         return verified(outlooks(self), observed, self._layout.as_tree)
+
+    def explain(self) -> Any:
+        """What a forecast's mean anomaly is owed to, along `part`. The parts add up to it.
+
+        They are "trend", from the base period on; "modes" and "local persistence", from the
+        field's own anomalies; and what the anomalies of each other field, predictor and guidance
+        add, by name. A fit that left the cycles in has "cycle" too, and `given` adds "scenario".
+
+        Examples
+        --------
+        >>> outlook.rolling_mean(3).explain().part.values.tolist()
+        ['trend', 'modes', 'local persistence']
+        """
+        if self._layout.as_tree:
+            return self._layout.tree(lambda name: self[name].explain().to_dataset())
+        if self._predictive.maps.reduction:
+            raise InputError("A reduction is no sum of parts. Call explain() before reduce().")
+        anomaly = self.anomaly()
+        names, parts = explained(anomaly._predictive)
+        return anomaly._wrap(parts, part=names)
 
     def sample(self, n_members: int, *, rng: Seed = 0) -> Any:
         """Joint draws along `member`, coherent in space and time.

@@ -19,6 +19,7 @@ from climate_oilmm.errors import InputError, warn
 from climate_oilmm.field import Layout, TimeAxis
 from climate_oilmm.field.subset import select_outputs, select_times
 from climate_oilmm.field.time.runs import calendar_runs, end_to_end, whole_runs
+from climate_oilmm.model.conditioning.causes import Forecast
 from climate_oilmm.model.conditioning.sources import Source
 from climate_oilmm.model.prediction.affine import Maps, Pooling, Reduction, run_means
 from climate_oilmm.model.prediction.evaluation import Statistic, evaluate, members, sample_size
@@ -33,6 +34,7 @@ class Predictive:
 
     A map gives another of the same type, and adds to its `history`. A statistic is shaped
     (..., time, output), and is a dask array if it is large or the distribution is `lazy`.
+    `forecast` is what the source was made from, if it is one.
     """
 
     source: Source
@@ -40,6 +42,7 @@ class Predictive:
     layout: Layout
     lazy: bool
     history: tuple[str, ...] = ()
+    forecast: Forecast | None = None
 
     @classmethod
     def of(cls, source: Source, rows: Array, action: str, lazy: bool) -> Predictive:
