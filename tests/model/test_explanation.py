@@ -87,6 +87,8 @@ def test_one_places_own_anomaly_is_local_persistence():
 
 def test_parts_go_through_the_maps(outlook):
     assert_adds_up(outlook.regrid(1.0, terrain=False).rolling_mean(2).spatial_mean())
+    row = outlook.sel(lat=[2.0]).resample(3).explain()
+    np.testing.assert_allclose(row[:, 0], outlook.explain().sel(lat=[2.0]).mean("time"), atol=1e-5)
     season = outlook.rolling_mean(3).explain().isel(time=0)
     np.testing.assert_allclose(season, outlook.explain().mean("time"), atol=1e-5)
     xr.testing.assert_allclose(pickle.loads(pickle.dumps(outlook)).explain(), outlook.explain())
