@@ -26,7 +26,8 @@ from climate_oilmm.errors import InputError
 AxesLike = Axes | Sequence[Axes] | np.ndarray
 # Where a point's label may go, best first: on which side, and how many points away.
 _LABEL_SIDES = [(0, 1), (0, -1), (1, 0), (-1, 0), (1, 1), (-1, 1), (1, -1), (-1, -1)]
-_LABEL_GAPS = (4, 10, 18)
+_ANCHORS = {-1: "right", 0: "center", 1: "left"}
+_LABEL_GAPS = (4.5, 10, 18)
 
 _CELSIUS = re.compile(r"deg(rees?)?[ _]?c(elsius)?|celsius", re.IGNORECASE)
 
@@ -155,7 +156,7 @@ def label_points(ax: Axes, points: Collection, labels: Iterable[str]) -> None:
     taken = [Bbox([at - 2.5 * pixels, at + 2.5 * pixels]) for at in centres]
     spots = [(gap, np.array(side)) for gap in _LABEL_GAPS for side in _LABEL_SIDES]
     for label, point, centre in zip(labels, offsets, centres, strict=True):
-        text = ax.annotate(label, point, (0, 0), transform, "offset points", ha="center")
+        text = ax.annotate(label, point, (0, 0), transform, "offset points")
         text.set(va="center", fontsize="xx-small", parse_math=False, in_layout=False)
         text.set_bbox({"fc": "w", "lw": 0, "pad": 0.4, "alpha": 0.8})  # Hides the coastlines.
         half = text.get_window_extent().size / 2
@@ -163,7 +164,8 @@ def label_points(ax: Axes, points: Collection, labels: Iterable[str]) -> None:
             shift = side * (half + gap * pixels)
             box = Bbox([centre + shift - half, centre + shift + half])
             if not box.count_overlaps(taken) and ax.bbox.count_contains(box.corners()) == 4:
-                text.set_position(shift / pixels)
+                # Anchored by its near edge, it stays clear of the point at any resolution.
+                text.set(x=side[0] * gap, y=shift[1] / pixels, ha=_ANCHORS[side[0]])
                 taken.append(box.padded(pixels))
                 if gap > _LABEL_GAPS[0]:
                     ends = transform.inverted().transform([centre, centre + side * gap * pixels])

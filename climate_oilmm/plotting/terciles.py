@@ -106,7 +106,7 @@ def draw_terciles(
         bar.minorticks_off()
         bar.set_label(reworded(f"{name} (%)", words), fontsize="small", parse_math=False)
         bar.ax.tick_params(labelsize="x-small", length=2)
-        fold(inset.xaxis.label, 0.34 * width)
+        fold(inset.xaxis.label, 0.3 * width)
     lines = max(inset.get_xlabel().count("\n") + 1 for inset in ax.child_axes[-3:])
     _add_legend(ax, legend, 0.68 + 0.14 * lines, width, note, words)
     return drawn
