@@ -86,15 +86,30 @@ def scenario() -> Figure:
     return anomaly.given(mountains, 3.0).plot.map()
 
 
+DESK: dict = {"n_modes": 3, "base_period": ("1961", "1980")}
+
+
+@cache
+def desk() -> tuple[xr.DataArray, co.Model, xr.DataArray]:
+    """The bulletin's stations, August's model, and the autumn's reports."""
+    stations = co.catalog.open("colorado").tmax[:, ::4].sel(time=slice("1961", "1997-11"))
+    stations = stations.dropna("station", thresh=200)
+    model = stations.sel(time=slice("1997-08")).oilmm.fit(**DESK)
+    return stations, model, stations.sel(time=slice("1997-09", None))
+
+
+@picture
+def verification() -> Figure:
+    _, model, reports = desk()
+    return model.forecast(3).resample(3).plot.verification(reports, mask=model.reporting(12))
+
+
 @picture
 def bulletin() -> Figure:
-    model = colorado().tmax.sel(time=slice("1978", "1997")).oilmm.fit(n_modes=4)
-    season = model.forecast(3).rolling_mean(3)
-    return season.plot.terciles(
-        mask=model.reporting(12),
-        title="Temperatura máxima, enero a marzo de 1998",
-        words={"Below normal": "Inferior", "Near normal": "Normal", "Above normal": "Superior"},
-    )
+    stations, model, reports = desk()
+    outlook = model.update(reports).forecast(3).resample(3).regrid(0.25)
+    past = stations.oilmm.hindcast(start="1981-12", steps=3, every=12, **DESK)
+    return outlook.plot.terciles(skill=past.rolling_mean(3).regrid(0.25), levels=(35, 40, 45, 50))
 
 
 @picture
