@@ -131,9 +131,10 @@ class Trust:
 
     def slopes(self) -> Array:
         """(model, lead): each one's weight, over all seasons and places."""
-        main, of_models, of_lead, *_ = self.weights
+        main, of_models, of_lead, of_both, *_ = self.weights
         present = np.array([~np.isnan(own.news).all(axis=(1, 2)) for own in self.cases.values()]).T
-        departures = of_models[:, None] - of_models @ present / present.sum(axis=0)
+        own = (of_models + self.by_lead @ of_both.reshape(-1, len(of_models))).T
+        departures = own - np.sum(own * present, axis=0) / present.sum(axis=0)
         slopes = (main + self.by_lead @ of_lead + departures) / present.sum(axis=0)
         return np.where(present, slopes, np.nan)
 
@@ -151,11 +152,12 @@ class Trust:
         return by_lead, shift / target.clip(1e-300)
 
     def _terms(self, ahead: float, time: TimeAxis, news: Array) -> list[Array]:
-        """The mean's own, and those by model, lead, season, size of pattern and mixed pattern."""
+        """The mean's own; and by model, lead, both, season, pattern's size and mixed pattern."""
         present = ~np.isnan(news)
         count = present.sum(axis=0).clip(1)
         mean = np.nansum(news, axis=0) / count
         lead = self.by_lead[list(self.cases).index(ahead)]
+        departures = np.where(present, news - mean, 0.0) / count
         season = np.zeros((0, len(time)))
         if (time.steps_per_year or 0) > 1 and time.year_phase is not None:
             season = np.stack([wave(2 * np.pi * time.year_phase) for wave in (np.cos, np.sin)])
@@ -167,8 +169,9 @@ class Trust:
         ]
         return [
             mean[None],
-            np.where(present, news - mean, 0.0) / count,
+            departures,
             lead[:, None, None] * mean,
+            np.multiply.outer(lead, departures).reshape(-1, *mean.shape),
             season[:, :, None] * mean,
             mean[None] * logs / 4,
             *mixed,
