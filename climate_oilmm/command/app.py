@@ -12,7 +12,7 @@ from typing import Annotated, Any
 
 import typer
 
-from climate_oilmm.command import commands, hindcast
+from climate_oilmm.command import commands, hindcast, verify
 from climate_oilmm.command.options import with_option_groups
 from climate_oilmm.errors import InputError
 
@@ -29,6 +29,7 @@ for command in (
     commands.outliers,
     commands.update,
     commands.forecast,
+    verify.verify,
     commands.fill,
     hindcast.hindcast,
     commands.catalog,
@@ -52,6 +53,8 @@ _AS_OPTIONS = [
     (r"update\(data, predictors=\.\.\.\)", "--predictors FILE"),
     (r"\bguidance=(?= )", "--guidance"),
     (r"\bguidance_region=\w*", "--guidance-region REGION"),
+    (r"regrid\((\S+), region=(.*?)\)", r"--grid \1 --region \2"),
+    (r"set attrs\['units'\]\.", "give a table's with --units."),
     (r"\b(trend|climatology)=False", r"--no-\1"),
 ]
 

@@ -1,12 +1,13 @@
 """The commands. Each imports the library when it runs, so that `--help` is quick."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Option, echo
 
 import climate_oilmm as co
-from climate_oilmm.command.options import Fitting, InputFile, Mapped, Outside
+from climate_oilmm.command.options import Bulletin, Fitting, InputFile, Mapped, Outside
 from climate_oilmm.errors import InputError
 
 
@@ -66,7 +67,8 @@ def fit(
     options = fitting.keywords() | inputs.read_outside(outside, source)
     data = inputs.read_data(source)
     if figures is not None:
-        outputs.require_map(data.field().layout.places, "--figures")
+        for places in data.field().layout.place_sets:
+            outputs.require_map(places, "--figures")
     fitted = data.fit(**options)
     model = co.Model(fitted)
     model.save(out)
@@ -135,9 +137,10 @@ def forecast(
     fitting: Fitting,
     outside: Outside,
     mapping: Mapped,
+    bulletin: Bulletin,
     out: Annotated[
-        Path,
-        Option("--out", "-o", metavar="FILE", help="The forecast: .nc, .zarr, .tif, .csv, .cpt."),
+        list[Path],
+        Option("--out", "-o", metavar="FILE", help=".nc, .zarr, .tif, .csv or .cpt. Repeatable."),
     ],
     steps: Annotated[int, Option(metavar="N", min=1, help="How many steps ahead.")] = 12,
     model: Annotated[
@@ -145,7 +148,7 @@ def forecast(
         Option(metavar="FILE", help="Update this saved model with the data instead of fitting."),
     ] = None,
     terciles: Annotated[
-        bool, Option("--terciles", help="Add the chances of below, near and above normal.")
+        bool, Option("--terciles", help="Add the terciles' chances and edges, and the normal.")
     ] = False,
     percent: Annotated[
         bool, Option("--percent", help="Give amounts as anomalies in percent of normal.")
@@ -158,59 +161,92 @@ def forecast(
         Option(metavar="N", min=1, help="Leave out stations with no value in the last N steps."),
     ] = None,
     tidy: Annotated[bool, Option("--tidy", help="Give each value a row of a .csv.")] = False,
-    figures: Annotated[Path | None, Option(metavar="DIR", help="Map the first step.")] = None,
+    celsius: Annotated[bool, Option("--celsius", help="Give temperatures in degC.")] = False,
 ) -> None:
     """Forecast from a saved model, or straight from data.
 
     Example: climate-oilmm forecast model.nc --steps 6 --rolling-mean 3 --terciles -o outlook.nc
     """
     from climate_oilmm.command import inputs, outputs
+    from climate_oilmm.field.cf.units import temperature_unit
     from climate_oilmm.files.results import check_destination
+    from climate_oilmm.model.prediction.prediction import in_celsius, outlooks
 
-    paths = inputs.input_paths(source, model, mapping.grid, mapping.terrain, *outside.paths)
-    check_destination(out, paths)
+    figures = bulletin.figures
+    others = (model, mapping.grid, mapping.terrain, bulletin.skill, *outside.paths)
+    paths = inputs.input_paths(source, *others)
+    for path in out:
+        check_destination(path, paths)
     outputs.check_figures(figures, paths)
     mapping.check(steps)
-    if tidy and out.suffix.lower() != ".csv":
+    bulletin.check(terciles)
+    suffixes = {path.suffix.lower() for path in out}
+    if tidy and ".csv" not in suffixes:
         raise InputError("--tidy is a form of table. Give --out a name that ends in .csv.")
-    if mapping.spatial_mean and (figures or out.suffix.lower() not in (".nc", ".zarr")):
-        raise InputError("--spatial-mean leaves no places. Write .nc or .zarr, with no --figures.")
-    if reporting and (mapping.grid or mapping.spatial_mean):
-        raise InputError("--reporting is for the stations themselves, not for a grid or a mean.")
+    if mapping.spatial_mean and (figures or suffixes - {".nc", ".zarr", ".csv"}):
+        raise InputError(
+            "--spatial-mean leaves no places. Write .nc, .zarr or .csv, with no --figures."
+        )
+    if mapping.region and not (mapping.grid or (figures and terciles)):
+        raise InputError("--region is for a grid or a map. Give --grid, or --terciles --figures.")
+    if reporting and (mapping.grid or mapping.spatial_mean or mapping.region):
+        raise InputError("--reporting is for the stations themselves, not for a grid or a region.")
     if not all(0 < level < 1 for level in quantile or ()):
         raise InputError("A --quantile lies between 0 and 1, as 0.9 does.")
     options = fitting.keywords()
     given = inputs.read_outside(outside, source)
     target = None if mapping.grid is None else inputs.read_target(mapping.grid, source)
     heights = inputs.read_terrain(mapping.terrain)
+    skill = inputs.read_skill(bulletin.skill)
 
     # The places are checked first, so that a wrong --out does not cost a fit.
     saved = inputs.load_model(model, fitting) if model else None
+    data = None
     if saved is None and inputs.is_model(source):
-        fitted = inputs.load_source_model(source, fitting)
-        outputs.check_places(out, fitted.layout.places, target, figures)
-        ahead = given
+        saved = inputs.load_source_model(source, fitting)
+        whole = saved.layout
     else:
         data = inputs.read_data(source, saved, only_new=True)
-        outputs.check_places(out, (saved or data.field()).layout.places, target, figures)
-        fitted = data.update(saved, **given) if saved else data.fit(**options, **given)
-        ahead = {"guidance": given.get("guidance")}
-
-    layout = fitted.layout
-    outlook = mapping.applied(co.Model(fitted).forecast(steps, **ahead), target, heights)
-    outlook = outlook.anomaly(percent=True) if percent else outlook
-    result = outputs.outlook_dataset(outlook, layout, terciles=terciles, quantiles=quantile or ())
-    mask = None
-    if reporting is not None:
-        if len(layout.places.dims) != 1:
+        whole = (saved or data.field()).layout
+    fields = inputs.chosen_fields(whole, source)
+    layouts = {field: whole.only(field) if field else whole for field in fields}
+    for field, layout in layouts.items():
+        if reporting and len(layout.places.dims) != 1:
             raise InputError("--reporting is for stations, and this is a grid. Leave it out.")
-        found = co.Model(fitted).reporting(reporting)
-        mask = found.to_dataarray().any("variable") if hasattr(found, "data_vars") else found
-        result = result.isel({layout.places.dims[0]: mask.to_numpy()})
+        units = [temperature_unit(block.attrs.get("units")) for block in whole.blocks]
+        if celsius and not any(units):
+            raise InputError("--celsius needs a variable whose units are K, degF or degC.")
+        for path in out:
+            check_destination(outputs.of_field(path, field, fields), paths)
+            if not mapping.spatial_mean:
+                outputs.check_places(path, layout.places, target, figures)
+    fitted = saved
+    if data is not None:
+        fitted = data.update(saved, **given) if saved else data.fit(**options, **given)
+        given = {"guidance": given.get("guidance")}
+    assert fitted is not None
+
+    forecasts = co.Model(fitted).forecast(steps, **given)
     what = f"the forecast for {outputs.period_of(fitted.time.following(steps))}"
-    outputs.save_result(result, out, what, source, first=layout.time_dim, tidy=tidy)
-    if figures is not None:
-        outputs.draw_outlook(outlook, layout, figures, terciles, mask)
+    for field, layout in layouts.items():
+        own = forecasts[field] if field else forecasts
+        values = replace(mapping, anomaly=False).applied(own, target, heights)
+        values = in_celsius(values) if celsius else values
+        outlook = values.anomaly(percent=percent) if percent or mapping.anomaly else values
+        issued = outlooks(outlook) if terciles else {}
+        result = outputs.outlook_dataset(outlook, values, layout, issued, quantile or ())
+        mask = None if mapping.grid else mapping.region
+        if reporting is not None:
+            mask = outputs.reporting_stations(co.Model(fitted), reporting, layout)
+            result = result.isel({layout.places.dims[0]: mask.to_numpy()})
+        groups = outputs.outlook_groups(issued) if issued else None
+        for path in out:
+            path = outputs.of_field(path, field, fields)
+            writing = {"first": layout.time_dim, "tidy": tidy, "groups": groups}
+            outputs.save_result(result, path, what, source, **writing)
+        tag = f"_{field}" if len(fields) > 1 else ""
+        drawn = {"mask": mask, "skill": skill} if terciles else None
+        outputs.draw_outlook(outlook, layout, bulletin, tag, drawn)
 
 
 def fill(
@@ -234,11 +270,18 @@ def fill(
     options = fitting.keywords()
     saved = inputs.load_model(model, fitting) if model else None
     data = inputs.read_data(source, saved)
-    check_format(out, data.field().layout.places)
+    layout = data.field().layout
+    fields = inputs.chosen_fields(layout, source)
+    for field in fields:
+        check_destination(outputs.of_field(out, field, fields), inputs.input_paths(source, model))
+        check_format(out, (layout.only(field) if field else layout).places)
     fitted = saved or data.fit(**options)
-    filled = co.Model(fitted).fill(data.dataset).to_dataset()
+    filled = co.Model(fitted).fill(data.dataset)
     what = "the record with its gaps filled, their spread, and a flag on each"
-    outputs.save_result(filled, out, what, source, first=fitted.layout.time_dim)
+    for field in fields:
+        result = (filled[field] if field else filled).to_dataset()
+        path = outputs.of_field(out, field, fields)
+        outputs.save_result(result, path, what, source, first=fitted.layout.time_dim)
 
 
 def catalog(

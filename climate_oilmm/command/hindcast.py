@@ -51,10 +51,16 @@ def hindcast(
         raise InputError(f"--out and --scores are both {out}. Give each a name of its own.")
     outputs.check_figures(figures, paths)
     mapping.check(steps)
+    if mapping.region and not mapping.grid:
+        raise InputError("--region is what a grid covers. Give --grid too.")
     options = fitting.keywords() | inputs.read_outside(outside, source)
     target = None if mapping.grid is None else inputs.read_target(mapping.grid, source)
     heights = inputs.read_terrain(mapping.terrain)
     data = inputs.read_data(source)
+    layout = data.field().layout
+    field, *others = inputs.chosen_fields(layout, source)
+    if others:
+        raise InputError(f"A hindcast scores one of the fields. Name it, as in -v {field}.")
     data.announce("Hindcasting")
     past = verification.hindcast(
         data.dataset,
@@ -67,13 +73,13 @@ def hindcast(
         time_dim=data.time_dim,
         **options,
     )
-    past = mapping.applied(past, target, heights)
+    past = mapping.applied(past[field] if field else past, target, heights)
     if out is not None:
         outputs.save_result(past.to_dataset(), out, "the forecasts by start and lead", source)
     echo(past.summary().to_string(float_format="{:.3f}".format, na_rep=""))
     if scores is not None:
         outputs.save_result(outputs.score_dataset(past), scores, "the scores", source, first="lead")
     if figures is not None:
-        for name, tag in outputs.figure_names(data.field().layout):
+        for name, tag in outputs.figure_names(layout.only(field) if field else layout):
             what = "skill by lead, beside the baselines"
             outputs.save_figure(past.plot.skill(variable=name), figures / f"skill{tag}.png", what)

@@ -1,8 +1,9 @@
 """From the files and options that a user names to a dataset, a model or a grid."""
 
 import warnings
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 import netCDF4
@@ -11,17 +12,19 @@ from typer import echo
 
 from climate_oilmm.command.options import Fitting, InputFile, Outside, parse_period
 from climate_oilmm.errors import DataWarning, InputError
-from climate_oilmm.field import Field, Places, selection
+from climate_oilmm.field import Field, Layout, Places, selection
 from climate_oilmm.field.cf import axes
 from climate_oilmm.field.field import LARGEST_LOAD_BYTES
 from climate_oilmm.files import subsets
 from climate_oilmm.files.opening import find_files, is_table, open_files, open_forecasts
+from climate_oilmm.files.results import OUTLOOK_GROUP, read_group
 from climate_oilmm.files.tables import read_places, read_stations
 from climate_oilmm.model import inference, storage
 from climate_oilmm.model.fitted import Fitted
 from climate_oilmm.model.fitting.fit import fit_field, read_field
 from climate_oilmm.model.fitting.options import FitOptions
 from climate_oilmm.model.guidance.labels import Labels
+from climate_oilmm.model.prediction.outlook import Outlook
 
 # These also describe a table of sites after --grid.
 _SITE_OPTIONS = ("missing", "decimal", "encoding", "columns")
@@ -29,11 +32,11 @@ _SITE_OPTIONS = ("missing", "decimal", "encoding", "columns")
 
 @dataclass(frozen=True)
 class Data:
-    """The chosen part of a dataset, and what in it to model."""
+    """The chosen part of a dataset, or of a dict of fields, and what in it to model."""
 
-    dataset: xr.Dataset
-    variable: str | list[str]
-    time_dim: str
+    dataset: Any
+    variable: str | list[str] | None
+    time_dim: str | None
     level_dim: str | None = None
 
     def field(self) -> Field:
@@ -46,14 +49,16 @@ class Data:
 
     def announce(self, verb: str) -> None:
         field = self.field()
-        places = " x ".join(map(str, field.layout.places.shape))
+        shapes = (" x ".join(map(str, each.shape)) for each in field.layout.place_sets)
+        places = " and ".join(shapes)
         time = field.time
         steps = f"one step, {time.label(0)}"
         if len(time) > 1:
             steps = f"{len(time)} {time.frequency} steps, {time.label(0)} to {time.label(-1)}"
         say(f"{verb} {', '.join(field.layout.names)}: {steps}, at {places or 1} places")
         # A table that was misunderstood may still fit, so say how it was read.
-        attrs = self.dataset.attrs
+        parts = self.dataset.values() if isinstance(self.dataset, dict) else [self.dataset]
+        attrs = {key: value for part in parts for key, value in part.attrs.items()}
         said = [
             f"{k.removeprefix('read_')} {v}" for k, v in attrs.items() if str(k).startswith("read_")
         ]
@@ -78,7 +83,8 @@ def say(text: str) -> None:
 def input_paths(source: InputFile, *others: Path | str | None) -> list[Path]:
     """Every file that a command reads, and must therefore not write."""
     named = [Path(path) for path in (source.stations, *others) if path is not None]
-    return [*find_files(source.files), *named]
+    files = [file for each in source.named_files().values() for file in each]
+    return [*find_files(files), *named]
 
 
 def read_data(source: InputFile, model: Fitted | None = None, *, only_new: bool = False) -> Data:
@@ -91,8 +97,34 @@ def read_data(source: InputFile, model: Fitted | None = None, *, only_new: bool 
             f"{source.files[0]} is a fitted model, and this needs data. Name the data's file; "
             "forecast and fill take a model beside it after --model."
         )
+    named = source.named_files()
+    several = bool(model and model.layout.as_tree)
+    if None in named and model and several:
+        names = model.layout.variables
+        raise InputError(
+            f"The model has the fields {axes.listing(names)}. Say which these data are, as in "
+            f"{names[-1]}={source.files[0]}."
+        )
+    if None in named:
+        return _read_field(source, model, only_new)
+    if model and not several:
+        raise InputError("The model has one field. Name its file without NAME=.")
+    fields = {}
+    for name, files in named.items():
+        own: dict[str, Any] = {"files": files, "variable": [name]}
+        if not is_table(find_files(files)[0]):
+            own |= dict.fromkeys(source.table_keywords().keys() - {"missing"})
+        fields[name] = _read_field(replace(source, **own), model, only_new, name).dataset
+    return Data(fields, None, source.time_dim)
+
+
+def _read_field(
+    source: InputFile, model: Fitted | None, only_new: bool, field: str | None = None
+) -> Data:
     wanted = source.variable or (list(model.layout.variables) if model else None)
     dataset = selection.as_dataset(_open(source, wanted or []))
+    if field is not None:
+        dataset = selection.named_fields({field: dataset})[field]
     for choice in source.select or ():
         dim, equals, label = choice.partition("=")
         if not equals:
@@ -126,6 +158,8 @@ def read_data(source: InputFile, model: Fitted | None = None, *, only_new: bool 
 
 def is_model(source: InputFile) -> bool:
     """Whether the files are one saved model, not data."""
+    if None not in source.named_files():
+        return False
     paths = find_files(source.files)
     if len(paths) > 1 or paths[0].suffix.lower() != ".nc":
         return False
@@ -139,21 +173,46 @@ def is_model(source: InputFile) -> bool:
 
 def load_source_model(source: InputFile, fitting: Fitting) -> Fitted:
     (path,) = find_files(source.files)
-    free = ("files", *_SITE_OPTIONS)
+    model = load_model(path, fitting)
+    free = ("files", *_SITE_OPTIONS, *["variable"] * model.layout.as_tree)
     given = {name: value for name, value in vars(source).items() if name not in free}
     refuse_options(given, f"{path} is a fitted model, not data")
-    return load_model(path, fitting)
+    return model
 
 
 def load_model(path: Path, fitting: Fitting) -> Fitted:
     refuse_options(vars(fitting), f"the model in {path} is already fitted")
-    model = storage.read(find_files([path])[0], None)
-    if model.layout.as_tree:
+    return storage.read(find_files([path])[0], None)
+
+
+def chosen_fields(layout: Layout, source: InputFile) -> list[str | None]:
+    """The fields to write, each to a file of its own. None is all of a model of one field."""
+    if not layout.as_tree:
+        return [None]
+    selection.refuse_unknown(source.variable or (), layout.variables)
+    return list(source.variable or layout.variables)
+
+
+def read_outlooks(path: Path) -> dict[str, Outlook]:
+    """What `forecast --terciles` stored for each variable."""
+    stored = read_group(find_files([path])[0], OUTLOOK_GROUP)
+    if stored is None:
         raise InputError(
-            f"The model in {path} has several fields, and the command takes one. "
-            "Use it from Python, with climate_oilmm.load."
+            f"{path} holds no outlook to verify. Name first a .nc or .zarr file that "
+            "forecast --terciles wrote, and then the observations."
         )
-    return model
+    outlooks = map(Outlook.from_tree, stored.children.values())
+    return {outlook.observing.layout.variables[0]: outlook for outlook in outlooks}
+
+
+def read_skill(path: Path | None) -> Any:
+    """A stand-in for the hindcast whose scores are in a file."""
+    if path is None:
+        return None
+    scores = open_files(find_files([path])).compute()
+    if "rps_skill_by_place" not in scores:
+        raise InputError(f"{path} holds no scores by place. Write it with hindcast --scores.")
+    return SimpleNamespace(scores=lambda: scores)
 
 
 def read_outside(outside: Outside, source: InputFile) -> dict[str, Any]:

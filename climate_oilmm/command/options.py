@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import re
 from collections.abc import Callable
 from dataclasses import dataclass, fields, is_dataclass
 from pathlib import Path
@@ -24,7 +25,10 @@ class InputFile:
 
     files: Annotated[
         list[str],
-        Argument(metavar="FILES", help="netCDF, Zarr, GRIB or table files, or a glob."),
+        Argument(
+            metavar="FILES",
+            help="netCDF, Zarr, GRIB or tables, or a glob. NAME=FILE names a field.",
+        ),
     ]
     variable: Annotated[
         list[str] | None,
@@ -87,6 +91,16 @@ class InputFile:
     skip_rows: Annotated[
         int | None, Option(metavar="N", min=0, help="Tables: the lines above the headings.")
     ] = None
+
+    def named_files(self) -> dict[str | None, list[str]]:
+        """The files of each field that is given as NAME=FILE, or else all of them under None."""
+        found: dict[str | None, list[str]] = {}
+        for text in self.files:
+            pair = None if Path(text).exists() else re.fullmatch(r"(\w+)=(.+)", text)
+            found.setdefault(pair[1] if pair else None, []).append(pair[2] if pair else text)
+        if None in found and len(found) > 1:
+            raise InputError(f"{found[None][0]} has no field's name. Give every file as NAME=FILE.")
+        return found
 
     def table_keywords(self) -> dict[str, Any]:
         """The options that were given, as keywords of `read_stations`."""
@@ -187,6 +201,10 @@ class Mapped:
         str | None,
         Option(metavar="FILE_OR_DEGREES", help="Regrid to a file's places or to a resolution."),
     ] = None
+    region: Annotated[
+        str | None,
+        Option(metavar="COUNTRY_OR_FILE", help="What --grid covers, or else what a map shows."),
+    ] = None
     terrain: Annotated[
         str | None,
         Option(
@@ -212,16 +230,48 @@ class Mapped:
             raise InputError(f"--rolling-mean {self.rolling_mean} needs at least as many --steps.")
         if self.grid is None and (self.terrain is not None or self.mask_sea is not None):
             raise InputError("--terrain and --mask-sea are for regridding. Give --grid too.")
+        if self.region and self.spatial_mean and not self.grid:
+            raise InputError("--region needs --grid. Give --spatial-mean the region itself.")
 
     def applied(self, forecast: Any, target: Any, heights: Any) -> Any:
         """Takes a `Prediction` or a `Hindcast`, and what was read for --grid and --terrain."""
         if target is not None:
-            forecast = forecast.regrid(target, terrain=heights, mask_sea=self.mask_sea)
+            forecast = forecast.regrid(
+                target, region=self.region, terrain=heights, mask_sea=self.mask_sea
+            )
         if (region := self.spatial_mean) is not None:
             forecast = forecast.spatial_mean(None if region == "all" else region)
         if self.rolling_mean is not None:
             forecast = forecast.rolling_mean(self.rolling_mean)
         return forecast.anomaly() if self.anomaly else forecast
+
+
+@dataclass(frozen=True)
+class Bulletin:
+    """The maps of an outlook."""
+
+    figures: Annotated[Path | None, Option(metavar="DIR", help="Map the first step.")] = None
+    skill: Annotated[
+        Path | None,
+        Option(metavar="FILE", help="Mask the tercile map by what hindcast --scores wrote."),
+    ] = None
+    title: Annotated[str | None, Option(metavar="TEXT", help="The tercile map's title.")] = None
+    word: Annotated[
+        list[str] | None,
+        Option(metavar="OLD=NEW", help="Reword the maps, as 'Above normal=Superior'. Repeatable."),
+    ] = None
+
+    def check(self, terciles: bool) -> None:
+        if (self.skill or self.title) and not (terciles and self.figures):
+            raise InputError("--skill and --title are for a map. Give --terciles and --figures.")
+        if self.word and not self.figures:
+            raise InputError("--word is for the maps. Give --figures too.")
+        if bad := [text for text in self.word or () if "=" not in text]:
+            raise InputError(f"--word takes a pair such as 'Above normal=Warm', not {bad[0]!r}.")
+
+    @property
+    def words(self) -> dict[str, str]:
+        return dict(text.split("=", 1) for text in self.word or ())
 
 
 def parse_period(text: str) -> tuple[Any, Any]:

@@ -27,6 +27,8 @@ _CF_ENCODING = {"units", "calendar", "coordinates", "bounds", "grid_mapping"} | 
     "missing_value",
 }
 _TABLE_SUFFIXES = (".csv", *cpt.SUFFIXES)
+# What verifies an outlook lies in a group, out of the way of programs that read the forecast.
+OUTLOOK_GROUP = "verification"
 RESULT_SUFFIXES = (".nc", ".zarr", *_TABLE_SUFFIXES, *geotiff.SUFFIXES)
 
 
@@ -60,8 +62,10 @@ def check_format(path: Path, places: Places | None) -> None:
         geotiff.check_places(places)
 
 
-def write_result(dataset: xr.Dataset, path: Path, *, tidy: bool = False) -> None:
-    """Write in the format that the suffix names: all of it, or nothing."""
+def write_result(
+    dataset: xr.Dataset, path: Path, *, tidy: bool = False, groups: xr.DataTree | None = None
+) -> None:
+    """Write all or nothing, in the format of the suffix. Only netCDF and Zarr hold `groups`."""
     if path.suffix.lower() in _TABLE_SUFFIXES:
         writer.write_stations(dataset, path, tidy=tidy)
         return
@@ -74,13 +78,25 @@ def write_result(dataset: xr.Dataset, path: Path, *, tidy: bool = False) -> None
         ThreadPoolExecutor(dask.config.get("num_workers", dask.system.CPU_COUNT)) as pool,
         dask.config.set(pool=pool),
     ):
-        if path.suffix.lower() == ".zarr":
-            _write_zarr(dataset, draft)
-        else:
-            dataset.to_netcdf(draft, engine="netcdf4")
+        nodes = groups.descendants if groups else ()
+        parts = {None: dataset} | {node.path: node.to_dataset() for node in nodes}
+        for group, part in parts.items():
+            if path.suffix.lower() == ".zarr":
+                _write_zarr(part, draft, group)
+            else:
+                part.to_netcdf(draft, "a" if group else "w", group=group, engine="netcdf4")
 
 
-def _write_zarr(dataset: xr.Dataset, draft: Path) -> None:
+def read_group(path: Path, group: str) -> xr.DataTree | None:
+    """One of the groups that `write_result` wrote, if the file has it."""
+    if not is_zarr(path) and path.suffix.lower() != ".nc":
+        return None
+    engine = "zarr" if is_zarr(path) else "netcdf4"
+    with xr.open_datatree(path, engine=engine, decode_times=False) as tree:
+        return tree.children[group].load() if group in tree.children else None
+
+
+def _write_zarr(dataset: xr.Dataset, draft: Path, group: str | None) -> None:
     # Zarr needs even chunks, and neither the chunks nor the codecs of an input file apply.
     even = {dim: max(sizes) for dim, sizes in dataset.unify_chunks().chunksizes.items()}
     dataset = dataset.chunk(even) if even else dataset.copy()
@@ -89,7 +105,9 @@ def _write_zarr(dataset: xr.Dataset, draft: Path) -> None:
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", module="zarr")
         # Format 2 is the one that has text types, and that netCDF and CDO can read.
-        dataset.to_zarr(draft, zarr_format=2, consolidated=True, write_empty_chunks=True)
+        dataset.to_zarr(
+            draft, group=group, zarr_format=2, consolidated=True, write_empty_chunks=True
+        )
 
 
 def _check_apart(path: Path, inputs: Sequence[Path]) -> None:

@@ -111,7 +111,7 @@ def fail_with_full_disk():
     ids=["Ctrl-C", "SIGTERM", "full disk"],
 )
 def test_a_run_stopped_while_writing_keeps_the_old_file(run, model_file, monkeypatch, stop, status):
-    def write_half(_, path, **options):
+    def write_half(_, path, *mode, **options):
         Path(path).write_text("half")
         stop()
 

@@ -21,6 +21,8 @@ from climate_oilmm.files.tables.vocabulary import protect
 
 # More than any thermometer or gauge resolves, and few enough to read.
 DIGITS = 6
+# A forecast's probability is not known to better than a tenth of a percent.
+PROBABILITY_DECIMALS = 3
 
 
 def write_stations(
@@ -33,9 +35,10 @@ def write_stations(
     """Write station data as a long CSV table or a CPT file, which `read_stations` reads back.
 
     CSV has a row for each time and station, with the station's position and labels, and a column
-    for each variable, such as ``tmax [degC]``. A further dimension gives a column for each of its
-    entries. Text that a spreadsheet would run or alter, such as ``=1+1`` or ``007``, is written
-    after an apostrophe. The file appears whole or not at all.
+    for each variable, such as ``tmax [degC]`` or ``tmax_anomaly [degC]``. A further
+    dimension gives a column for each of its entries. Text that a spreadsheet would run or alter,
+    such as ``=1+1`` or ``007``, is written after an apostrophe. The file appears whole or not
+    at all.
 
     Parameters
     ----------
@@ -46,7 +49,7 @@ def write_stations(
         which also holds latitude-longitude grids.
     digits
         The significant digits of the values in a CSV table, or None for all. The observed values
-        of a fill keep all theirs.
+        of a fill keep all theirs. By default, probabilities have three decimals.
     tidy
         Whether to give each value a row of its own, with ``variable``, ``units`` and ``value``.
 
@@ -76,6 +79,10 @@ def write_stations(
     time = time_of_result(data, time_dim)
     stations = list(_stations(data, places)) if len(places.dims) == 1 else []
     loaded = data[names].compute()
+    for name in names:
+        described = str(loaded[name].attrs.get("long_name"))
+        if digits == DIGITS and described.startswith(("probability of", "probability for")):
+            loaded[name] = loaded[name].copy(data=loaded[name].data.round(PROBABILITY_DECIMALS))
     values = [column for name in names for column in _values(loaded[name], dims)]
     if Path(path).suffix.lower() in cpt.SUFFIXES:
         lines = cpt.cpt_lines(places, time, list(stations[0][1]) if stations else [], values)
@@ -136,7 +143,8 @@ def check_places(places: Places | None, path: str | os.PathLike[str]) -> None:
     """Raise unless the format that a suffix names holds these places. None is any regular grid."""
     gridded = places is None or places.kind == "regular"
     as_cpt = Path(path).suffix.lower() in cpt.SUFFIXES
-    if not (as_cpt and gridded) and (places is None or len(places.dims) != 1):
+    listed = places is not None and len(places.dims) in ((1,) if as_cpt else (0, 1))
+    if not (as_cpt and gridded) and not listed:
         holds = "CPT holds a regular grid or" if as_cpt else "CSV holds"
         dims = "a grid" if places is None else axes.listing(places.dims) or "no dimension"
         raise InputError(
@@ -188,6 +196,10 @@ def _stations(data: xr.Dataset, places: Places) -> Iterator[tuple[str, np.ndarra
 def _values(field: xr.DataArray, dims: tuple[str, ...]) -> Iterator[tuple[str, np.ndarray]]:
     field = field.transpose(..., *dims)
     units = f" [{field.attrs['units']}]" if field.attrs.get("units") else ""
+    name = str(field.name)
+    described = str(field.attrs.get("long_name"))
+    if re.match(r"(\S+ (quantile|tercile edge) of )?anomaly of", described) and "anom" not in name:
+        name += "_anomaly"
     for index in np.ndindex(field.shape[: -len(dims)]):
         entries = [
             str(field[dim].to_numpy()[i])
@@ -197,7 +209,7 @@ def _values(field: xr.DataArray, dims: tuple[str, ...]) -> Iterator[tuple[str, n
         cells = field.to_numpy()[index].ravel()
         if cells.dtype.kind not in "iuf":
             cells = cells.astype(np.int8) if cells.dtype.kind == "b" else _text(cells)
-        yield "_".join([str(field.name), *entries]) + units, cells
+        yield "_".join([name, *entries]) + units, cells
 
 
 def _text(labels: Any) -> np.ndarray:

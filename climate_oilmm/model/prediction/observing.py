@@ -14,7 +14,7 @@ from climate_oilmm.errors import InputError
 from climate_oilmm.field import Field, Layout, TimeAxis, selection
 from climate_oilmm.field.cf import axes
 from climate_oilmm.field.cf.metadata import result_attrs
-from climate_oilmm.field.cf.units import is_difference
+from climate_oilmm.field.cf.units import conversion, is_difference
 from climate_oilmm.field.field import with_time_dim
 from climate_oilmm.field.space.alignment import match_places
 from climate_oilmm.field.time.axis import AVERAGED
@@ -72,6 +72,10 @@ class Observing:
         regridded = any(action.startswith("regridded") for action in predictive.history)
         if maps.as_anomaly and regridded and not amounts:
             normals = normals * np.nan
+        elif maps.as_anomaly and not (amounts or maps.reduction):
+            # An anomaly has lost the offset of any change of temperature scale.
+            modelled = state.layout.only(name).blocks[0].attrs
+            normals = normals + conversion(name, modelled, inner.blocks[0].attrs)[1]
         space = maps.anomaly
         if space is None:
             space = sparse.eye_array(state.layout.n_outputs, format="csr")

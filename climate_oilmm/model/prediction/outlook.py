@@ -81,7 +81,8 @@ class Outlook:
         category = results["observed_category"].attrs
         category.update(flag_values=np.arange(3.0), flag_meanings=" ".join(CATEGORIES))
         del category["units"]
-        return layout.finish(xr.Dataset(results), time, history="verification", settings={})
+        ds = layout.finish(xr.Dataset(results), time, history="verification", settings={})
+        return ds.assign_attrs(title=f"Verification of {what}")
 
     def to_tree(self) -> xr.DataTree:
         """In plain arrays. A user's reduction or climatology cannot be stored."""
@@ -92,7 +93,7 @@ class Outlook:
         nodes = {}
         for name, value in (vars(observing) | vars(self)).items():
             if isinstance(value, Layout | TimeAxis):
-                nodes[name] = value.to_dataset()
+                nodes[f"{name}_labels"] = value.to_dataset()
             elif isinstance(value, bool | float):
                 stored.attrs[name] = json.dumps(value)
             elif isinstance(value, sparse.csr_array):
@@ -115,9 +116,9 @@ class Outlook:
             entries = parts[name], tuple(parts[f"{name}_index"])
             parts[name] = sparse.csr_array(entries, shape=tuple(stored[name].attrs["shape"]))
         for name in ("layout", "model_layout"):
-            parts[name] = Layout.from_dataset(tree[name].to_dataset())
+            parts[name] = Layout.from_dataset(tree[f"{name}_labels"].to_dataset())
         for name in ("time", "steps"):
-            parts[name] = TimeAxis.from_dataset(tree[name].to_dataset())
+            parts[name] = TimeAxis.from_dataset(tree[f"{name}_labels"].to_dataset())
         if "firsts" in parts:
             parts["time"] = Windows.ending(parts["time"], parts["firsts"])
         observing = Observing(
@@ -153,13 +154,10 @@ class Outlook:
             )
 
 
-def verified(outlooks: dict[str, Outlook], observed: Any, as_tree: bool) -> Any:
-    """A Dataset, whose names start with the variable's if there are several, or a DataTree."""
-    results = {name: outlook.verify(observed) for name, outlook in outlooks.items()}
-    if as_tree:
-        return xr.DataTree.from_dict(results)
+def joined(results: dict[str, xr.Dataset]) -> xr.Dataset:
+    """The scores of variables on the same places. If there are several, names start with theirs."""
     if len(results) == 1:
-        return results.popitem()[1]
+        return next(iter(results.values()))
     named = [
         ds.rename_vars({key: f"{name}_{key}" for key in ("observed", *_SCORES)})
         for name, ds in results.items()

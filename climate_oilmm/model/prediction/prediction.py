@@ -19,9 +19,10 @@ from climate_oilmm.field.cf import axes
 from climate_oilmm.field.time.axis import season_attrs
 from climate_oilmm.model.conditioning.sources import BasePeriod, ClimateNormals, Observed
 from climate_oilmm.model.prediction.affine import Windows, monthly_means
+from climate_oilmm.model.prediction.celsius import celsius
 from climate_oilmm.model.prediction.explanation import explained
 from climate_oilmm.model.prediction.given import conditioned
-from climate_oilmm.model.prediction.outlook import Outlook, verified
+from climate_oilmm.model.prediction.outlook import Outlook, joined
 from climate_oilmm.model.prediction.predictive import SELECTION, Predictive
 from climate_oilmm.model.prediction.terciles import (
     CATEGORIES,
@@ -153,7 +154,8 @@ class Prediction:
         >>> list(outlook.verify(stations))
         ['observed', 'observed_category', 'error', 'pit', 'crps', 'rps']
         """
-        return verified(outlooks(self), observed, self._layout.as_tree)
+        results = {name: outlook.verify(observed) for name, outlook in outlooks(self).items()}
+        return xr.DataTree.from_dict(results) if self._layout.as_tree else joined(results)
 
     def explain(self) -> Any:
         """What a forecast's mean anomaly is owed to, along `part`. The parts add up to it.
@@ -499,6 +501,11 @@ def outlooks(prediction: Prediction) -> dict[str, Outlook]:
     """What it takes to verify each variable."""
     each = {name: prediction[name] for name in prediction._layout.variables}
     return {name: Outlook.of(one._predictive, one._periods) for name, one in each.items()}
+
+
+def in_celsius(prediction: Prediction) -> Prediction:
+    """With its temperatures in degrees Celsius."""
+    return prediction._of(celsius(prediction._predictive))
 
 
 def _quantile_levels(q: ArrayLike) -> Array:

@@ -1,0 +1,73 @@
+import numpy as np
+import pandas as pd
+import pytest
+import xarray as xr
+
+import climate_oilmm as co
+
+SEASON = "--steps 3 --rolling-mean 3 --terciles"
+
+
+@pytest.fixture(scope="module")
+def desk(tmp_path_factory):
+    """A record in kelvin, and the model of all but its last three months."""
+    rng = np.random.default_rng(0)
+    coords = {"time": xr.date_range("1990-01", periods=99, freq="MS"), "station": list("abcdef")}
+    coords["lat"] = ("station", rng.uniform(-14, -8, 6))
+    coords["lon"] = ("station", rng.uniform(-76, -73, 6))
+    values = 290 + rng.normal(size=(99, 1)) + 0.5 * rng.normal(size=(99, 6))
+    data = xr.DataArray(values, coords, ("time", "station"), "t", {"units": "K"})
+    path = tmp_path_factory.mktemp("desk") / "model.nc"
+    data[:-3].oilmm.fit(n_modes=1).save(path)
+    return data, path
+
+
+@pytest.mark.parametrize(("maps", "name"), [("", "o.zarr"), ("--grid 2 --region Peru", "o.nc")])
+def test_the_file_alone_scores_as_python_does(run, result, refusal, desk, maps, name):
+    data, model = desk
+    assert run("forecast", model, SEASON, maps, "--celsius -o", name).status == 0
+    co.write_stations(data[-5:], "new.csv", digits=None)
+    found = result("verify", name, "new.csv")
+    season = co.load(model).forecast(3).rolling_mean(3)
+    season = season.regrid(2, region="Peru") if maps else season
+    expected = season.verify(data)
+    np.testing.assert_allclose(found.observed + 273.15, expected.observed)
+    for score in "observed_category", "error", "pit", "crps", "rps":
+        np.testing.assert_allclose(found[score], expected[score], atol=1e-4)
+    with xr.open_dataset(name) as written:
+        np.testing.assert_allclose(written.t_climatology + 273.15, season.climatology)
+        np.testing.assert_allclose(written.t_upper_edge + 273.15, season.tercile_edges()[1])
+    co.write_stations(data[-5:-1], "early.csv")
+    assert "no value for 1998-03" in refusal("verify", name, "early.csv")
+    assert "forecast --terciles" in refusal("verify", model, "new.csv")
+
+
+def test_a_regional_anomaly_as_a_table(run, desk):
+    data, model = desk
+    done = run("forecast", model, SEASON, "--spatial-mean all --anomaly -o o.csv -o o.nc")
+    assert done.status == 0, done.err
+    row = pd.read_csv("o.csv").iloc[0]
+    mean = co.load(model).forecast(3).rolling_mean(3).spatial_mean()
+    assert row["t_anomaly [K]"] == pytest.approx(mean.anomaly().mean.item(), rel=1e-4)
+    assert row["t_climatology [K]"] == pytest.approx(mean.climatology.item(), rel=1e-5)
+    assert row["t_above [1]"] == pytest.approx(round(mean.terciles()[2].item(), 3))
+    data.to_netcdf("all.nc")
+    printed = run("verify o.nc all.nc").out
+    assert "Jan-Mar 1998" in printed
+    assert f"{mean.verify(data).crps.item():.3f}" in printed
+
+
+def test_several_fields(run, refusal, result, desk):
+    data, _ = desk
+    other = (2 * data[:, :4]).rename("other").assign_attrs(units="m")
+    other[:-3].to_netcdf("z.nc")
+    co.write_stations(data[:-3], "t.csv", digits=None)
+    done = run("fit z=z.nc t=t.csv --n-modes 1 -o a.nc")
+    assert done.status == 0, done.err
+    co.write_stations(data, "new.csv", digits=None)
+    assert "t=new.csv" in refusal("update new.csv --model a.nc -o b.nc")
+    assert run("update t=new.csv --model a.nc -o b.nc").status == 0
+    assert run("forecast b.nc --steps 1 -o o.csv").status == 0
+    assert [len(pd.read_csv(f"o_{name}.csv")) for name in "zt"] == [4, 6]
+    expected = co.load("a.nc").update({"t": data[-24:]}).forecast(1)["t"].mean
+    np.testing.assert_allclose(result("forecast b.nc --steps 1 -v t").t, expected)
