@@ -166,7 +166,7 @@ def label_points(ax: Axes, points: Collection, labels: Iterable[str]) -> None:
             if not box.count_overlaps(taken) and ax.bbox.count_contains(box.corners()) == 4:
                 # Anchored by its near edge, it stays clear of the point at any resolution.
                 text.set(x=side[0] * gap, y=shift[1] / pixels, ha=_ANCHORS[side[0]])
-                taken.append(box.padded(pixels))
+                taken.append(box.padded(4 * pixels, pixels))  # The layout may yet shrink the map.
                 if gap > _LABEL_GAPS[0]:
                     ends = transform.inverted().transform([centre, centre + side * gap * pixels])
                     ax.add_artist(Line2D(*ends.T, color="0.2", lw=0.4, transform=transform))
