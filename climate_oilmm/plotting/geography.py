@@ -111,7 +111,8 @@ class Region:
             self._frame_curved(ax)
 
     def _frame_rectangle(self, ax: Axes, central_longitude: float) -> None:
-        locator = MaxNLocator(7 if self.aspect < 0.5 else 4, steps=_TICK_STEPS)
+        most = 7 if self.aspect < 0.5 else 4 if self.aspect < 2 else 2
+        locator = MaxNLocator(most, steps=_TICK_STEPS, min_n_ticks=1)
         meridians = np.asarray(locator.tick_values(self.west, self.east))
         parallels = MaxNLocator(4, steps=_TICK_STEPS).tick_values(self.south, self.north)
         ax.set_xticks(meridians - central_longitude)

@@ -10,11 +10,12 @@ from climate_oilmm.field import TimeAxis
 
 
 class Stations(NamedTuple):
-    """The stations that a model uses, and which of them have a value at its last step."""
+    """The stations that a model uses, and which of them have a value at the `latest` step."""
 
     longitude: np.ndarray
     latitude: np.ndarray
     reporting: np.ndarray
+    latest: str
 
 
 def stations_of(state: Any, name: str) -> Stations | None:
@@ -24,8 +25,11 @@ def stations_of(state: Any, name: str) -> Stations | None:
         return None
     columns = state.layout.columns(name)
     kept = state.outputs.kept[columns]
-    reporting = np.isfinite(state.recent[-1, columns])
-    return Stations(places.longitude[kept], places.latitude[kept], reporting[kept])
+    seen = np.isfinite(state.recent[::-1, columns])[:, kept]
+    # Among several fields, the stations may end before the record does.
+    lag = int(seen.any(axis=1).argmax())
+    latest = state.time.label(-1 - lag)
+    return Stations(places.longitude[kept], places.latitude[kept], seen[lag], latest)
 
 
 def provenance(state: Any, times: TimeAxis, stations: Stations | None) -> str:
@@ -38,6 +42,7 @@ def provenance(state: Any, times: TimeAxis, stations: Stations | None) -> str:
     base = record.at_steps(np.minimum(state.climatology.base_steps, record.elapsed[-1]))
     lines.append(f"Base period: {base.label(0)} to {base.label(1)}")
     if stations is not None:
-        reporting = stations.reporting
-        lines.append(f"Stations: {reporting.size}, with {reporting.sum()} reporting in {last}")
+        count = stations.reporting.size
+        active = stations.reporting.sum()
+        lines.append(f"Stations: {count}, with {active} reporting in {stations.latest}")
     return "\n".join(lines)

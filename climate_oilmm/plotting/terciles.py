@@ -109,6 +109,9 @@ def draw_terciles(
         fold(inset.xaxis.label, 0.3 * width)
     lines = max(inset.get_xlabel().count("\n") + 1 for inset in ax.child_axes[-3:])
     _add_legend(ax, legend, 0.68 + 0.14 * lines, width, note, words)
+    # One pass of the layout leaves too little room under a map of fixed shape.
+    if engine := ax.figure.figure.get_layout_engine():
+        engine.execute(ax.figure.figure)
     return drawn
 
 
