@@ -83,6 +83,8 @@ def map_panels(
     figure, axes = panels(count, columns=columns, size=size, ax=ax, projection=projection)
     if ax is None:
         letter_panels(axes)
+        if region.aspect > 2:  # Compressing would push a title into the next panel's letter.
+            figure.set_layout_engine("constrained")
     return figure, axes
 
 
