@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import textwrap
 from collections.abc import Mapping, Sequence
 from typing import Any, Unpack
@@ -44,6 +43,7 @@ from climate_oilmm.plotting.selection import (
     variable_name,
 )
 from climate_oilmm.plotting.series import PLUME_LEVELS, draw_line, draw_plume, label_time
+from climate_oilmm.plotting.skill import seasonal_skill
 from climate_oilmm.plotting.terciles import (
     LEVELS,
     WET_AND_DRY,
@@ -376,16 +376,8 @@ class PredictionPlots:
     def _skill(self, skill: Any, step: int, layout: Layout) -> np.ndarray:
         """The skill at each place, from a map, or from a hindcast at this step's lead."""
         if hasattr(skill, "scores"):
-            scores = skill.scores()
-            width = len(self._averaged(step))
-            steps = json.loads(scores.attrs["oilmm_settings"])["steps"]
             lead = int(self._time.steps[step] - self._predictive.source.state.time.steps[-1])
-            if steps - scores.sizes["lead"] + 1 != width or not width <= lead <= steps:
-                raise InputError(
-                    f"This map is a mean of {width} step(s) at lead {lead}, which the hindcast "
-                    "lacks. Give it the same rolling_mean, and enough steps."
-                )
-            skill = scores["rps_skill_by_place"].sel(forecaster="model").isel(lead=lead - width)
+            skill = seasonal_skill(skill.scores(), self._averaged(step), lead)
             skill = skill.sel(variable=layout.names[0]) if "variable" in skill.dims else skill
             covered = np.isfinite(layout.flatten(xr.ones_like(skill)))
             if covered.mean() < 0.5:

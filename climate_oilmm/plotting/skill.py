@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import calendar
+import json
 import textwrap
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,7 +16,8 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 from matplotlib.transforms import ScaledTranslation
 
-from climate_oilmm.errors import InputError
+from climate_oilmm.errors import InputError, warn
+from climate_oilmm.field import TimeAxis
 from climate_oilmm.plotting.maps import colour_scale, draw_map
 from climate_oilmm.plotting.panels import name_of, panels, with_units
 
@@ -31,10 +33,12 @@ _FORECASTERS: dict[str, tuple[str, dict[str, Any]]] = {
 _CATEGORIES = {"Below normal": "#0072B2", "Near normal": "0.5", "Above normal": "#D55E00"}
 # A bin with a smaller share of the forecasts has a frequency that is mostly noise.
 _RAREST_BIN = 0.005
+# With fewer forecasts, the sign of a place's skill is mostly chance.
+LEAST_CASES = 10
 # A score's value where there is no skill, on which its colours are centred.
 _NO_SKILL = {"acc": 0, "crps_skill": 0, "rps_skill": 0, "brier_skill": 0, "roc_area": 0.5}
 _SCORE_DIMS = {"variable", "forecaster", "category", "lead"}
-_LOWER_IS_BETTER = ("rmse", "crps", "ignorance")
+_LOWER_IS_BETTER = ("rmse", "crps", "ignorance", "brier")
 
 
 class HindcastPlots:
@@ -43,10 +47,11 @@ class HindcastPlots:
     ``category=`` chooses the tercile, for a score that has one for each.
     """
 
-    def __init__(self, hindcast: Any, skill: Any) -> None:
-        """Takes a `Hindcast` and its `Skill`, whose modules import this one."""
+    def __init__(self, hindcast: Any, skill_at: Callable[..., Any]) -> None:
+        """Takes a `Hindcast` and its `Skill` at any threshold, whose modules import this one."""
         self._hindcast = hindcast
-        self._skill = skill
+        self._skill_at = skill_at
+        self._skill = skill_at()
 
     def skill(
         self,
@@ -103,20 +108,30 @@ class HindcastPlots:
         score: str = "crps_skill",
         category: str = "above",
         baseline: str | None = None,
+        season: str | None = None,
         variable: str | None = None,
         ax: Axes | None = None,
     ) -> Figure:
         """Map the model's score at a lead (the first by default), or its excess over `baseline`.
 
+        `season`, such as "DJF", keeps only the forecasts for that season.
+
         Examples
         --------
         >>> figure = past.plot.skill_map(lead=2, baseline="persistence")
         """
-        scores = self._scores(score, "_by_place", category, variable)
+        if season is not None and not self._skill.schedule.groups:
+            raise InputError("These data have no seasons. Leave season out.")
+        suffix = "_by_place" if season is None else "_by_season_and_place"
+        scores = self._scores(score, suffix, category, variable)
+        if season is not None:
+            _check_choice("season", season, scores["season"].values.tolist())
+            scores = scores.sel(season=season)
         scores = scores.isel(lead=self._skill.lead_positions(lead)[0])
-        by_forecaster = scores[f"{score}_by_place"]
+        by_forecaster = scores[score + suffix]
         field = by_forecaster.sel(forecaster="model", drop=True)
         title = f"Model at lead {scores['lead'].item()} ({scores['lead'].attrs['units']})"
+        title = title if season is None else f"{season}: {title}"
         label = _label(by_forecaster)
         if baseline is not None:
             _check_choice("baseline", baseline, scores["baseline"].values.tolist())
@@ -213,12 +228,14 @@ class HindcastPlots:
     def reliability(
         self,
         *,
+        threshold: Any = None,
         leads: int | Sequence[int] | None = None,
         variable: str | None = None,
         ax: Axes | None = None,
     ) -> Figure:
         """Draw how often each tercile occurred against the probability that the model gave it.
 
+        With a `threshold`, the event is instead a value above that number or map.
         All leads are pooled by default. A marker's area shows its share of the forecasts. Bins
         with under 0.5 % of them are left out, as their frequencies are noise.
 
@@ -226,9 +243,13 @@ class HindcastPlots:
         --------
         >>> figure = past.plot.reliability()
         """
-        sums = self._binned(leads, variable).reshape(3, 3, 10, -1).sum(axis=-1)
+        sums = self._binned(leads, variable, threshold).reshape(3, 3, 10, -1).sum(axis=-1)
+        events = _CATEGORIES
+        if threshold is not None:
+            events = {"Above the threshold": _CATEGORIES["Above normal"]}
+            sums = sums[:, -1:]
         figure, ax = _unit_square(ax, "Reliable", "Forecast probability", "Observed frequency")
-        for (label, colour), bins in zip(_CATEGORIES.items(), sums.swapaxes(0, 1), strict=True):
+        for (label, colour), bins in zip(events.items(), sums.swapaxes(0, 1), strict=True):
             weight, probability, outcome = bins[:, bins[0] > _RAREST_BIN * bins[0].sum()]
             points = probability / weight, outcome / weight
             ax.plot(*points, color=colour, label=label)
@@ -236,9 +257,11 @@ class HindcastPlots:
         ax.legend(frameon=False, fontsize="small", loc="upper left")
         return figure
 
-    def _binned(self, leads: int | Sequence[int] | None, variable: str | None) -> np.ndarray:
+    def _binned(
+        self, leads: int | Sequence[int] | None, variable: str | None, threshold: Any = None
+    ) -> np.ndarray:
         """The model's weight, probability and outcome, by category and bin of probability."""
-        sums = self._skill.sums()[self._position(variable)].binned["all"][:, 0]
+        sums = self._skill_at(threshold).sums()[self._position(variable)].binned["all"][:, 0]
         return sums[:, :, self._skill.lead_positions(leads), 0].sum(axis=2)
 
     def _position(self, variable: str | None) -> int:
@@ -257,6 +280,35 @@ class HindcastPlots:
         if "category" in scores[score].dims:
             scores[score + suffix].attrs["long_name"] += f", {category!r}"
         return scores.sel(category=category).isel(variable=position, missing_dims="ignore")
+
+
+def seasonal_skill(scores: xr.Dataset, times: TimeAxis, lead: int) -> xr.DataArray:
+    """The map of RPS skill for an outlook of these `times`, of which the last is at `lead`.
+
+    It is that of their season, and NaN where the hindcast has too few cases.
+    """
+    settings = json.loads(scores.attrs["oilmm_settings"])
+    leads = np.rint(scores["lead"].values / scores["lead"].values[-1] * settings["steps"])
+    width = len(times)
+    if leads[0] != width or lead not in leads:
+        raise InputError(
+            f"This map is a mean of {width} step(s) at lead {lead}, which the hindcast "
+            "lacks. Give it the same rolling_mean, and enough steps."
+        )
+    scores = scores.sel(forecaster="model").isel(lead=np.argmax(leads == lead))
+    skill, count = scores["rps_skill_by_place"], scores["count"]
+    if "season" in scores.dims and times.month is not None:
+        scores = scores.isel(season=times.month[width // 2] % 12 // 3)
+        skill, count = scores["rps_skill_by_season_and_place"], scores["count_by_season_and_place"]
+    # Forecasts that overlap share their outcome.
+    cases = count * min(1, settings["every"] / width)
+    if cases.max() < LEAST_CASES:
+        warn(
+            f"The hindcast has at most {cases.max().item():.0f} separate forecasts for this season "
+            f"and lead, and skill needs {LEAST_CASES}, so no place is shown. Give it an earlier "
+            "start, a smaller every=, or leave_out=."
+        )
+    return skill.where(cases >= LEAST_CASES)
 
 
 def _label(score: xr.DataArray) -> str:

@@ -7,12 +7,14 @@ forecasts are (start, lead, place).
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 
 import numpy as np
 import scipy.linalg
-from scipy.special import ndtr
+from numpy.lib.stride_tricks import sliding_window_view
+from scipy.special import ndtr, ndtri
 
 from climate_oilmm.core.arrays import Array
 from climate_oilmm.core.distributions import LEVELS, Gaussian, Quantiles, order_statistics
@@ -33,14 +35,27 @@ LEAST_CASES = 3
 class Predictand:
     """What is forecast: a mean with the weights `window` over the steps up to each of `leads`.
 
-    `periods` are the cycles' lengths in steps.
+    `periods` are the cycles' lengths in steps. Where it is some other `function` of those steps,
+    the baselines forecast their mean and infer the function from that.
     """
 
     leads: Array
     periods: Sequence[float] = ()
     window: Array = field(default_factory=lambda: np.ones(1))
+    function: Callable[[Array], Array] | None = None
 
     def of(self, record: Array) -> Array:
+        """The predictand at each row, NaN unless its window is whole."""
+        if self.function is None:
+            return self.means(record)
+        width = len(self.window)
+        runs = sliding_window_view(np.asarray(record), width, axis=0).swapaxes(1, 2)
+        values = np.full(record.shape, np.nan)
+        for row, run in enumerate(runs, width - 1):
+            values[row] = self.function(run)
+        return values
+
+    def means(self, record: Array) -> Array:
         """The window's mean at each row, NaN unless it is whole."""
         width = len(self.window)
         if width == 1:
@@ -114,7 +129,7 @@ class Baselines:
         }
 
     def empirical(self, starts: slice) -> dict[str, Quantiles]:
-        """For precipitation: the same season of the other years, and the rest in that shape.
+        """The same season of the other years, and the other baselines in that shape.
 
         Each baseline moves its normal scores as far as it departs from the Gaussian climatology.
         """
@@ -128,12 +143,31 @@ class Baselines:
         forecasts = {}
         for name, gaussian in gaussians.items():
             scores = ratio(gaussian.quantile(LEVELS) - climatology.mean, climatology.std)
+            if self._predictand.function is not None:
+                scores = self._regressed(scores)
             values = order_statistics(usual, ndtr(np.nan_to_num(scores)), len(LEVELS))
             forecasts[name] = Quantiles(np.where(np.isnan(gaussian.mean), np.nan, values))
         return forecasts
 
+    def _regressed(self, scores: Array) -> Array:
+        """From Gaussian quantiles of the mean's normal score to those of the function's."""
+        correlation = self._correlation
+        variance = ratio(scores.var(axis=0), ndtri(LEVELS).var())
+        spread = np.sqrt(1 + correlation**2 * (variance - 1))
+        return correlation * scores.mean(axis=0) + np.multiply.outer(ndtri(LEVELS), spread)
+
+    @cached_property
+    def _correlation(self) -> Array:
+        """Between the anomalies of the window's mean and of the function, at each place."""
+        n_training = self._fold.n_training(len(self._targets))
+        periods = self._predictand.periods
+        own = HarmonicRegression(self._targets, n_training, periods, trend=False).anomalies
+        mean = self._level.target.anomalies
+        norms = np.linalg.norm(own, axis=0) * np.linalg.norm(mean, axis=0)
+        return ratio(np.sum(own * mean, axis=0), norms).clip(-1, 1)
+
     def _regressions(self, *, trend: bool) -> tuple[HarmonicRegression, HarmonicRegression]:
-        """Of single steps, which forecasts start from, and of the predictand."""
+        """Of single steps, which forecasts start from, and of the window's mean."""
         periods = self._predictand.periods
         window = self._predictand.window
         n_training = self._fold.n_training(len(self._usable))
@@ -142,7 +176,7 @@ class Baselines:
             return steps, steps
         overlap = 1 / (window @ window)
         target = HarmonicRegression(
-            self._targets, n_training, periods, trend=trend, overlap=overlap
+            self._predictand.means(self._usable), n_training, periods, trend=trend, overlap=overlap
         )
         return steps, target
 

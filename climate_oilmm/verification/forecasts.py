@@ -164,9 +164,22 @@ class RollingForecasts:
                 known = self._between(0, hidden.start)
             else:
                 known = self._between(0, len(self.schedule.time), hidden)
-            field = read_field(known, self._variable, self._options)
-            self._fits[key] = fit_field(field, self._options)
+            options = replace(self._options, base_period=self._base_period(hidden))
+            self._fits[key] = fit_field(read_field(known, self._variable, options), options)
         return self._fits[key]
+
+    def _base_period(self, hidden: slice) -> Any:
+        """Left open at an end that is hidden, where it would seem to reach beyond the data."""
+        period = self._options.base_period
+        if period is None or not hidden.stop:
+            return period
+        inside = self.schedule.time.within(period)
+        first, last = (period.start, period.stop) if isinstance(period, slice) else period
+        if hidden.start <= self.schedule.rows[0] and inside[hidden.stop]:
+            return None, last
+        if hidden.stop >= len(inside) and inside[hidden.start - 1]:
+            return first, None
+        return period
 
     def _between(self, first: int, stop: int, hidden: slice | None = None) -> Any:
         """The data in these rows, with NaN in those that are `hidden`."""

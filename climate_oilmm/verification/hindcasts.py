@@ -131,7 +131,7 @@ class Hindcast:
 
         if self._layout.as_tree:
             raise InputError(f"Plot one field, as in past[{self._layout.names[0]!r}].plot.")
-        return HindcastPlots(self, self._skill)
+        return HindcastPlots(self, self._skill_at)
 
     def rolling_mean(self, steps: int) -> Hindcast:
         """Means over this many forecast steps, at the lead of the last, as for a `Prediction`.
@@ -141,13 +141,20 @@ class Hindcast:
         >>> past.rolling_mean(2).to_dataset().lead.values.tolist()
         [2, 3]
         """
-        count = len(self._schedule.leads)
-        if whole("steps", steps, 1) > count:
-            raise InputError(
-                f"There are no {steps} consecutive leads to average, only {count}. "
-                "Hindcast more steps, or use fewer."
-            )
         return self._then(lambda predictive: predictive.rolling_mean(steps))
+
+    def reduce(
+        self, function: Callable[..., Any], *, steps: int | None = None, units: str | None = None
+    ) -> Hindcast:
+        """Any function of each run of `steps` leads, or of them all, as for a `Prediction`.
+
+        Examples
+        --------
+        >>> past.reduce(np.max).to_dataset().lead.values.tolist()
+        [3]
+        """
+        count = len(self._schedule.leads) if steps is None else steps
+        return self._then(lambda predictive: predictive.reduce(function, count, units))
 
     def spatial_mean(self, mask: Any = None) -> Hindcast:
         """The area-weighted mean over a region, as for a `Prediction`.
@@ -193,9 +200,20 @@ class Hindcast:
         >>> past.terciles().dims
         ('category', 'init', 'lead', 'station')
         """
-        return self._by_category(
-            lambda batch: tercile_probabilities(batch.forecasts["model"], batch.edges)
-        )
+        return self._by_category(_probabilities)
+
+    def exceedance(self, threshold: float | xr.DataArray | xr.Dataset) -> Any:
+        """Each start's probability of a value above a number or a map.
+
+        ``scores(threshold=)`` and ``plot.reliability(threshold=)`` verify these probabilities.
+
+        Examples
+        --------
+        >>> past.anomaly().exceedance(2.0).dims
+        ('init', 'lead', 'station')
+        """
+        by_category = self._by_category(_probabilities, threshold)
+        return by_category.sel(category="above", drop=True)
 
     def observed_terciles(self) -> Any:
         """Like `terciles`, with one for the category that was observed and zero for the others.
@@ -240,15 +258,17 @@ class Hindcast:
         ds = xr.merge(parts, compat="override", join="exact", combine_attrs="override")
         return self._finish(ds.assign_coords(valid_time=schedule.valid_time), "hindcast")
 
-    def scores(self, *, rng: Any = 0) -> Any:
+    def scores(self, *, threshold: Any = None, rng: Any = 0) -> Any:
         """Score the model and the baselines, weighted by area.
 
-        The model is scored as a Gaussian with its forecast's mean and spread. Amounts are scored
-        by their own distribution, against an empirical climatology. The first call learns the
-        baselines.
+        The model is scored as a Gaussian with its forecast's mean and spread. Amounts and
+        reductions are scored by their own distribution, against an empirical climatology. The
+        first call learns the baselines.
 
         Parameters
         ----------
+        threshold
+            A number or a map. Gives only the Brier and ROC scores, of the chance of exceeding it.
         rng
             A seed or generator for the bootstrap.
 
@@ -256,12 +276,14 @@ class Hindcast:
         -------
         xarray.Dataset
             ``rmse``, ``acc``, ``crps``, ``crps_skill``, ``rps_skill``, ``coverage`` and
-            ``ignorance`` along ``(forecaster, lead)``, and ``brier_skill`` along ``category`` too.
-            Each also comes as ``<score>_by_season``, ``_by_start_month``, ``_by_place`` and
-            ``_difference``: the model's minus each ``baseline``'s, with 95 % block-bootstrap limits
-            ``_difference_lower`` and ``_upper``. Then ``roc_area``, with its curve in ``hit_rate``
-            and ``false_alarm_rate``, ``brier_reliability``, ``brier_resolution`` and
-            ``rank_histogram``. Several variables add a dimension ``variable``.
+            ``ignorance`` along ``(forecaster, lead)``, and ``brier`` and ``brier_skill`` along
+            ``category`` too. Each also comes as ``<score>_by_season``, ``_by_start_month``,
+            ``_by_place`` and ``_difference``: the model's minus each ``baseline``'s, with 95 %
+            block-bootstrap limits ``_difference_lower`` and ``_upper``. ``acc``, ``crps_skill``,
+            ``rps_skill`` and ``count`` come ``_by_season_and_place`` too. Then ``roc_area``, with
+            its curve in ``hit_rate`` and ``false_alarm_rate``, ``brier_reliability``,
+            ``brier_resolution`` and ``rank_histogram``. Several variables add a dimension
+            ``variable``.
 
         Examples
         --------
@@ -269,13 +291,20 @@ class Hindcast:
         ('forecaster', 'category', 'lead')
         """
         if self._layout.as_tree:
-            return self._layout.tree(lambda name: self[name].scores(rng=rng))
-        skill = self._skill
+            return self._layout.tree(
+                lambda name: self[name].scores(
+                    threshold=self._layout.entry(threshold, name), rng=rng
+                )
+            )
+        skill = self._skill_at(threshold)
         layout = self._layout
         generator = np.random.default_rng(rng)
         scores = score_dataset(
             skill.sums(), layout, self._schedule.lead, skill.block_length, generator
         )
+        if threshold is not None:
+            kept = [name for name in scores if "category" in scores[name].dims]
+            scores = scores[[*kept, "count"]].sel(category="above", drop=True)
         places = layout.wrap(np.zeros(layout.n_outputs)).coords.to_dataset()
         places = places.drop_vars([*scores.variables], errors="ignore")
         places = places.drop_dims([d for d in places.dims if d not in self._layout.places.dims])
@@ -329,11 +358,17 @@ class Hindcast:
     def _then(self, step: Callable[[Predictive], Predictive]) -> Hindcast:
         return Hindcast(self._predictions.mapped(step))
 
-    def _by_category(self, function: Callable[[Batch], np.ndarray]) -> Any:
-        if self._layout.as_tree:
-            return self._layout.tree(lambda name: self[name]._by_category(function).to_dataset())
+    def _skill_at(self, threshold: Any = None) -> Skill:
+        return self._skill if threshold is None else Skill(self._predictions, threshold)
+
+    def _by_category(self, function: Callable[[Batch], np.ndarray], threshold: Any = None) -> Any:
+        layout = self._layout
+        if layout.as_tree:
+            return layout.tree(
+                lambda k: self[k]._by_category(function, layout.entry(threshold, k)).to_dataset()
+            )
         schedule = self._schedule
-        values = self._skill.by_category(function)
+        values = self._skill_at(threshold).by_category(function)
         leading = {"category": CATEGORIES, "init": schedule.init, "lead": schedule.lead}
         return self._wrap(values, leading, "probability").assign_coords(
             valid_time=schedule.valid_time
@@ -357,3 +392,7 @@ class Hindcast:
         history = ", ".join([f"climate_oilmm {product}", *self._maps])
         ds = ds.drop_attrs(deep=False)
         return self._layout.finish(ds, None, history=history, settings=settings)
+
+
+def _probabilities(batch: Batch) -> np.ndarray:
+    return tercile_probabilities(batch.forecasts["model"], batch.edges)

@@ -33,13 +33,15 @@ from climate_oilmm.model.state import State
 from climate_oilmm.verification.forecasts import RollingForecasts
 from climate_oilmm.verification.schedule import Schedule
 
-# Positions along the first axis of `Predictions.statistics`. Only precipitation has quantiles.
+# Positions along the first axis of `Predictions.statistics`. Only some have quantiles.
 MEAN = 0
 STD = 1
 EDGES = slice(2, 4)
 QUANTILES = slice(4, 4 + len(LEVELS))
-# A mean over places is observed where this share of its weight is.
+# A regional mean is observed where this share of its weight is.
 LEAST_OBSERVED = 0.5
+# In an interpolation the nearest station screens the others, which can still stand in for it.
+LEAST_INTERPOLATED = 0.1
 # Statistics beyond the first size go to a temporary file. Beyond the second they would take days.
 HELD_BYTES = 400e6
 MOST_DISK_BYTES = 100e9
@@ -61,10 +63,18 @@ class Predictions:
         self.forecasts = forecasts
         self.template = template
         self.progress = progress
+        # The maps in time over the record's first steps are also those over any start's leads.
+        spans = template.maps.spans
+        leads = _last_steps(spans) + 1
+        steps = forecasts.schedule.steps
+        if leads[0] > steps:
+            raise InputError(
+                f"There are no {leads[0]} consecutive leads to combine, only {steps}. "
+                "Hindcast more steps, or use fewer."
+            )
+        self.schedule = replace(forecasts.schedule, leads=leads[leads <= steps])
         # The weights of the steps in a running mean, the earliest first.
-        self.window = np.trim_zeros(template.maps.time[[0]].toarray()[0])
-        schedule = forecasts.schedule
-        self.schedule = replace(schedule, leads=schedule.leads[len(self.window) - 1 :])
+        self.window = spans[[0], : leads[0]].toarray()[0]
 
     @classmethod
     def of(cls, forecasts: RollingForecasts, progress: bool | None) -> Predictions:
@@ -77,6 +87,11 @@ class Predictions:
     @property
     def layout(self) -> Layout:
         return self.template.layout
+
+    @property
+    def empirical(self) -> Array:
+        """Marks the outputs that are scored by their quantiles, as no Gaussian is like them."""
+        return self.template.amounts | (self.template.maps.reduction is not None)
 
     def mapped(self, step: Callable[[Predictive], Predictive]) -> Predictions:
         """After one more map."""
@@ -114,7 +129,7 @@ class Predictions:
 
         Where they are many, this is a dask array of a temporary file.
         """
-        count = QUANTILES.stop if self.template.amounts.any() else EDGES.stop
+        count = QUANTILES.stop if self.empirical.any() else EDGES.stop
         shape = (count, *self.schedule.valid_rows.shape, self.layout.n_outputs)
         dtype = self.forecasts.field.values.dtype
         statistic = partial(self._statistics_of, count, {})
@@ -153,11 +168,16 @@ class Predictions:
         anomalies = values - _normals(template.source.state, schedule.time).mean()
         if space is None:
             return anomalies if field.lazy else np.asarray(anomalies)
-        single_steps = replace(template.maps, time=sparse.eye_array(len(values), format="csr"))
+        single_steps = replace(
+            template.maps, time=sparse.eye_array(len(values), format="csr"), reduction=None
+        )
         normals = np.asarray(replace(template, maps=single_steps).mean())
         # Anomalies are averaged, so that the gap of a mountain station does not warm the mean.
         scaling = template.maps.scaling
-        mapped = _mapped_with_gaps(scaling.before if scaling else space, anomalies, field.layout)
+        interpolated = template.maps.errors and any(p.dims for p in self.layout.place_sets)
+        least = LEAST_INTERPOLATED if interpolated else LEAST_OBSERVED
+        weights = scaling.before if scaling else space
+        mapped = _mapped_with_gaps(weights, anomalies, field.layout, least)
         means = normals + (along(scaling.after, mapped * scaling.table) if scaling else mapped)
         if template.maps.as_anomaly:
             return means
@@ -182,13 +202,17 @@ class Predictions:
         """Which leads a start has, as a short season lacks some, and their distribution."""
         template = self.template
         steps = self.schedule.time.steps
-        width = len(self.window)
-        wanted = steps[init] + self.schedule.leads[:, None] + np.arange(1 - width, 1)
-        columns = rows_at(source.time.steps, wanted, 0.499)
-        leads = columns.min(axis=1) >= 0
-        count = leads.sum()
-        entries = np.tile(self.window, count), columns[leads].ravel(), np.arange(count + 1) * width
-        time = sparse.csr_array(entries, shape=(count, len(source.time)))
+        count = self.schedule.steps
+        own_steps = steps[init] + np.arange(1, count + 1)
+        columns = rows_at(source.time.steps, own_steps, 0.499)
+        leads = template.maps.spans[: len(self.schedule.leads), :count] @ (columns < 0) == 0
+        runs = np.flatnonzero(leads)
+        reduction = template.maps.reduction
+        if reduction is not None:
+            runs, within = np.unique(reduction.rows[runs], return_inverse=True)
+            reduction = replace(reduction, rows=within)
+        picking = sparse.eye_array(len(source.time), format="csr")[columns.clip(0)]
+        time = sparse.csr_array(template.maps.time[runs][:, :count] @ picking)
 
         rows = rows_at(steps, source.time.steps, 0.499)
         maps = template.maps.at_steps(rows)
@@ -201,23 +225,23 @@ class Predictions:
             offsets.append(Offset(shift, np.arange(len(rows))))
         # A refit may have places that the first fit lacked.
         valid = source.state.outputs.kept if maps.anomaly is None else maps.valid
-        maps = replace(maps, time=time, offsets=tuple(offsets), valid=valid)
+        maps = replace(maps, time=time, offsets=tuple(offsets), valid=valid, reduction=reduction)
         return leads, replace(template, source=source, maps=maps, lazy=self.forecasts.field.lazy)
 
     def _statistics_of(self, count: int, by_fit: dict, forecast: Predictive, fit: int) -> Array:
         """One start's part of `statistics`. `by_fit` keeps the terciles until the next fit."""
         by_fit.pop(fit - 1, None)
         edges = by_fit.setdefault(fit, {})
-        if not forecast.amounts.any():
+        if not self.empirical.any():
             return _gaussian_statistics(forecast, self.regridding_variance, edges)
         layout = forecast.layout
-        values = np.full((count, forecast.maps.time.shape[0], layout.n_outputs), np.nan)
+        values = np.full((count, forecast.maps.spans.shape[0], layout.n_outputs), np.nan)
         for name in layout.variables:
             at = layout.columns(name)
             one = forecast.only(name)
             own = edges.setdefault(name, {})
-            if one.amounts.any():
-                values[..., at] = _precipitation_statistics(one, own)
+            if self.empirical[at.start]:
+                values[..., at] = _empirical_statistics(one, own)
             else:
                 added = self.regridding_variance[at]
                 values[: EDGES.stop, :, at] = _gaussian_statistics(one, added, own)
@@ -239,8 +263,8 @@ def _gaussian_statistics(forecast: Predictive, regridding_variance: Array, cache
     return np.concatenate([np.asarray(forecast.moments()), edges])
 
 
-def _precipitation_statistics(forecast: Predictive, cache: dict) -> Array:
-    """The tercile edges stay as they are, since one that moved could fall below zero."""
+def _empirical_statistics(forecast: Predictive, cache: dict) -> Array:
+    """The tercile edges stay as they are, since one that moved could leave the range."""
     moments = np.asarray(forecast.moments())
     forecast = replace(forecast, maps=replace(forecast.maps, errors=()))
     ones = np.ones(moments.shape[1])
@@ -250,13 +274,22 @@ def _precipitation_statistics(forecast: Predictive, cache: dict) -> Array:
 
 def _edges_by_season(forecast: Predictive, centre: Array, scale: Array, cache: dict) -> Array:
     """(2, lead, output): (edges - centre) / scale. They are slow, so a season's are found once."""
-    time = forecast.maps.time
-    seasons = forecast.source.seasons[time.indices[time.indptr[1:] - 1]]
+    maps = forecast.maps
+    seasons = forecast.source.seasons[_last_steps(maps.spans)]
     for row, season in enumerate(seasons):
         if season not in cache:
-            one = replace(forecast, maps=replace(forecast.maps, time=time[[row]]))
+            if maps.reduction is None:
+                own = replace(maps, time=maps.time[[row]])
+            else:
+                run = replace(maps.reduction, rows=maps.reduction.rows[[row]])
+                own = replace(maps, reduction=run)
+            one = replace(forecast, maps=own)
             cache[season] = (np.asarray(model_edges(one))[:, 0] - centre[row]) / scale[row]
     return np.stack([cache[season] for season in seasons], axis=1)
+
+
+def _last_steps(spans: sparse.csr_array) -> Array:
+    return np.maximum.reduceat(spans.indices, spans.indptr[:-1]).astype(int)
 
 
 def _normals(state: State, time: TimeAxis) -> Predictive:
@@ -264,18 +297,24 @@ def _normals(state: State, time: TimeAxis) -> Predictive:
     return Predictive(ClimateNormals(state, time), maps, state.layout, lazy=False)
 
 
-def _mapped_with_gaps(space: sparse.csr_array, values: Any, layout: Layout) -> Array:
-    """values @ space', scaled up for the weight that is missing, and NaN where too much is."""
-    total = np.zeros((space.shape[0], len(values)))
-    weight = np.zeros_like(total)
+def _mapped_with_gaps(space: sparse.csr_array, values: Any, layout: Layout, least: float) -> Array:
+    """values @ space', where a gap takes the weighted mean of the values that are there.
+
+    It is NaN where they have under the `least` share of the weight.
+    """
+    total, missing, pooled, weight = np.zeros((4, space.shape[0], len(values)))
     for start, stop in pairwise(accumulate(layout.bands(BAND_VALUES // len(values)), initial=0)):
         part = space[:, start:stop]
         if part.nnz:
             band = np.asarray(values[:, start:stop]).T
-            total += part @ np.nan_to_num(band)
-            weight += abs(part) @ np.isfinite(band)
-    share = weight.T / abs(space).sum(axis=1).clip(1e-300)
-    return total.T / np.where(share > LEAST_OBSERVED - 1e-9, share, np.nan)
+            seen = np.isfinite(band)
+            band = np.where(seen, band, 0)
+            total += part @ band
+            missing += part @ ~seen
+            pooled += abs(part) @ band
+            weight += abs(part) @ seen
+    enough = weight > (least - 1e-9) * abs(space).sum(axis=1)[:, None]
+    return (total + missing * pooled / np.where(enough, weight, np.nan)).T
 
 
 def _needs_disk(schedule: Schedule, layout: Layout, bytes_per_forecast: int) -> bool:

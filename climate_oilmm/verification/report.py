@@ -32,6 +32,7 @@ LONG_NAMES = {
     "rps_skill": "tercile RPS skill against climatology",
     "coverage": f"share of values in the {COVERAGE * 100:.0f} % interval",
     "ignorance": "ignorance of the terciles",
+    "brier": "Brier score",
     "brier_skill": "Brier skill against climatology",
     "brier_reliability": "reliability term of the Brier score",
     "brier_resolution": "resolution term of the Brier score",
@@ -41,6 +42,7 @@ LONG_NAMES = {
     "rank_histogram": "share of the observations",
 }
 BY_CATEGORY = (
+    "brier",
     "brier_skill",
     "brier_reliability",
     "brier_resolution",
@@ -108,16 +110,20 @@ def score_dataset(
             season=list(SEASONS), start_month=("start_month", months, attrs)
         )
 
-    maps = {}
-    for name in variables[0].by_place:
-        values = np.stack([sums.by_place[name] for sums in variables], axis=-2)
-        maps[name] = values.reshape(*values.shape[:-1], *layout.places.shape)
-    scores["count"] = xr.Variable(
-        ("lead", "variable", *layout.places.dims),
-        np.nan_to_num(maps.pop("count")).astype(np.int32),
-        {"long_name": "number of forecasts scored", "units": "1"},
-    ).transpose("variable", ...)
-    put("_by_place", ("forecaster", "lead", "variable", *layout.places.dims), maps)
+    for key in variables[0].by_place:
+        name, seasonal, _ = key.partition("_by_season")
+        values = np.stack([sums.by_place[key] for sums in variables], axis=-2)
+        values = values.reshape(*values.shape[:-1], *layout.places.shape)
+        axes = (*(["season"] if seasonal else []), "lead", "variable", *layout.places.dims)
+        suffix = "_by_season_and_place" if seasonal else "_by_place"
+        if name != "count":
+            put(suffix, ("forecaster", *axes), {name: values})
+            continue
+        scores[name + suffix if seasonal else name] = xr.Variable(
+            axes,
+            np.nan_to_num(values).astype(np.int32),
+            {"long_name": "number of forecasts scored", "units": "1"},
+        ).transpose("variable", ...)
 
     dims = ("baseline", "lead", "variable")
     overall = scores_of(by_start.sum(axis=0))

@@ -43,18 +43,22 @@ LEAST_PROBABILITY = 0.001
 FINE_BINS = 200
 COARSE_BINS = 10
 THRESHOLDS = np.arange(101) / 100
+# Each of these takes as much memory as four other maps.
+BY_SEASON_AND_PLACE = ("acc", "crps_skill", "rps_skill")
 
 
 class Batch(NamedTuple):
     """Some starts: each forecaster's distribution and the observations, (start, lead, place).
 
-    `edges` has the two tercile edges along a further first axis.
+    `edges` has the two edges of the categories along a further first axis. If they are `terciles`,
+    climatology gives each category a third.
     """
 
     starts: slice
     forecasts: Mapping[str, Distribution]
     observed: Array
     edges: Array
+    terciles: bool = True
 
 
 class ScoreSums:
@@ -71,7 +75,8 @@ class ScoreSums:
     binned : dict of (3, forecaster, category, lead, group, bin) arrays
         By bin of probability: the weight, and the weighted sums of probability and outcome.
     by_place : dict of (..., lead, place) arrays
-        The scores, and their `count`.
+        The scores, and their `count`. Some also come as ``<score>_by_season``, with an axis for the
+        season before the lead's.
     """
 
     def __init__(self, shape: tuple[int, ...], groups: Mapping[str, Array]) -> None:
@@ -97,6 +102,7 @@ class ScoreSums:
         """Score every start at a band of places."""
         sums = cls(shape, groups)
         totals = np.zeros((*sums.by_start.shape[1:], len(weights)))
+        by_season = np.zeros((4 * ("season" in groups), *totals.shape))
         bins = []
         occurred = []
         rng = np.random.default_rng(0)
@@ -106,6 +112,9 @@ class ScoreSums:
             if not groups:
                 continue
             totals += terms.sum(axis=2)
+            if "season" in groups:
+                for (start, lead), season in np.ndenumerate(groups["season"][batch.starts]):
+                    by_season[season, :, :, lead] += terms[:, :, start, lead]
             ranks = _histogram(_bin_of(pit, COARSE_BINS), COARSE_BINS, terms[0, 0] * weights)[0]
             sums.ranks[batch.starts] = ranks.swapaxes(0, 1)
             bins.append(_bin_of(probability, FINE_BINS))
@@ -118,6 +127,10 @@ class ScoreSums:
             sums.by_place["roc_area"] = _roc_by_place(
                 np.concatenate(bins, axis=-3), np.concatenate(occurred, axis=-3)
             )
+        if "season" in groups:
+            seasonal = scores_of(np.moveaxis(by_season, 0, 2))
+            sums.by_place |= {f"{name}_by_season": seasonal[name] for name in BY_SEASON_AND_PLACE}
+            sums.by_place["count_by_season"] = by_season[:, 0, 0]
         return sums
 
     def add(self, band: ScoreSums, places: Array, n_places: int) -> None:
@@ -158,7 +171,8 @@ def _terms(batch: Batch, rng: np.random.Generator) -> tuple[Array, Array, Array,
     mean = np.array([forecast.mean for forecast in forecasts])
     pit = np.array([forecast.pit(observed, rng) for forecast in forecasts])
     probability = np.array([tercile_probabilities(forecast, batch.edges) for forecast in forecasts])
-    probability[REFERENCE] = 1 / 3
+    if batch.terciles:
+        probability[REFERENCE] = 1 / 3
     outcome = tercile_outcomes(observed, batch.edges)
     # All forecasters are scored on the same values, or their scores would not compare.
     low, high = forecasts[REFERENCE].quantile(np.array([0.01, 0.99]))
@@ -197,7 +211,7 @@ def _terms(batch: Batch, rng: np.random.Generator) -> tuple[Array, Array, Array,
 def scores_of(sums: Array) -> dict[str, Array]:
     """From sums shaped (term, forecaster, ...), scores (forecaster, ...), NaN where none are.
 
-    The Brier skill is (forecaster, category, ...).
+    The Brier score and skill are (forecaster, category, ...).
     """
     total = dict(zip(TERMS, sums, strict=True))
     brier = np.stack([total["brier_below"], total["brier_normal"], total["brier_above"]], axis=1)
@@ -212,6 +226,7 @@ def scores_of(sums: Array) -> dict[str, Array]:
         "rps_skill": 1 - rps / rps[REFERENCE],
         "coverage": total["covered"] / total["weight"],
         "ignorance": total["ignorance"] / total["tercile_weight"],
+        "brier": brier / total["tercile_weight"][:, None],
         "brier_skill": 1 - brier / brier[REFERENCE],
     }
 

@@ -37,21 +37,41 @@ BATCH_VALUES = 30_000
 # Narrower bands cost more in overhead than a further thread gains.
 LEAST_BAND_PLACES = 500
 # What detailed scores and their copy hold for each lead: at a place, and in bins of probability.
-VALUES_BY_PLACE = 160
+VALUES_BY_PLACE = 350
 VALUES_BY_BIN = 400_000
+# A lower edge that leaves two categories. Infinity would make the cdfs NaN.
+BELOW_ALL = -1e30
 
 # Takes a band's batches and its places' weights.
 Scorer = Callable[[Iterator[Batch], Array], Any]
 
 
 class Skill:
-    """The sums behind a hindcast's scores, which are kept once they are computed."""
+    """The sums behind a hindcast's scores, which are kept once they are computed.
 
-    def __init__(self, predictions: Predictions) -> None:
+    With a `threshold`, the category "above" is that of the values that exceed it.
+    """
+
+    def __init__(self, predictions: Predictions, threshold: Any = None) -> None:
         self.predictions = predictions
         self.layout = predictions.layout
         self.schedule = predictions.schedule
-        self.predictand = Predictand(self.schedule.leads, self.schedule.periods, predictions.window)
+        maps = predictions.template.maps
+        window = predictions.window
+        function = None
+        if maps.reduction is not None:
+            means = maps.time[maps.reduction.rows[0]][:, : len(window)].toarray()
+            function = partial(_reduced, maps.reduction.function, means)
+        self.predictand = Predictand(self.schedule.leads, self.schedule.periods, window, function)
+        self._threshold = None
+        if threshold is not None:
+            quantity = "anomaly" if maps.as_anomaly else "value"
+            self._threshold = self.layout.flatten(threshold, quantity=quantity)
+            if self._threshold.ndim > 1:
+                raise InputError(
+                    "threshold must be a number or one map. For one that follows the seasons, "
+                    "take anomaly() first."
+                )
         self._sums: list[ScoreSums] = []
 
     @property
@@ -123,7 +143,7 @@ class Skill:
             PrincipalComponents.fit(sample, weights[few], fold, schedule.periods)
             for fold in schedule.baseline_folds
         ]
-        empirical = bool(predictions.template.amounts[at.start])
+        empirical = bool(predictions.empirical[at.start])
         task = _BandTask(schedule, self.predictand, components, empirical, scorer)
 
         # The ROC by place keeps the probabilities of all of a band's starts.
@@ -133,8 +153,15 @@ class Skill:
             max(math.ceil(len(places) / CPU_COUNT), LEAST_BAND_PLACES),
         )
         bands = np.array_split(places, math.ceil(len(places) / max(width, 1)))
+        threshold = None if self._threshold is None else self._threshold[at]
         arguments = (
-            (record[:, band], _read_locally(statistics[..., band]), added[band], weights[band])
+            (
+                record[:, band],
+                _read_locally(statistics[..., band]),
+                added[band],
+                None if threshold is None else threshold[band],
+                weights[band],
+            )
             for band in bands
         )
         results = map_bands(task, arguments, dask.is_dask_collection(record))
@@ -152,12 +179,21 @@ class _BandTask:
     scorer: Scorer
 
     @one_blas_thread()
-    def __call__(self, record: Array, statistics: Array, added: Array, weights: Array) -> Any:
+    def __call__(
+        self,
+        record: Array,
+        statistics: Array,
+        added: Array,
+        threshold: Array | None,
+        weights: Array,
+    ) -> Any:
         # Picking columns leaves them in Fortran order, which slows every pass over the rows.
         record = np.ascontiguousarray(record, np.float64)
-        return self.scorer(self._batches(record, statistics, added), weights)
+        return self.scorer(self._batches(record, statistics, added, threshold), weights)
 
-    def _batches(self, record: Array, statistics: Array, added: Array) -> Iterator[Batch]:
+    def _batches(
+        self, record: Array, statistics: Array, added: Array, threshold: Array | None
+    ) -> Iterator[Batch]:
         schedule = self.schedule
         observed = self.predictand.of(record)
         # Each start and lead has bins of probability, however few the places are.
@@ -176,8 +212,22 @@ class _BandTask:
                 else:
                     forecasts["model"] = Gaussian(own[MEAN], observable(own[STD], added))
                     forecasts.update(baselines.gaussian(within))
-                yield Batch(starts, forecasts, observed[schedule.valid_rows[starts]], own[EDGES])
+                edges = own[EDGES]
+                if threshold is not None:
+                    edges[0] = BELOW_ALL
+                    edges[1] = threshold
+                outcomes = observed[schedule.valid_rows[starts]]
+                yield Batch(starts, forecasts, outcomes, edges, terciles=threshold is None)
             done += len(fold.inits)
+
+
+def _reduced(function: Callable[..., Array], means: Array, run: Array) -> Array:
+    """A user's function of the `means` of a (step, place) run. It never sees a gap."""
+    known = np.isfinite(run).all(axis=0)
+    values = np.full(len(known), np.nan)
+    if known.any():
+        values[known] = function((means @ run[:, known])[None], axis=1)[0]
+    return values
 
 
 def _read_locally(array: Any) -> Array:
