@@ -74,6 +74,7 @@ def _facts(fitted: Fitted) -> dict[str, str]:
         likelihood = f"{report.log_likelihood:,.1f} ({_exactness(fitted)})"
     learned = "learned freely" if settings["learn_basis"] == "free" else "learned"
     members = time.members
+    missing = settings.get("gaps", f"{report.missing_share:.1%} of the values")
     facts = {
         "variable": ", ".join(layout.names),
         "distribution": _distributions(state.marginals.distributions, layout),
@@ -81,7 +82,7 @@ def _facts(fitted: Fitted) -> dict[str, str]:
         "members": members and f"{len(members.labels)}; forecasts continue {members.labels[-1]!r}",
         "fitted on": settings.get("spans"),
         "places": f"{layout.extent()}; {left_out} left out for lack of data, {constant} constant",
-        "missing": f"{report.missing_share:.1%} of the values at the places kept",
+        "missing": f"{missing} at the places kept",
         "climatology": settings["climatology"],
         "base period": settings["base_period"],
         "modes": f"{state.factors.n_modes}, explaining {explained:.1%} of the anomalies' variance",

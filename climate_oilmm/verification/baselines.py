@@ -7,13 +7,12 @@ forecasts are (start, lead, place).
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
 import scipy.linalg
-from numpy.lib.stride_tricks import sliding_window_view
 from scipy.special import ndtr, ndtri
 
 from climate_oilmm.core.arrays import Array
@@ -35,27 +34,14 @@ LEAST_CASES = 3
 class Predictand:
     """What is forecast: a mean with the weights `window` over the steps up to each of `leads`.
 
-    `periods` are the cycles' lengths in steps. Where it is some other `function` of those steps,
-    the baselines forecast their mean and infer the function from that.
+    `periods` are the cycles' lengths in steps.
     """
 
     leads: Array
     periods: Sequence[float] = ()
     window: Array = field(default_factory=lambda: np.ones(1))
-    function: Callable[[Array], Array] | None = None
 
     def of(self, record: Array) -> Array:
-        """The predictand at each row, NaN unless its window is whole."""
-        if self.function is None:
-            return self.means(record)
-        width = len(self.window)
-        runs = sliding_window_view(np.asarray(record), width, axis=0).swapaxes(1, 2)
-        values = np.full(record.shape, np.nan)
-        for row, run in enumerate(runs, width - 1):
-            values[row] = self.function(run)
-        return values
-
-    def means(self, record: Array) -> Array:
         """The window's mean at each row, NaN unless it is whole."""
         width = len(self.window)
         if width == 1:
@@ -100,15 +86,28 @@ class PrincipalComponents:
 
 
 class Baselines:
-    """The `BASELINES` of one fold, at any of the field's places."""
+    """The `BASELINES` of one fold, at any of the field's places.
+
+    `reduced` is the record of another function of the window's steps, which `empirical` then infers
+    from the forecasts of their mean.
+    """
 
     def __init__(
-        self, record: Array, fold: Fold, predictand: Predictand, components: PrincipalComponents
+        self,
+        record: Array,
+        fold: Fold,
+        predictand: Predictand,
+        components: PrincipalComponents,
+        reduced: Array | None = None,
     ) -> None:
         self._fold = fold
         self._predictand = predictand
         self._usable = fold.usable(record)
-        self._targets = predictand.of(self._usable)
+        self._means = predictand.of(self._usable)
+        self._is_mean = reduced is None
+        self._targets = self._means
+        if reduced is not None:
+            self._targets = np.where(np.isnan(self._means), np.nan, reduced)
         self._level = _Persistence(record, *self._regressions(trend=False))
         self._trended = _Persistence(record, *self._regressions(trend=True))
         self._lim = _InverseModel(self._trended, components, predictand)
@@ -143,7 +142,7 @@ class Baselines:
         forecasts = {}
         for name, gaussian in gaussians.items():
             scores = ratio(gaussian.quantile(LEVELS) - climatology.mean, climatology.std)
-            if self._predictand.function is not None:
+            if not self._is_mean:
                 scores = self._regressed(scores)
             values = order_statistics(usual, ndtr(np.nan_to_num(scores)), len(LEVELS))
             forecasts[name] = Quantiles(np.where(np.isnan(gaussian.mean), np.nan, values))
@@ -175,9 +174,7 @@ class Baselines:
         if len(window) == 1:
             return steps, steps
         overlap = 1 / (window @ window)
-        target = HarmonicRegression(
-            self._predictand.means(self._usable), n_training, periods, trend=trend, overlap=overlap
-        )
+        target = HarmonicRegression(self._means, n_training, periods, trend=trend, overlap=overlap)
         return steps, target
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -121,8 +121,10 @@ class Hindcast:
         schedule = self._schedule
         first = self._schedule.rows[0]
         time = xr.Variable("time", schedule.labels[first:], {"long_name": "time"})
-        values = self._skill.predictand.of(self._predictions.record)[first:]
-        return self._wrap(values.copy(), {"time": time})
+        values = self._predictions.reduced
+        if values is None:
+            values = self._skill.predictand.of(self._predictions.record)
+        return self._wrap(values[first:].copy(), {"time": time})
 
     @property
     def plot(self) -> HindcastPlots:
@@ -142,6 +144,44 @@ class Hindcast:
         [2, 3]
         """
         return self._then(lambda predictive: predictive.rolling_mean(steps))
+
+    def resample(self, steps: int) -> Hindcast:
+        """Means of whole runs of this many leads, end to end, each at the lead of its last.
+
+        Examples
+        --------
+        >>> past.resample(2).to_dataset().lead.values.tolist()
+        [2]
+        """
+        if isinstance(steps, str):
+            raise InputError(
+                f"Calendar periods such as {steps!r} fall at other leads from each start. Give a "
+                "number of steps, such as resample(7)."
+            )
+        return self._then(lambda predictive: predictive.resample(steps))
+
+    def sel(
+        self,
+        indexers: Mapping[str, Any] | None = None,
+        *,
+        method: str | None = None,
+        tolerance: Any = None,
+        **labels: Any,
+    ) -> Hindcast:
+        """Some places or levels, chosen by label as in xarray.
+
+        Examples
+        --------
+        >>> past.sel(station=stations.station[0]).to_dataset().tmax.dims
+        ('init', 'lead')
+        """
+        chosen = {**(indexers or {}), **labels}
+        if chosen.keys() & {self._layout.time_dim, "init", "lead"}:
+            raise InputError(
+                "A hindcast selects only places and levels. Select times from its results, as in "
+                "past.scores().sel(lead=1), or use past.summary(leads=1)."
+            )
+        return self._then(lambda each: each.sel(chosen, method=method, tolerance=tolerance))
 
     def reduce(
         self, function: Callable[..., Any], *, steps: int | None = None, units: str | None = None

@@ -25,11 +25,12 @@ from climate_oilmm.core.threads import one_blas_thread
 from climate_oilmm.errors import InputError
 from climate_oilmm.field import Layout, TimeAxis
 from climate_oilmm.model.conditioning.sources import BasePeriod, ClimateNormals, Source
-from climate_oilmm.model.prediction.affine import Maps, Offset, along
+from climate_oilmm.model.prediction.affine import Maps, Offset, Pooling, along
 from climate_oilmm.model.prediction.predictive import Predictive
 from climate_oilmm.model.prediction.terciles import model_edges
 from climate_oilmm.model.progress import shown
 from climate_oilmm.model.state import State
+from climate_oilmm.verification.climatology import HarmonicRegression
 from climate_oilmm.verification.forecasts import RollingForecasts
 from climate_oilmm.verification.schedule import Schedule
 
@@ -158,6 +159,10 @@ class Predictions:
         schedule = self.schedule
         field = self.forecasts.observed
         template = self.template
+        if (pooling := template.maps.pooling) is not None:
+            plain = replace(template.maps, pooling=None, reduction=None)
+            maps = plain.in_space(pooling.weights, pooling.weights, plain.valid)
+            return Predictions(self.forecasts, replace(template, maps=maps), self.progress).record
         space = template.maps.anomaly
         values = field.values
         if len(schedule.rows) < len(schedule.time):
@@ -185,10 +190,29 @@ class Predictions:
         return np.where(template.amounts, means.clip(0), means)
 
     @cached_property
+    def reduced(self) -> Array | None:
+        """(row, output): any reduction of the observations up to each row. It never sees a gap."""
+        maps = self.template.maps
+        if maps.reduction is None:
+            return None
+        if maps.pooling is not None:
+            return self._pooled(maps.pooling)
+        width = len(self.window)
+        means = maps.time[maps.reduction.rows[0]][:, :width]
+        one_run = replace(maps.reduction, rows=np.arange(means.shape[0])[None])
+        record = np.asarray(self.record)
+        values = np.full(record.shape, np.nan)
+        for stop in range(width, len(record) + 1):
+            run = means @ record[stop - width : stop]
+            values[stop - 1] = one_run.applied(run[None])[0, 0]
+        return values
+
+    @cached_property
     def regridding_variance(self) -> Array:
         """What regridding adds to each output's variance, and regridded observations lack."""
         variance = np.zeros(self.layout.n_outputs)
-        for error in self.template.maps.errors:
+        # The quantiles of a reduction leave the errors out already.
+        for error in () if self.template.maps.reduction else self.template.maps.errors:
             in_window = error.steady + self.window @ self.window * error.passing
             variance += error.to_outputs.power(2) @ in_window
         return variance
@@ -197,6 +221,19 @@ class Predictions:
         """The items, behind a progress bar if one is wanted."""
         hidden = not shown(self.progress)
         return tqdm(items, description, total, unit=unit, leave=False, disable=hidden)
+
+    def _pooled(self, pooling: Pooling) -> Array:
+        """The regional mean of the observed reductions. With gaps, that of their anomalies."""
+        maps = replace(self.template.maps, pooling=None, valid=pooling.valid)
+        by_place = replace(self.template, maps=maps, layout=pooling.layout)
+        values = Predictions(self.forecasts, by_place, self.progress).reduced
+        assert values is not None
+        regression = HarmonicRegression(values, len(values), self.schedule.periods, trend=False)
+        normals = regression.trained.mean(np.arange(len(values))[None])[0]
+        mean = partial(
+            _mapped_with_gaps, pooling.weights, layout=pooling.layout, least=LEAST_OBSERVED
+        )
+        return mean(normals) + mean(values - normals)
 
     def _of_start(self, source: Source, init: int) -> tuple[Array, Predictive]:
         """Which leads a start has, as a short season lacks some, and their distribution."""
@@ -224,7 +261,8 @@ class Predictions:
             shift = maps.whole_values(slice(None), slice(None))(shift)
             offsets.append(Offset(shift, np.arange(len(rows))))
         # A refit may have places that the first fit lacked.
-        valid = source.state.outputs.kept if maps.anomaly is None else maps.valid
+        unmapped = maps.anomaly is None and maps.pooling is None
+        valid = source.state.outputs.kept if unmapped else maps.valid
         maps = replace(maps, time=time, offsets=tuple(offsets), valid=valid, reduction=reduction)
         return leads, replace(template, source=source, maps=maps, lazy=self.forecasts.field.lazy)
 
@@ -278,12 +316,7 @@ def _edges_by_season(forecast: Predictive, centre: Array, scale: Array, cache: d
     seasons = forecast.source.seasons[_last_steps(maps.spans)]
     for row, season in enumerate(seasons):
         if season not in cache:
-            if maps.reduction is None:
-                own = replace(maps, time=maps.time[[row]])
-            else:
-                run = replace(maps.reduction, rows=maps.reduction.rows[[row]])
-                own = replace(maps, reduction=run)
-            one = replace(forecast, maps=own)
+            one = replace(forecast, maps=maps.at_times(np.array([row])))
             cache[season] = (np.asarray(model_edges(one))[:, 0] - centre[row]) / scale[row]
     return np.stack([cache[season] for season in seasons], axis=1)
 

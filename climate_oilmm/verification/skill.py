@@ -56,16 +56,10 @@ class Skill:
         self.predictions = predictions
         self.layout = predictions.layout
         self.schedule = predictions.schedule
-        maps = predictions.template.maps
-        window = predictions.window
-        function = None
-        if maps.reduction is not None:
-            means = maps.time[maps.reduction.rows[0]][:, : len(window)].toarray()
-            function = partial(_reduced, maps.reduction.function, means)
-        self.predictand = Predictand(self.schedule.leads, self.schedule.periods, window, function)
+        self.predictand = Predictand(self.schedule.leads, self.schedule.periods, predictions.window)
         self._threshold = None
         if threshold is not None:
-            quantity = "anomaly" if maps.as_anomaly else "value"
+            quantity = "anomaly" if predictions.template.maps.as_anomaly else "value"
             self._threshold = self.layout.flatten(threshold, quantity=quantity)
             if self._threshold.ndim > 1:
                 raise InputError(
@@ -153,14 +147,15 @@ class Skill:
             max(math.ceil(len(places) / CPU_COUNT), LEAST_BAND_PLACES),
         )
         bands = np.array_split(places, math.ceil(len(places) / max(width, 1)))
-        threshold = None if self._threshold is None else self._threshold[at]
+        reduced = predictions.reduced
         arguments = (
             (
                 record[:, band],
                 _read_locally(statistics[..., band]),
                 added[band],
-                None if threshold is None else threshold[band],
                 weights[band],
+                None if reduced is None else reduced[:, at][:, band],
+                None if self._threshold is None else self._threshold[at][band],
             )
             for band in bands
         )
@@ -184,23 +179,29 @@ class _BandTask:
         record: Array,
         statistics: Array,
         added: Array,
-        threshold: Array | None,
         weights: Array,
+        reduced: Array | None,
+        threshold: Array | None,
     ) -> Any:
         # Picking columns leaves them in Fortran order, which slows every pass over the rows.
         record = np.ascontiguousarray(record, np.float64)
-        return self.scorer(self._batches(record, statistics, added, threshold), weights)
+        return self.scorer(self._batches(record, statistics, added, reduced, threshold), weights)
 
     def _batches(
-        self, record: Array, statistics: Array, added: Array, threshold: Array | None
+        self,
+        record: Array,
+        statistics: Array,
+        added: Array,
+        reduced: Array | None,
+        threshold: Array | None,
     ) -> Iterator[Batch]:
         schedule = self.schedule
-        observed = self.predictand.of(record)
+        observed = self.predictand.of(record) if reduced is None else reduced
         # Each start and lead has bins of probability, however few the places are.
         size = max(BATCH_VALUES // (len(schedule.leads) * max(record.shape[1], FINE_BINS)), 1)
         done = 0
         for fold, components in zip(schedule.baseline_folds, self.components, strict=True):
-            baselines = Baselines(record, fold, self.predictand, components)
+            baselines = Baselines(record, fold, self.predictand, components, reduced)
             for first in range(0, len(fold.inits), size):
                 within = slice(first, min(first + size, len(fold.inits)))
                 starts = slice(done + within.start, done + within.stop)
@@ -219,15 +220,6 @@ class _BandTask:
                 outcomes = observed[schedule.valid_rows[starts]]
                 yield Batch(starts, forecasts, outcomes, edges, terciles=threshold is None)
             done += len(fold.inits)
-
-
-def _reduced(function: Callable[..., Array], means: Array, run: Array) -> Array:
-    """A user's function of the `means` of a (step, place) run. It never sees a gap."""
-    known = np.isfinite(run).all(axis=0)
-    values = np.full(len(known), np.nan)
-    if known.any():
-        values[known] = function((means @ run[:, known])[None], axis=1)[0]
-    return values
 
 
 def _read_locally(array: Any) -> Array:

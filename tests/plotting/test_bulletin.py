@@ -134,10 +134,10 @@ def test_a_hindcast_masks_only_a_map_of_the_same_season_length(outlook, stations
                 stations[:, :2], start="2015", steps=3, every=4, n_modes=1
             ).rolling_mean(3)
         )
-    ax = outlook.plot.terciles(skill=past.rolling_mean(3), levels=[33]).axes[0]
+    with pytest.warns(co.DataWarning, match="skill needs 10"):
+        ax = outlook.plot.terciles(skill=past.rolling_mean(3), levels=[33]).axes[0]
     (points,) = (c for c in ax.collections if c.get_array() is not None)
-    skill = past.rolling_mean(3).scores()["rps_skill_by_place"].sel(forecaster="model", lead=3)
-    np.testing.assert_array_equal(points.get_array() > 0, skill > 0)
+    assert not np.ma.filled(points.get_array() > 0, False).any()
 
 
 def test_tables_name_the_season_and_have_six_digits(outlook, tmp_path):

@@ -47,3 +47,15 @@ def test_each_level_is_scored():
     assert np.all(errors.sel(variable="t2m_500") > errors.sel(variable="t2m_850"))
     assert past.to_dataset()["t2m"].dims == ("init", "lead", "level", "lat", "lon")
     assert "t2m_850" in past.summary().index
+
+
+def test_each_field_has_its_own_gaps_and_positions():
+    land = LAND[24:].where(np.random.default_rng(0).random(LAND[24:].shape) > 0.3)
+    model = co.fit({"sea": SEA, "land": land}, **QUICK)
+    assert f"{land.isnull().mean().item():.1%} of land" in model.summary().attrs["missing"]
+    sea = SEA.copy()
+    sea[30, 2, 3] += 15
+    land[10, 4] = LAND[34, 4] + 15
+    found = model.outliers({"sea": sea, "land": land}).groupby("variable").first()
+    for name, place in {"sea": SEA[0, 2, 3], "land": LAND[0, 4]}.items():
+        assert_allclose(found.loc[name, ["latitude", "longitude"]].tolist(), [place.lat, place.lon])

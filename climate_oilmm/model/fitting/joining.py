@@ -93,7 +93,10 @@ def join(
     missing = float(np.average([part.missing_share for part in parts], weights=kept))
     mean_square = np.concatenate([part.mean_square for part in parts])
     count = np.concatenate([part.count for part in parts])
-    return Decomposition(state, m, mean_square, missing, count, {"spans": _spans(field, times)})
+    shown = zip(field.layout.variables, parts, strict=True)
+    gaps = " and ".join(f"{part.missing_share:.1%} of {name}" for name, part in shown)
+    facts = {"spans": _spans(field, times), "gaps": gaps}
+    return Decomposition(state, m, mean_square, missing, count, facts)
 
 
 def _among(time: TimeAxis, times: list[TimeAxis]) -> Array:

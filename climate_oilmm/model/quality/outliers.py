@@ -108,5 +108,11 @@ def _places(field: Field, outputs: Array) -> pd.DataFrame:
         for dim, index in zip(places.dims, indices, strict=True):
             name = places.roles.get("id", dim) if len(places.dims) == 1 else dim
             table[name] = places.coords[name].to_numpy()[index] if name in places.coords else index
+        # Fields name their places differently, so these columns are the ones that all rows have.
+        if layout.as_tree and places.kind != "unlocated":
+            roles = ("latitude", "longitude")
+            table = table.drop(columns=[places.roles.get(r, r) for r in roles], errors="ignore")
+            for role, position in zip(roles, places.positions, strict=True):
+                table[role] = position[outputs[rows] - at.start]
         tables.append(table)
     return pd.concat(tables).sort_index()
