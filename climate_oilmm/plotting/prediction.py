@@ -374,10 +374,11 @@ class PredictionPlots:
         return figure
 
     def _skill(self, skill: Any, step: int, layout: Layout) -> np.ndarray:
-        """The skill at each place, from a map, or from a hindcast at this step's lead."""
-        if hasattr(skill, "scores"):
+        """The skill at each place, from a map, or a hindcast's at this step's lead and season."""
+        skill = skill.scores() if hasattr(skill, "scores") else skill
+        if isinstance(skill, xr.Dataset) and "rps_skill_by_place" in skill:
             lead = int(self._time.steps[step] - self._predictive.source.state.time.steps[-1])
-            skill = seasonal_skill(skill.scores(), self._averaged(step), lead)
+            skill = seasonal_skill(skill, self._averaged(step), lead)
             skill = skill.sel(variable=layout.names[0]) if "variable" in skill.dims else skill
             covered = np.isfinite(layout.flatten(xr.ones_like(skill)))
             if covered.mean() < 0.5:

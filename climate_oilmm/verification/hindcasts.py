@@ -10,6 +10,7 @@ import pandas as pd
 import xarray as xr
 
 from climate_oilmm.core.checks import whole
+from climate_oilmm.core.distributions import tercile_outcomes
 from climate_oilmm.errors import InputError
 from climate_oilmm.field import Data, Field
 from climate_oilmm.model.prediction.prediction import CATEGORIES
@@ -18,7 +19,7 @@ from climate_oilmm.verification.forecasts import RollingForecasts
 from climate_oilmm.verification.predictions import MEAN, STD, Predictions
 from climate_oilmm.verification.report import score_dataset, score_table
 from climate_oilmm.verification.schedule import Schedule
-from climate_oilmm.verification.scores import Batch, tercile_outcomes, tercile_probabilities
+from climate_oilmm.verification.scores import Batch, tercile_probabilities
 from climate_oilmm.verification.skill import Skill
 
 if TYPE_CHECKING:

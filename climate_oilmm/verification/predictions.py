@@ -8,7 +8,6 @@ import tempfile
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 from functools import cached_property, partial
-from itertools import accumulate, pairwise
 from pathlib import Path
 from typing import Any
 
@@ -26,6 +25,7 @@ from climate_oilmm.errors import InputError
 from climate_oilmm.field import Layout, TimeAxis
 from climate_oilmm.model.conditioning.sources import BasePeriod, ClimateNormals, Source
 from climate_oilmm.model.prediction.affine import Maps, Offset, Pooling, along
+from climate_oilmm.model.prediction.gaps import LEAST_OBSERVED, least_share, mapped_with_gaps
 from climate_oilmm.model.prediction.predictive import Predictive
 from climate_oilmm.model.prediction.terciles import model_edges
 from climate_oilmm.model.progress import shown
@@ -39,10 +39,6 @@ MEAN = 0
 STD = 1
 EDGES = slice(2, 4)
 QUANTILES = slice(4, 4 + len(LEVELS))
-# A regional mean is observed where this share of its weight is.
-LEAST_OBSERVED = 0.5
-# In an interpolation the nearest station screens the others, which can still stand in for it.
-LEAST_INTERPOLATED = 0.1
 # Statistics beyond the first size go to a temporary file. Beyond the second they would take days.
 HELD_BYTES = 400e6
 MOST_DISK_BYTES = 100e9
@@ -179,10 +175,8 @@ class Predictions:
         normals = np.asarray(replace(template, maps=single_steps).mean())
         # Anomalies are averaged, so that the gap of a mountain station does not warm the mean.
         scaling = template.maps.scaling
-        interpolated = template.maps.errors and any(p.dims for p in self.layout.place_sets)
-        least = LEAST_INTERPOLATED if interpolated else LEAST_OBSERVED
         weights = scaling.before if scaling else space
-        mapped = _mapped_with_gaps(weights, anomalies, field.layout, least)
+        mapped = mapped_with_gaps(weights, anomalies, field.layout, least_share(template))
         means = normals + (along(scaling.after, mapped * scaling.table) if scaling else mapped)
         if template.maps.as_anomaly:
             return means
@@ -231,7 +225,7 @@ class Predictions:
         regression = HarmonicRegression(values, len(values), self.schedule.periods, trend=False)
         normals = regression.trained.mean(np.arange(len(values))[None])[0]
         mean = partial(
-            _mapped_with_gaps, pooling.weights, layout=pooling.layout, least=LEAST_OBSERVED
+            mapped_with_gaps, pooling.weights, layout=pooling.layout, least=LEAST_OBSERVED
         )
         return mean(normals) + mean(values - normals)
 
@@ -328,26 +322,6 @@ def _last_steps(spans: sparse.csr_array) -> Array:
 def _normals(state: State, time: TimeAxis) -> Predictive:
     maps = Maps.picking(np.arange(len(time)), len(time), state.outputs.kept)
     return Predictive(ClimateNormals(state, time), maps, state.layout, lazy=False)
-
-
-def _mapped_with_gaps(space: sparse.csr_array, values: Any, layout: Layout, least: float) -> Array:
-    """values @ space', where a gap takes the weighted mean of the values that are there.
-
-    It is NaN where they have under the `least` share of the weight.
-    """
-    total, missing, pooled, weight = np.zeros((4, space.shape[0], len(values)))
-    for start, stop in pairwise(accumulate(layout.bands(BAND_VALUES // len(values)), initial=0)):
-        part = space[:, start:stop]
-        if part.nnz:
-            band = np.asarray(values[:, start:stop]).T
-            seen = np.isfinite(band)
-            band = np.where(seen, band, 0)
-            total += part @ band
-            missing += part @ ~seen
-            pooled += abs(part) @ band
-            weight += abs(part) @ seen
-    enough = weight > (least - 1e-9) * abs(space).sum(axis=1)[:, None]
-    return (total + missing * pooled / np.where(enough, weight, np.nan)).T
 
 
 def _needs_disk(schedule: Schedule, layout: Layout, bytes_per_forecast: int) -> bool:

@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from climate_oilmm.core.arrays import Array
-from climate_oilmm.core.distributions import Distribution
+from climate_oilmm.core.distributions import Distribution, tercile_outcomes
 from climate_oilmm.verification.baselines import BASELINES
 
 FORECASTERS = ("model", *BASELINES)
@@ -155,13 +155,6 @@ def tercile_probabilities(forecast: Distribution, edges: Array) -> Array:
     """(category, ...), where `edges` is (2, ...). What never varies has no terciles."""
     low, high = forecast.cdf(edges)
     return np.where(edges[1] > edges[0], [low, high - low, 1 - high], np.nan)
-
-
-def tercile_outcomes(observed: Array, edges: Array) -> Array:
-    """(category, ...): one for the category observed, zero for the others, NaN if not known."""
-    low, high = observed > edges
-    known = np.isfinite(observed) & (edges[1] > edges[0])
-    return np.where(known, [~low, low & ~high, high], np.nan)
 
 
 def _terms(batch: Batch, rng: np.random.Generator) -> tuple[Array, Array, Array, Array]:
