@@ -144,7 +144,7 @@ class Field:
         """Read other data onto a model's places, time steps and units. Absent places are NaN."""
         if layout.as_tree:
             return cls._like_several(data, layout, time)
-        ds = selection.as_dataset(data)
+        ds = layout.blocks[0].places.narrowed(selection.as_dataset(data))
         lone = isinstance(data, xr.DataArray) and len(layout.variables) == 1
         names = selection.choose_variables(ds, None if lone else layout.variables, None)
         ds, time_dim = with_time_dim(ds, names, layout.time_dim)

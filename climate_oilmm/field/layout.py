@@ -146,7 +146,7 @@ class Layout:
         """Say how many places there are: "lat: 5 x lon: 6"."""
         sizes = {
             block.name: " x ".join(f"{dim}: {size}" for dim, size in block.places.sizes.items())
-            or "one mean"
+            or ("one mean" if block.places.kind == "unlocated" else "one place")
             for block in self.blocks
         }
         if self.as_tree:
@@ -226,6 +226,7 @@ class Layout:
         parts = []
         for block in self.blocks:
             data = block.at_level(self._map_for(block, self.entry(obj, block.name)))
+            data = block.places.narrowed(data)
             if quantity is not None:
                 difference = quantity != "value"
                 scale, offset = conversion(

@@ -16,7 +16,7 @@ def grid():
 
 @pytest.fixture(scope="module")
 def record():
-    return weather(3, 6, freq="D", seed=0)[:-10]
+    return weather(3, 6, freq="D", seed=0)[:-10].assign_coords(station=list("abcdef"))
 
 
 @pytest.fixture(scope="module")
@@ -47,6 +47,16 @@ def test_selections_are_those_of_the_results(grid):
         xr.testing.assert_allclose(chosen.sample(2), grid.sample(2).sel(**labels))
         xr.testing.assert_allclose(chosen.terciles(), grid.terciles().sel(**labels), atol=2e-3)
         assert chosen.to_dataset()
+
+
+def test_one_place_takes_maps_and_data_of_all_places(days, record):
+    station = record.station.values[2]
+    one = days.sel(station=station)
+    chance = days.exceedance(record[0]).sel(station=station)
+    np.testing.assert_allclose(one.exceedance(record[0]), chance, atol=2e-3)
+    lines = one.plot.series(record, history=5).axes[0].lines
+    (drawn,) = [line.get_ydata() for line in lines if line.get_label() == "Data"]
+    np.testing.assert_allclose(drawn, record[-5:, 2], rtol=1e-5)
 
 
 def test_levels_are_selected():
@@ -87,6 +97,7 @@ def test_only_whole_periods_are_averaged(days, frequency, fewest):
 
 
 def test_a_reduction_is_averaged_member_by_member(days, monkeypatch):
+    days = days.sel(time=days.mean.time[:30])
     people = days.mean[0].drop_vars("time").copy(data=[5.0, 0, 1, 1, 9, 2])
     members = days.sample(400).reduce(degree_days, "time").weighted(people).mean("station")
     # One station in each band.

@@ -138,6 +138,15 @@ class Places:
         coords = self.coords.drop_dims(self.dims, errors="ignore")
         return coords.drop_vars(list(self.roles.values()), errors="ignore")
 
+    def narrowed(self, data: Any) -> Any:
+        """Select from data each label, such as one station's, that these places were cut to."""
+        labels = {
+            name: variable.to_numpy()[()]
+            for name, variable in self.coords.variables.items()
+            if not variable.ndim and name in data.dims and name in data.indexes
+        }
+        return data.sel({name: at for name, at in labels.items() if at in data.indexes[name]})
+
     def describe(self, place: int) -> str:
         """Say where a place is, for a message: "latitude=-12.5, longitude=290"."""
         parts = []
