@@ -159,7 +159,7 @@ def label_points(ax: Axes, points: Collection, labels: Iterable[str]) -> None:
         text = ax.annotate(label, point, (0, 0), transform, "offset points")
         text.set(va="center", fontsize="xx-small", parse_math=False, in_layout=False)
         text.set_bbox({"fc": "w", "lw": 0, "pad": 0.4, "alpha": 0.8})  # Hides the coastlines.
-        half = text.get_window_extent().size / 2
+        half = np.array(text.get_window_extent().size) / 2
         for gap, side in spots:
             shift = side * (half + gap * pixels)
             box = Bbox([centre + shift - half, centre + shift + half])

@@ -109,7 +109,7 @@ def bulletin() -> Figure:
     stations, model, reports = desk()
     outlook = model.update(reports).forecast(3).resample(3).regrid(0.25)
     past = stations.oilmm.hindcast(start="1981-12", steps=3, every=12, **DESK)
-    return outlook.plot.terciles(skill=past.rolling_mean(3).regrid(0.25), levels=(35, 40, 45, 50))
+    return outlook.plot.terciles(skill=past.resample(3).regrid(0.25), levels=(35, 40, 45, 50))
 
 
 @picture
