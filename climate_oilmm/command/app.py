@@ -53,7 +53,7 @@ _AS_OPTIONS = [
     (r"update\(data, predictors=\.\.\.\)", "--predictors FILE"),
     (r"\bguidance=(?= )", "--guidance"),
     (r"\bguidance_region=\w*", "--guidance-region REGION"),
-    (r"regrid\((\S+), region=(.*?)\)", r"--grid \1 --region \2"),
+    (r"regrid\(resolution, region=(.*?)\)", r"--grid DEGREES --region \1"),
     (r"set attrs\['units'\]\.", "give a table's with --units."),
     (r"\b(trend|climatology)=False", r"--no-\1"),
 ]

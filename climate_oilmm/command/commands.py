@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Option, echo
 
@@ -235,14 +235,14 @@ def forecast(
         outlook = values.anomaly(percent=percent) if percent or mapping.anomaly else values
         issued = outlooks(outlook) if terciles else {}
         result = outputs.outlook_dataset(outlook, values, layout, issued, quantile or ())
-        mask = None if mapping.grid else mapping.region
+        mask: Any = None if mapping.grid else mapping.region
         if reporting is not None:
             mask = outputs.reporting_stations(co.Model(fitted), reporting, layout)
             result = result.isel({layout.places.dims[0]: mask.to_numpy()})
         groups = outputs.outlook_groups(issued) if issued else None
         for path in out:
             path = outputs.of_field(path, field, fields)
-            writing = {"first": layout.time_dim, "tidy": tidy, "groups": groups}
+            writing: dict = {"first": layout.time_dim, "tidy": tidy, "groups": groups}
             outputs.save_result(result, path, what, source, **writing)
         tag = f"_{field}" if len(fields) > 1 else ""
         drawn = {"mask": mask, "skill": skill} if terciles else None

@@ -3,7 +3,6 @@
 import warnings
 from dataclasses import dataclass, replace
 from pathlib import Path
-from types import SimpleNamespace
 from typing import Any
 
 import netCDF4
@@ -205,14 +204,14 @@ def read_outlooks(path: Path) -> dict[str, Outlook]:
     return {outlook.observing.layout.variables[0]: outlook for outlook in outlooks}
 
 
-def read_skill(path: Path | None) -> Any:
-    """A stand-in for the hindcast whose scores are in a file."""
+def read_skill(path: Path | None) -> xr.Dataset | None:
+    """The scores of a hindcast."""
     if path is None:
         return None
     scores = open_files(find_files([path])).compute()
     if "rps_skill_by_place" not in scores:
         raise InputError(f"{path} holds no scores by place. Write it with hindcast --scores.")
-    return SimpleNamespace(scores=lambda: scores)
+    return scores
 
 
 def read_outside(outside: Outside, source: InputFile) -> dict[str, Any]:

@@ -169,7 +169,7 @@ def score_table(issued: dict[str, Outlook], results: dict[str, xr.Dataset]) -> p
         for row, label in enumerate(period_labels(time)):
             means = {key: np.ma.average(term[[row]], 1, weights) for key, term in flat.items()}
             rows[name, label] = {"places": flat["bias"][row].count()}
-            rows[name, label] |= {key: mean.filled(np.nan)[0] for key, mean in means.items()}
+            rows[name, label] |= {key: np.ma.filled(mean, np.nan)[0] for key, mean in means.items()}
     table = pd.DataFrame.from_dict(rows, orient="index")
     return table.assign(rps_skill=1 - table["rps"] / table.pop("rps_climatology"))
 

@@ -25,12 +25,15 @@ def verify(
     Example: climate-oilmm verify outlook.nc reports.csv -o scores.csv
     """
     from climate_oilmm.command import inputs, outputs
-    from climate_oilmm.files.results import check_destination
+    from climate_oilmm.files.results import check_destination, check_format
     from climate_oilmm.model.prediction.outlook import joined
 
     if out is not None:
         check_destination(out, inputs.input_paths(source, outlook), [".nc", ".zarr", ".csv"])
     outlooks = inputs.read_outlooks(outlook)
+    layout = next(iter(outlooks.values())).observing.layout
+    if out is not None:
+        check_format(out, layout.places)
     names = source.variable or list(outlooks)
     if len(names) != len(outlooks):
         raise InputError(f"The outlook is of {', '.join(outlooks)}. Give -v once for each.")
@@ -42,5 +45,5 @@ def verify(
     table = outputs.score_table(outlooks, results)
     echo(table.to_string(float_format="{:.3f}".format, na_rep=""))
     if out is not None:
-        time_dim = next(iter(outlooks.values())).observing.layout.time_dim
-        outputs.save_result(joined(results), out, "each value's scores", source, first=time_dim)
+        what = "each value's scores"
+        outputs.save_result(joined(results), out, what, source, first=layout.time_dim)

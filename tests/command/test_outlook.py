@@ -2,8 +2,11 @@ import numpy as np
 import pandas as pd
 import pytest
 import xarray as xr
+from matplotlib import pyplot
+from matplotlib.text import Text
 
 import climate_oilmm as co
+from climate_oilmm.command import outputs
 
 SEASON = "--steps 3 --rolling-mean 3 --terciles"
 
@@ -47,6 +50,7 @@ def test_a_regional_anomaly_as_a_table(run, desk):
     done = run("forecast", model, SEASON, "--spatial-mean all --anomaly -o o.csv -o o.nc")
     assert done.status == 0, done.err
     row = pd.read_csv("o.csv").iloc[0]
+    assert not row.index.str.contains("bnds").any()
     mean = co.load(model).forecast(3).rolling_mean(3).spatial_mean()
     assert row["t_anomaly [K]"] == pytest.approx(mean.anomaly().mean.item(), rel=1e-4)
     assert row["t_climatology [K]"] == pytest.approx(mean.climatology.item(), rel=1e-5)
@@ -71,3 +75,20 @@ def test_several_fields(run, refusal, result, desk):
     assert [len(pd.read_csv(f"o_{name}.csv")) for name in "zt"] == [4, 6]
     expected = co.load("a.nc").update({"t": data[-24:]}).forecast(1)["t"].mean
     np.testing.assert_allclose(result("forecast b.nc --steps 1 -v t").t, expected)
+
+
+def test_the_map_takes_a_region_a_title_words_and_skill(run, refusal, desk, monkeypatch):
+    data, model = desk
+    figures = {}
+    monkeypatch.setattr(outputs, "save_figure", lambda f, path, _: figures.update({path.stem: f}))
+    data.to_netcdf("all.nc")
+    past = "hindcast all.nc --n-modes 1 --start 1997-06 --every 3 --steps 1 --scores s.nc"
+    assert run(past).status == 0
+    bulletin = "--region Peru --skill s.nc --title Perspectiva --word Stations=Estaciones"
+    assert "--figures" in refusal("forecast", model, "--steps 1 -o o.nc", bulletin)
+    done = run("forecast", model, "--steps 1 --terciles -o o.nc --figures f", bulletin)
+    assert done.status == 0, done.err
+    text = " ".join(each.get_text() for each in figures["terciles"].findobj(Text))
+    pyplot.close("all")
+    for phrase in "Perspectiva", "Estaciones", "No skill":
+        assert phrase in text

@@ -67,6 +67,14 @@ def test_the_forecasts_own_mean_has_no_error_after_any_maps(outlook, wet):
         assert abs(percent.verify(observed).error).max() < 1e-4
 
 
+def test_only_independent_observations_meet_the_error_of_regridding(outlook, data):
+    sites = data[0, :3].drop_vars("time").assign_coords(station=list("xyz"))
+    moved = outlook.regrid(sites.assign_coords(lat=sites.lat + 0.3))
+    of_the_mean = crps_normal(0.0, 0.0, moved.std.values)
+    np.testing.assert_allclose(moved.verify(moved.mean).crps, of_the_mean, rtol=0.05)
+    assert (moved.verify(outlook.mean).crps < moved.verify(moved.mean).crps).all()
+
+
 def test_observations_are_reduced_and_put_in_percent(outlook, data, wet, rain):
     highest = outlook.reduce(np.max).verify(data).observed
     np.testing.assert_allclose(highest[0], data[120:].max("time"))

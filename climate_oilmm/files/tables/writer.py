@@ -70,7 +70,8 @@ def write_stations(
     undated = "month" if "month" in data.dims else "time"
     time_dim = next(iter(axes.time_dims(data, data.dims)), undated)
     dims = (time_dim, *places.dims)
-    names = [str(name) for name in data if set(dims) <= set(data.variables[name].dims)]
+    fields = [str(name) for name in data if name not in axes.bounds_names(data)]
+    names = [name for name in fields if set(dims) <= set(data.variables[name].dims)]
     if not names:
         raise InputError(
             f"No variable lies along both time and {axes.listing(places.dims)}; the dimensions are "

@@ -98,6 +98,11 @@ class Observing:
             pooling=maps.pooling,
         )
 
+    def are_moved(self, observed: Any) -> bool:
+        """Whether the observations are on the prediction's own places, and not on the model's."""
+        ds = self._dataset(observed)
+        return _overlap(self.layout, ds) > _overlap(self.model_layout, ds)
+
     def __call__(self, observed: Any) -> Array:
         """(time, output). Each map is skipped that the observations have been through already."""
         ds = self._dataset(observed)
@@ -106,7 +111,7 @@ class Observing:
         if averaged:
             # Their bounds would place means at their middle steps.
             ds = ds.drop_vars(axes.bounds_names(ds), errors="ignore")
-        moved = not self.pooling and _overlap(self.layout, ds) > _overlap(self.model_layout, ds)
+        moved = not self.pooling and self.are_moved(ds)
         in_percent = self.percent and ds[name].attrs.get("units") == "%"
         if (averaged and self.reduction) or in_percent:
             if not averaged and self.in_time.nnz > len(self.time):
@@ -171,7 +176,7 @@ class Observing:
         dim = axes.find_time_dim(ds, name, None)
         stamps, bounds = axes.time_coordinate(ds, dim)
         if bounds is not None:
-            return np.array_equal(bounds, self.time.bounds())
+            return np.array_equal(bounds, np.asarray(self.time.bounds()))
         if AVERAGED in stamps.attrs or AVERAGED in self.time.attrs:
             months = stamps.attrs.get(AVERAGED)
             if months not in (None, self.time.attrs.get(AVERAGED)):

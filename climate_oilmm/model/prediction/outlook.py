@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from typing import Any
 
 import numpy as np
@@ -35,31 +35,40 @@ _SCORES = {
 
 @dataclass(frozen=True)
 class Outlook:
-    """One variable. Arrays are (..., time, output), and `quantiles` are at `LEVELS` or `NODES`."""
+    """One variable. Arrays are (..., time, output), and `quantiles` are at `LEVELS` or `NODES`.
+
+    Regridded observations lack the error of regridding, as the `smooth_quantiles` do.
+    """
 
     observing: Observing
     mean: Any
     quantiles: Any
     edges: Any
     probabilities: Any
+    smooth_quantiles: Any = None
 
     @classmethod
     def of(cls, predictive: Predictive, time: TimeAxis) -> Outlook:
         may_tie = predictive.floored.any() or predictive.maps.reduction
+        levels = LEVELS if may_tie else ndtr(NODES)
+        smooth = replace(predictive, maps=replace(predictive.maps, errors=()))
         return cls(
             Observing.of(predictive, time),
             predictive.mean(),
-            predictive.quantiles(LEVELS if may_tie else ndtr(NODES)),
+            predictive.quantiles(levels),
             tercile_edges(predictive),
             tercile_probabilities(predictive),
+            smooth.quantiles(levels) if predictive.maps.errors else None,
         )
 
     def verify(self, observations: Any) -> xr.Dataset:
         """The observations in the prediction's form, and the scores of each value."""
         mean = np.asarray(self.mean)
         observed = self.observing(observations) + 0 * mean
-        forecast = self._distribution()
+        forecast = _distribution(self.quantiles)
         self._check(observed, forecast)
+        if self.smooth_quantiles is not None and not self.observing.are_moved(observations):
+            forecast = _distribution(self.smooth_quantiles)
         outcomes = tercile_outcomes(observed, np.asarray(self.edges))
         misses = np.cumsum(np.asarray(self.probabilities) - outcomes, axis=0)
         scores = {
@@ -124,14 +133,7 @@ class Outlook:
         observing = Observing(
             **{f.name: parts[f.name] for f in fields(Observing) if f.name in parts}
         )
-        return cls(observing, *(parts[f.name] for f in fields(cls)[1:]))
-
-    def _distribution(self) -> Quantiles:
-        quantiles = np.asarray(self.quantiles)
-        if len(quantiles) == len(NODES):
-            polynomial = np.vander(ndtri(LEVELS), len(NODES)) @ np.linalg.inv(np.vander(NODES))
-            quantiles = np.sort(np.tensordot(polynomial, quantiles, 1), axis=0)
-        return Quantiles(quantiles)
+        return cls(observing, *(parts.get(f.name) for f in fields(cls)[1:]))
 
     def _check(self, observed: Array, forecast: Quantiles) -> None:
         layout = self.observing.layout
@@ -152,6 +154,14 @@ class Outlook:
                 f"The observations of {name!r} are typically {np.median(errors):.3g} from the "
                 "forecast, far beyond its spread. Check their units, and set attrs['units']."
             )
+
+
+def _distribution(quantiles: Any) -> Quantiles:
+    quantiles = np.asarray(quantiles)
+    if len(quantiles) == len(NODES):
+        polynomial = np.vander(ndtri(LEVELS), len(NODES)) @ np.linalg.inv(np.vander(NODES))
+        quantiles = np.sort(np.tensordot(polynomial, quantiles, 1), axis=0)
+    return Quantiles(quantiles)
 
 
 def joined(results: dict[str, xr.Dataset]) -> xr.Dataset:
