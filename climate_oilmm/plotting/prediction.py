@@ -280,7 +280,8 @@ class PredictionPlots:
         places = places_of(layout, variable)
         at = layout.slices[pick_variable(layout, variable)]
         weights = layout.weights("area")[at]
-        where = "Spatial mean"
+        one_place = not places.dims and places.kind != "unlocated"
+        where = places.describe(0) if one_place else "Spatial mean"
         single = prediction
         chosen = {}
         reduced = self._predictive.maps.reduction is not None
@@ -293,7 +294,7 @@ class PredictionPlots:
                 mask = xr.DataArray(weights.reshape(places.shape), dims=places.dims)
                 single = prediction.spatial_mean(mask)
         elif places.dims and reduced:
-            raise InputError("Name a place, or take the spatial_mean() before reduce().")
+            raise InputError("Name a place, or take the spatial_mean() first.")
         elif places.dims:
             single = prediction.spatial_mean()
         plume = one_variable(single.quantile(PLUME_LEVELS), layout, variable).isel(chosen)
@@ -305,7 +306,9 @@ class PredictionPlots:
             )
         draw_plume(panel, time, plume.transpose("quantile", time.dim).values)
         label_time(panel, time, words)
-        if (width := len(self._averaged(0))) > 1:
+        widths = np.unique(np.diff(self._predictive.maps.spans.indptr))
+        if widths[-1] > 1:
+            width = widths[0] if len(widths) == 1 else f"{widths[0]} to {widths[-1]}"
             panel.set_xlabel(f"Last of the {width} steps in each mean")
         heading = set_title(panel, where if title is None else title)
         mean = one_variable(single.mean, layout, variable)

@@ -156,7 +156,9 @@ class Places:
             name = self.roles.get("id", dim) if len(index) == 1 else dim
             label = variables[name].to_numpy()[i] if name in variables else i
             parts.append(f"{name}={_show(label)}")
-        unlabelled = self.kind == "curvilinear" or any(dim not in variables for dim in index)
+        if not index and "id" in self.roles:
+            parts.append(f"{self.roles['id']}={_show(variables[self.roles['id']].values.item())}")
+        unlabelled = not parts or self.kind == "curvilinear" or not set(index) <= set(variables)
         if unlabelled and self.kind != "unlocated":
             latitude, longitude = (angles[place] for angles in self.positions)
             parts.append(f"latitude={latitude:g}, longitude={longitude:g}")
