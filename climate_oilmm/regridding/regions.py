@@ -18,7 +18,7 @@ from climate_oilmm.field.space.places import EARTH_RADIUS_KM, unit_vectors
 from climate_oilmm.field.space.terrain import on_land
 from climate_oilmm.regridding.grids import cell_size
 from climate_oilmm.regridding.sites import MAX_REACH_KM, Sites, coordinates
-from climate_oilmm.regridding.terrain import land_in
+from climate_oilmm.regridding.terrain import are_on_land, land_in
 
 # A coastal station often lies this far outside an outline drawn at 1:50 million.
 OFFSHORE_DEGREES = 0.2
@@ -58,8 +58,16 @@ def outline_near(region: Any, places: Places) -> shapely.Geometry | None:
     return shapely.union_all(parts[near])
 
 
-def check_covered(region: Any, stations: Places, grid: Places, valid: np.ndarray) -> None:
-    """Refuse a region whose land reaches beyond the valid cells of a map made from stations."""
+def check_covered(region: Any, source: Layout, layout: Layout, valid: np.ndarray) -> None:
+    """Refuse a region whose land reaches beyond the valid cells of a map of stations on land."""
+    for block, at in zip(layout.blocks, layout.slices, strict=True):
+        stations = source.only(block.name).places
+        is_grid = sum(size > 1 for size in block.places.shape) > 1
+        if is_grid and are_on_land(stations, np.ones(stations.size, bool), block.attrs):
+            _check_land(region, stations, block.places, valid[at])
+
+
+def _check_land(region: Any, stations: Places, grid: Places, valid: np.ndarray) -> None:
     if (outline := outline_near(region, stations)) is None:
         return
     west, south, east, north = outline.bounds

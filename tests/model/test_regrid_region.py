@@ -72,3 +72,8 @@ def test_a_region_may_cross_the_dateline():
     moved = forecast.regrid(1, region=shapely.box(175, -20, 185, -14), mask_sea=False).mean
     assert_array_equal(moved.lon, np.arange(175, 186))
     assert moved.notnull().all()
+
+
+def test_a_map_from_buoys_need_not_cover_the_land():
+    moved = forecast_within(-84, -16, -80, -12).regrid(1)
+    assert moved.spatial_mean(shapely.box(-85, -17, -70, -11)).mean.notnull().all()

@@ -114,16 +114,12 @@ class Predictive:
             from climate_oilmm.regridding.regions import check_covered, region_weights
 
             weights = weights * region_weights(self.layout, mask)
+            check_covered(mask, self.source.state.layout, self.layout, self.maps.valid)
         rows = [weights[at] for at in self.layout.slices]
         if not all(row.any() for row in rows):
             raise InputError(
                 "mask selects no place that has data. Check its longitudes' convention."
             )
-        for block, at in zip(self.layout.blocks, self.layout.slices, strict=True):
-            own = self.source.state.layout.only(block.name).places
-            is_grid = sum(size > 1 for size in block.places.shape) > 1
-            if mask is not None and own.kind == "points" and is_grid:
-                check_covered(mask, own, block.places, self.maps.valid[at])
         means = [sparse.csr_array(row[None] / row.sum()) for row in rows]
         matrix = sparse.block_diag(means, format="csr")
         maps = self.maps

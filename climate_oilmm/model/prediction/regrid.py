@@ -83,7 +83,7 @@ def regridded(
                 f"A resolution of {target:g} degrees is too coarse for this source: no cell would "
                 "get a value. Choose a finer one, or use spatial_mean() for the whole region."
             ) from None
-        if region is not None and block.places.kind == "points":
+        if region is not None and regridding.are_on_land(block.places, maps.valid[at], block.attrs):
             _report_unreached(shown[-1], plan.valid)
         if block.name in source.state.amounts:
             plan = _for_amounts(plan, climate[:, at])
