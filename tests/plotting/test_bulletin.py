@@ -139,6 +139,14 @@ def test_a_hindcast_masks_only_a_map_of_the_same_season_length(outlook, stations
     (points,) = (c for c in ax.collections if c.get_array() is not None)
     assert not np.ma.filled(points.get_array() > 0, False).any()
 
+    scores = past.rolling_mean(3).scores()
+    scores["count_by_season_and_place"][:] = 10
+    scores["rps_skill_by_season_and_place"][:] = -0.1
+    scores["rps_skill_by_season_and_place"].loc[{"season": "DJF", "station": "Cusco"}] = 0.1
+    ax = outlook.plot.terciles(skill=scores, levels=[33]).axes[0]
+    (points,) = (c for c in ax.collections if c.get_array() is not None)
+    np.testing.assert_array_equal(points.get_array() > 0, stations.station == "Cusco")
+
 
 def test_tables_name_the_season_and_have_six_digits(outlook, tmp_path):
     path, ds = tmp_path / "out.csv", outlook.to_dataset()
