@@ -138,9 +138,10 @@ def trend_error(state: State) -> Any:
     slow = persistence.spectrum(regression.frequencies[-1])
     shared = slow @ np.linalg.solve(to_axes, state.factors.patterns) ** 2
     own = remainder.variance / regression.root[-1, -1] ** 2
-    if climatology.covariance is not None:
-        own = np.maximum(own, climatology.covariance[-1])
     own = own * remainder.persistence.spectrum(regression.frequencies[-1])
+    if climatology.covariance is not None:
+        # This is the error given the gaps, and it allows for persistence already.
+        own = np.maximum(own, climatology.covariance[-1])
     variance = (shared / regression.root[-1, -1] ** 2 + own) * state.outputs.active
     return _labelled(state, np.sqrt(variance), "trend_std")
 

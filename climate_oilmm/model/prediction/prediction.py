@@ -30,6 +30,7 @@ from climate_oilmm.model.prediction.terciles import (
     tercile_edges,
     tercile_probabilities,
 )
+from climate_oilmm.model.prediction.trend import slope_and_error
 from climate_oilmm.model.summary import as_html, as_text
 
 if TYPE_CHECKING:
@@ -301,15 +302,35 @@ class Prediction:
         means = replace(self._predictive, maps=self._predictive.maps.in_time(matrix))
         mean, std = means.moments()
         wrap = partial(self._layout.wrap, leading={"month": months.astype(np.int32)})
-        parts = [
+        return self._timeless(
             wrap(mean, quantity=self._quantity("value")),
             wrap(std, quantity=self._quantity("std"), suffix="_std"),
-        ]
-        ds = xr.merge(parts, compat="override", join="exact").drop_attrs(deep=False)
-        history = ", ".join(
-            [*self._predictive.history, f"monthly normals of {period or 'all times'}"]
+            f"monthly normals of {period or 'all times'}",
         )
-        return self._layout.finish(ds, None, history=history, settings=self._settings)
+
+    def trend(self) -> Any:
+        """The least-squares slope per decade over these times, as `<name>` and `<name>_std`.
+
+        The annual and daily cycles are fitted along with it. The standard error counts what the
+        gaps leave unknown, and the slope that persistent weather gives by chance.
+
+        Examples
+        --------
+        >>> import climate_oilmm as co
+        >>> stations = co.catalog.open("colorado").tmax[-240:, :20]
+        >>> warming = stations.oilmm.fill(n_modes=2).spatial_mean().trend()
+        >>> list(warming), warming.tmax.dims
+        (['tmax', 'tmax_std'], ())
+        """
+        if self._layout.as_tree:
+            return self._layout.tree(lambda name: self[name].trend())
+        slope, error = slope_and_error(self._predictive)
+        time = self._predictive.time
+        return self._timeless(
+            self._layout.wrap(slope, quantity="trend"),
+            self._layout.wrap(error, quantity="trend_std", suffix="_std"),
+            f"trend from {time.label(0)} to {time.label(-1)}",
+        )
 
     def regrid(
         self,
@@ -484,6 +505,11 @@ class Prediction:
 
     def _of(self, predictive: Predictive) -> Prediction:
         return Prediction(predictive, self._settings)
+
+    def _timeless(self, value: Any, std: Any, action: str) -> xr.Dataset:
+        ds = xr.merge([value, std], compat="override", join="exact").drop_attrs(deep=False)
+        history = ", ".join([*self._predictive.history, action])
+        return self._layout.finish(ds, None, history=history, settings=self._settings)
 
     def _quantity(self, quantity: str) -> str:
         if not self._predictive.maps.as_anomaly:

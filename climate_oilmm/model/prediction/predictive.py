@@ -179,6 +179,16 @@ class Predictive:
         """The mean and the standard deviation, stacked, in one pass."""
         return self._evaluate(Statistic(_moments, Wanted(spread=True), (2,), n_results=2))
 
+    def std_of_sum(self, weights: Array) -> Any:
+        """By output: the spread of a sum over the times, whose weights may have either sign."""
+        if not (self.maps.reduction or self.amounts.any()):
+            self._warn_unless_joint("the spread of a result over time is too small")
+            return replace(self, maps=self.maps.in_time(sparse.csr_array(weights[None]))).std()[0]
+        # Such a sum is no amount, and cannot follow a reduction. Lazy members are never held whole.
+        drawn = replace(self, lazy=True).sample(sample_size(self.source), np.random.default_rng(0))
+        std = (drawn * weights[:, None]).sum(axis=1).std(axis=0)
+        return std if self.lazy else np.asarray(std)
+
     def quantiles(self, levels: Array) -> Any:
         quantile = methodcaller("quantile", levels)
         return self._evaluate(Statistic(quantile, Wanted(spread=True), (len(levels),)))
