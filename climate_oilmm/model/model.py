@@ -24,6 +24,7 @@ from climate_oilmm.model import inference, storage
 from climate_oilmm.model.analysis.modes import Sampling, rotated
 from climate_oilmm.model.analysis.oscillations import oscillations_of
 from climate_oilmm.model.analysis.regression import associate, trend_error, trend_of
+from climate_oilmm.model.breaks.table import break_table, homogenised
 from climate_oilmm.model.conditioning.sources import Source
 from climate_oilmm.model.fitted import Fitted
 from climate_oilmm.model.guidance.trust import trust_table
@@ -429,6 +430,23 @@ class Model:
         field = scored(self._state, inference.read(self._fitted, data))
         check_values(field)
         return find_outliers(self._state, field, threshold)
+
+    @property
+    def breaks(self) -> pd.DataFrame:
+        """By break: its `station`, the `time` of the new level, its `size` and `std`."""
+        return break_table(self._state)
+
+    def homogenise(self, data: Data) -> Any:
+        """The data with the `breaks` taken out, so that each station is at its latest level.
+
+        Examples
+        --------
+        >>> model.homogenise(stations).shape
+        (72, 40)
+        """
+        field = inference.read(self._fitted, data)
+        values = homogenised(self._state, field)
+        return self._state.layout.wrap(values[field.order], time=field.time[field.order])
 
     def reporting(self, steps: int = 12) -> Any:
         """True at the places with a value in the last `steps`, to leave closed stations out.

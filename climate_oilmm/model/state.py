@@ -26,6 +26,7 @@ from climate_oilmm.core.residual.remainder import (
     season_window,
 )
 from climate_oilmm.field import Layout, TimeAxis
+from climate_oilmm.model.breaks.offsets import Breaks
 from climate_oilmm.model.climatology import Climatology
 from climate_oilmm.model.cycles import Cycles
 from climate_oilmm.model.marginals.transforms import Marginals
@@ -139,7 +140,8 @@ class Factors:
 class State:
     """`recent` holds the last steps' values as they came.
 
-    Everything else here describes the normal scores that the `marginals` give.
+    Everything else here describes the normal scores that the `marginals` give. All are at each
+    station's latest level, with the `breaks` taken out.
     """
 
     layout: Layout
@@ -150,6 +152,7 @@ class State:
     remainder: Remainder
     recent: Array
     marginals: Marginals = field(default_factory=Marginals)
+    breaks: Breaks = field(default_factory=Breaks)
 
     @property
     def amounts(self) -> tuple[str, ...]:

@@ -29,6 +29,8 @@ from climate_oilmm.errors import InputError
 from climate_oilmm.field import Layout, TimeAxis
 from climate_oilmm.field.time.terms import Terms
 from climate_oilmm.files.atomic import atomic_path
+from climate_oilmm.model.breaks.buddies import Buddies
+from climate_oilmm.model.breaks.offsets import Breaks
 from climate_oilmm.model.climatology import Climatology
 from climate_oilmm.model.fitted import Fitted, Report
 from climate_oilmm.model.guidance.guide import Guide
@@ -106,6 +108,19 @@ REPORT = (
     "rotation",
 )
 MARGIN_ARRAYS = {"parameters": ("table", "parameter season output"), "trace": ("trace", "output")}
+BREAK_ARRAYS = {
+    "output": ("outputs", "break"),
+    "step": ("steps", "break"),
+    "size": ("sizes", "break"),
+    "variance": ("variances", "part break"),
+}
+BUDDY_ARRAYS = {
+    "output": ("outputs", "station"),
+    "neighbour": ("near", "station candidate"),
+    "mismatch": ("mismatch", "station candidate"),
+    "slope": ("slopes", "station candidate"),
+    "scale": ("scale", "station"),
+}
 PREDICTOR_ARRAYS = {
     "climatology": ("coefficients", "term predictor"),
     "scale": ("scale", "predictor"),
@@ -143,6 +158,10 @@ def write(fitted: Fitted, path: str | PathLike[str]) -> None:
     }
     if marginals := fitted.state.marginals:
         groups["distribution"] = _described(marginals, MARGIN_ARRAYS, {})
+    if (breaks := fitted.state.breaks).searched or len(breaks):
+        groups["breaks"] = _described(breaks, BREAK_ARRAYS, {"searched": "searched"})
+    if breaks.buddies is not None:
+        groups["buddies"] = _described(breaks.buddies, BUDDY_ARRAYS, {})
     if (predictors := fitted.process.drivers) is not None:
         groups["predictors"] = _described(predictors, PREDICTOR_ARRAYS, PREDICTOR_VALUES)
         groups["predictor_gpar"] = _group(*process_of(predictors.own_model).saved()[1:])
@@ -180,6 +199,8 @@ def read(path: str | PathLike[str], latent: type | None) -> Fitted:
             table = arrays["parameters" if version >= 3 else "gamma"]
             marginals = Marginals.of(state.layout, kinds, table, arrays["trace"])
             state = replace(state, marginals=marginals)
+        if "breaks" in groups:
+            state = replace(state, breaks=_breaks_of(groups))
         _check_fit(state)
         report = Report(*(stored[name] for name in REPORT))
         kept = stored["settings"], stored["lazy"], stored["input_order"], _guides_of(groups)
@@ -331,6 +352,15 @@ def _terms_of(stored: dict[str, Any]) -> Terms:
     others = ("trend", "trend_centre", "trend_span", "cyclic")
     terms = Terms(waves, *(stored[name] for name in others))
     return replace(terms, regional=stored.get("regional_trend", True))
+
+
+def _breaks_of(groups: dict[str, xr.Dataset]) -> Breaks:
+    def arrays(group: str, names: dict[str, tuple[str, str]]) -> dict[str, Any]:
+        return {where: groups[group][key].to_numpy() for key, (where, _) in names.items()}
+
+    buddies = Buddies(**arrays("buddies", BUDDY_ARRAYS)) if "buddies" in groups else None
+    searched = _contents(groups["breaks"])["searched"]
+    return Breaks(**arrays("breaks", BREAK_ARRAYS), buddies=buddies, searched=searched)
 
 
 def _guides_of(groups: dict[str, xr.Dataset]) -> tuple[Guide, ...]:

@@ -12,6 +12,7 @@ from climate_oilmm.core.residual.persistence import Persistence
 from climate_oilmm.core.threads import one_blas_thread
 from climate_oilmm.field import Layout
 from climate_oilmm.model.analysis.modes import Sampling
+from climate_oilmm.model.breaks.table import describe_breaks
 from climate_oilmm.model.fitted import Fitted
 from climate_oilmm.model.guidance.trust import describe
 
@@ -84,6 +85,7 @@ def _facts(fitted: Fitted) -> dict[str, str]:
         "places": f"{layout.extent()}; {left_out} left out for lack of data, {constant} constant",
         "missing": f"{missing} at the places kept",
         "climatology": settings["climatology"],
+        "breaks": describe_breaks(state),
         "base period": settings["base_period"],
         "modes": f"{state.factors.n_modes}, explaining {explained:.1%} of the anomalies' variance",
         "basis": (learned if report.basis_learned else "held at the EOFs")

@@ -77,7 +77,7 @@ class PosteriorSource(Source):
         # The less of a step is observed, the more it is like a new one, with a shrunk climatology.
         mean = state.climatology.at((1 - self.unknown) * self.design, needed)
         mean += state.expected(self.unknown * self.design, needed)
-        mean += self.means @ state.factors.patterns[:, needed]
+        mean += self.means @ state.factors.patterns[:, needed] + self.offsets(needed)
 
         residual = (values - mean) / spread
         error = None if error is None else error / np.nan_to_num(spread, nan=1.0) ** 2
@@ -112,13 +112,19 @@ class PosteriorSource(Source):
         if self.near is not None:
             # What correlated noise adds to the factors' error is smooth, so kriging removes some.
             gain = gain * np.sqrt(unexplained + (1 - unexplained) / self.noise.inflation[columns])
+        slow, link = kept * variance * red.chains, red.link
+        if len(state.breaks):
+            # The error of a level is one more chain, which holds from one break to the next.
+            level, held = state.breaks.level_errors(self.time.steps, columns)
+            slow = np.concatenate([slow, [kept**2 * level]])
+            link = np.concatenate([link, [held]])
         return Components(
             mean=mean,
-            normal=state.normal(self.design, self.seasons, columns),
+            normal=self.normal(columns),
             gain=gain,
             patterns=state.factors.patterns[:, columns],
-            slow=kept * variance * red.chains,
-            link=red.link,
+            slow=slow,
+            link=link,
             white=variance * white_share + kept**2 * (remainder.estimation[columns] + loadings),
             steady=self.noise.climatology_errors(columns, kept),
         )

@@ -93,6 +93,13 @@ class Source:
     def seasons(self) -> Array:
         return self.state.climatology.terms.seasons(self.time)
 
+    def offsets(self, columns: Array) -> Array:
+        """What takes a station from its latest level to that of each time."""
+        return self.state.breaks.offsets(self.time.steps, columns)
+
+    def normal(self, columns: Array) -> Array:
+        return self.state.normal(self.design, self.seasons, columns) + self.offsets(columns)
+
     @property
     def draws(self) -> Array:
         """(draw, step, factor)."""
@@ -110,12 +117,12 @@ class Source:
     def block(self, columns: Array, values: Array | None) -> Components:
         state = self.state
         patterns = state.factors.patterns[:, columns]
-        mean = state.expected(self.design, columns)
+        mean = state.expected(self.design, columns) + self.offsets(columns)
         if self.means is not None:
             mean += self.means @ patterns[: self.means.shape[1]]
         mean = state.settled(mean, self.seasons, columns)
         nothing = np.zeros_like(mean)
-        normal = state.normal(self.design, self.seasons, columns)
+        normal = self.normal(columns)
         return Components(mean, normal, nothing, patterns, nothing[None], nothing[None], nothing)
 
 
@@ -181,7 +188,7 @@ class BasePeriod(Source):
     def block(self, columns: Array, values: Array | None) -> Components:
         state = self.state
         remainder = self.state.remainder
-        normal = state.normal(self.design, self.seasons, columns)
+        normal = self.normal(columns)
         gain = remainder.season_scale[:, columns][self.seasons] * state.varying(
             self.seasons, columns
         )

@@ -18,6 +18,7 @@ from climate_oilmm.core.latents.process import Process
 from climate_oilmm.core.passes import Matrix, lazy_bands
 from climate_oilmm.errors import InputError, warn
 from climate_oilmm.field import Field, TimeAxis
+from climate_oilmm.model.breaks.finding import with_new_breaks
 from climate_oilmm.model.conditioning.observations import Observations
 from climate_oilmm.model.conditioning.posterior import Posterior, condition
 from climate_oilmm.model.quality.checks import check_values
@@ -44,6 +45,7 @@ def updated(state: State, process: Process, field: Field) -> State:
         return state
 
     statistics = check_values(window)
+    state, window = with_new_breaks(state, window)
     observations = Observations.of(window, statistics.count)
     fresh = condition(Posterior(state, process, window.time), observations).record
     # StepPosteriors before the first new one only gave context.

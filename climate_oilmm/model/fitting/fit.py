@@ -7,6 +7,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, Literal
 
+import pandas as pd
 import xarray as xr
 
 from climate_oilmm.core.latents.adapter import Latent, process_of
@@ -18,7 +19,12 @@ from climate_oilmm.model.fitting.decomposition import decompose
 from climate_oilmm.model.fitting.joining import join
 from climate_oilmm.model.fitting.modes import learn_modes
 from climate_oilmm.model.fitting.options import FitOptions
-from climate_oilmm.model.fitting.stages import fit_predictors, plain_state, set_up_fields
+from climate_oilmm.model.fitting.stages import (
+    fit_predictors,
+    plain_state,
+    set_up_fields,
+    without_breaks,
+)
 from climate_oilmm.model.guidance.guide import fit_guides
 from climate_oilmm.model.marginals.fitting import as_scores
 from climate_oilmm.model.members import warn_of_shared_weather
@@ -40,6 +46,7 @@ def fit(
     climatology: Literal["auto"] | bool | int | None = "auto",
     base_period: tuple[Any, Any] | slice | None = None,
     trend: Literal["auto"] | bool | None = "auto",
+    breaks: Literal["auto"] | bool | pd.DataFrame = "auto",
     learn_basis: bool | Literal["free"] = True,
     orthogonal: bool = True,
     noise: Literal["isotropic", "per_output"] | None = None,
@@ -86,6 +93,9 @@ def fit(
     trend
         A line at each place, shrunk where the data do not support it. "auto" fits one from ten
         years of data.
+    breaks
+        "auto" looks for steps at stations that their neighbours lack, as when a station moved. A
+        table with the columns `station` and `time` gives the moves instead. False allows none.
     learn_basis
         True learns a basis close to the EOFs, "free" lets it leave them, and False holds it there.
     orthogonal
@@ -132,6 +142,7 @@ def fit(
         climatology=climatology,
         base_period=base_period,
         trend=trend,
+        breaks=breaks,
         learn_basis=learn_basis,
         orthogonal=orthogonal,
         noise=noise,
@@ -162,10 +173,11 @@ def fit_field(field: Field, options: FitOptions) -> Fitted:
         for setup in setups:
             setup.errors.warn(setup.field)
         field = field.with_parts([setup.field for setup in setups])
+        field, setups, breaks = without_breaks(field, setups, terms, marginals, options)
         if options.predictors is not None:
             process = process.driven_by(fit_predictors(field.time, terms, options))
         whole = join(field, terms, [decompose(setup, bar.update) for setup in setups], options)
-        whole = replace(whole, state=replace(whole.state, marginals=marginals))
+        whole = replace(whole, state=replace(whole.state, marginals=marginals, breaks=breaks))
         warn_of_shared_weather(whole.state)
         bar.set_description("Learning the modes")
         fitted = learn_modes(field, whole, process, options, bar.update)

@@ -7,6 +7,7 @@ from numbers import Real
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from climate_oilmm.core.arrays import Array
 from climate_oilmm.core.checks import whole
@@ -38,6 +39,7 @@ class FitOptions:
     climatology: Any = "auto"
     base_period: Any = None
     trend: Any = "auto"
+    breaks: Any = "auto"
     learn_basis: bool | str = True
     orthogonal: bool = True
     noise: str | None = None
@@ -59,6 +61,11 @@ class FitOptions:
         if not (np.isscalar(self.learn_basis) and self.learn_basis in (True, False, "free")):
             raise InputError(
                 f"learn_basis must be True, False or 'free', not {self.learn_basis!r}."
+            )
+        if not (isinstance(self.breaks, bool | pd.DataFrame) or str(self.breaks) == "auto"):
+            raise InputError(
+                "breaks must be 'auto', False, or a DataFrame with the columns 'station' and "
+                f"'time', not {self.breaks!r}."
             )
         whole("predictor_lag", self.predictor_lag, 0)
 

@@ -7,15 +7,20 @@ from __future__ import annotations
 
 from dataclasses import replace
 
+import numpy as np
 import xarray as xr
 
 from climate_oilmm.errors import InputError
 from climate_oilmm.field import Field, Places, TimeAxis, selection
 from climate_oilmm.field.time.terms import Terms
+from climate_oilmm.model.breaks.finding import find_breaks
+from climate_oilmm.model.breaks.offsets import Breaks
+from climate_oilmm.model.breaks.table import at_stations, read_moves
 from climate_oilmm.model.fitting.decomposition import decompose
 from climate_oilmm.model.fitting.joining import join, shared_terms
 from climate_oilmm.model.fitting.options import FitOptions
 from climate_oilmm.model.fitting.setup import FitSetup
+from climate_oilmm.model.marginals.transforms import Marginals
 from climate_oilmm.model.predictors import Predictors, steps_on
 from climate_oilmm.model.state import State
 
@@ -31,6 +36,32 @@ def set_up_fields(field: Field, options: FitOptions) -> tuple[list[FitSetup], Te
                 raise
             raise InputError(f"In the field {part.layout.variables[0]!r}: {error}") from None
     return setups, shared_terms(field, setups, options)
+
+
+def without_breaks(
+    field: Field, setups: list[FitSetup], terms: Terms, marginals: Marginals, options: FitOptions
+) -> tuple[Field, list[FitSetup], Breaks]:
+    """The field and its setups at each station's latest level, and the breaks that they had."""
+    allowed = at_stations(field.layout, marginals) & (field.time.members is None)
+    breaks = read_moves(options.breaks, field, allowed)
+    if breaks.searched or len(breaks):
+        # Copies of a series must stay copies, and a value that never varies must stay as it is.
+        alone = np.concatenate([setup.statistics.duplicate_weights == 1 for setup in setups])
+        varied = [np.isnan(setup.statistics.seasonal_constant).all(axis=0) for setup in setups]
+        outputs = np.flatnonzero(allowed & alone & np.concatenate(varied))
+        located = np.isfinite(field.layout.points[outputs]).all(axis=1)
+        breaks = find_breaks(field, terms, outputs[located], breaks)
+    if not breaks.sizes.any():
+        return field, setups, breaks
+    starts = np.cumsum([0] + [setup.field.layout.n_outputs for setup in setups])
+    parts = [
+        replace(breaks, outputs=breaks.outputs - start).removed_from(setup.field)
+        for setup, start in zip(setups, starts, strict=False)
+    ]
+    setups, _ = set_up_fields(field.with_parts(parts), options)
+    for setup in setups:
+        setup.errors.warn(setup.field)
+    return field.with_parts([setup.field for setup in setups]), setups, breaks
 
 
 def plain_state(field: Field, options: FitOptions) -> State:

@@ -41,6 +41,7 @@ def find_outliers(state: State, field: Field, threshold: float) -> pd.DataFrame:
     """Suspects are set aside and the rest judged again, so that one error does not frame others."""
     if not (isinstance(threshold, Real) and threshold > 0):
         raise InputError(f"threshold is a number of standard deviations, not {threshold!r}.")
+    field = state.breaks.removed_from(field)
     n_steps, n_outputs = field.values.shape
     listed = max(LISTED_VALUES // n_outputs, 4)
     reference = replace(Reference.of_model(state, field.time), prior=_robust_prior(state))
@@ -54,8 +55,9 @@ def find_outliers(state: State, field: Field, threshold: float) -> pd.DataFrame:
         rank, output = np.nonzero(size > np.maximum(threshold, share * by_step[worst.step]))
         step = worst.step[rank, output]
         reference = replace(reference, noise_std=reference.noise_std * worst.spread)
-    value = worst.value[rank, output]
-    expected = worst.expected[rank, output]
+    offsets = state.breaks.offsets_at(field.time.steps[step], output)
+    value = worst.value[rank, output] + offsets
+    expected = worst.expected[rank, output] + offsets
     if isinstance(field, Scored):
         value, expected = field.in_units(step, output, expected)
     table = _places(field, output)

@@ -45,7 +45,8 @@ class _Described(NamedTuple):
 
 
 def screen(state: State, field: Field) -> Screened:
-    """Data given to a fitted model. Whatever is found is warned of."""
+    """Data given to a fitted model. Whatever is found is warned of, and breaks are taken out."""
+    field = state.breaks.removed_from(field)
     reference = Reference.of_model(state, field.time)
     statistics, climate, _ = _described(state, field)
     # In other units every value would be an error, and one warning says more.
@@ -63,7 +64,8 @@ def screen(state: State, field: Field) -> Screened:
         judged,
     )
     errors = find_gross_errors(field, baseline, reference)
-    errors.warn(field)
+    offsets = state.breaks.offsets_at(field.time.steps[errors.steps], errors.outputs)
+    replace(errors, values=errors.values + offsets, expected=errors.expected + offsets).warn(field)
     return _without(errors, field, statistics)
 
 

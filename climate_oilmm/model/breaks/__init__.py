@@ -1,0 +1,1 @@
+"""Breaks: steps in what its neighbours leave unexplained of a station."""

@@ -1,0 +1,135 @@
+"""The search for steps in a network: each station in turn, against its neighbours as adjusted."""
+
+from __future__ import annotations
+
+import numpy as np
+from scipy.ndimage import median_filter
+
+from climate_oilmm.core.arrays import Array
+from climate_oilmm.model.breaks.buddies import Buddies
+from climate_oilmm.model.breaks.segments import MIN_LENGTH, Levels, Series
+
+# The chi-square that a break must be worth. Chance gives it at about one station in a thousand.
+THRESHOLD = 20.0
+# By sweep, as multiples of it. Large breaks go first, since they show in their neighbours too.
+SWEEPS = (8, 4, 2, 1.4, 1, 1, 1, 1)
+# The noise of a long mean is measured on means of these numbers of months.
+SHORT_MEAN, LONG_MEAN = 8, 24
+# A station needs so many months with neighbours for its noise to be known.
+MIN_MONTHS = 2 * LONG_MEAN + 12
+# The network's noise counts as so many months of a station's own.
+POOLED_MONTHS = 480
+# In standard deviations from the running median. Further out, a value is an error and no level.
+OUTLYING = 3.0
+# The median of a squared standard normal value.
+MEDIAN_SQUARE = 0.455
+
+
+class Network:
+    """(station, month) `anomalies`, which the sweeps adjust. `moves` lists known months by station.
+
+    `scale` starts as that of the buddies, and a station is judged where it is finite.
+    """
+
+    def __init__(self, buddies: Buddies, anomalies: Array, moves: dict[int, Array]) -> None:
+        present = ~np.isnan(anomalies)
+        self.scale = buddies.scale.copy()
+        self.levels: dict[int, Levels] = {}
+        self._raw = np.nan_to_num(anomalies)
+        self._adjusted = self._raw.copy()
+        self._present = present
+        self._slope_prior = 0.0
+        self._noise: dict[int, Array] = {}
+        judged = np.flatnonzero(np.isfinite(self.scale) & present.any(axis=1))
+        comparisons = (buddies.comparison(station, present) for station in judged)
+        self.comparisons = {each.station: each for each in comparisons if len(each.months)}
+        self._fixed = {}
+        for station, each in self.comparisons.items():
+            cuts = set(np.searchsorted(each.months, moves.get(station, [])).tolist())
+            self._fixed[station] = sorted(cuts - {0, len(each.months)})
+        self.cuts = dict(self._fixed)
+
+    def learn(self, seasons: Array, search: bool) -> None:
+        """Find the steps of a whole record, with its noise, its cycles and its own slopes."""
+        self.comparisons = {
+            station: each
+            for station, each in self.comparisons.items()
+            if len(each.months) >= MIN_MONTHS
+        }
+        self.scale[np.setdiff1d(np.arange(len(self.scale)), list(self.comparisons))] = np.inf
+        if not self.comparisons:
+            return
+        # Each station's mean is of its own years, so the first sweeps only bring those into line.
+        self._slope_prior = float(np.var(self._raw))
+        for factor in (np.inf, np.inf, *SWEEPS):
+            for station in self.comparisons:
+                self._visit(station, factor * THRESHOLD if search else np.inf, seasons)
+            self._pool()
+
+    def follow(self, search: bool) -> None:
+        """Find the steps in a few months, with the noise as it was learned."""
+        suspects = [s for s in self.comparisons if self.cuts[s] or (search and self._strays(s))]
+        for factor in SWEEPS:
+            for station in suspects:
+                self._visit(station, factor * THRESHOLD if search else np.inf)
+
+    def _residual(self, station: int) -> Array:
+        each = self.comparisons[station]
+        return self._raw[station, each.months] - each.reference(self._adjusted)
+
+    def _strays(self, station: int) -> bool:
+        precision = 1 / (self.scale[station] * self.comparisons[station].variance)
+        totals = np.cumsum((precision * self._residual(station))[::-1])
+        return bool(np.max(totals**2 / np.cumsum(precision[::-1])) > THRESHOLD)
+
+    def _visit(self, station: int, threshold: float, seasons: Array | None = None) -> None:
+        each = self.comparisons[station]
+        months = each.months
+        residual = self._residual(station)
+        changes = np.diff(residual) ** 2 / (each.variance[1:] + each.variance[:-1])
+        spread = np.sqrt(each.variance * (changes.mean() if len(changes) else 1.0)) + 1e-150
+        running = median_filter(residual, 2 * MIN_LENGTH - 1, mode="mirror")
+        residual = residual.clip(running - OUTLYING * spread, running + OUTLYING * spread)
+        times = months - months.mean()
+        precision = 1 / (self.scale[station] * each.variance)
+        series = Series(times, residual, precision, self._slope_prior)
+        if np.isfinite(threshold):
+            self.cuts[station] = series.revised(self.cuts[station], self._fixed[station], threshold)
+        cuts = self.cuts[station]
+        levels = self.levels[station] = series.levels(cuts)
+        level = levels.mean[np.searchsorted(months[cuts], np.arange(self._raw.shape[1]), "right")]
+        if seasons is not None:
+            noise = residual - level[months] - levels.slope * times
+            count = np.bincount(seasons[months], minlength=seasons.max() + 1)
+            cycle = np.bincount(seasons[months], noise, len(count)) / count.clip(1)
+            self._raw[station] -= cycle[seasons]
+            self._noise[station] = (noise - cycle[seasons[months]]) / np.sqrt(each.variance)
+        else:
+            level = level - levels.mean[0]
+        self._adjusted[station] = (self._raw[station] - level) * self._present[station]
+
+    def _pool(self) -> None:
+        """Measure the noise of long means, and how far the stations' own slopes differ."""
+        noise = list(self._noise.values())
+        white = np.array([np.mean(np.diff(each) ** 2) / 2 for each in noise]) + 1e-300
+        count = np.array([len(each) for each in noise])
+        short, long = (
+            np.log((np.array([_mean_variance(each, n) for each in noise]) / white).clip(0.1))
+            for n in (SHORT_MEAN, LONG_MEAN)
+        )
+        usual = np.average(long, weights=count)
+        # Noise that still grows from short means to long ones goes on growing.
+        growth = max(usual - np.average(short, weights=count), 0)
+        own = count / (count + POOLED_MONTHS) * (long - usual)
+        self.scale[list(self._noise)] = white * np.exp((usual + growth + own.clip(0)).clip(0))
+        score, information = np.array([(e.score, e.information) for e in self.levels.values()]).T
+        slopes = (score**2 - information) / information**2
+        self._slope_prior = max(np.average(slopes, weights=information), 0.0)
+
+
+def _mean_variance(noise: Array, length: int) -> float:
+    """Of a mean of `length` values, times that length. The median ignores steps yet to be found."""
+    sums = np.cumsum(noise)
+    contrasts = sums[2 * length :] - 2 * sums[length:-length] + sums[: -2 * length]
+    middle = len(contrasts) // 2
+    return np.partition(contrasts**2, middle)[middle] / (2 * length * MEDIAN_SQUARE)

@@ -1,0 +1,82 @@
+"""The breaks that a model knows, and the offsets that they give from a latest level."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from climate_oilmm.core.arrays import Array
+from climate_oilmm.field import Field
+from climate_oilmm.model.breaks.buddies import Buddies
+
+
+@dataclass(frozen=True)
+class Breaks:
+    """Sorted by output, and then by the first step at the new level. `sizes` are in scores.
+
+    `variances` is (3, break): of the size, of the level before, and of the level after. They are
+    NaN for a known move that could not be sized. `searched` says whether others are looked for.
+    """
+
+    outputs: Array = field(default_factory=partial(np.zeros, 0, int))
+    steps: Array = field(default_factory=partial(np.zeros, 0))
+    sizes: Array = field(default_factory=partial(np.zeros, 0))
+    variances: Array = field(default_factory=partial(np.zeros, (3, 0)))
+    buddies: Buddies | None = None
+    searched: bool = False
+
+    def __len__(self) -> int:
+        return len(self.outputs)
+
+    def plus(self, other: Breaks) -> Breaks:
+        """Where both have a break, the sizes add up, and the variances are the other's."""
+        keys = np.hstack([[other.outputs, other.steps], [self.outputs, self.steps]])
+        keys, first, index = np.unique(keys, axis=1, return_index=True, return_inverse=True)
+        return replace(
+            self,
+            outputs=keys[0].astype(int),
+            steps=keys[1],
+            sizes=np.bincount(index, np.concatenate([other.sizes, self.sizes])).astype(float),
+            variances=np.hstack([other.variances, self.variances])[:, first],
+        )
+
+    def offsets(self, steps: Array, columns: Array) -> Array:
+        """(step, column): the level of that time, less the latest."""
+        offsets = np.zeros((len(steps), len(columns)))
+        for i in np.flatnonzero(np.isin(self.outputs, columns)):
+            offsets[np.ix_(steps < self.steps[i], columns == self.outputs[i])] -= self.sizes[i]
+        return offsets
+
+    def offsets_at(self, steps: Array, outputs: Array) -> Array:
+        """The same for pairs of a step and an output."""
+        return ((outputs[:, None] == self.outputs) & (steps[:, None] < self.steps)) @ -self.sizes
+
+    def level_errors(self, steps: Array, columns: Array) -> tuple[Array, Array]:
+        """(step, column): the variance of the level, and its correlation with the next step's."""
+        variance = np.zeros((len(steps), len(columns)))
+        segment = np.zeros(variance.shape, int)
+        for i in np.flatnonzero(np.isin(self.outputs, columns) & ~np.isnan(self.variances[0])):
+            own = columns == self.outputs[i]
+            if not variance[:, own].any():
+                variance[:, own] = self.variances[1, i]
+            later = np.ix_(steps >= self.steps[i], own)
+            variance[later] = self.variances[2, i]
+            segment[later] += 1
+        return variance, 1.0 * (np.diff(segment, axis=0, append=-1) == 0)
+
+    def removed_from(self, data: Field) -> Field:
+        """At each station's latest level."""
+
+        def band(values: Array, block_info: Any = None) -> Array:
+            ends = block_info[0]["array-location"][1] if block_info else (values.shape[1],)
+            return values - self.offsets(data.time.steps, np.arange(*ends)).astype(values.dtype)
+
+        if not np.any(self.steps > data.time.steps[0]):
+            return data
+        values = data.values
+        return replace(
+            data, values=values.map_blocks(band, meta=values) if data.lazy else band(values)
+        )
