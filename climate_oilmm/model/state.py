@@ -266,11 +266,11 @@ class State:
     def _deviations(self, columns: Array | slice) -> Array:
         """The climatology's coefficients, less what they are shrunk toward."""
         coefficients = self.climatology.coefficients[:, columns].copy()
-        coefficients[-1] -= self._regional_trend[columns]
+        coefficients[-1] -= self.regional_trend[columns]
         return coefficients
 
     @cached_property
-    def _regional_trend(self) -> Array:
+    def regional_trend(self) -> Array:
         """Each block's mean trend by least squares, with whatever of it the factors hold."""
         climatology = self.climatology
         factors = self.factors
@@ -283,6 +283,12 @@ class State:
             for at in self.layout.slices:
                 regional[at] = np.average(trend[at], weights=weights[at])
         return regional * self.outputs.active
+
+    @cached_property
+    def regional_trend_factors(self) -> Array:
+        """That trend's coordinates in the patterns."""
+        overlap = self.factors.patterns @ (self.outputs.weights * self.regional_trend)
+        return np.linalg.solve(self.geometry[0], overlap)
 
     def normal(self, design: Array, seasons: Array, columns: Array) -> Array:
         """The climatology of the base period, to which anomalies refer."""

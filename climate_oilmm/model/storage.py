@@ -80,6 +80,7 @@ MODEL_VALUES = {
     "trend": "state.climatology.terms.trend",
     "trend_centre": "state.climatology.terms.centre",
     "trend_span": "state.climatology.terms.span",
+    "trend_bend": "state.climatology.terms.bend",
     "cyclic": "state.climatology.terms.cyclic",
     "regional_trend": "state.climatology.terms.regional",
     "factor_drift": "state.factors.drift",
@@ -351,7 +352,8 @@ def _terms_of(stored: dict[str, Any]) -> Terms:
     waves = tuple(map(tuple, stored["waves"]))
     others = ("trend", "trend_centre", "trend_span", "cyclic")
     terms = Terms(waves, *(stored[name] for name in others))
-    return replace(terms, regional=stored.get("regional_trend", True))
+    bend = tuple(map(tuple, stored.get("trend_bend", ())))
+    return replace(terms, regional=stored.get("regional_trend", True), bend=bend)
 
 
 def _breaks_of(groups: dict[str, xr.Dataset]) -> Breaks:

@@ -38,6 +38,7 @@ class Terms:
 
     `cyclic` says that the data are taken to have cycles, whether or not any could be fitted.
     `regional` says that trends are drawn toward that of their region, and not toward zero.
+    The trend is a line plus any `bend`, which has rows of a step, its value there and its error.
     """
 
     waves: tuple[Wave, ...]
@@ -46,6 +47,7 @@ class Terms:
     span: float
     cyclic: bool
     regional: bool = True
+    bend: tuple[tuple[float, ...], ...] = ()
 
     @classmethod
     def choose(cls, time: TimeAxis, climatology: object, trend: object) -> Terms:
@@ -119,8 +121,13 @@ class Terms:
             angle = 2 * np.pi * (yearly * time.year_phase + daily * time.day_phase)
             columns.append(np.sin(angle) if sine else np.cos(angle))
         if self.trend:
-            columns.append(2 * (time.elapsed - self.centre) / self.span)
+            columns.append(2 * (time.elapsed - self.centre) / self.span + self.bend_at(time)[0])
         return np.column_stack(columns)
+
+    def bend_at(self, time: TimeAxis) -> np.ndarray:
+        """(2, step): the trend's departure from its line, and the standard deviation of that."""
+        knots, *columns = np.transpose(self.bend or [(0.0, 0.0, 0.0)])
+        return np.array([np.interp(time.elapsed, knots, column) for column in columns])
 
     @property
     def annual(self) -> int:

@@ -324,9 +324,14 @@ def add_climatology_errors(
     unknown *= np.sqrt(left[rows] / (1 - carried**2).clip(1e-9)).clip(0, 1)
     # In orthonormal terms the coefficients' errors are independent, (term, factor).
     to_orthonormal = np.linalg.inv(climatology.regression.root)
-    now = climatology.terms.design(steps.time[rows]) @ to_orthonormal
-    then = climatology.terms.design(steps.time.at_steps(before)) @ to_orthonormal
+    times = steps.time[rows], steps.time.at_steps(before)
+    now, then = (climatology.terms.design(time) @ to_orthonormal for time in times)
     sizes = state.climatology_error
+    if climatology.terms.bend:
+        # The bend's own error is one more term, which grows beyond the record's ends.
+        now = np.column_stack([now, climatology.terms.bend_at(times[0])[1]])
+        then = np.column_stack([then, climatology.terms.bend_at(times[1])[1]])
+        sizes = np.vstack([sizes, state.regional_trend_factors**2])
     errors = balanced_normals(rng, len(draws), *sizes.shape, exact=0) * np.sqrt(sizes)
     errors = errors.swapaxes(0, 1).astype(np.float32, "C")
     for at, row in enumerate(rows):

@@ -31,6 +31,7 @@ from climate_oilmm.model.members import warn_of_shared_weather
 from climate_oilmm.model.model import Model
 from climate_oilmm.model.progress import progress_bar
 from climate_oilmm.model.quality.checks import warn_of_running_means
+from climate_oilmm.model.warming import with_bent_trend
 
 
 def fit(
@@ -177,7 +178,8 @@ def fit_field(field: Field, options: FitOptions) -> Fitted:
         if options.predictors is not None:
             process = process.driven_by(fit_predictors(field.time, terms, options))
         whole = join(field, terms, [decompose(setup, bar.update) for setup in setups], options)
-        whole = replace(whole, state=replace(whole.state, marginals=marginals, breaks=breaks))
+        state = replace(with_bent_trend(whole.state), marginals=marginals, breaks=breaks)
+        whole = replace(whole, state=state)
         warn_of_shared_weather(whole.state)
         bar.set_description("Learning the modes")
         fitted = learn_modes(field, whole, process, options, bar.update)

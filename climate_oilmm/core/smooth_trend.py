@@ -1,0 +1,103 @@
+"""How a series departs from its least-squares line: an integrated random walk under red noise.
+
+The walk's size and the noise's persistence are averaged over by their restricted likelihood, so a
+short or straight series gets next to no bend.
+"""
+
+from __future__ import annotations
+
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+from scipy.linalg import eigh, null_space
+
+from climate_oilmm.core.arrays import Array
+
+# The walk's variance in a year over the noise's, all equally likely beforehand. The largest
+# follows waves of 35 years, and anything faster is left to the weather.
+ROUGHNESS = np.geomspace(1e-8, 1e-3, 11)
+# The noise's correlation from one year to the next.
+PERSISTENCE = (0.0, 0.3, 0.6)
+# The bend is also given so many years beyond either end. The last makes it a line for ever.
+BEYOND = (2, 5, 10, 20, 50, 100, 10_000)
+
+
+class Bend(NamedTuple):
+    """Its posterior `mean` and `std` at the `years`; and the line's `slope`, with its error."""
+
+    years: Array
+    mean: Array
+    std: Array
+    slope: float
+    slope_std: float
+
+
+class _Basis(NamedTuple):
+    """Contrasts that are independent, (contrast, year), and their variance under a unit walk.
+
+    `covariance` is theirs with the bend at each knot, and `variance` the bend's own.
+    """
+
+    contrasts: Array
+    sizes: Array
+    covariance: Array
+    variance: Array
+    log_determinant: float
+    slope_variance: float
+
+
+def bend_of(years: Array, values: Array) -> Bend:
+    """From means at sorted, whole `years`."""
+    n = len(years)
+    log_odds = []
+    found = []
+    for persistence in PERSISTENCE:
+        basis = _basis(tuple(years - years[0]), persistence)
+        contrasts = basis.contrasts @ values
+        for roughness in ROUGHNESS:
+            total = 1 + roughness * basis.sizes
+            noise = np.sum(contrasts**2 / total) / (n - 2) + 1e-300
+            log_determinant = np.log(total).sum() + basis.log_determinant
+            log_odds.append(-(log_determinant + (n - 2) * np.log(noise)) / 2)
+            gain = roughness * basis.covariance / total
+            mean = gain @ contrasts
+            left = roughness * (basis.variance - np.sum(gain * basis.covariance, axis=1))
+            found.append((mean, mean**2 + noise * left.clip(0), noise * basis.slope_variance))
+    odds = np.exp(np.array(log_odds) - max(log_odds))
+    mean, square, slope_variance = (np.average(each, 0, odds) for each in zip(*found, strict=True))
+    slope = np.polyfit(years, values, 1)[0]
+    std = np.sqrt((square - mean**2).clip(0))
+    return Bend(_knots(years), mean, std, float(slope), float(np.sqrt(slope_variance)))
+
+
+def _knots(years: Array) -> Array:
+    beyond = np.array(BEYOND)
+    return np.concatenate([years[0] - beyond[::-1], years, years[-1] + beyond])
+
+
+@lru_cache(maxsize=2 * len(PERSISTENCE))
+def _basis(whole_years: tuple[float, ...], persistence: float) -> _Basis:
+    """Updates within a year share it."""
+    years = np.array(whole_years)
+    knots = _knots(years)
+    line = np.vander(years, 2)
+    to_line = np.linalg.pinv(line)
+    # Each knot's value less that of the least-squares line there, as weights on all knots.
+    picked = np.eye(len(knots))[len(BEYOND) : -len(BEYOND)]
+    to_bend = np.eye(len(knots)) - np.vander(knots, 2) @ to_line @ picked
+    # The walk's generalised covariance, which holds for whatever ignores lines.
+    walk = np.abs(np.subtract.outer(knots, knots)) ** 3 / 12
+    noise = persistence ** np.abs(np.subtract.outer(years, years))
+    free = null_space(line.T).T
+    of_noise = free @ noise @ free.T
+    sizes, axes = eigh(free @ picked @ walk @ picked.T @ free.T, of_noise)
+    contrasts = axes.T @ free
+    return _Basis(
+        contrasts,
+        sizes,
+        covariance=to_bend @ walk @ picked.T @ contrasts.T,
+        variance=np.sum(to_bend @ walk * to_bend, axis=1),
+        log_determinant=float(np.linalg.slogdet(of_noise)[1]),
+        slope_variance=float(to_line[0] @ noise @ to_line[0]),
+    )
