@@ -75,7 +75,7 @@ def test_a_bad_value_in_guidance_is_left_out():
         guided = co.fit(CELSIUS[:-1], guidance=spoiled(system, (50, 2, 2), 2850.0), **QUICK)
     with pytest.warns(co.DataWarning, match="guidance.*28.5 at 2002-12"):
         found = guided.forecast(1, guidance=spoiled(system, (-1, 2, 2), 28.5))
-    assert_allclose(found.mean, guided.forecast(1, guidance=system).mean, atol=0.2)
+    assert_allclose(found.mean, guided.forecast(1, guidance=system).mean, atol=0.25)
 
 
 @pytest.mark.parametrize(

@@ -26,7 +26,6 @@ from climate_oilmm.model.state import State
 # So many of the target's leading patterns may each draw on so many of the guidance's.
 MIXED_PATTERNS = 6
 MIXING_PATTERNS = 12
-FAINTEST = 0.05
 # The prior width of the share of persistence in the target and in the guidance.
 REPEAT_WIDTH = 1.0
 # Even the best guidance leaves some of the variance, and its errors change from lead to lead.
@@ -287,9 +286,7 @@ def _mixing(cases: list[_Cases]) -> Array:
     news = np.vstack([np.nanmean(own.news, axis=0) for own in cases])
     if target.shape[1] == 1:
         return np.zeros((0, 1))
-    sizes = news.std(axis=0)[:MIXING_PATTERNS]
-    # A very faint pattern is mostly the projection's error, which must not be scaled up.
-    scales = 1 / np.hypot(sizes, FAINTEST * sizes.max())
+    scales = 1 / (news.std(axis=0)[:MIXING_PATTERNS] + 1e-9 * news.std())
     return np.outer(target.std(axis=0)[:MIXED_PATTERNS], scales) / np.sqrt(len(scales))
 
 
