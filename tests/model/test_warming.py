@@ -44,5 +44,5 @@ def test_a_forecast_follows_the_bend_after_a_fit_an_update_and_a_save(century, t
         bias = (model.forecast(60).mean.values - expected[1200:])[12:].mean()
         assert abs(bias) < 0.3 * miss
         assert float(model.trend.mean()) == pytest.approx(120 * line[0], rel=0.15)
-    std = fitted.forecast(480).spatial_mean().rolling_mean(120).std
+    std = fitted.predict(["2097-01", "2200-01"]).spatial_mean().std
     assert std[-1] > 1.5 * std[0]
