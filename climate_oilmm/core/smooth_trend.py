@@ -14,9 +14,9 @@ from scipy.linalg import eigh, null_space
 
 from climate_oilmm.core.arrays import Array
 
-# The walk's variance in a year over the noise's, all equally likely beforehand. The largest
-# follows waves of 35 years, and anything faster is left to the weather.
-ROUGHNESS = np.geomspace(1e-8, 1e-3, 11)
+# The walk's variance in a year over the noise's, all equally likely beforehand. The first is a
+# line. The others follow waves of 110 down to 35 years, and leave faster ones to the weather.
+ROUGHNESS = (1e-8, 1e-5, 3e-5, 1e-4, 3e-4, 1e-3)
 # The noise's correlation from one year to the next.
 PERSISTENCE = (0.0, 0.3, 0.6)
 # The bend is also given so many years beyond either end. The last makes it a line for ever.

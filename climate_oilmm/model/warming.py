@@ -15,7 +15,7 @@ LEAST_YEARS = 32
 MOST_MEANS = 200
 # The curve's line is taken as at least so many standard errors steep. Without a regional trend the
 # curve then stays nearly straight, and places can still have trends of their own.
-LEAST_SLOPE_ERRORS = 3
+LEAST_SLOPE_ERRORS = 2
 
 
 def with_bent_trend(state: State) -> State:
@@ -42,7 +42,7 @@ def with_bent_trend(state: State) -> State:
     if whole.sum() < LEAST_YEARS / 2:
         return state
     bend = bend_of(years[whole], (np.bincount(which, series) / counts)[whole])
-    steepness = np.hypot(bend.slope, LEAST_SLOPE_ERRORS * bend.slope_std)
+    steepness = max(abs(bend.slope), LEAST_SLOPE_ERRORS * bend.slope_std)
     scale = 2 * width / terms.span / np.copysign(steepness + 1e-300, bend.slope)
     knots = last + bend.years * width - np.mean((last - seen.elapsed) % width)
     rows = np.column_stack([knots, bend.mean * scale, bend.std * abs(scale)])
