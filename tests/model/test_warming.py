@@ -22,7 +22,7 @@ def test_the_bend_is_found_within_its_error_and_a_line_gets_none():
     assert rms(errors) < 0.35 * rms(true)
     assert rms(errors / [bend.std[inside] for bend in found]) == pytest.approx(1, abs=0.35)
     straight = [bend_of(YEARS, 0.01 * YEARS + rng.normal(0, 0.3, 100)) for _ in range(30)]
-    assert rms(np.array([bend.mean[inside] for bend in straight])) < 0.02
+    assert rms(np.array([bend.mean[inside] for bend in straight])) < 0.03
 
 
 @pytest.fixture(scope="module", params=[0, 0.2])

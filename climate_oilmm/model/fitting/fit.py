@@ -92,8 +92,8 @@ def fit(
     base_period
         What anomalies and terciles refer to, as ("1991", "2020"). By default, the whole record.
     trend
-        A line at each place, shrunk where the data do not support it. "auto" fits one from ten
-        years of data.
+        A slope at each place, shrunk where the data do not support it. On a long record it follows
+        a smooth curve that the region shares. "auto" fits one from ten years of data.
     breaks
         "auto" looks for steps at stations that their neighbours lack, as when a station moved. A
         table with the columns `station` and `time` gives the moves instead. False allows none.
