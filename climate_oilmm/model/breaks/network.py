@@ -11,6 +11,8 @@ from climate_oilmm.model.breaks.segments import MIN_LENGTH, Levels, Series
 
 # The chi-square that a break must be worth. Chance gives it at about one station in a thousand.
 THRESHOLD = 20.0
+# Added to the odds, so that false breaks cannot lower the threshold for more of their kind.
+MARGIN = 0.0
 # By sweep, as multiples of it. Large breaks go first, since they show in their neighbours too.
 SWEEPS = (8, 4, 2, 1.4, 1, 1, 1, 1)
 # The noise of a long mean is measured on means of these numbers of months.
@@ -62,8 +64,9 @@ class Network:
         # Each station's mean is of its own years, so the first sweeps only bring those into line.
         self._slope_prior = float(np.var(self._raw))
         for factor in (np.inf, np.inf, *SWEEPS):
+            threshold = factor * self._threshold() if search else np.inf
             for station in self.comparisons:
-                self._visit(station, factor * THRESHOLD if search else np.inf, seasons)
+                self._visit(station, threshold, seasons)
             self._pool()
 
     def follow(self, search: bool) -> None:
@@ -72,6 +75,12 @@ class Network:
         for factor in SWEEPS:
             for station in suspects:
                 self._visit(station, factor * THRESHOLD if search else np.inf)
+
+    def _threshold(self) -> float:
+        """Twice the log odds against a break in any one month, so less where breaks are common."""
+        months = sum(len(each.months) for each in self.comparisons.values())
+        found = sum(map(len, self.cuts.values()))
+        return min(THRESHOLD, 2 * np.log(months / found) + MARGIN) if found else THRESHOLD
 
     def _residual(self, station: int) -> Array:
         each = self.comparisons[station]
