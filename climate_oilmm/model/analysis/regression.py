@@ -143,6 +143,8 @@ def trend_error(state: State) -> Any:
         # This is the error given the gaps, and it allows for persistence already.
         own = np.maximum(own, climatology.covariance[-1])
     variance = (shared / regression.root[-1, -1] ** 2 + own) * state.outputs.active
+    weights = regression.solve(regression.design.T)[-1]
+    variance += state.breaks.variance_of_sum(climatology.seen.steps, weights, len(variance))
     return _labelled(state, np.sqrt(variance), "trend_std")
 
 

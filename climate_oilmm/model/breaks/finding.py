@@ -15,6 +15,7 @@ from climate_oilmm.field.time.terms import Terms
 from climate_oilmm.model.breaks.buddies import MIN_BUDDIES, Buddies
 from climate_oilmm.model.breaks.network import LONG_MEAN, MIN_MONTHS, Network
 from climate_oilmm.model.breaks.offsets import Breaks
+from climate_oilmm.model.marginals.scores import scored
 from climate_oilmm.model.state import State
 
 
@@ -65,6 +66,25 @@ def with_new_breaks(state: State, window: Field) -> tuple[State, Field]:
         recent=state.recent + shift.astype(state.recent.dtype),
     )
     return state, found.removed_from(window)
+
+
+def unexplained(state: State, field: Field) -> Array:
+    """(step, output) in the data's units: each value less what its neighbours imply, with its own
+    steps still in. NaN where it cannot be judged."""
+    result = np.full(field.values.shape, np.nan)
+    if (buddies := state.breaks.buddies) is None:
+        return result
+    outputs = buddies.outputs
+    offsets = state.breaks.offsets(field.time.steps, outputs)
+    normal = state.climatology.at(state.climatology.design(field.time), outputs)
+    anomalies = (np.asarray(scored(state, field).values[:, outputs]) - offsets - normal).T
+    present = ~np.isnan(anomalies)
+    anomalies = np.nan_to_num(anomalies)
+    for station, output in enumerate(outputs):
+        each = buddies.comparison(station, present)
+        own = anomalies[station] + offsets[:, station]
+        result[each.months, output] = own[each.months] - each.reference(anomalies)
+    return result * state.slopes
 
 
 class _Months:

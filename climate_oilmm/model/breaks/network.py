@@ -11,8 +11,6 @@ from climate_oilmm.model.breaks.segments import MIN_LENGTH, Levels, Series
 
 # The chi-square that a break must be worth. Chance gives it at about one station in a thousand.
 THRESHOLD = 20.0
-# Added to the odds, so that false breaks cannot lower the threshold for more of their kind.
-MARGIN = 0.0
 # By sweep, as multiples of it. Large breaks go first, since they show in their neighbours too.
 SWEEPS = (8, 4, 2, 1.4, 1, 1, 1, 1)
 # The noise of a long mean is measured on means of these numbers of months.
@@ -80,7 +78,7 @@ class Network:
         """Twice the log odds against a break in any one month, so less where breaks are common."""
         months = sum(len(each.months) for each in self.comparisons.values())
         found = sum(map(len, self.cuts.values()))
-        return min(THRESHOLD, 2 * np.log(months / found) + MARGIN) if found else THRESHOLD
+        return min(THRESHOLD, 2 * np.log(months / found)) if found else THRESHOLD
 
     def _residual(self, station: int) -> Array:
         each = self.comparisons[station]
@@ -132,8 +130,8 @@ class Network:
         own = count / (count + POOLED_MONTHS) * (long - usual)
         self.scale[list(self._noise)] = white * np.exp((usual + growth + own.clip(0)).clip(0))
         score, information = np.array([(e.score, e.information) for e in self.levels.values()]).T
-        slopes = (score**2 - information) / information**2
-        self._slope_prior = max(np.average(slopes, weights=information), 0.0)
+        slopes = (score**2 / MEDIAN_SQUARE - information) / information**2
+        self._slope_prior = max(float(np.median(slopes)), 0.0)
 
 
 def _mean_variance(noise: Array, length: int) -> float:

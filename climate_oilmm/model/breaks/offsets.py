@@ -67,6 +67,16 @@ class Breaks:
             segment[later] += 1
         return variance, 1.0 * (np.diff(segment, axis=0, append=-1) == 0)
 
+    def variance_of_sum(self, steps: Array, weights: Array, n_outputs: int) -> Array:
+        """By output: what the levels' errors give a weighted sum over these sorted steps."""
+        columns = np.unique(self.outputs)
+        variance, held = self.level_errors(steps, columns)
+        total = np.zeros(n_outputs)
+        for output, errors, links in zip(columns, variance.T, held.T, strict=True):
+            starts = np.flatnonzero(np.roll(links, 1) == 0)
+            total[output] = np.sum(np.add.reduceat(weights * np.sqrt(errors), starts) ** 2)
+        return total
+
     def removed_from(self, data: Field) -> Field:
         """At each station's latest level."""
 

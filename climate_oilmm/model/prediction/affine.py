@@ -125,7 +125,7 @@ class Maps:
 
     Both maps in space are None until there is one. `valid` marks the outputs that have a value.
     After the maps, an anomaly may be put in `percent` of normal, and then comes any `reduction`.
-    Only its `pooling` follows that.
+    Only its `pooling` follows that. With `homogenised`, normals are at stations' latest levels.
     """
 
     time: sparse.csr_array
@@ -135,6 +135,7 @@ class Maps:
     offsets: tuple[Offset, ...] = ()
     errors: tuple[AddedError, ...] = ()
     scaling: Scaling | None = None
+    homogenised: bool = False
     as_anomaly: bool = False
     percent: bool = False
     reduction: Reduction | None = None

@@ -94,7 +94,8 @@ def regridded(
     valid = plan.valid & np.concatenate(shown)
     if not valid.any():
         raise InputError("No place would get a value, as all are at sea. Give mask_sea=False.")
-    maps = maps.in_space(plan.anomaly_map, plan.climate_map, valid)
+    # A station's move says nothing of the places around it.
+    maps = replace(maps.in_space(plan.anomaly_map, plan.climate_map, valid), homogenised=True)
     for error, is_steady in ((plan.climate_error, True), (plan.anomaly_error, False)):
         if error.nnz:
             added = AddedError.of(error, steady=is_steady, layout=moved, earlier=maps)

@@ -32,7 +32,20 @@ def slope_and_error(predictive: Predictive) -> tuple[Any, Any]:
     series = predictive.mean()
     # Less two, for the variance of Student's t.
     weather = np.sum((waves @ series) ** 2, axis=0) / (len(waves) - 2)
-    return slope @ series, np.sqrt(weather + predictive.std_of_sum(slope) ** 2)
+    gaps = predictive.std_of_sum(slope) ** 2
+    return slope @ series, np.sqrt(weather + gaps + _from_breaks(predictive, slope))
+
+
+def _from_breaks(predictive: Predictive, slope: Array) -> Array | float:
+    """The variance that the sizes of breaks give it, since they move observed values too."""
+    source = predictive.source
+    state = source.state
+    maps = predictive.maps
+    if maps.reduction or maps.percent or not len(state.breaks):
+        return 0.0
+    variance = state.breaks.variance_of_sum(source.time.steps, slope @ maps.time, len(state.slopes))
+    variance *= np.nan_to_num(state.slopes) ** 2
+    return variance if maps.anomaly is None else maps.anomaly.power(2) @ variance
 
 
 def _weights(time: TimeAxis) -> tuple[Array, Array]:

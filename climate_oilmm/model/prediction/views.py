@@ -125,7 +125,10 @@ def view_of(
     apart = maps.climate is not maps.anomaly
     mean = along(space, mean - block.normal if maps.as_anomaly or apart else mean)
     if apart and maps.climate is not None and not maps.as_anomaly:
-        mean = mean + (maps.climate[band][:, columns] @ block.normal.T).T
+        normal = block.normal
+        if maps.homogenised and len(source.state.breaks):
+            normal = normal - source.offsets(columns) * source.state.slopes[columns]
+        mean = mean + (maps.climate[band][:, columns] @ normal.T).T
     view = View(maps.time @ mean)
     if wanted.members:
         each = _deviations(source, block, columns, wanted)
