@@ -10,6 +10,7 @@ from typing import Any, Unpack
 
 import numpy as np
 import xarray as xr
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from scipy.special import ndtr
 
@@ -49,12 +50,19 @@ from climate_oilmm.plotting.selection import (
     is_amount,
     one_variable,
     pick_modes,
+    pick_place,
     pick_time,
     pick_variable,
     places_of,
     variable_name,
 )
-from climate_oilmm.plotting.series import PLUME_LEVELS, draw_line, draw_plume, label_time
+from climate_oilmm.plotting.series import (
+    PLUME_LEVELS,
+    draw_levels,
+    draw_line,
+    draw_plume,
+    label_time,
+)
 from climate_oilmm.plotting.trust import draw_trust
 
 
@@ -67,13 +75,19 @@ class ModelPlots:
     """
 
     def __init__(
-        self, model: Any, fitted: Any, regridded_basis: Callable, trust_table: Callable
+        self,
+        model: Any,
+        fitted: Any,
+        regridded_basis: Callable,
+        trust_table: Callable,
+        station_residuals: Callable,
     ) -> None:
         """Takes a `Model` and its `Fitted` parts, whose module imports this one."""
         self._model = model
         self._fitted = fitted
         self._regridded_basis = regridded_basis
         self._trust_table = trust_table
+        self._station_residuals = station_residuals
 
     def basis(
         self,
@@ -331,6 +345,43 @@ class ModelPlots:
             ax=ax,
             **self._coloured(style, variable),
         )
+
+    def breaks(
+        self,
+        data: xr.Dataset | xr.DataArray,
+        *,
+        variable: str | None = None,
+        ax: Axes | None = None,
+        **place: Any,
+    ) -> Figure:
+        """Draw what its neighbours leave unexplained of a station, with its levels and breaks.
+
+        Parameters
+        ----------
+        data
+            Observations on the model's places, as they came.
+        **place
+            Coordinates that single the station out, such as ``station="050848"``, or
+            ``latitude=`` and ``longitude=`` for the nearest.
+
+        Examples
+        --------
+        >>> figure = model.plot.breaks(stations, station_name="BOULDER")
+        """
+        if not place:
+            raise InputError("Name the station to draw, as in station=model.breaks.station[0].")
+        layout = self._fitted.layout
+        block = pick_variable(layout, variable)
+        index, where = pick_place(places_of(layout, variable), place)
+        field = Field.like(data, layout, self._fitted.time)
+        output = layout.slices[block].start + index
+        residuals, levels = self._station_residuals(self._fitted.state, field, output)
+        figure, (panel,) = panels(1, columns=1, size=(8, 3.2), ax=ax)
+        draw_levels(panel, field.time, residuals, levels)
+        set_title(panel, f"{variable_name(layout, variable)}: {where}")
+        label = with_units("Less its neighbours", xr.DataArray(attrs=layout.blocks[block].attrs))
+        panel.set_ylabel(label, parse_math=False)
+        return figure
 
     def correlation(
         self,

@@ -15,7 +15,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from climate_oilmm.field import Places, TimeAxis
-from climate_oilmm.plotting.panels import panels, reworded, set_title
+from climate_oilmm.plotting.panels import legend_above, panels, reworded, set_title
 from climate_oilmm.plotting.selection import place_names
 
 # The median, and the ends of the central 50 % and 90 % intervals.
@@ -52,6 +52,19 @@ def draw_plume(ax: Axes, time: TimeAxis, quantiles: np.ndarray, *, markers: bool
             ax.vlines(x, bottom, top, linewidth=4, **style)
         else:
             ax.fill_between(x, bottom, top, linewidth=0, **style)
+
+
+def draw_levels(ax: Axes, time: TimeAxis, residuals: np.ndarray, levels: np.ndarray) -> None:
+    """Draw residuals as dots, and their levels as a line, with a rule at each break."""
+    x = _positions(time)
+    seen = np.flatnonzero(~np.isnan(residuals))
+    span = slice(seen[0], seen[-1] + 1)
+    ax.plot(x[span], residuals[span], ".", color="0.5", ms=2.5, mew=0, label="Residual")
+    ax.step(x[span], levels[span], where="post", color=PREDICTED, lw=1.5, label="Level")
+    for step in np.flatnonzero(np.diff(levels[span])) + 1:
+        ax.axvline(x[span][step], color=PREDICTED, lw=0.6, linestyle=":")
+    label_time(ax, time)
+    legend_above(ax)
 
 
 def draw_records(
