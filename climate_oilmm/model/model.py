@@ -24,6 +24,7 @@ from climate_oilmm.model import inference, storage
 from climate_oilmm.model.analysis.modes import Sampling, rotated
 from climate_oilmm.model.analysis.oscillations import oscillations_of
 from climate_oilmm.model.analysis.regression import associate, trend_error, trend_of
+from climate_oilmm.model.breaks.residuals import station_residuals
 from climate_oilmm.model.breaks.table import break_table, homogenised
 from climate_oilmm.model.conditioning.sources import Source
 from climate_oilmm.model.fitted import Fitted
@@ -480,7 +481,7 @@ class Model:
         """Maps of the basis and the reconstruction, and plots of the modes."""
         from climate_oilmm.plotting import ModelPlots
 
-        return ModelPlots(self, self._fitted, regridded_basis, trust_table)
+        return ModelPlots(self, self._fitted, regridded_basis, trust_table, station_residuals)
 
     def __repr__(self) -> str:
         return repr(self.summary())

@@ -366,7 +366,7 @@ class ModelPlots:
 
         Examples
         --------
-        >>> figure = model.plot.breaks(stations, station_name="BOULDER")
+        >>> figure = model.plot.breaks(stations, latitude=40, longitude=-105)
         """
         if not place:
             raise InputError("Name the station to draw, as in station=model.breaks.station[0].")

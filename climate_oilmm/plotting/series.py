@@ -59,7 +59,7 @@ def draw_levels(ax: Axes, time: TimeAxis, residuals: np.ndarray, levels: np.ndar
     x = _positions(time)
     seen = np.flatnonzero(~np.isnan(residuals))
     span = slice(seen[0], seen[-1] + 1)
-    ax.plot(x[span], residuals[span], ".", color="0.5", ms=2.5, mew=0, label="Residual")
+    ax.plot(x[span], residuals[span], ".", color="0.5", ms=3.5, mew=0, label="Residual")
     ax.step(x[span], levels[span], where="post", color=PREDICTED, lw=1.5, label="Level")
     for step in np.flatnonzero(np.diff(levels[span])) + 1:
         ax.axvline(x[span][step], color=PREDICTED, lw=0.6, linestyle=":")

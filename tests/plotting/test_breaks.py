@@ -27,7 +27,7 @@ def data():
 
 @pytest.fixture(scope="module")
 def model(data):
-    return co.fit(data, n_modes=2)
+    return co.fit(data, ["tmax", "tmin"], n_modes=2)
 
 
 def test_the_residuals_keep_the_step_and_lose_the_weather(model, data):
