@@ -78,14 +78,14 @@ class Buddies:
         self.mismatch[station, at] = mismatch[at]
         self.slopes[station, at] = np.linalg.solve(gram, departures @ residual)
 
-    def comparison(self, station: int, present: Array) -> Comparison:
+    def comparison(self, station: int, present: Array, fewest: int = MIN_BUDDIES) -> Comparison:
         """`present` is (station, month), and marks the values that there are."""
         useful = np.isfinite(self.mismatch[station])
         near = self.near[station, useful]
         mismatch = self.mismatch[station, useful]
         slopes = self.slopes[station, useful]
         others = present[near]
-        months = np.flatnonzero(present[station] & (others.sum(axis=0) >= MIN_BUDDIES))
+        months = np.flatnonzero(present[station] & (others.sum(axis=0) >= fewest))
         weights = (mismatch.min(initial=np.inf) / mismatch) ** SHARPNESS
         terms = np.stack([weights, weights**2, weights * mismatch, slopes])
         total, squares, distance, taken = (terms @ others)[:, months]

@@ -13,10 +13,12 @@ from climate_oilmm.core.regression import masked_regression
 from climate_oilmm.field import Field, TimeAxis
 from climate_oilmm.field.time.terms import Terms
 from climate_oilmm.model.breaks.buddies import MIN_BUDDIES, Buddies
-from climate_oilmm.model.breaks.network import LONG_MEAN, MIN_MONTHS, Network
+from climate_oilmm.model.breaks.network import MIN_MONTHS, Network
 from climate_oilmm.model.breaks.offsets import Breaks
-from climate_oilmm.model.marginals.scores import scored
 from climate_oilmm.model.state import State
+
+# In an update, the climatology stands for a station's earlier level as so many months would.
+ANCHOR_MONTHS = 96
 
 
 def find_breaks(field: Field, terms: Terms, outputs: Array, known: Breaks) -> Breaks:
@@ -29,7 +31,7 @@ def find_breaks(field: Field, terms: Terms, outputs: Array, known: Breaks) -> Br
         field, outputs, lambda y, _: cycles @ masked_regression(cycles, y).coefficients
     )
     buddies = Buddies.of(outputs, field.layout.points[outputs], anomalies)
-    network = Network(buddies, anomalies, months.of_moves(known, outputs))
+    network = Network(buddies, anomalies, months.of_moves(known, outputs), fewest=MIN_BUDDIES)
     network.learn(np.arange(months.count) % months.a_year, known.searched)
     found = _breaks_of(network, outputs, months, known)
     return replace(known.plus(found), buddies=replace(buddies, scale=network.scale))
@@ -46,11 +48,11 @@ def with_new_breaks(state: State, window: Field) -> tuple[State, Field]:
     outputs = known.buddies.outputs
     climatology = state.climatology
     design = climatology.design(window.time)
-    # Earlier months stand at the climatology, and anchor the level before a step.
-    months = _Months(window.time, before=LONG_MEAN)
+    months = _Months(window.time, before=ANCHOR_MONTHS)
     anomalies = months.means(window, outputs, lambda _, at: climatology.at(design, outputs[at]))
-    anomalies[:, :LONG_MEAN] = np.where(np.isnan(anomalies).all(axis=1), np.nan, 0.0)[:, None]
-    network = Network(known.buddies, anomalies, months.of_moves(known, outputs))
+    anomalies[:, :ANCHOR_MONTHS] = np.where(np.isnan(anomalies).all(axis=1), np.nan, 0.0)[:, None]
+    # The climatology tells which of two stations has moved, so one neighbour is enough.
+    network = Network(known.buddies, anomalies, months.of_moves(known, outputs), fewest=1)
     network.follow(known.searched)
     found = _breaks_of(network, outputs, months, known)
     if not len(found):
@@ -66,25 +68,6 @@ def with_new_breaks(state: State, window: Field) -> tuple[State, Field]:
         recent=state.recent + shift.astype(state.recent.dtype),
     )
     return state, found.removed_from(window)
-
-
-def unexplained(state: State, field: Field) -> Array:
-    """(step, output) in the data's units: each value less what its neighbours imply, with its own
-    steps still in. NaN where it cannot be judged."""
-    result = np.full(field.values.shape, np.nan)
-    if (buddies := state.breaks.buddies) is None:
-        return result
-    outputs = buddies.outputs
-    offsets = state.breaks.offsets(field.time.steps, outputs)
-    normal = state.climatology.at(state.climatology.design(field.time), outputs)
-    anomalies = (np.asarray(scored(state, field).values[:, outputs]) - offsets - normal).T
-    present = ~np.isnan(anomalies)
-    anomalies = np.nan_to_num(anomalies)
-    for station, output in enumerate(outputs):
-        each = buddies.comparison(station, present)
-        own = anomalies[station] + offsets[:, station]
-        result[each.months, output] = own[each.months] - each.reference(anomalies)
-    return result * state.slopes
 
 
 class _Months:

@@ -12,7 +12,7 @@ from climate_oilmm.model.breaks.segments import MIN_LENGTH, Levels, Series
 # The chi-square that a break must be worth. Chance gives it at about one station in a thousand.
 THRESHOLD = 20.0
 # By sweep, as multiples of it. Large breaks go first, since they show in their neighbours too.
-SWEEPS = (8, 4, 2, 1.4, 1, 1, 1, 1)
+SWEEPS = (8, 3, 1.5, *[1] * 8)
 # The noise of a long mean is measured on means of these numbers of months.
 SHORT_MEAN, LONG_MEAN = 8, 24
 # A station needs so many months with neighbours for its noise to be known.
@@ -28,10 +28,13 @@ MEDIAN_SQUARE = 0.455
 class Network:
     """(station, month) `anomalies`, which the sweeps adjust. `moves` lists known months by station.
 
-    `scale` starts as that of the buddies, and a station is judged where it is finite.
+    `scale` starts as that of the buddies, and a station is judged where it is finite, in the
+    months when at least the `fewest` of them report.
     """
 
-    def __init__(self, buddies: Buddies, anomalies: Array, moves: dict[int, Array]) -> None:
+    def __init__(
+        self, buddies: Buddies, anomalies: Array, moves: dict[int, Array], fewest: int
+    ) -> None:
         present = ~np.isnan(anomalies)
         self.scale = buddies.scale.copy()
         self.levels: dict[int, Levels] = {}
@@ -41,7 +44,7 @@ class Network:
         self._slope_prior = 0.0
         self._noise: dict[int, Array] = {}
         judged = np.flatnonzero(np.isfinite(self.scale) & present.any(axis=1))
-        comparisons = (buddies.comparison(station, present) for station in judged)
+        comparisons = (buddies.comparison(station, present, fewest) for station in judged)
         self.comparisons = {each.station: each for each in comparisons if len(each.months)}
         self._fixed = {}
         for station, each in self.comparisons.items():
@@ -65,7 +68,11 @@ class Network:
             threshold = factor * self._threshold() if search else np.inf
             for station in self.comparisons:
                 self._visit(station, threshold, seasons)
-            self._pool()
+            growth = self._pool()
+            if factor == 1 and not any(self.cuts.values()):
+                break
+        # An update judges means of about two years, which need no allowance for longer ones.
+        self.scale /= growth
 
     def follow(self, search: bool) -> None:
         """Find the steps in a few months, with the noise as it was learned."""
@@ -85,16 +92,28 @@ class Network:
         return self._raw[station, each.months] - each.reference(self._adjusted)
 
     def _strays(self, station: int) -> bool:
-        precision = 1 / (self.scale[station] * self.comparisons[station].variance)
-        totals = np.cumsum((precision * self._residual(station))[::-1])
-        return bool(np.max(totals**2 / np.cumsum(precision[::-1])) > THRESHOLD)
+        """Whether its last months depart from its neighbours', and half as far from normal."""
+        each = self.comparisons[station]
+        precision = 1 / (self.scale[station] * each.variance)
+        terms = precision * [
+            each.months**0,
+            self._residual(station),
+            self._raw[station, each.months],
+        ]
+        weight, residual, anomaly = np.cumsum(terms[:, ::-1], axis=1)
+        best = np.argmax(residual**2 / weight)
+        return (
+            residual[best] ** 2 > THRESHOLD * weight[best] and anomaly[best] / residual[best] > 0.5
+        )
 
     def _visit(self, station: int, threshold: float, seasons: Array | None = None) -> None:
         each = self.comparisons[station]
         months = each.months
         residual = self._residual(station)
-        changes = np.diff(residual) ** 2 / (each.variance[1:] + each.variance[:-1])
-        spread = np.sqrt(each.variance * (changes.mean() if len(changes) else 1.0)) + 1e-150
+        spread = np.sqrt(self.scale[station] * each.variance)
+        if seasons is not None:
+            changes = np.diff(residual) ** 2 / (each.variance[1:] + each.variance[:-1])
+            spread = np.sqrt(changes.mean() * each.variance)
         running = median_filter(residual, 2 * MIN_LENGTH - 1, mode="mirror")
         residual = residual.clip(running - OUTLYING * spread, running + OUTLYING * spread)
         times = months - months.mean()
@@ -115,8 +134,11 @@ class Network:
             level = level - levels.mean[0]
         self._adjusted[station] = (self._raw[station] - level) * self._present[station]
 
-    def _pool(self) -> None:
-        """Measure the noise of long means, and how far the stations' own slopes differ."""
+    def _pool(self) -> float:
+        """Measure the noise of long means, and how far the stations' own slopes differ.
+
+        Returns the factor by which that noise is taken to exceed the one of `LONG_MEAN` months.
+        """
         noise = list(self._noise.values())
         white = np.array([np.mean(np.diff(each) ** 2) / 2 for each in noise]) + 1e-300
         count = np.array([len(each) for each in noise])
@@ -128,10 +150,11 @@ class Network:
         # Noise that still grows from short means to long ones goes on growing.
         growth = max(usual - np.average(short, weights=count), 0)
         own = count / (count + POOLED_MONTHS) * (long - usual)
-        self.scale[list(self._noise)] = white * np.exp((usual + growth + own.clip(0)).clip(0))
+        self.scale[list(self._noise)] = white * np.exp((usual + own.clip(0)).clip(0) + growth)
         score, information = np.array([(e.score, e.information) for e in self.levels.values()]).T
         slopes = (score**2 / MEDIAN_SQUARE - information) / information**2
         self._slope_prior = max(float(np.median(slopes)), 0.0)
+        return np.exp(growth)
 
 
 def _mean_variance(noise: Array, length: int) -> float:
