@@ -121,6 +121,7 @@ BUDDY_ARRAYS = {
     "mismatch": ("mismatch", "station candidate"),
     "slope": ("slopes", "station candidate"),
     "scale": ("scale", "station"),
+    "alone": ("alone", "station"),
 }
 PREDICTOR_ARRAYS = {
     "climatology": ("coefficients", "term predictor"),

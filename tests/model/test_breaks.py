@@ -50,7 +50,7 @@ def test_the_table_has_each_move_within_its_error(model, raw):
 def test_the_adjusted_record_trends_and_forecasts_are_free_of_the_steps(model, raw, clean):
     adjusted = model.homogenise(raw)
     assert rms((adjusted - clean)[:, [3, 11]]) < 0.3
-    xr.testing.assert_equal(adjusted[130:], raw[130:])
+    xr.testing.assert_equal(adjusted[133:], raw[133:])
     xr.testing.assert_equal(model.homogenise(raw.chunk(station=7)), adjusted)
     ideal = clean[:RECORD].where(raw.notnull()).oilmm.fit(**QUICK)
     assert ideal.breaks.empty
@@ -65,10 +65,8 @@ def test_a_fill_keeps_the_values_and_the_level_of_their_time(model, raw, clean):
     filled = model.fill(holed)
     xr.testing.assert_equal(filled.mean.where(holed.notnull()), holed)
     assert abs((filled.mean - moved(clean))[20:44, 11].mean()) < 0.4
-    truth = model.fill(clean[100:RECORD]).anomaly().mean
-    assert rms(filled.anomaly().mean[130:] - truth) < 0.3
-    anomaly = filled.anomaly().mean[:, 11]
-    assert abs(anomaly[:100].mean() - anomaly[100:].mean()) < 1
+    normal = (clean - filled.anomaly().mean)[:, 11]
+    assert abs(normal[:96].mean() - normal[108:].mean()) < 0.4
     xr.testing.assert_allclose(model.fill(holed.chunk(station=7)).mean.compute(), filled.mean)
 
 

@@ -33,6 +33,7 @@ class Buddies:
 
     `near` indexes those stations. `mismatch` is the variance of the difference from each, and
     infinite for one of no use. `scale` turns it into the residual's variance in a long mean.
+    `alone` is the variance of the station's own anomaly in such a mean, times its length.
     """
 
     outputs: Array
@@ -40,6 +41,7 @@ class Buddies:
     mismatch: Array
     slopes: Array
     scale: Array
+    alone: Array
 
     @classmethod
     def of(cls, outputs: Array, points: Array, anomalies: Array) -> Buddies:
@@ -48,7 +50,7 @@ class Buddies:
         near = Neighbourhood(points).others(stations, CANDIDATES)
         near = np.pad(near, ((0, 0), (0, CANDIDATES - near.shape[1])), "edge")
         mismatch = np.full(near.shape, np.inf)
-        buddies = cls(outputs, near, mismatch, np.zeros(near.shape), np.ones(len(near)))
+        buddies = cls(outputs, near, mismatch, np.zeros(near.shape), *np.ones((2, len(near))))
         changes = np.diff(anomalies)
         count = min(CANDIDATES, len(near) - 1)
         for station in stations:
@@ -93,6 +95,14 @@ class Buddies:
         variance = distance / total * (1 + squares / total**2)
         gain = (1 - taken) / total
         return Comparison(station, months, near, np.stack([weights, slopes]), gain, variance)
+
+    def with_normal(self, station: int, present: Array) -> Comparison:
+        """For a station whose buddies have closed: a reference of zero, with all of its weather."""
+        near = np.unique(self.near[station])
+        months = np.flatnonzero(present[station] & (present[near].sum(axis=0) >= MIN_BUDDIES))
+        ones = np.ones(len(months))
+        variance = ones * self.alone[station] / self.scale[station]
+        return Comparison(station, months, near, np.zeros((2, len(near))), ones, variance)
 
 
 @dataclass(frozen=True)

@@ -31,10 +31,11 @@ def find_breaks(field: Field, terms: Terms, outputs: Array, known: Breaks) -> Br
         field, outputs, lambda y, _: cycles @ masked_regression(cycles, y).coefficients
     )
     buddies = Buddies.of(outputs, field.layout.points[outputs], anomalies)
-    network = Network(buddies, anomalies, months.of_moves(known, outputs), fewest=MIN_BUDDIES)
+    network = Network(buddies, anomalies, months.of_moves(known, outputs))
     network.learn(np.arange(months.count) % months.a_year, known.searched)
     found = _breaks_of(network, outputs, months, known)
-    return replace(known.plus(found), buddies=replace(buddies, scale=network.scale))
+    buddies = replace(buddies, scale=network.scale, alone=network.weather())
+    return replace(known.plus(found), buddies=buddies)
 
 
 def with_new_breaks(state: State, window: Field) -> tuple[State, Field]:
@@ -51,8 +52,7 @@ def with_new_breaks(state: State, window: Field) -> tuple[State, Field]:
     months = _Months(window.time, before=ANCHOR_MONTHS)
     anomalies = months.means(window, outputs, lambda _, at: climatology.at(design, outputs[at]))
     anomalies[:, :ANCHOR_MONTHS] = np.where(np.isnan(anomalies).all(axis=1), np.nan, 0.0)[:, None]
-    # The climatology tells which of two stations has moved, so one neighbour is enough.
-    network = Network(known.buddies, anomalies, months.of_moves(known, outputs), fewest=1)
+    network = Network(known.buddies, anomalies, months.of_moves(known, outputs), ANCHOR_MONTHS)
     network.follow(known.searched)
     found = _breaks_of(network, outputs, months, known)
     if not len(found):

@@ -6,7 +6,7 @@ import numpy as np
 from scipy.ndimage import median_filter
 
 from climate_oilmm.core.arrays import Array
-from climate_oilmm.model.breaks.buddies import Buddies
+from climate_oilmm.model.breaks.buddies import MIN_BUDDIES, Buddies, Comparison
 from climate_oilmm.model.breaks.segments import MIN_LENGTH, Levels, Series
 
 # The chi-square that a break must be worth. Chance gives it at about one station in a thousand.
@@ -28,12 +28,12 @@ MEDIAN_SQUARE = 0.455
 class Network:
     """(station, month) `anomalies`, which the sweeps adjust. `moves` lists known months by station.
 
-    `scale` starts as that of the buddies, and a station is judged where it is finite, in the
-    months when at least the `fewest` of them report.
+    `scale` starts as that of the buddies, and a station is judged where it is finite. In an
+    update, the first `anchor` months stand for the climatology.
     """
 
     def __init__(
-        self, buddies: Buddies, anomalies: Array, moves: dict[int, Array], fewest: int
+        self, buddies: Buddies, anomalies: Array, moves: dict[int, Array], anchor: int = 0
     ) -> None:
         present = ~np.isnan(anomalies)
         self.scale = buddies.scale.copy()
@@ -44,8 +44,14 @@ class Network:
         self._slope_prior = 0.0
         self._noise: dict[int, Array] = {}
         judged = np.flatnonzero(np.isfinite(self.scale) & present.any(axis=1))
-        comparisons = (buddies.comparison(station, present, fewest) for station in judged)
-        self.comparisons = {each.station: each for each in comparisons if len(each.months)}
+        self.comparisons: dict[int, Comparison] = {}
+        for station in judged:
+            # In an update the normal tells which of two stations has moved, so one buddy is enough.
+            each = buddies.comparison(station, present, 1 if anchor else MIN_BUDDIES)
+            if anchor and 2 * np.sum(each.months >= anchor) < present[station, anchor:].sum():
+                each = buddies.with_normal(station, present)
+            if len(each.months):
+                self.comparisons[station] = each
         self._fixed = {}
         for station, each in self.comparisons.items():
             cuts = set(np.searchsorted(each.months, moves.get(station, [])).tolist())
@@ -92,19 +98,24 @@ class Network:
         return self._raw[station, each.months] - each.reference(self._adjusted)
 
     def _strays(self, station: int) -> bool:
-        """Whether its last months depart from its neighbours', and half as far from normal."""
+        """Whether its last months depart from its reference, from normal, and from the region."""
         each = self.comparisons[station]
         precision = 1 / (self.scale[station] * each.variance)
-        terms = precision * [
-            each.months**0,
-            self._residual(station),
-            self._raw[station, each.months],
-        ]
-        weight, residual, anomaly = np.cumsum(terms[:, ::-1], axis=1)
+        own = self._raw[station, each.months]
+        region = self._raw[each.near].sum(axis=0) / self._present[each.near].sum(axis=0).clip(1)
+        terms = [np.ones(len(own)), self._residual(station), own, own - region[each.months]]
+        weight, residual, *others = np.cumsum((precision * terms)[:, ::-1], axis=1)
         best = np.argmax(residual**2 / weight)
-        return (
-            residual[best] ** 2 > THRESHOLD * weight[best] and anomaly[best] / residual[best] > 0.5
-        )
+        significant = residual[best] ** 2 > THRESHOLD * weight[best]
+        return significant and all(other[best] / residual[best] > 0.5 for other in others)
+
+    def weather(self) -> Array:
+        """By station: the variance of a long mean of its adjusted anomalies, times that length."""
+        variance = np.full(len(self.scale), np.inf)
+        for station in self.comparisons:
+            own = self._adjusted[station, self._present[station]]
+            variance[station] = np.mean(_contrasts(own, LONG_MEAN) ** 2)
+        return variance
 
     def _visit(self, station: int, threshold: float, seasons: Array | None = None) -> None:
         each = self.comparisons[station]
@@ -159,7 +170,13 @@ class Network:
 
 def _mean_variance(noise: Array, length: int) -> float:
     """Of a mean of `length` values, times that length. The median ignores steps yet to be found."""
-    sums = np.cumsum(noise)
+    squares = _contrasts(noise, length) ** 2
+    middle = len(squares) // 2
+    return np.partition(squares, middle)[middle] / MEDIAN_SQUARE
+
+
+def _contrasts(values: Array, length: int) -> Array:
+    """Between neighbouring sums of `length` values, scaled to the variance of one value."""
+    sums = np.cumsum(values)
     contrasts = sums[2 * length :] - 2 * sums[length:-length] + sums[: -2 * length]
-    middle = len(contrasts) // 2
-    return np.partition(contrasts**2, middle)[middle] / (2 * length * MEDIAN_SQUARE)
+    return contrasts / np.sqrt(2 * length)
