@@ -114,7 +114,7 @@ def row(size: int, mean: pd.Series) -> dict[str, str | int]:
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--seeds", type=int, default=3)
-    parser.add_argument("--stations", type=int, nargs="+", default=[15, 50, 200])
+    parser.add_argument("--stations", type=int, nargs="+", default=[50])
     options = parser.parse_args()
     peer = os.environ.get(PEER_VARIABLE)
     if not peer:

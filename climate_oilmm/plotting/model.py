@@ -366,7 +366,9 @@ class ModelPlots:
 
         Examples
         --------
-        >>> figure = model.plot.breaks(stations, latitude=40, longitude=-105)
+        >>> import climate_oilmm as co
+        >>> record = co.catalog.open("colorado").tmax[-180:, :40]
+        >>> figure = record.oilmm.fit(n_modes=2).plot.breaks(record, station_name="BOULDER")
         """
         if not place:
             raise InputError("Name the station to draw, as in station=model.breaks.station[0].")
