@@ -103,7 +103,7 @@ def test_tercile_scores_equal_xskillscore(past, by_hand):
     import xskillscore as xs
 
     # One row of the grid, so that the weights are equal.
-    row = past.regrid(by_hand["tas"][0, 0, [1]].reset_coords(drop=True))
+    row = past.sel(lat=by_hand["lat"].values[[1]])
     given, seen, scores = row.terciles(), row.observed_terciles(), row.scores()
     scores, pooled, bins = (
         scores.sel(forecaster="model"),
