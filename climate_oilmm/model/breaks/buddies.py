@@ -53,7 +53,7 @@ class Buddies:
         buddies = cls(outputs, near, mismatch, np.zeros(near.shape), *np.ones((2, len(near))))
         changes = np.diff(anomalies)
         count = min(CANDIDATES, len(near) - 1)
-        for station in stations:
+        for station in range(len(outputs)):
             seen = np.flatnonzero(~np.isnan(changes[station]))
             others = changes[near[station, :count]][:, seen]
             if len(seen) >= MIN_SHARED:

@@ -45,7 +45,7 @@ class Network:
         self._noise: dict[int, Array] = {}
         judged = np.flatnonzero(np.isfinite(self.scale) & present.any(axis=1))
         self.comparisons: dict[int, Comparison] = {}
-        for station in judged:
+        for station in map(int, judged):
             # In an update the normal tells which of two stations has moved, so one buddy is enough.
             each = buddies.comparison(station, present, 1 if anchor else MIN_BUDDIES)
             if anchor and 2 * np.sum(each.months >= anchor) < present[station, anchor:].sum():
@@ -54,7 +54,7 @@ class Network:
                 self.comparisons[station] = each
         self._fixed = {}
         for station, each in self.comparisons.items():
-            cuts = set(np.searchsorted(each.months, moves.get(station, [])).tolist())
+            cuts = set(np.searchsorted(each.months, moves.get(station, np.zeros(0))).tolist())
             self._fixed[station] = sorted(cuts - {0, len(each.months)})
         self.cuts = dict(self._fixed)
 
