@@ -15,6 +15,7 @@ from climate_oilmm.errors import InputError
 from climate_oilmm.field import Places, TimeAxis, selection
 from climate_oilmm.field.cf import axes
 from climate_oilmm.field.time.axis import season_name, time_of_result
+from climate_oilmm.field.time.steps import MonthStep
 from climate_oilmm.files.atomic import atomic_path
 from climate_oilmm.files.tables import cpt
 from climate_oilmm.files.tables.vocabulary import protect
@@ -46,10 +47,10 @@ def write_stations(
         Values along time and stations, such as ``model.fill(data).to_dataset()``.
     path
         The file to write, in UTF-8. A name that ends in ``.cpt`` gives CPT version 10,
-        which also holds latitude-longitude grids.
+        which also holds latitude-longitude grids. A workbook's name is refused.
     digits
         The significant digits of the values in a CSV table, or None for all. The observed values
-        of a fill keep all theirs. By default, probabilities have three decimals.
+        of a fill keep all theirs. Probabilities have three decimals at most.
     tidy
         Whether to give each value a row of its own, with ``variable``, ``units`` and ``value``.
 
@@ -63,6 +64,9 @@ def write_stations(
     ...     pathlib.Path(folder, "out.csv").read_text("utf-8-sig").split()
     ['time,station,tmax', '1990-01-01,Lima,1.5', '1990-02-01,Lima,2.0']
     """
+    suffix = Path(path).suffix.lower()
+    if suffix.startswith((".xls", ".ods")):
+        raise InputError(f"Cannot write the workbook {path}. Name it .csv, which Excel opens.")
     data = selection.as_dataset(dataset)
     places = Places.of(data)
     check_places(places, path)
@@ -80,12 +84,14 @@ def write_stations(
     time = time_of_result(data, time_dim)
     stations = list(_stations(data, places)) if len(places.dims) == 1 else []
     loaded = data[names].compute()
+    # CPT checks that the categories add up.
+    decimals = DIGITS if suffix in cpt.SUFFIXES else PROBABILITY_DECIMALS
     for name in names:
         described = str(loaded[name].attrs.get("long_name"))
-        if digits == DIGITS and described.startswith(("probability of", "probability for")):
-            loaded[name] = loaded[name].copy(data=loaded[name].data.round(PROBABILITY_DECIMALS))
+        if digits is not None and described.startswith(("probability of", "probability for")):
+            loaded[name] = loaded[name].copy(data=loaded[name].data.round(decimals))
     values = [column for name in names for column in _values(loaded[name], dims)]
-    if Path(path).suffix.lower() in cpt.SUFFIXES:
+    if suffix in cpt.SUFFIXES:
         lines = cpt.cpt_lines(places, time, list(stations[0][1]) if stations else [], values)
         with atomic_path(path) as draft, draft.open("w", encoding="utf-8") as file:
             file.writelines(f"{line}\n" for line in lines)
@@ -158,7 +164,11 @@ def _times(time: TimeAxis) -> Iterator[tuple[str, np.ndarray]]:
     if time.dates is None:
         yield "month" if time.dim == "month" else "step", time.stamps
         return
-    if time.bounded:
+    step = time.time_step
+    if time.bounded and isinstance(step, MonthStep) and step.span < step.step:
+        # The year alone would not say which part of it a season is.
+        text = [step.calendar.format(start)[:7] for start in step.intervals(time.steps)[:, 0]]
+    elif time.bounded:
         # A table has no bounds to say that a stamp of 1 February closes January.
         text = [time.label_without_bounds(i) for i in range(len(time))]
     else:

@@ -94,3 +94,18 @@ def test_a_grid_is_refused(tmp_path):
     with pytest.raises(InputError, match="netCDF or Zarr"):
         write_stations(grid.assign_coords(lat=[0, 1]), tmp_path / "out.csv")
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("name", ["t.xlsx", "t.XLS", "t.ods"])
+def test_a_workbook_is_refused(tmp_path, name):
+    with pytest.raises(InputError, match=r"Name it \.csv"):
+        write_stations(stations(), tmp_path / name)
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize(("digits", "expected"), [(3, "0.0"), (6, "0.0"), (None, "3.57e-07")])
+def test_a_tiny_probability_is_zero(tmp_path, digits, expected):
+    chance = xr.full_like(stations().tmax, 3.57e-07).drop_attrs()
+    chance.attrs["long_name"] = "probability for tmax"
+    write_stations(chance, tmp_path / "out.csv", digits=digits)
+    assert rows(tmp_path / "out.csv")[0]["tmax"] == expected
