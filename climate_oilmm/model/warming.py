@@ -38,7 +38,9 @@ def with_bent_trend(state: State) -> State:
     years, which, counts = np.unique(
         -((last - seen.elapsed) // width), return_inverse=True, return_counts=True
     )
-    whole = 2 * counts > np.median(counts)
+    # Times are counted once, as the years of an update have fewer members than an ensemble's own.
+    distinct = np.bincount(which[np.unique(seen.elapsed, return_index=True)[1]])
+    whole = 2 * distinct > np.median(distinct)
     if whole.sum() < LEAST_YEARS / 2:
         return state
     bend = bend_of(years[whole], (np.bincount(which, series) / counts)[whole])

@@ -129,3 +129,15 @@ def test_a_model_with_too_few_years_is_left_out():
     with pytest.warns(co.DataWarning, match="'short' has 5 times in common"):
         model = co.fit(OBSERVED[:TRAIN], guidance=both, **WHITE)
     assert "short" not in model.summary().attrs["guidance"]
+
+
+def test_a_record_of_one_season_takes_the_start_that_opens_it():
+    summers = OBSERVED[:TRAIN].sel(time=TIMES[:TRAIN][TIMES[:TRAIN].month.isin([6, 7, 8])])
+    junes = SYSTEM.sel(S=TIMES[TIMES.month == 6])
+    forecast = co.fit(summers, guidance=junes, **WHITE).forecast(3, guidance=junes)
+    assert rms(forecast.std[0]) < 0.85 * rms(forecast.std[2])
+
+
+def test_guidance_too_short_to_show_its_annual_cycle_is_refused():
+    with pytest.raises(co.InputError, match="over two years"):
+        co.fit(OBSERVED[:TRAIN], guidance=SYSTEM.isel(S=slice(TRAIN - 20, None)), **WHITE)

@@ -49,7 +49,9 @@ def with_guidance(
     if not wanted.any():
         return posterior, ""
     # Each step is so many ahead of the last data before it, and no guidance may be newer.
-    known = np.union1d(seen, state.time.steps[-1])
+    axis = np.union1d(state.time.steps, state.time.following(1).steps)
+    # A record of one season leaps over the rest of the year, which passes without data.
+    known = np.union1d(np.append(seen, state.time.steps[-1]), np.setdiff1d(axis - 1, axis))
     before = np.searchsorted(known, time.steps) - 1
     horizon = time.steps - np.where(before >= 0, known[before], time.steps[0] - 1)
     signals = np.array(
@@ -174,7 +176,11 @@ def _report_absent(
         reach = np.nanmax([guides[own[-1]].steps_ahead, *offered])
         if guides[own[0]].lead is None and np.isnan(offered).all():
             reach = np.inf
-        absent = (horizon > 0) & (horizon <= reach) & ~present[own].any(axis=0)
+        expected = horizon <= reach
+        if name in found and not present[own].any():
+            for past in found[name].leads:
+                expected |= np.isin(time.steps, past.time.steps)
+        absent = (horizon > 0) & expected & ~present[own].any(axis=0)
         if not absent.any():
             words.append(f"{'with' if present[own].any() else 'without'} the guidance {name!r}")
             continue

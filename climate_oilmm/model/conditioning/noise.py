@@ -184,7 +184,8 @@ class NoiseModel:
         state = self.state
         n_values = sums.n_values.sum(axis=1)
         fewer = np.minimum(n_values, state.outputs.duplicate_weights.sum() - n_values)
-        new = np.log((sums.in_adjacent_step.max(axis=1) / fewer.clip(1)).clip(1e-6, 1))
+        seen_nearby = sums.in_adjacent_step.max(axis=1) * (n_values > 0)
+        new = np.log((seen_nearby / fewer.clip(1)).clip(1e-6, 1))
         forgotten = 2 * self.time.steps / state.factor_persistence.time_scale[0]
         forward = np.maximum.accumulate(new + forgotten) - forgotten
         backward = np.maximum.accumulate((new - forgotten)[::-1])[::-1] + forgotten

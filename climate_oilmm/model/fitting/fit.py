@@ -39,7 +39,8 @@ def fit(
     variable: str | Sequence[str] | None = None,
     *,
     n_modes: int | Literal["auto"] | None = None,
-    distribution: Literal["auto", "normal", "gamma", "skewed"] | Mapping[str, str] = "auto",
+    distribution: Literal["auto", "normal", "gamma", "skewed", "floored"]
+    | Mapping[str, str] = "auto",
     time_dim: str | None = None,
     level_dim: str | None = None,
     member_dim: str | None = None,

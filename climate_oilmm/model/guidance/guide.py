@@ -15,7 +15,7 @@ from climate_oilmm.core.arrays import Array
 from climate_oilmm.core.regression import masked_regression
 from climate_oilmm.errors import InputError, warn
 from climate_oilmm.field import Layout, TimeAxis
-from climate_oilmm.field.time.terms import MIN_TREND_STEPS, Terms
+from climate_oilmm.field.time.terms import MIN_TREND_STEPS, TWO_CYCLES, Terms
 from climate_oilmm.model.guidance.projection import Projector
 from climate_oilmm.model.guidance.reading import AtLead, Forecasts, read_forecasts
 from climate_oilmm.model.quality.baseline import LONG_TAIL
@@ -123,15 +123,15 @@ def fit_guides(given: Any, region: Any, state: State) -> tuple[Guide, ...]:
     too_few = {}
     for name, forecasts in models.items():
         paired = [_among(past, state.climatology.seen.steps) for past in forecasts.leads]
-        usable = [past for past in paired if len(past.time) >= LEAST_STEPS]
+        usable = [past for past in paired if _is_enough(past.time, state)]
         guides += [Guide.fit(past, projectors[name], state) for past in usable]
         if not usable:
             too_few[name] = max((len(past.time) for past in paired), default=0)
     for name, count in too_few.items():
         cause = (
             f"The guidance {name!r} has {count} times in common with the data at any one lead, and "
-            f"needs {LEAST_STEPS}. The data run from {state.time.label(0)} to "
-            f"{state.time.label(-1)}"
+            f"needs {LEAST_STEPS}, over two years if there are seasons. The data run from "
+            f"{state.time.label(0)} to {state.time.label(-1)}"
         )
         if not guides:
             raise InputError(f"{cause}: give its past forecasts for those years.")
@@ -174,6 +174,15 @@ def updated_guides(guides: tuple[Guide, ...], given: Any, state: State) -> tuple
                 guide = guide.including(*guide.factors(new.time, new.values, state))
         updated.append(guide)
     return tuple(updated)
+
+
+def _is_enough(time: TimeAxis, state: State) -> bool:
+    """Under two years the guidance's own annual cycle would pass for an anomaly."""
+    if len(time) < LEAST_STEPS:
+        return False
+    seasonal = state.climatology.terms.annual or state.cycles.terms.annual
+    span = np.ptp(time.elapsed) + 1
+    return bool(not seasonal or span >= TWO_CYCLES * (time.steps_per_year or 0))
 
 
 def _among(forecasts: AtLead, steps: Array) -> AtLead:
