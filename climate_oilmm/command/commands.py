@@ -243,7 +243,8 @@ def forecast(
         for path in out:
             path = outputs.of_field(path, field, fields)
             writing: dict = {"first": layout.time_dim, "tidy": tidy, "groups": groups}
-            outputs.save_result(result, path, what, source, **writing)
+            held = outputs.held_by(path, result, list(issued))
+            outputs.save_result(held, path, what, source, **writing)
         tag = f"_{field}" if len(fields) > 1 else ""
         drawn = {"mask": mask, "skill": skill} if terciles else None
         outputs.draw_outlook(outlook, layout, bulletin, tag, drawn)

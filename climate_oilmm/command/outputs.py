@@ -16,6 +16,7 @@ from typer import echo
 from climate_oilmm.command.options import Bulletin, InputFile
 from climate_oilmm.errors import InputError
 from climate_oilmm.field import Layout, Places, TimeAxis
+from climate_oilmm.field.cf import axes
 from climate_oilmm.field.cf.units import temperature_unit
 from climate_oilmm.field.time.axis import season_name
 from climate_oilmm.files.atomic import atomic_path
@@ -192,6 +193,16 @@ def score_dataset(past: Hindcast) -> xr.Dataset:
                 scores[f"{name}_{category}"] = scores[name].sel(category=category, drop=True)
             del scores[name]
     return scores
+
+
+def held_by(path: Path, result: xr.Dataset, issued: list[str]) -> xr.Dataset:
+    """CPT takes one variable's terciles only in a file that holds nothing else."""
+    if path.suffix.lower() != ".cpt" or len(issued) != 1:
+        return result
+    kept = {f"{issued[0]}_{suffix}" for suffix in _CHANCES}
+    return result.drop_vars(
+        [name for name in result if name not in kept | set(axes.bounds_names(result))]
+    )
 
 
 def outlook_dataset(

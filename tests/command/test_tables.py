@@ -34,3 +34,13 @@ def test_a_grid_is_forecast_into_cpt(run, result, model_file, options):
     assert_allclose(co.read_stations("out.cpt").tas_std, expected.tas_std, rtol=1e-6)
     first = "2003-05/2003-07" if options else "2003-05"
     assert f"cpt:T={first}," in Path("out.cpt").read_text().splitlines()[2]
+
+
+def test_terciles_go_into_cpt_alone(run, result, model_file):
+    options = "--rolling-mean 3 --terciles"
+    expected = result("forecast", model_file, options)
+    assert run("forecast -o out.cpt", model_file, options).status == 0
+    back = co.read_stations("out.cpt")
+    assert list(back) == ["tas"]
+    assert_allclose(back.tas.sel(category=3), 100 * expected.tas_above, atol=1e-3)
+    assert "cpt:T=2003-05/2003-07," in Path("out.cpt").read_text()
