@@ -135,7 +135,7 @@ def test_a_record_of_one_season_takes_the_start_that_opens_it():
     summers = OBSERVED[:TRAIN].sel(time=TIMES[:TRAIN][TIMES[:TRAIN].month.isin([6, 7, 8])])
     junes = SYSTEM.sel(S=TIMES[TIMES.month == 6])
     forecast = co.fit(summers, guidance=junes, **WHITE).forecast(3, guidance=junes)
-    assert rms(forecast.std[0]) < 0.85 * rms(forecast.std[2])
+    assert rms(forecast.std[0]) < 0.9 * rms(co.fit(summers, **WHITE).forecast(3).std[0])
 
 
 def test_guidance_too_short_to_show_its_annual_cycle_is_refused():
