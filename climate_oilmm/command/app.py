@@ -38,7 +38,7 @@ for command in (
 # Keywords of the library that the command has as options of the same name.
 _KEYWORDS = (
     "n_modes|time_dim|date_format|decimal|encoding|missing|refit_every|every|start|steps"
-    "|stations|units|sheet|skip_rows|leave_out|predictor_lag|threshold"
+    "|stations|units|ignore|sheet|skip_rows|leave_out|predictor_lag|threshold"
 )
 # The library's remedies are Python. Each pattern gives the option that does the same.
 _AS_OPTIONS = [
@@ -47,7 +47,7 @@ _AS_OPTIONS = [
     (r"\bfit\(('[^']*')\)", r"--variable \1"),
     (r"\bvariables=\[\.\.\.\]", "--variable"),
     (r"\bcolumns=(?=\.)", "--column"),
-    (r"\bmissing=\[(.*?)\]", r"missing=\1"),
+    (r"\b(missing|ignore)=\[(.*?)\]", r"\1=\2"),
     (r"\bbase_period=\('?(.*?)'?, '?(.*?)'?\)", r"--base-period \1/\2"),
     (r"(?<=[ /])None(?=/| holds| reaches)", ""),
     (r"update\(data, predictors=\.\.\.\)", "--predictors FILE"),

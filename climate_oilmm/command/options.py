@@ -15,7 +15,7 @@ from climate_oilmm.errors import InputError
 # The fields of `InputFile` that are keywords of `read_stations`.
 _TABLE_OPTIONS = (
     *("stations", "columns", "units", "missing", "failed", "sheet", "skip_rows", "date_format"),
-    *("decimal", "encoding"),
+    *("decimal", "encoding", "trace", "ignore"),
 )
 
 
@@ -63,7 +63,16 @@ class InputFile:
         Path | None, Option(metavar="FILE", help="Tables: a list of station, lat, lon, elevation.")
     ] = None
     units: Annotated[
-        str | None, Option(metavar="TEXT", help="Tables: the values' units, as degC or '0.1 degC'.")
+        list[str] | None,
+        Option(metavar="[NAME=]TEXT", help="Tables: the units, as degC, or each as 'RH=0.1 mm'."),
+    ] = None
+    trace: Annotated[
+        list[str] | None,
+        Option(metavar="NAME=NUMBER", help="Tables: the mark of a trace of rain, as RH=-1."),
+    ] = None
+    ignore: Annotated[
+        list[str] | None,
+        Option(metavar="MARK", help="Tables: a mark after numbers, as '*'. May be repeated."),
     ] = None
     date_format: Annotated[
         str | None, Option(metavar="FORMAT", help="Tables: how dates are spelt, as %d/%m/%Y.")
@@ -105,17 +114,25 @@ class InputFile:
     def table_keywords(self) -> dict[str, Any]:
         """The options that were given, as keywords of `read_stations`."""
         given = {k: v for k, v in vars(self).items() if k in _TABLE_OPTIONS and v is not None}
+        if self.units and len(self.units) == 1 and "=" not in self.units[0]:
+            given["units"] = self.units[0]
         for name, flag, example in (
             ("columns", "column", "TAG=time"),
             ("failed", "failed", "Q_TG=1"),
+            ("units", "units", "RH=mm"),
+            ("trace", "trace", "RH=-1"),
         ):
-            if bad := [text for text in given.get(name, ()) if "=" not in text]:
+            if not isinstance(texts := given.get(name), list | tuple):
+                continue
+            pattern = r".*=-?\d+(\.\d+)?" if name == "trace" else ".*=.*"
+            if bad := [text for text in texts if not re.fullmatch(pattern, text)]:
                 raise InputError(f"--{flag} takes a pair such as {example}, not {bad[0]!r}.")
+            split = str.split if name == "failed" else str.rsplit
+            given[name] = dict(split(text, "=", 1) for text in texts)
         if self.columns:
-            names = dict(text.rsplit("=", 1) for text in self.columns)
-            given["columns"] = {heading: name or None for heading, name in names.items()}
-        if self.failed:
-            given["failed"] = dict(text.split("=", 1) for text in self.failed)
+            given["columns"] = {heading: new or None for heading, new in given["columns"].items()}
+        if self.trace:
+            given["trace"] = {heading: float(mark) for heading, mark in given["trace"].items()}
         return given
 
 

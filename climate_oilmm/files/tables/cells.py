@@ -22,6 +22,8 @@ from climate_oilmm.files.tables.vocabulary import (
     TIME_ROLES,
     Options,
     is_unit,
+    may_be_temperature,
+    measures,
     unprotect,
 )
 
@@ -29,7 +31,9 @@ from climate_oilmm.files.tables.vocabulary import (
 _SAMPLE_ROWS = 20
 # The longest title, besides lines of comment.
 _TITLE_LINES = 200
+_MANY_COLUMNS = 50
 _BLANKS = ["", "NA", "N/A", "#N/A", "NaN", "nan", "null", "NULL", "None"]
+_TRACES = ["t", "tr", "trace"]
 # A comma before exactly three digits may separate thousands, so it proves nothing.
 _DECIMAL_COMMA = re.compile(r"[-+\u2212]?(?:\d+,(?:\d{1,2}|\d{4,})|0?,\d+)\s*")
 _STATED_GAP = re.compile(r"(?i)missing.*?(-99[9.]*(?<=9))(?![\d.,]*\d)")
@@ -44,7 +48,7 @@ DATE = re.compile(
     rf"|(?:\d\d?[-/. ])?(?:\d\d?[-/]|[^\W\d]{{3,10}}\.?[-/ ](?:\d\d?, )?){_YEAR}(?: \d.*)?"
     rf"|(?:\d\d?\.\d\d?\.{_YEAR}|{_YEAR}\.\d\d?\.\d\d?)(?: \d.*)?"
 )
-DATE_OR_YEAR = re.compile(f"{DATE.pattern}|{_YEAR}")
+DATE_OR_YEAR = re.compile(f"{DATE.pattern}|{_YEAR}(?:[.,]0+)?")
 NUMBER_START = re.compile(r"\W{0,2}\d")
 
 
@@ -121,7 +125,9 @@ class Table:
         """How many of the cells that are no gap start as a number. 1 if all are gaps."""
         if heading not in self.textual:
             return 1.0
-        given = self.text(heading)[~self._is_gap(heading)]
+        given = self.text(heading)[~self.is_gap(heading)]
+        traces = given.str.lower().isin(_TRACES)
+        given = given if traces.all() else given[~traces]
         return given.str.match(NUMBER_START).mean() if len(given) else 1.0
 
     def numbers(self, headings: str | list[str]) -> np.ndarray:
@@ -136,15 +142,19 @@ class Table:
             self.refuse(headings[k], np.isinf(values[:, k]), self._remedy("inf"))
         return values
 
-    def _is_gap(self, heading: str) -> np.ndarray:
+    def is_gap(self, heading: str) -> np.ndarray:
         marks = [str(mark).lower() for mark in (*_BLANKS, *self.options.missing)]
         text = self.text(heading).cat
         return text.categories.str.lower().isin(marks)[text.codes]
 
     def _parse(self, heading: str) -> np.ndarray:
         text = self.text(heading)
-        gap = self._is_gap(heading)
-        values = _floats(text.cat.categories, self.decimal)[text.cat.codes]
+        gap = self.is_gap(heading)
+        values = _floats(text.cat.categories, self.decimal)
+        name = self.options.renamed(heading) or ""
+        if not self.options.role(heading) and not (measures(name) and may_be_temperature(name)):
+            values = np.where(text.cat.categories.str.lower().isin(_TRACES), 0, values)
+        values = values[text.cat.codes]
         bad = ~gap & ~np.isfinite(values)
         if bad.any():
             problem = self._remedy(text[bad].iloc[0])
@@ -164,11 +174,12 @@ class Table:
         if self.decimal == "." and re.fullmatch(r"\W?\d+,\d+", cell):
             return "is ambiguous. Remove thousands separators, or pass decimal=','."
         if re.search(r"\d", cell) and cell != "#DIV/0!":
+            mark = re.fullmatch(r"-?[\d.,]+ ?([*#A-Za-z]+)", cell)
             # To offer `missing` here would be to offer to throw a measurement away.
             return (
                 "is not a plain number. Write it as in -1012.5, with no thousands separators, "
                 "brackets, units or flags."
-            )
+            ) + (f" If the mark changes nothing, pass ignore={[mark[1]]}." if mark else "")
         return (
             "is not a plain number. Write it as in -12.5 or, if it marks a gap, "
             f"pass missing=[{cell!r}]."
@@ -189,10 +200,10 @@ def as_categories(column: pd.Series, decimal: str = ".") -> pd.Series:
 
 
 def _tidy(cells: pd.DataFrame, decimal: str = ".") -> pd.DataFrame:
-    texts = cells.select_dtypes(exclude="number").items()
-    cells = cells.assign(**{str(h): as_categories(column, decimal) for h, column in texts})
     # A copy has its numbers in one block, which is far quicker where columns are many.
-    return cells.copy() if cells.shape[1] > 50 else cells
+    cells = cells.copy() if cells.shape[1] > _MANY_COLUMNS else cells
+    texts = cells.select_dtypes(exclude="number").items()
+    return cells.assign(**{str(h): as_categories(column, decimal) for h, column in texts})
 
 
 def read_table(source: str, text: str, options: Options, *, as_text: bool = False) -> Table:
@@ -204,9 +215,17 @@ def read_table(source: str, text: str, options: Options, *, as_text: bool = Fals
 
 
 def _read_table(source: str, text: str, options: Options, as_text: bool) -> Table:
+    if options.ignore:
+        marks = "|".join(map(re.escape, sorted(options.ignore, key=len, reverse=True)))
+        text = re.sub(rf"(?<=[\d-])(?: *(?:{marks}))+", "", text)
     # Only the top is split into lines. The rest is for pandas.
     count = (options.skip_rows or 0) + _TITLE_LINES + _SAMPLE_ROWS + text.count("\n#", 0, 200_000)
     lines = [line[0] for line in itertools.islice(re.finditer("(?m)^.*", text), count)]
+    for k, (line, following) in enumerate(itertools.pairwise(lines)):
+        # Headings in a comment may have commas, though spaces set the numbers apart.
+        if line.startswith(("#", "%")):
+            spaced = re.fullmatch(r" *\d+ [-+.\deNa ]+", following)
+            lines[k] = "#" + (line[1:].replace(",", " ") if spaced else line[1:])
     first, separator, headed = _find_header(lines, options)
     if all(map(_is_blank, lines[first:])):
         raise InputError(f"{source} is empty. It needs a line of headings, then rows of values.")
@@ -241,8 +260,8 @@ def _read_table(source: str, text: str, options: Options, as_text: bool) -> Tabl
         raise InputError(
             f"{source}, line {cells.index[ragged][0]} has {widths[ragged][0]} cells, but line "
             f"{first + 1} ({lines[first][:60]!r}) has {len(names)}. Separate all cells alike, and "
-            "remove any note among the rows. If the headings are on another line, give the "
-            "number of lines above them, as in skip_rows=3."
+            "remove any note among the rows, or list it in ignore=[...] if it follows a number. If "
+            "the headings are on another line, give the number of lines above, as in skip_rows=3."
         )
     kept = [k for k, name in enumerate(names) if name or given[:, k].any()]
     places = None
@@ -264,6 +283,10 @@ def _read_headings(
     start = first + reader.line_num if headed else first
     below = [k for k in range(start, len(lines))[:_SAMPLE_ROWS] if not _is_blank(lines[k])]
     under = _rows_under([lines[k] for k in below], separator, options)
+    measured = [k for k, name in enumerate(names) if not options.role(name)]
+    if len(under) == 1 and separator == " " and len(under[0]) == len(measured):
+        # Spaces leave no cell under the times and ids.
+        under = [[dict(zip(measured, under[0], strict=True)).get(k, "") for k in range(len(names))]]
     if len(under) == 1 and (separator != " " or len(under[0]) == len(names)):
         units = [cell.strip("[]()").removeprefix("-") for cell in under[0]] + [""] * len(names)
         names = [f"{n} [{u}]" if n and u else n for n, u in zip(names, units, strict=False)]
@@ -278,7 +301,8 @@ def _rows_under(lines: list[str], separator: str, options: Options) -> list[list
         return places
     first = _split(lines[0], separator) if lines else []
     has_values = any(_is_value(cell) and not is_unit(cell) for cell in first)
-    return [first] if any(map(is_unit, first)) and not has_values else []
+    has_units = any(is_unit(cell) or cell.strip("[]()") == "-" for cell in first)
+    return [first] if has_units and not has_values else []
 
 
 def _is_value(cell: str) -> bool:
@@ -342,6 +366,11 @@ def _parse_body(
     texts = {h for h in headings if as_text or h == headings[0] or options.role(h)}
     texts |= {h for h, cells in columns.items() if DATE.fullmatch(cells[0])}
     numeric = {h for h in columns.keys() - texts if any(map(NUMBER_START.match, columns[h]))}
+    blanks = {h: _BLANKS if h in numeric else [""] for h in headings}
+    types: dict[str, Any] = {"dtype": dict.fromkeys(texts, object), "na_values": blanks}
+    if len(numeric) > _MANY_COLUMNS and len(numeric | texts) == len(headings):
+        # Settings by column cost pandas more than the reading does, where columns are many.
+        types = {"converters": dict.fromkeys(texts, str), "na_values": _BLANKS}
 
     def read(decimal: str) -> pd.DataFrame:
         # pandas reads in pieces, and a column may be numbers in one piece and text in the next.
@@ -351,11 +380,10 @@ def _parse_body(
                 sep=separator,
                 decimal=decimal,
                 names=headings,
-                dtype=dict.fromkeys(texts, object),
-                na_values={h: _BLANKS if h in numeric else [""] for h in headings},
                 keep_default_na=False,
                 skipinitialspace=True,
                 skip_blank_lines=False,
+                **types,
             )
         return _tidy(cells, decimal)
 
@@ -385,8 +413,8 @@ def _clean(cells: list[str]) -> list[str]:
     return [unprotect(unicodedata.normalize("NFC", c.strip().replace("\xa0", " "))) for c in cells]
 
 
-def read_texts(path: Path, options: Options) -> list[tuple[str, str, str]]:
-    """For each table in a file: what errors call it, a name for its station, and its text."""
+def read_texts(path: Path, options: Options) -> list[tuple[str, str, str, str | None]]:
+    """For each table: what errors call it, its station's name, its text, and any variable's."""
     if path.suffix.lower() in (".xlsx", ".xlsm"):
         return _sheets(path, options)
     if path.suffix.lower() in (".xls", ".ods"):
@@ -400,10 +428,10 @@ def read_texts(path: Path, options: Options) -> list[tuple[str, str, str]]:
             f"{path} is not text in the encoding {options.encoding} ({error}). Save it as CSV in "
             "UTF-8, or name its encoding, as in encoding='cp1252'."
         ) from error
-    return [(str(path), path.stem, text.removeprefix("\ufeff"))]
+    return [(str(path), path.stem, text.removeprefix("\ufeff"), None)]
 
 
-def _sheets(path: Path, options: Options) -> list[tuple[str, str, str]]:
+def _sheets(path: Path, options: Options) -> list[tuple[str, str, str, str | None]]:
     try:
         book = pd.read_excel(
             path, sheet_name=None, header=None, dtype=object, na_filter=False, engine="openpyxl"
@@ -425,13 +453,25 @@ def _sheets(path: Path, options: Options) -> list[tuple[str, str, str]]:
             f"{path} has the sheets {names}. Name the one to read, or a list of them:"
             + options.call(sheet=next(iter(names), None))
         )
+    titles = {str(name): options.renamed(str(name)) or "" for name in chosen}
+    kinds = {measures(title) for title in titles.values()}
+    # Lima_tmax and Ica_tmax are of one kind, and so are stations.
+    are_variables = len(kinds) > 1 and all(kinds)
+    are_variables |= len(titles) > 1 and any(map(options.wanted, titles))
+    if len(kinds) > 1 and not are_variables and options.name == "value" and not options.variables:
+        raise InputError(
+            f"The sheets of {path} may be variables or stations. For variables, list them:"
+            f"{options.call(variables=list(titles.values()))}\n"
+            f"For stations, name their variable:{options.call(name='tmean')}"
+        )
     return [
         (
             f"{path}, sheet {name!r}",
-            name if len(chosen) > 1 else path.stem,
+            title if len(titles) > 1 and not are_variables else path.stem,
             book[name].map(_spell).to_csv(sep="\t", header=False, index=False, lineterminator="\n"),
+            title if are_variables else None,
         )
-        for name in map(str, chosen)
+        for name, title in titles.items()
     ]
 
 
@@ -441,7 +481,7 @@ def _spell(cell: Any) -> str:
 
 def _split(line: str, separator: str) -> list[str]:
     cells = next(csv.reader([line.strip(" ")], delimiter=separator, skipinitialspace=True), [])
-    return [cell.strip() for cell in cells]
+    return list(map(str.strip, cells))
 
 
 def _filled(row: Sequence[str]) -> int:

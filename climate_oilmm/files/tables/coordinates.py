@@ -17,7 +17,7 @@ from climate_oilmm.field.cf.units import in_metres
 from climate_oilmm.field.time.axis import MONTHS
 from climate_oilmm.files.tables.cells import Table, as_categories
 from climate_oilmm.files.tables.headings import find_roles
-from climate_oilmm.files.tables.vocabulary import month_number, name_and_units, plain
+from climate_oilmm.files.tables.vocabulary import is_unit, month_number, name_and_units, plain
 
 _UTC_OFFSET = r"(?<=\d:\d\d)(\.\d+)?\s*(?:Z|UTC|[+-]\d\d(?::?\d\d)?)$"
 _CLOCK = r"^(\d\d?)(?::?([0-5]\d)(?::(\d\d))? ?(?:UTC|Z)?)?$"
@@ -38,6 +38,7 @@ POSITION = {
     "elevation": {"standard_name": "surface_altitude", "units": "m"},
 }
 _POSITION_LIMITS = {"lat": (-90, 90), "lon": (-180, 360), "elevation": (-500, 9000)}
+_UNKNOWN_POSITIONS = (-999, -999.9, -999.99, -9999.9)
 _FORMATTED_NUMBER = r"\d+\.0+|\d{1,3}(?:[.,\s]\d{3})+(?:[.,]0+)?|\d[.,]\d+[eE]\+?\d+"
 # Tables' own ways to write metres above sea level.
 _METRES = ("m", "metres", "meters", "masl", "m asl", "m a.s.l.", "msnm", "metros")
@@ -176,8 +177,8 @@ def _read_dates(table: Table, heading: str, text: pd.Series) -> np.ndarray:
     date_format = table.options.date_format
     codes = text.cat.codes.to_numpy()
     distinct = pd.Series(text.cat.categories, dtype=object)
-    if distinct[0].endswith(".0"):
-        distinct = distinct.str.replace(r"^(\d+)\.0$", r"\1", regex=True)
+    if distinct[0].endswith((".0", ",0", ".00", ",00")):
+        distinct = distinct.str.replace(r"^(\d+)[.,]0+$", r"\1", regex=True)
     if re.search(r"[^\W\d]{3}", distinct[0]):
         distinct = distinct.str.replace(r"[^\W\d]{3,}(?:\.(?= ))?", _in_english, regex=True)
     spellings = [date_format] if date_format else _likely_spellings(distinct[0])
@@ -188,8 +189,9 @@ def _read_dates(table: Table, heading: str, text: pd.Series) -> np.ndarray:
     )
     if date_format:
         problem = f"does not match date_format={date_format!r}. Correct the one or the other."
-    elif re.fullmatch(r"\d{5}(\.\d+)?", distinct[0]):
-        problem = "looks like a spreadsheet's count of days. Format the column as 1990-01-31."
+    elif re.fullmatch(r"\d{5}([.,]\d+)?", distinct[0]):
+        problem = "looks like a spreadsheet's count of days. If it is, from 1900:"
+        problem += table.options.call(date_format="excel")
     best = max(candidates.values(), key=pd.Series.count)
     table.refuse(heading, best.isna().to_numpy()[codes], problem)
 
@@ -232,6 +234,11 @@ def _likely_spellings(cell: str) -> list[str]:
 
 
 def _parse_dates(text: pd.Series, spelling: str) -> pd.Series:
+    if spelling == "excel":
+        days = pd.to_numeric(text.str.replace(",", "."), errors="coerce")
+        # Spreadsheets count a 29 February 1900, so they differ on the days before it.
+        seconds = (days.where(days.between(61, 1e5)) * 86400).round()
+        return pd.to_datetime(seconds, unit="s", origin="1899-12-30")
     if spelling == "ISO8601" and min(map(len, text.to_numpy())) < 10:
         # pandas would read the decimal year 1990.5 as May, and the words "now" and "today".
         text = text.mask(text.str.fullmatch(r"\d+\.\d+|\D*"), "")
@@ -286,10 +293,9 @@ def read_title(table: Table) -> dict[str, tuple[str, str]]:
         match = _TITLE_FACT.fullmatch(line[:300])
         key = match[1].strip() if match else ""
         # In a title, a location is a position and not an id.
-        if (
-            match
-            and table.options.role(key) in ("station", "station_name")
-            and plain(key) != "location"
+        role = table.options.role(key) if plain(key) != "location" else None
+        if match and (
+            role in ("station", "station_name") or (role == "units" and is_unit(match[2]))
         ):
             pairs.append((key, match[2]))
     found = table.options.by_role(key for key, _ in pairs).items()
@@ -387,6 +393,7 @@ def _position(table: Table, role: str, heading: str) -> pd.Series:
     text = table.text(heading)
     text = text if role == "elevation" else text.map(lambda cell: _in_degrees(cell, table.decimal))
     values = table.assign(heading, text.array).numbers(heading)
+    values[np.isin(values, _UNKNOWN_POSITIONS)] = np.nan
     units = (name_and_units(table.options.renamed(heading) or heading)[1] or "").lower()
     if role == "elevation" and units:
         scale = 1.0 if units in _METRES else in_metres(units)

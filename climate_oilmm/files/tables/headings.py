@@ -23,8 +23,8 @@ _CLOCK = r"\d\d?:\d\d.*"
 # Other words for these are also places and measurements, so the cells must match too.
 _TIME_CELLS = {
     "date": rf"{DATE_OR_YEAR.pattern}|\w+\W\w+\W\w+.*",
-    "month": rf"0?[1-9]|1[0-2]|[^\W\d]+\.?|{DATE.pattern}",
-    "day": rf"\d+|{DATE.pattern}",
+    "month": rf"(?:0?[1-9]|1[0-2])(?:[.,]0+)?|[^\W\d]+\.?|{DATE.pattern}",
+    "day": rf"\d+(?:[.,]0+)?|{DATE.pattern}",
     "hour": rf"{_CLOCK}|[0-2]?\d|\d{{3,4}}(?: UTC)?",
 }
 _ROMAN_MONTHS = ("i", "ii", "iii", "iv", "v", "vi", "vii", "viii", "ix", "x", "xi", "xii")
@@ -68,8 +68,11 @@ def name_columns(table: Table) -> Columns:
     options = table.options
     found = find_roles(table)
     roles = _time_roles(table, found)
-    # A table may give its dates twice, whole and in parts.
     used = {*roles.values(), *(h for h in table.headings if options.renamed(h) is None)}
+    # Monthly rows may have columns for the day and the hour, and leave them empty.
+    finer = ("day", "hour", "minute") if roles.keys() & {"year", "date", "time"} else ()
+    roles = {r: h for r, h in roles.items() if r not in finer or not table.is_gap(h).all()}
+    # A table may give its dates twice, whole and in parts.
     used |= {h for h in (*found.get("date", ()), *found.get("time", ())) if _is_english(h)}
     unread = [
         h for h in table.textual if options.role(h) in (None, "date") and not options.wanted(h)
@@ -200,7 +203,7 @@ def are_stations(table: Table, columns: Columns, values: list[str]) -> bool:
         return True
     remedy = (
         f"For stations, name their variable:{options.call(name='tmean', variables=None)}\n"
-        f"For variables, list those wanted:{options.call(variables=(named or names)[:3])}"
+        f"For variables, list those wanted:{options.call(variables=names[:6])}"
     )
     numbered = all(re.search(r"\d\d", name) for name in names)
     # Each of these is rare in a table of stations, and usual in one of variables.
@@ -217,25 +220,23 @@ def are_stations(table: Table, columns: Columns, values: list[str]) -> bool:
 
 
 def check_ambiguous_ids(table: Table, heading: str, times: np.ndarray, ids: np.ndarray) -> None:
-    """Refuse a column such as "code" that comes and goes within what is one series."""
-    options = table.options
-    if (
-        plain(heading) not in _AMBIGUOUS_IDS
-        or options.maps(heading)
-        or times.max() + 1 < len(times)
-    ):
+    """Refuse a column such as "code" or "Site" that comes and goes within what is one series."""
+    if table.options.maps(heading) or np.bincount(times + 1).max() > 1:
         return
-    if np.count_nonzero(np.diff(ids[np.argsort(times)])) > 2 * ids.max() + 2:
-        raise _maybe_station(
-            table, heading, f"has one row a time, so {heading!r} may not be the station"
-        )
+    changes = np.count_nonzero(np.diff(ids[np.argsort(times)]))
+    returns = changes > 2 * ids.max() + 2
+    restless = changes > max(1, len(ids) / 2) and table.share_of_numbers(heading) == 1
+    if restless or (returns and plain(heading) in _AMBIGUOUS_IDS):
+        problem = f"has one row a time, so {heading!r} may not be the station"
+        raise _maybe_station(table, heading, problem)
 
 
 def _maybe_station(table: Table, heading: str, problem: str) -> InputError:
     return table.error(
         problem,
         f"If it is the station:{table.options.call(columns={heading: 'station'})}\n"
-        f"If not:{table.options.call(columns={heading: None})}",
+        f"If not, leave it out or, in place of None, rename it:"
+        f"{table.options.call(columns={heading: None})}",
     )
 
 
@@ -247,7 +248,7 @@ def _cells_contradict(table: Table, heading: str, role: str | None) -> bool:
         if ambiguous and not flagged_by(heading, table.headings):
             return table.share_of_numbers(heading) == 1 and table.text(heading).ne("").any()
         return _has_fractions(table, heading)
-    if plain(heading) == "poste":
+    if plain(heading) in ("poste", "site", "location"):
         return _has_fractions(table, heading)
     if role == "year" and sum(table.options.role(h) == "year" for h in table.headings) > 1:
         return not table.starts_like(heading, DATE_OR_YEAR)

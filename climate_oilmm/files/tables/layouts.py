@@ -10,6 +10,7 @@ import xarray as xr
 
 from climate_oilmm.core.memory import check_memory
 from climate_oilmm.errors import InputError, warn
+from climate_oilmm.field.cf.units import conversion, temperature_unit
 from climate_oilmm.files.tables.cells import UNNAMED, Table
 from climate_oilmm.files.tables.coordinates import (
     check_ids,
@@ -27,7 +28,13 @@ from climate_oilmm.files.tables.headings import (
     name_columns,
     value_columns,
 )
-from climate_oilmm.files.tables.vocabulary import is_unit, name_and_units
+from climate_oilmm.files.tables.vocabulary import (
+    is_unit,
+    may_be_temperature,
+    name_and_units,
+    plain,
+    unscaled,
+)
 
 # Past this many cells, a record of which under a thousandth has a row is a mistake.
 _SPARSE_CHECK_CELLS = 2e7
@@ -51,13 +58,24 @@ def reshape(table: Table, stem: str) -> Contents:
     roles = columns.roles
     part, across = find_across(table, columns) or (None, {})
     values = _value_headings(table, columns, list(across))
-    if "element" in roles and (part or len(values) == 1):
+    one_variable = bool(part) or len(values) == 1
+    if "element" in roles and one_variable:
         table = _wanted_elements(table, roles["element"])
-    else:
-        columns.rest.extend(roles.pop(role) for role in ("element", "units") if role in roles)
+    elif "element" in roles:
+        columns.rest.append(roles.pop("element"))
+    table = _without_failed_repeats(table, columns, values)
+    if "units" in roles and not one_variable:
+        chosen = [*filter(table.options.wanted, values)] or values
+        if not all(may_be_temperature(table.options.renamed(h) or "") for h in chosen):
+            problem = "differs from the units above. Name its variable in the heading, as in:"
+            problem += table.options.call(columns={roles["units"]: f"{plain(chosen[0])}_units"})
+            table.refuse(roles["units"], table.text(roles["units"]).cat.codes > 0, problem)
+            columns.rest.append(roles.pop("units"))
     times, stamps = row_times(table, roles, part, list(across.values()))
     if "station" not in roles:
         facts = read_title(table)
+        if not one_variable or table.options.units:
+            facts.pop("units", None)
         if not across and not roles.keys() & {"element", "lat", "lon"}:
             _refuse_repeats(table, columns, times[:, 0])
             located = table.options.name == "value" and facts.keys() & {"lat", "lon"}
@@ -137,7 +155,8 @@ def _read_long(
     kinds = table.text(roles["element"]).cat.codes.to_numpy(int) if "element" in roles else 0
     _refuse_repeats(table, columns, (kinds * shape[0] + times[:, 0]) * shape[1] + stations)
     check_ambiguous_ids(table, roles["station"], times[:, 0], stations)
-    rest = [h for h in (*columns.rest, roles.get("station_name")) if h and h not in values]
+    used = {*values, *(_units_heading(table, columns, heading) for heading in values)}
+    rest = [h for h in (*columns.rest, roles.get("station_name")) if h and h not in used]
     labels = [h for h in rest if _is_label(table, roles["station"], h)]
     notes = [h for h in rest if h not in labels and table.share_of_numbers(h) < 0.5]
     # A season's name only repeats its time.
@@ -157,7 +176,7 @@ def _read_long(
         name, units = _name_and_units(own, roles, headings[0], part)
         if name in data:
             raise table.error(f"has two columns for {name!r}", "Rename one in columns=...")
-        numbers = _unflagged(own, columns, headings)
+        numbers, units = _measurements(own, columns, headings, name, units)
         problem = "is on a day that its month lacks. If it marks a gap, list it in missing=[...]."
         for heading, lost in zip(headings, ((times[rows] < 0) & ~np.isnan(numbers)).T, strict=True):
             own.refuse(heading, lost, problem)
@@ -178,8 +197,8 @@ def _read_wide(table: Table, columns: Columns, values: list[str], times: np.ndar
     _leave_out(table, notes, "it is text, not a station's values")
     ids = [options.renamed(heading) or "" for heading in values]
     units = {name_and_units(name)[1] for name in ids}
-    attrs = {"units": units.pop()} if len(units) == 1 and is_unit(*units) else {}
-    ids = [re.sub(r" \[.*\]$", "", name) for name in ids] if attrs else ids
+    unit = units.pop() if len(units) == 1 and is_unit(*units) else None
+    ids = [re.sub(r" \[.*\]$", "", name) for name in ids] if unit else ids
     if len(set(ids)) < len(ids):
         raise table.error("is given one name for two stations", "Give each its own in columns=...")
     check_ids(table, ids)
@@ -189,7 +208,8 @@ def _read_wide(table: Table, columns: Columns, values: list[str], times: np.ndar
         roles = {role: found[0] for role, found in options.by_role(places.headings).items()}
         labels = [roles[role] for role in ("station", "station_name") if role in roles]
         sites = describe_sites(places.assign("", ids), {**roles, "station": ""}, labels)
-    grid = ("time", "station"), _unflagged(table, columns, values), attrs
+    numbers, unit = _measurements(table, columns, values, options.sole_name, unit)
+    grid = ("time", "station"), numbers, {"units": unit} if unit else {}
     data = xr.Dataset({options.sole_name: grid}, {"time": times, "station": ids})
     return Contents(table.source, data, sites, "a column for each station")
 
@@ -213,19 +233,65 @@ def _name_and_units(
         return (rows.options.sole_name, None) if part else (name, units)
     element = rows.sole(roles["element"])
     name, own = name_and_units(rows.options.renamed(element) or element)
-    return name, own or (rows.sole(roles["units"]) if "units" in roles else units)
+    return name, own or units
 
 
-def _unflagged(table: Table, columns: Columns, headings: list[str]) -> np.ndarray:
-    """Some columns' numbers, without those that a flag marks as failed."""
-    options = table.options
+def _units_heading(table: Table, columns: Columns, heading: str) -> str | None:
+    """The column that gives the units of a column of values, row by row."""
+    renamed = table.options.renamed
+    name = plain(renamed(heading) or "")
+    stems = (f"{stem}_unit" for stem in (name, plain(heading)))
+    own = (h for stem in stems for h in columns.rest if plain(renamed(h) or "").rstrip("s") == stem)
+    return next(own, columns.roles.get("units"))
+
+
+def _measurements(
+    table: Table, columns: Columns, headings: list[str], name: str, units: str | None
+) -> tuple[np.ndarray, str | None]:
+    """One variable's numbers, less those that failed, in one unit; and that unit."""
     numbers = table.numbers(headings)
+    numbers[_failed(table, columns, headings)] = np.nan
+    if (heading := _units_heading(table, columns, headings[0])) is None:
+        return numbers, units
+    cells = table.text(heading)
+    given = ~np.isnan(numbers).all(axis=1)
+    stated = sorted(set(cells[given & ~table.is_gap(heading)].unique()) - {"-"})
+    if len(stated) < 2:
+        return numbers, units or next(iter(stated), None)
+    table.refuse(heading, given & ~cells.isin(stated), "gives no units, where rows differ in them.")
+    bare = [unscaled(spelling)[1] for spelling in stated]
+    target = min(bare, key=lambda unit: temperature_unit(unit) != "degC" and unit != "mm")
+    for spelling in stated:
+        rows = (cells == spelling).to_numpy()
+        divisor, unit = unscaled(spelling)
+        try:
+            scale, offset = conversion(name, {"units": unit, "long_name": name}, {"units": target})
+        except InputError:
+            table.refuse(heading, rows, f"cannot be converted to {target!r}. Correct it.")
+        numbers[rows] = numbers[rows] / divisor * scale + offset
+    return numbers, target
+
+
+def _failed(table: Table, columns: Columns, headings: list[str]) -> np.ndarray:
+    """Which cells of some columns a flag marks as failed."""
+    options = table.options
+    failed = np.zeros((len(table.cells), len(headings)), bool)
     for flag in columns.flags:
         if key := options.key(options.failed, flag):
-            failed = table.text(flag).str.fullmatch(options.failure(key)).to_numpy(bool)
-            flagged = np.isin(headings, flagged_by(flag, columns.rest) or headings)
-            numbers[np.ix_(failed, flagged)] = np.nan
-    return numbers
+            rows = table.text(flag).str.fullmatch(options.failure(key)).to_numpy(bool)
+            failed |= np.outer(rows, np.isin(headings, flagged_by(flag, columns.rest) or headings))
+    return failed
+
+
+def _without_failed_repeats(table: Table, columns: Columns, values: list[str]) -> Table:
+    """Let a row that has failed give way to another for its station and time."""
+    if not table.options.failed:
+        return table
+    failed = _failed(table, columns, [*filter(table.options.wanted, values)] or values).all(axis=1)
+    keys = [columns.roles[role] for role in ("station", "element") if role in columns.roles]
+    passed_first = table.cells.iloc[np.argsort(failed, kind="stable")]
+    repeated = passed_first.duplicated([*keys, *columns.timing]).sort_index()
+    return table.rows(~(failed & repeated))
 
 
 def _refuse_repeats(table: Table, columns: Columns, keys: np.ndarray) -> None:

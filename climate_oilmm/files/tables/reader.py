@@ -13,15 +13,22 @@ import xarray as xr
 
 from climate_oilmm.errors import InputError, warn
 from climate_oilmm.field import TimeAxis
+from climate_oilmm.field.cf.units import temperature_unit
 from climate_oilmm.files.opening import find_files
 from climate_oilmm.files.tables import cpt
 from climate_oilmm.files.tables.cells import Table, read_table, read_texts
 from climate_oilmm.files.tables.coordinates import read_sites, site_coordinates
 from climate_oilmm.files.tables.layouts import Contents, join, reshape
-from climate_oilmm.files.tables.vocabulary import Options, name_and_units, plain
+from climate_oilmm.files.tables.vocabulary import (
+    Options,
+    may_be_temperature,
+    name_and_units,
+    plain,
+    unscaled,
+)
 
 File = str | os.PathLike[str]
-_SCALED_UNITS = re.compile(r"(0\.0*1)\s*([^\d\s].*)")
+_RAIN = re.compile(r"pp|pr|rr|ppt|prcp|prec.*|rain.*|lluvia|chuva|pluie")
 _GAP_MARK = re.compile(r"-9{2,}(\.9+)?|9{4,}(\.9+)?")
 _TEMPERATURE = re.compile(r"t(max|min|avg|mean|[xng])")
 # Above the highest air temperature on record, 134 degrees Fahrenheit.
@@ -37,9 +44,11 @@ def read_stations(
     name: str = "value",
     columns: Mapping[str, str | None] | None = None,
     variables: str | Sequence[str] | None = None,
-    units: str | None = None,
+    units: str | Mapping[str, str] | None = None,
     missing: Sequence[str | float] = (),
     failed: Mapping[str, str | Sequence[str | int]] | None = None,
+    trace: Mapping[str, float] | None = None,
+    ignore: Sequence[str] = (),
     sheet: str | int | Sequence[str | int] | None = None,
     skip_rows: int | None = None,
     date_format: str | None = None,
@@ -69,18 +78,24 @@ def read_stations(
         back as spelt here.
     units
         The units of variables whose heading does not give them, as ``tmax [degC]`` does.
-        Values in ``"0.1 degC"`` are scaled to ``degC``.
+        Values in ``"0.1 degC"`` are scaled to ``degC``. By variable: ``{"RH": "0.1 mm"}``.
     missing
         Marks of a gap, such as ``[-99.9, "M"]``, besides an empty cell, ``NA`` and ``NaN``.
     failed
         For a column of flags, the marks that make its value a gap: a list, as in
         ``{"Q_TG": [1, 9]}``, or a regular expression.
+    trace
+        By variable, the number that marks a trace of rain, as in ``{"RH": -1}``. It is read as
+        zero, as ``T`` always is.
+    ignore
+        Marks and remarks that follow a number and change nothing, such as ``["*"]``.
     sheet
         A workbook's sheet, by name or by position from 0, or a list of sheets.
     skip_rows
         The number of lines above the headings, if these are not found.
     date_format
-        A `strftime` pattern such as ``"%d/%m/%Y"``, for dates that are ambiguous or unusual.
+        A `strftime` pattern such as ``"%d/%m/%Y"``, for dates that are ambiguous or unusual,
+        or ``"excel"`` for a spreadsheet's count of days.
     decimal
         ``"."`` or ``","``, where the numbers leave it in doubt.
     encoding
@@ -105,9 +120,9 @@ def read_stations(
     """
     options = Options(**locals())
     records = [
-        _read_record(source, stem, text, options)
+        _read_record(*table, options)
         for path in _paths(options.values, stations)
-        for source, stem, text in read_texts(path, options)
+        for table in read_texts(path, options)
     ]
     record = join(_wanted(records, options))
     data = record.data
@@ -117,7 +132,8 @@ def read_stations(
             raise InputError(f"{record.source} holds no stations. Leave out their table.")
         listed = read_sites(_inventory(stations, options), list(sites.index))
         sites = listed.join(sites.drop(columns=listed.columns, errors="ignore"))
-    if unknown := [key for key in (*(columns or ()), *(failed or ())) if key not in options.found]:
+    keyed = [option for option in (columns, failed, units, trace) if isinstance(option, Mapping)]
+    if unknown := [key for option in keyed for key in option if key not in options.found]:
         raise InputError(
             f"{record.source} has no heading {unknown[0]!r}. Check its spelling; "
             f"the variables found are {list(data)}."
@@ -165,16 +181,26 @@ def _paths(names: list[str], stations: File | None) -> list[Path]:
 
 def _inventory(path: File, options: Options) -> Table:
     whole = replace(options, sheet=None, skip_rows=None)
-    ((source, _, text),) = read_texts(Path(path).expanduser(), whole)
+    ((source, _, text, _),) = read_texts(Path(path).expanduser(), whole)
     return replace(read_table(source, text, whole, as_text=True), options=options)
 
 
-def _read_record(source: str, stem: str, text: str, options: Options) -> Contents:
+def _read_record(
+    source: str, stem: str, text: str, variable: str | None, options: Options
+) -> Contents:
     if cpt.is_cpt(text):
         return cpt.read_cpt(source, text, options)
     if _PSL_START.match(text):
         return _read_psl_index(source, stem, text, options)
-    return reshape(read_table(source, text, options), stem)
+    if variable is None:
+        return reshape(read_table(source, text, options), stem)
+    name, units = name_and_units(variable)
+    record = reshape(read_table(source, text, replace(options, name=name)), stem)
+    if len(record.data) > 1:
+        return record
+    (field,) = record.data.values()
+    field.attrs = ({"units": units} if units else {}) | field.attrs
+    return replace(record, data=field.to_dataset(name=name))
 
 
 def _wanted(records: list[Contents], options: Options) -> list[Contents]:
@@ -189,6 +215,8 @@ def _wanted(records: list[Contents], options: Options) -> list[Contents]:
         )
     # Files that differ only in the case of a heading hold the same variable.
     spelling = asked or {plain(name): name for name in reversed(found)}
+    bare = {plain(str(k)) for r in records for k, v in r.data.items() if "units" not in v.attrs}
+    _check_shared_units(records[0].source, [spelling[k] for k in spelling if k in bare], options)
     chosen = []
     for record in records:
         variables = {}
@@ -204,13 +232,27 @@ def _wanted(records: list[Contents], options: Options) -> list[Contents]:
     return chosen
 
 
+def _check_shared_units(source: str, names: list[str], options: Options) -> None:
+    """Refuse one unit for temperatures and other things alike."""
+    temperatures = list(filter(may_be_temperature, names))
+    if isinstance(options.units, str) and 0 < len(temperatures) < len(names):
+        is_temperature = bool(temperature_unit(unscaled(options.units)[1]))
+        fitting = [name for name in names if (name in temperatures) == is_temperature]
+        raise InputError(
+            f"{source} has {names}, which seem not all to be in {options.units!r}. List each "
+            "variable that is wanted, with its own units:"
+            + options.call(variables=fitting, units=dict.fromkeys(fitting, options.units))
+        )
+
+
 def _scaled(source: str, name: str, variable: xr.Variable, options: Options) -> xr.Variable:
     values = variable.to_numpy()
-    units = variable.attrs.get("units", options.units)
-    if _SCALED_UNITS.fullmatch(options.units or "") and not _SCALED_UNITS.fullmatch(units or ""):
+    given = options.entry(options.units, name) or ""
+    divisor, units = unscaled(variable.attrs.get("units", given))
+    if unscaled(given)[0] > 1 and divisor == 1:
         raise InputError(
-            f"{source} says that {name!r} is in {units!r}, not in units={options.units!r}. To "
-            f"overrule it, rename the column to '{name} [{options.units}]' in columns=."
+            f"{source} says that {name!r} is in {units!r}, not in units={given!r}. To "
+            f"overrule it, rename the column to '{name} [{given}]' in columns=."
         )
     low = np.fmin.reduce(values, axis=None)
     high = np.fmax.reduce(values, axis=None)
@@ -219,13 +261,19 @@ def _scaled(source: str, name: str, variable: xr.Variable, options: Options) -> 
     too_hot = not units and _TEMPERATURE.fullmatch(plain(name)) and high > _HOTTEST_FAHRENHEIT
     if too_hot and not (values % 1 > 0).any():
         warn(
-            f"{source}: {name!r} reaches {high:g}, in whole numbers. "
-            "If they are tenths, pass units='0.1 degC'."
+            f"{source}: {name!r} reaches {high:g}, in whole numbers. If they are tenths, list each "
+            "variable that is wanted, with its own units:"
+            + options.call(variables=[name], units={name: "0.1 degC"})
         )
-    if scale := _SCALED_UNITS.fullmatch(units or ""):
-        # 263 / 10 is the float that "26.3" spells, and 263 * 0.1 is not.
-        values = values / round(1 / float(scale[1]))
-        units = scale[2]
+    is_rain = _RAIN.fullmatch(plain(name)) or units == "mm"
+    if (trace := options.entry(options.trace, name)) is not None:
+        values = np.where(np.isin(values, trace), 0, values)
+    elif is_rain and low == -1 and (values[values < 0] == -1).all():
+        raise InputError(
+            f"{source}: {name!r} holds -1. If that marks a gap, pass missing=[-1]. If a trace:"
+            + options.call(trace={**(options.trace or {}), name: -1})
+        )
+    values = values / divisor if divisor > 1 else values
     return xr.Variable(
         variable.dims, values, {"long_name": name} | ({"units": units} if units else {})
     )

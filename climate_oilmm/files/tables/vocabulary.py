@@ -76,9 +76,11 @@ _MEASURES = re.compile(
     r"|tas(?:max|min)?|(?:max|min|mean|avg)(?:t|temp)?|(?:max|min)im(?:um|a|o|ale)|prcp|prec|ppt"
     r"|precip[a-z]*|rainfall|lluvia|chuva|pluie|niederschlag[a-z]*|humid[a-z]*|humedad|umidade|rh"
     r"|pressure|presion|pressao|dew_?point|anom[a-z]*|sst|soil|speed|radiation|evap[a-z]*)(?![a-z])"
-    r"|^(?:t[xngm]?|rr|pp|pr|hr|rain|snow|wind|sun|high|low|media|average|value|valor|valeur|wert"
+    r"|^(?:[a-z]*unc|t[xngm]?|rr|pp|pr|hr|rain|snow|wind|sun|high|low|media|average|value|valor|valeur|wert"
     r"|annual|djf|mam|jja|son)$"
 )
+_TEMPERATURE = re.compile(r"t(?!ot|race|hun|p$).*|.*(?:temp|tmax|tmin|dew|sst).*|m(?:ax|in|ean)t?")
+_SCALED_UNITS = re.compile(r"(0\.0*1)\s*([^\d\s].*)")
 # What a spreadsheet runs as a formula, turns into a number or a date, or leaves as it is.
 _MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
 FORMULA = re.compile(r"[=+\-@\uff1d\uff0b\uff0d\uff20]")
@@ -109,9 +111,20 @@ def ranked_role(heading: str) -> tuple[int, str | None]:
     return match.lastindex, _PATTERNS[match.lastindex - 1][0]
 
 
+def unscaled(units: str) -> tuple[int, str]:
+    """Split "0.1 degC" into the divisor 10 and "degC"."""
+    match = _SCALED_UNITS.fullmatch(units)
+    # 263 / 10 is the float that "26.3" spells, and 263 * 0.1 is not.
+    return (round(1 / float(match[1])), match[2]) if match else (1, units)
+
+
 def is_unit(text: str | None) -> bool:
-    bare = re.sub(r"^0\.0*1 ?", "", (text or "").strip("[]()"))
+    bare = unscaled((text or "").strip("[]()"))[1]
     return bool(temperature_unit(bare)) or bare.lower() in ("mm", "hpa", "%", "m/s", "km/h")
+
+
+def may_be_temperature(heading: str) -> bool:
+    return _TEMPERATURE.fullmatch(plain(heading)) is not None
 
 
 def month_number(word: str) -> int | None:
@@ -136,15 +149,17 @@ class Options:
     name: str = "value"
     columns: Mapping[str, str | None] | None = None
     variables: Sequence[str] | None = None
-    units: str | None = None
+    units: str | Mapping[str, str] | None = None
     missing: Sequence[str | float] = ()
     failed: Mapping[str, Any] | None = None
+    trace: Mapping[str, float] | None = None
+    ignore: Sequence[str] = ()
     sheet: Any = None
     skip_rows: int | None = None
     date_format: str | None = None
     decimal: str | None = None
     encoding: str = "utf-8"
-    # The keys of `columns` and `failed` that some file had, so that a misspelt one is noticed.
+    # The keys of the options that some file had, so that a misspelt one is noticed.
     found: set[str] = field(default_factory=set, repr=False)
 
     def __post_init__(self) -> None:
@@ -152,11 +167,13 @@ class Options:
         self.stations = self.stations and os.fspath(self.stations)
         self.variables = _as_list(self.variables) or None
         self.missing = _as_list(self.missing) or ()
+        self.ignore = _as_list(self.ignore) or ()
         if self.decimal not in (None, ".", ","):
             raise InputError(f"decimal={self.decimal!r} is not a decimal mark. Use '.' or ','.")
         if not isinstance(self.skip_rows, int | None) or (self.skip_rows or 0) < 0:
             raise InputError(f"skip_rows={self.skip_rows!r} is not a number of lines, such as 3.")
-        for option, example in (("columns", "{'FECHA': 'time'}"), ("failed", "{'Q_TG': [1, 9]}")):
+        examples = {"columns": {"FECHA": "time"}, "failed": {"Q_TG": [1, 9]}, "trace": {"RH": -1}}
+        for option, example in examples.items():
             if not isinstance(getattr(self, option), Mapping | None):
                 raise InputError(f"Give {option} by heading, as in {option}={example}.")
         for key in self.failed or ():
@@ -192,6 +209,10 @@ class Options:
                 self.found.add(key)
                 return key
         return None
+
+    def entry(self, option: Any, name: str) -> Any:
+        """What an option says of one variable, if it is given by variable, or else of all."""
+        return option.get(self.key(option, name)) if isinstance(option, Mapping) else option
 
     def maps(self, heading: str) -> bool:
         return self.key(self.columns, heading) is not None

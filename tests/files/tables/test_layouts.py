@@ -91,6 +91,32 @@ def a_file_a_station(rows, rng):
     return {id: part.drop(columns="station") for id, part in rows.groupby("station")}, {}
 
 
+def units_by_row(rows, rng):
+    hot = rng.random(len(rows)) < 0.5
+    rows.loc[hot, ["tmax", "tmin"]] = (rows.loc[hot, ["tmax", "tmin"]] * 1.8 + 32).round(2)
+    return rows.assign(unit=np.where(hot, "°F", "°C")), {}
+
+
+def units_by_variable(rows, rng):
+    return rows.assign(tmax=(10 * rows.tmax).round()), {"units": {"tmax": "0.1 degC", "tmin": "C"}}
+
+
+def failed_repeats(rows, rng):
+    raw = rows.sample(9, random_state=rng).assign(tmax=50.5, status="raw")
+    rows = pd.concat([raw, rows.assign(status="ok")]).sample(frac=1, random_state=rng)
+    return rows, {"failed": {"status": ["raw"]}}
+
+
+def serials(rows, rng):
+    days = (rows.time - pd.Timestamp("1899-12-30")).dt.days
+    return rows.assign(time=days), {"date_format": "excel"}
+
+
+def float_years_and_no_day(rows, rng):
+    parts = {"year": rows.time.dt.year * 1.0, "mes": rows.time.dt.month * 1.0, "day": np.nan}
+    return rows.assign(**parts).drop(columns="time"), {}
+
+
 def plainly(table, stem):
     table.to_csv(f"{stem}.csv", index=False)
 
@@ -120,6 +146,8 @@ LAYOUTS = {
     **dict.fromkeys([long, numbered_and_flagged, elements_in_tenths, day_of_year], "D"),
     **dict.fromkeys([days_across, a_file_a_station], "D"),
     **dict.fromkeys([own_headings, day_first, named_months, wide, elements_by_month], "MS"),
+    **dict.fromkeys([units_by_row, units_by_variable, failed_repeats, serials], "MS"),
+    float_years_and_no_day: "MS",
 }
 PROGRAMS = [plainly, on_windows, by_a_european_spreadsheet, padded, in_a_workbook]
 
@@ -130,11 +158,14 @@ PROGRAMS = [plainly, on_windows, by_a_european_spreadsheet, padded, in_a_workboo
 def test_a_random_record_comes_back(save, layout, program):
     rng = np.random.default_rng([list(LAYOUTS).index(layout), PROGRAMS.index(program)])
     record = random_record(rng, LAYOUTS[layout])
+    if layout is serials:
+        record["time"] = pd.date_range("1950", periods=record.sizes["time"], freq="MS")
     tables, options = layout(record.to_dataframe().reset_index(), rng)
     for stem, table in (tables if isinstance(tables, dict) else {"all": tables}).items():
         program(table, stem)
     data = read_stations("*", **options).reset_coords(drop=True)
-    xr.testing.assert_equal(data, record[["tmax"]] if "name" in options else record)
+    expected = record[["tmax"]] if "name" in options else record
+    xr.testing.assert_allclose(data, expected, rtol=0, atol=1e-9 * (layout is units_by_row))
 
 
 @pytest.mark.filterwarnings("error")

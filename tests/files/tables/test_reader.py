@@ -161,7 +161,7 @@ def test_a_doubtful_table_is_refused_with_its_cause(read, text, message):
         (SITES.replace("007", "7"), "'007'.*leading zeros"),
         (SITES.replace("lat,", "y,"), "no column named 'lat'"),
         (SITES.replace("-13", "-130"), "line 3.*outside -90 to 90"),
-        (SITES.replace("150", "-999"), "line 3.*missing="),
+        (SITES.replace("150", "-888"), "line 3.*missing="),
     ],
 )
 def test_faulty_coordinates_are_refused(read, sites, message):

@@ -56,7 +56,8 @@ STAID, SOUID,    DATE,   TX, Q_TX
         """Product code,Bureau of Meteorology station number,Year,Month,Day,\
 Maximum temperature (Degree C),Days of accumulation of maximum temperature,Quality
 IDCJAC0010,000101,2004,01,13,26.3,1,Y
-IDCJAC0010,000101,2004,01,14,,,
+IDCJAC0010,000101,2004,01,12,,,
+IDCJAC0010,000101,2004,01,14,31.5,2,Y
 IDCJAC0010,000101,2004,01,15,-1.5,1,N""",
     ),
     "Environment Canada": (
@@ -81,6 +82,26 @@ Data;Hora UTC;PRECIPITAÇÃO TOTAL, HORÁRIO (mm);TEMPERATURA DO AR - BULBO SECO
 2004/01/13;0000 UTC;,2;26,3;
 2004/01/14;0000 UTC;0;-9999;
 2004/01/15;0000 UTC;;-1,5;""",
+    ),
+    "KNMI": (
+        *("etmgeg_101.txt", "101"),
+        """TX = Highest temperature (in 0.1 degrees Celsius)
+
+# STN,YYYYMMDD,   TX,   RH
+
+  101,20040113,  263,   -1
+  101,20040114,     ,    4
+  101,20040115,  -15,    0""",
+    ),
+    "Met Office": (
+        *("altodata.txt", "altodata"),
+        """Alto
+Estimated values have a * after them.
+   yyyy  mm  dd   tmax     sun
+                  degC   hours
+   2004   1  13   26.3*    5.0#
+   2004   1  14    ---     ---
+   2004   1  15   -1.5     ---  Provisional""",
     ),
     "NASA POWER": (
         *("POWER_Point_Daily.csv", "POWER_Point_Daily"),
