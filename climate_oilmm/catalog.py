@@ -159,7 +159,7 @@ def _load(entry: _Entry, file: str) -> xr.Dataset:
     url = entry.url + file
     cache = _folders()["cache"]
     try:
-        cache.mkdir(parents=True, exist_ok=True)
+        (cache / file).parent.mkdir(parents=True, exist_ok=True)
         # Only a file that has been read reaches the cache.
         with atomic_path(cache / file) as draft:
             _download(entry, url, draft)

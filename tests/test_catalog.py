@@ -230,3 +230,19 @@ def test_a_download_that_stalls_is_given_up(declare, cache, monkeypatch):
         with pytest.raises(InputError, match=r"no answer for 0\.05 seconds"):
             catalog.open("mine")
     assert list(cache.iterdir()) == []
+
+
+def test_no_two_entries_share_a_file():
+    files = [file for entry in catalog._read_catalog().values() for file in entry.files]
+    assert len(set(files)) == len(files)
+
+
+def test_a_version_is_not_taken_for_another_whose_file_has_its_name(
+    declare, archive, grid, netcdf_bytes
+):
+    archive.files["v2/grid.nc"] = netcdf_bytes(grid[["tmp"]] + 1)
+    declare(archive.url)
+    old = catalog.open("mine")
+    declare(archive.url, files=["v2/grid.nc"])
+    np.testing.assert_allclose(catalog.open("mine").tmp, old.tmp + 1)
+    assert found()["mine"] == "cache"

@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 import xarray as xr
 
 from climate_oilmm.errors import InputError
-from climate_oilmm.field.cf import axes
+from climate_oilmm.field.cf import axes, grib
 
 Data: TypeAlias = xr.Dataset | xr.DataArray | xr.DataTree | Mapping[str, xr.Dataset | xr.DataArray]
 
@@ -146,6 +146,11 @@ def refuse_extra_dims(ds: xr.Dataset, name: str, known: Sequence[str | None]) ->
             final, recent = ds[dim].to_numpy().tolist()
             remedy = (
                 f"Merge it first: ds.sel(expver={final!r}).combine_first(ds.sel(expver={recent!r}))"
+            )
+        elif dim == "step" and grib.is_one_record(ds):
+            remedy = (
+                "Lay the starts and steps along one time: ds.stack(n=['time', 'step'])"
+                ".reset_index('n').dropna('n', how='all').swap_dims(n='valid_time')"
             )
         else:
             key = f"{dim}=0" if str(dim).isidentifier() else f"{{{dim!r}: 0}}"

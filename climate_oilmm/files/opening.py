@@ -2,17 +2,17 @@
 
 import glob
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import netCDF4
 import numpy as np
-import pandas as pd
 import xarray as xr
 
-from climate_oilmm.errors import InputError, warn
+from climate_oilmm.errors import InputError
+from climate_oilmm.files.grib import open_grib
 
 # A small file is often stored one step a chunk, and a task for each costs more than reading it all.
 _SMALL_FILE_BYTES = 10_000_000
@@ -88,36 +88,24 @@ def _open(
     if forecasts and not small:
         # An ensemble that is stored in one piece may not fit in memory.
         options["chunks"] = "auto"
-    if options["engine"] == "cfgrib" and wanted:
-        options["filter_by_keys"] = {"cfVarName": list(wanted)}
+    coder = xr.coders.CFDatetimeCoder(use_cftime=use_cftime)
+    read = partial(xr.open_dataset, path, decode_times=coder, **options)
     try:
+        if options["engine"] == "cfgrib":
+            return open_grib(path, read, wanted, forecasts)
         try:
-            coder = xr.coders.CFDatetimeCoder(use_cftime=use_cftime)
-            data = xr.open_dataset(path, decode_times=coder, **options)
+            return read()
         except (ValueError, OverflowError):
             # xarray refuses units such as "months since", which the time axis reads for itself.
-            data = xr.open_dataset(path, decode_times=False, **options)
-    except PermissionError:
+            return read(decode_times=False)
+    except (PermissionError, InputError):
         raise
     except (OSError, ValueError, EOFError, KeyError) as error:
-        if type(error).__name__ == "DatasetBuildError":
-            raise InputError(
-                f"{path} holds fields that differ in their times, levels or grids. Name one with "
-                "--variable, as t2m, or split the file with grib_copy."
-            ) from error
         raise InputError(
             f"{path} cannot be read as {_FORMAT_NAMES[options['engine']]} "
             f"({str(error).splitlines()[0]}). If it was cut short, fetch it again; a station table "
             "must end in .csv."
         ) from error
-    if "filter_by_keys" in options and not data.data_vars:
-        # Unfiltered, the file can say which names it has.
-        return _open(path, (), use_cftime)
-    if options["engine"] == "cfgrib" and "valid_time" in data.coords and not forecasts:
-        return _date_grib_fields(
-            data, path, partial(xr.open_dataset, path, decode_times=coder, **options)
-        )
-    return data
 
 
 def check_whole(path: Path) -> None:
@@ -200,73 +188,3 @@ def _check_units(paths: Sequence[Path], parts: Sequence[xr.Dataset]) -> None:
                     f"{name!r} is in {expected!r} in {origin} but in {units!r} in {path}. "
                     "Convert the files to the same units first."
                 )
-
-
-def _date_grib_fields(
-    data: xr.Dataset, path: Path, reopen: Callable[..., xr.Dataset]
-) -> xr.Dataset:
-    """Lay what cfgrib opened along one time. Means, sums and extremes get bounds.
-
-    In GRIB, "time" is when a forecast began, and "valid_time" is when a step ends.
-    """
-    dims = data.valid_time.dims
-    if len(dims) < 2 and not any(map(_spans_time, data.values())):
-        return _along_valid_time(data)
-    began, start, end = _grib_times(path, set(map(str, data))).T
-    if len(dims) == 2:
-        if len(set(zip(began, end, strict=True))) > len(set(end)):
-            return data  # Forecasts that overlap, of which the user must choose a step.
-        data = reopen(time_dims=["valid_time"]).rename(valid_time="time")
-    else:
-        data = _along_valid_time(data)
-    if (start == end).all():
-        return data
-
-    dim = "valid_time" if "valid_time" in data.coords else "time"
-    bounds = np.unique(np.column_stack([start, end]).astype(np.int64), axis=0).astype("M8[s]")
-    if not len(bounds) == len(set(start)) == len(set(end)) == data[dim].size:
-        warn(
-            f"The fields of {path} cover unlike intervals, as running totals do, so each is dated "
-            "by the end of its interval. Name one variable, or take differences first."
-        )
-        return data
-    if not data[dim].ndim:
-        data = data.drop_vars(["time", "step"]).expand_dims(dim).rename({dim: "time"})
-        dim = "time"
-    bounds = bounds.astype(data[dim].dtype)
-    attrs = {"standard_name": "time", "bounds": f"{dim}_bnds"}
-    stamps = xr.Variable(dim, bounds[:, 0], attrs, data[dim].encoding)
-    return data.assign_coords({dim: stamps, f"{dim}_bnds": ((dim, "bnds"), bounds)})
-
-
-def _spans_time(field: xr.DataArray) -> bool:
-    attrs = field.attrs
-    return attrs.get("GRIB_stepType") != "instant" or attrs.get("GRIB_dataType") == "fcmean"
-
-
-def _along_valid_time(data: xr.Dataset) -> xr.Dataset:
-    if data.valid_time.dims == ("time",):
-        return data.assign_coords(time=data.valid_time.variable).drop_vars("valid_time")
-    if data.valid_time.dims == ("step",):
-        return data.swap_dims(step="valid_time").drop_vars(["time", "step"])
-    return data
-
-
-def _grib_times(path: Path, names: set[str]) -> np.ndarray:
-    """Give, for each message, when its forecast began and when its interval starts and ends."""
-    from cfgrib import FileStream
-
-    times = []
-    for _, message in FileStream(str(path)).items():
-        if not names.isdisjoint((message["cfVarName"], message["shortName"])):
-            began = pd.Timestamp(f"{message['dataDate']:08d}T{message['dataTime']:04d}")
-            message["stepUnits"] = "m"
-            ends = [
-                began + pd.Timedelta(minutes=message[f"{key}Step:int"]) for key in ("start", "end")
-            ]
-            if month := message.get("verifyingMonth"):
-                # ECMWF's monthly means of seasonal forecasts name their month, and no interval.
-                first = pd.Timestamp(f"{month}01")
-                ends = [first, first + pd.DateOffset(months=1)]
-            times.append([began, *ends])
-    return np.array(times, dtype="M8[s]")

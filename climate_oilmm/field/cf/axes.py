@@ -10,6 +10,7 @@ import xarray as xr
 from cf_xarray.criteria import coordinate_criteria
 
 from climate_oilmm.errors import InputError
+from climate_oilmm.field.cf import grib
 from climate_oilmm.field.cf.units import has_elapsed_units, in_metres
 
 _LEVELS = "(p|z)?lev(el)?s?|(pressure|model)_level|isobaric.*|depth|height|z|bottom_top"
@@ -124,7 +125,7 @@ def time_coordinate(ds: xr.Dataset, dim: str) -> tuple[xr.Variable, np.ndarray |
             numeric = coordinate.dtype.kind in "iuf"
             if (bounds.dtype.kind in "iuf") == numeric:
                 return coordinate, bounds.transpose(dim, ...).to_numpy()
-    return coordinate, None
+    return grib.find_times(ds, dim) or (coordinate, None)
 
 
 def find_roles(

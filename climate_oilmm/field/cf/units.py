@@ -15,8 +15,11 @@ _SPELLINGS = {
     r"us[_ ]survey[_ ]f(oo|ee)t|us-ft": "survey_foot",
     r"\bgpm\b": "m",
     r"\bmb\b": "mbar",
+    r"\bm of water( equivalent)?": "m",
     r"(?<=[A-Za-z])(?=-?\d)": "**",  # UDUNITS writes powers as in "kg m-2 s-1".
 }
+# A kilogram of water on a square metre is a millimetre deep.
+_WATER = re.compile(r"kg[ .*]*(m(\*\*|\^)?-2|/ ?m(\*\*|\^)?2)")
 
 
 def in_metres(units: Any) -> float | None:
@@ -37,6 +40,8 @@ def has_elapsed_units(attrs: Mapping) -> bool:
 def temperature_unit(units: Any) -> str | None:
     """Give "K", "degC" or "degF" for any spelling of these, and None for other units."""
     text = re.sub(r"[\s_.\[\]()°º]", "", str(units).replace("℃", "C")).lower()
+    # The IRI's Data Library tells temperatures from their differences, as in "Celsius_scale".
+    text = text.removesuffix("scale")
     for unit, spelling in _TEMPERATURES.items():
         if re.fullmatch(f"(deg(ree)?s?)?({spelling})", text):
             return unit
@@ -65,6 +70,9 @@ def conversion(
     if not have or not want or have_unit == want_unit:
         return 1.0, 0.0
     scale = _ratio(have_unit, want_unit)
+    if scale is None:
+        have_unit, want_unit = (_WATER.sub("mm", unit) for unit in (have_unit, want_unit))
+        scale = _ratio(have_unit, want_unit)
     # Pint's month has 30.44 days, which no month of a record has.
     if scale is None or ("month" in have) != ("month" in want):
         raise InputError(

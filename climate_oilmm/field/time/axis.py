@@ -122,6 +122,8 @@ class TimeAxis:
         axis._refuse_shared_steps(found.stamps)
         if calendar is None:
             return axis
+        if edges is not None and isinstance(time_step, MonthStep) and np.ptp(edges[0]) < 15 * DAY:
+            axis = axis._stamped_within(time_step)
         return replace(axis, season=infer_season(axis._middles[order], axis._seconds, calendar))
 
     def place(self, coordinate: xr.Variable, bounds: np.ndarray | None = None) -> "TimeAxis":
@@ -443,6 +445,15 @@ class TimeAxis:
         return (
             self.notation.calendar is not None and self.regular and self.time_step.step % DAY == 0
         )
+
+    def _stamped_within(self, months: MonthStep) -> "TimeAxis":
+        """Short bounds are widened to whole months, which must still hold their stamps."""
+        starts, ends = months.intervals(self.steps).T
+        instants = self.notation.read(self.stamps)
+        if ((starts <= instants) & (instants <= ends)).all():
+            return self
+        plain = MonthStep(months.calendar, months.origin, months.step, months.span)
+        return replace(self, stamps=self.notation.write(starts), time_step=plain)
 
     def _coarsen(self, instants: np.ndarray) -> np.ndarray:
         """Drop the detail that the spacing makes meaningless, such as the day of a month."""

@@ -18,6 +18,10 @@ from climate_oilmm.field.time.steps import MonthStep, TimeStep
 # Whole and fractional months and years are exact in a calendar of equal months.
 _EQUAL_MONTHS = "360_day"
 _LONG_UNITS = {"month": 30 * DAY, "year": 360 * DAY}
+# Years of the common era, as in "year A.D.". Those before the present count backwards.
+_YEARS = re.compile(
+    r"((decimal|fractional|calendar)[ _]?)?(year|yr)s?[ _(]*(a\.?d|c\.?e)?[.)]*", re.IGNORECASE
+)
 # datetime64[ns] overflows this many seconds from 1970, in the year 2262.
 _LAST_NANOSECOND_INSTANT = 9.2e9
 # The least and most days between consecutive stamps of each frequency.
@@ -70,7 +74,7 @@ class Notation:
             return cls("yyyymmdd", dtype, GREGORIAN)
         if _are_packed_months(stamps) and not (stamps % 1).any():
             return cls("yyyymm", dtype, GREGORIAN)
-        named_years = {name.lower(), units.lower()} & {"year", "years", "yr"}
+        named_years = _YEARS.fullmatch(name) or _YEARS.fullmatch(units.strip())
         if named_years or (units in ("", "1") and _look_like_years(stamps)):
             return cls("year", dtype, _EQUAL_MONTHS)
         return cls("number", dtype)

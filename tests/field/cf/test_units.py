@@ -15,6 +15,14 @@ from climate_oilmm.field.cf.units import conversion, in_metres, in_radians
         ("mb", "Pa", 100, 0),
         ("mm d-1", "mm/day", 1, 0),
         ("kg m**-2 s**-1", "kg m-2 d-1", 86400, 0),
+        ("kg m-2 d-1", "mm/day", 1, 0),
+        ("kg/m2/s", "mm d-1", 86400, 0),
+        ("m of water equivalent", "kg m**-2", 1000, 0),
+        ("g m-2", "kg m-2", 0.001, 0),
+        ("mbar", "hPa", 1, 0),
+        ("millibars", "hPa", 1, 0),
+        ("Celsius_scale", "Kelvin_scale", 1, 273.15),
+        ("degree_Celsius", "Celsius_scale", 1, 0),
         ("degC/day", "K day-1", 1, 0),
         ("inches", "mm", 25.4, 0),
         ("%", "1", 0.01, 0),
@@ -33,6 +41,14 @@ def test_units_of_one_kind_are_converted(have, want, scale, offset):
 def test_other_units_are_refused(have, want):
     with pytest.raises(InputError, match="Convert the values"):
         conversion("x", {"units": have}, {"units": want})
+
+
+def test_the_advice_for_other_units_is_enough():
+    with pytest.raises(InputError) as refusal:
+        conversion("x", {"units": "kg m-2"}, {"units": "mm/day"})
+    advised = {}
+    exec(str(refusal.value).split("and set ")[1].rstrip("."), {"attrs": advised})
+    assert conversion("x", advised, {"units": "mm/day"}) == (1, 0)
 
 
 def test_lengths_and_angles_have_their_sizes():

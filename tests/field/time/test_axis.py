@@ -309,3 +309,28 @@ def test_monthly_variables_that_were_merged_with_unlike_stamps_are_refused(later
         mended = merged.resample(time="MS").mean()
     assert Field.from_xarray(mended, "pr").time.frequency == "monthly"
     assert len(Field.from_xarray(merged.fillna(0), "pr").time) == 12
+
+
+@pytest.mark.parametrize("units", ["year A.D.", "years AD", "yr CE", "decimal_year", "Year (C.E.)"])
+@pytest.mark.parametrize("first", [850, 2001])
+def test_decimal_years_are_months_however_their_units_are_spelled(units, first):
+    data = grid(first + (np.arange(30) + 0.5) / 12)
+    data["time"].attrs["units"] = units
+    time = Field.from_xarray(data).time
+    assert time.frequency == "monthly"
+    assert_array_equal(time.month, np.arange(30) % 12 + 1)
+
+
+def test_years_before_the_present_are_not_dates():
+    data = grid(2001 + np.arange(30) / 12)
+    data["time"].attrs["units"] = "years BP"
+    assert Field.from_xarray(data).time.month is None
+
+
+def test_stamps_lie_within_the_months_that_short_bounds_stand_for():
+    stamps = EDGES - pd.Timedelta(hours=6)
+    bounds = np.column_stack([stamps, stamps + pd.Timedelta(hours=24)])
+    data = grid(stamps).to_dataset().assign_coords(time_bnds=(("time", "bnds"), bounds))
+    time = Field.from_xarray(data).time
+    assert_array_equal(time.stamps, EDGES)
+    assert_array_equal(time.following(3).stamps, time.following(3).bounds()[:, 0])
