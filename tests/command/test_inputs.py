@@ -179,6 +179,6 @@ def test_grib_fields_with_different_times_are_chosen_by_name(result, refusal):
                 eccodes.codes_set_values(message, values.ravel())
                 eccodes.codes_write(message, file)
                 eccodes.codes_release(message)
-    assert "Name one with --variable" in refusal("fit era5.grib -o model.nc")
+    assert "as in --variable skt" in refusal("fit era5.grib -o model.nc")
     expected = data.oilmm.fit(n_modes=1).forecast(12).mean
     assert_allclose(result(FORECAST, "era5.grib -v t2m").t2m, expected, atol=0.02)

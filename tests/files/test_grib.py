@@ -165,7 +165,9 @@ def test_the_advice_for_starts_by_steps_gives_the_whole_record(tmp_path, message
 def test_times_that_the_user_has_set_are_kept(tmp_path):
     opened = in_python(write(tmp_path / "tp.grib", era5(MONTHS), 1))
     own = MONTHS.shift(12)
-    np.testing.assert_array_equal(Field.from_xarray(opened.assign_coords(time=own)).time.stamps, own)
+    np.testing.assert_array_equal(
+        Field.from_xarray(opened.assign_coords(time=own)).time.stamps, own
+    )
 
 
 def test_fields_that_are_stamped_differently_join_as_the_error_advises(tmp_path):

@@ -9,7 +9,7 @@ import xarray as xr
 from climate_oilmm.core.arrays import Array
 from climate_oilmm.errors import InputError
 from climate_oilmm.field import TimeAxis
-from climate_oilmm.field.cf import axes
+from climate_oilmm.field.cf import axes, grib
 from climate_oilmm.field.time.axis import time_of_result
 from climate_oilmm.field.time.calendars import DAY, Calendar
 from climate_oilmm.field.time.notation import Notation, as_stamps
@@ -18,7 +18,6 @@ from climate_oilmm.model.guidance.labels import Labels, is_forecast_month
 
 ENTRY = "entry"
 MONTH = 365.2425 * DAY / 12
-_CFGRIB_STEP = "time since forecast_reference_time"
 _MONTHS = {"month": 1, "season": 3, "year": 12}
 _SECONDS = {"second": 1, "minute": 60, "hour": 3600, "day": DAY, "pentad": 5 * DAY, "week": 7 * DAY}
 
@@ -87,17 +86,14 @@ def _valid_times(
     names = axes.reference(valid, "bounds"), f"{labels.valid}_bnds", f"{labels.valid}_bounds"
     bounds = next((entries[name].to_numpy() for name in names if name in entries), None)
     stamps = xr.Variable(str(labels.valid), valid.to_numpy(), valid.attrs)
-    from_grib = "step" in entries and entries["step"].attrs.get("long_name") == _CFGRIB_STEP
-    if bounds is not None or valid.dtype.kind != "M" or not from_grib:
+    if bounds is not None or valid.dtype.kind != "M" or not grib.has_step(entries):
         return stamps, bounds
     ends = valid.to_numpy()
     lead = _seconds(entries["step"])
     if labels.start and ((ends - entries[labels.start]) / np.timedelta64(1, "s") != lead).any():
         return stamps, None  # The user has set them.
-    months = ends.astype("M8[M]")
-    monthly = attrs.get("GRIB_dataType", "fcmean") == "fcmean"
-    if monthly and (months == ends).all() and (lead >= 28 * DAY).all():
-        return stamps, np.column_stack([months - 1, months]).astype(ends.dtype)
+    if (months := grib.forecast_months(ends, lead.astype("m8[s]"), attrs)) is not None:
+        return stamps, months
     if attrs.get("GRIB_stepType", "instant") != "instant":
         return stamps - (lead > 0) * np.timedelta64(1, "s"), None
     return stamps, None

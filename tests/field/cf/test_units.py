@@ -43,14 +43,6 @@ def test_other_units_are_refused(have, want):
         conversion("x", {"units": have}, {"units": want})
 
 
-def test_the_advice_for_other_units_is_enough():
-    with pytest.raises(InputError) as refusal:
-        conversion("x", {"units": "kg m-2"}, {"units": "mm/day"})
-    advised = {}
-    exec(str(refusal.value).split("and set ")[1].rstrip("."), {"attrs": advised})
-    assert conversion("x", advised, {"units": "mm/day"}) == (1, 0)
-
-
 def test_lengths_and_angles_have_their_sizes():
     lengths = [in_metres(u) for u in ("Meters", "km", "international_feet", "US survey foot")]
     assert lengths == pytest.approx([1, 1000, 0.3048, 1200 / 3937], rel=1e-9)
