@@ -27,6 +27,17 @@ def test_files_with_their_own_headings_are_read_by_the_options_that_errors_show(
     assert_allclose(filled.tas[2:], data.tas[2:], atol=0.051)
 
 
+def test_units_traces_and_marks_are_given_by_variable(run, refusal):
+    data = (10 * network().tas).round().to_dataframe()[["tas"]]
+    data.astype(str).add("*").to_csv("t.csv")
+    command = "fill t.csv --n-modes 1 -o out.nc"
+    assert "--ignore '*'" in refusal(command)
+    assert "such as RH=-1" in refusal(command, "--trace tas=T")
+    done = run(command, "--ignore * --units tas=0.1K --trace tas=-7777")
+    assert done.status == 0, done.err
+    assert_allclose(xr.load_dataset("out.nc").tas.mean(), data.tas.mean() / 10, rtol=1e-5)
+
+
 @pytest.mark.parametrize("options", ["", "--rolling-mean 3"])
 def test_a_grid_is_forecast_into_cpt(run, result, model_file, options):
     expected = result("forecast", model_file, options)

@@ -188,8 +188,11 @@ class Table:
 
 def as_categories(column: pd.Series, decimal: str = ".") -> pd.Series:
     """Clean text, "" in the gaps, with its categories in order of appearance."""
-    codes, distinct = pd.factorize(column)
-    cells = [c if type(c) is str else str(c).replace(".", decimal) for c in distinct.tolist()]
+    # Ids and dates repeat, and a hash table of their size is far quicker than one of the column's.
+    codes, distinct = pd.factorize(column.values, size_hint=1024)
+    cells = distinct.tolist()
+    if pd.api.types.infer_dtype(distinct) != "string":
+        cells = [c if type(c) is str else str(c).replace(".", decimal) for c in cells]
     texts = pd.Index(cells if column.dtype == "category" else _clean(cells), dtype=object)
     if codes.min() < 0 or not texts.is_unique:
         # The code of a gap is -1, which picks the last.
@@ -208,6 +211,9 @@ def _tidy(cells: pd.DataFrame, decimal: str = ".") -> pd.DataFrame:
 
 def read_table(source: str, text: str, options: Options, *, as_text: bool = False) -> Table:
     """The table within a file's text."""
+    if "\0" in text:
+        line = text.count("\n", 0, text.index("\0")) + 1
+        raise InputError(f"{source}, line {line} has a NUL character. Save it again, as UTF-8.")
     try:
         return _read_table(source, text, options, as_text)
     except (csv.Error, pd.errors.ParserError) as error:
@@ -221,11 +227,11 @@ def _read_table(source: str, text: str, options: Options, as_text: bool) -> Tabl
     # Only the top is split into lines. The rest is for pandas.
     count = (options.skip_rows or 0) + _TITLE_LINES + _SAMPLE_ROWS + text.count("\n#", 0, 200_000)
     lines = [line[0] for line in itertools.islice(re.finditer("(?m)^.*", text), count)]
-    for k, (line, following) in enumerate(itertools.pairwise(lines)):
+    for n, (line, following) in enumerate(itertools.pairwise(lines)):
         # Headings in a comment may have commas, though spaces set the numbers apart.
         if line.startswith(("#", "%")):
             spaced = re.fullmatch(r" *\d+ [-+.\deNa ]+", following)
-            lines[k] = "#" + (line[1:].replace(",", " ") if spaced else line[1:])
+            lines[n] = "#" + (line[1:].replace(",", " ") if spaced else line[1:])
     first, separator, headed = _find_header(lines, options)
     if all(map(_is_blank, lines[first:])):
         raise InputError(f"{source} is empty. It needs a line of headings, then rows of values.")

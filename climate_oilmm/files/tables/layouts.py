@@ -2,7 +2,7 @@
 
 import itertools
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
@@ -170,8 +170,9 @@ def _read_long(
     masks = [kinds == kind for kind in range(np.max(kinds) + 1)]
     check_size(table.source, len(stamps), shape[1], len(masks) * len(blocks), times.size)
     data = xr.Dataset(coords={"time": stamps, "station": list(ids.categories)})
+    measured = replace(table, cells=table.cells.drop(columns=[roles["station"], *columns.timing]))
     for mask, headings in itertools.product(masks, blocks):
-        own = table.rows(mask)
+        own = measured.rows(mask)
         rows = slice(None) if np.all(mask) else mask
         name, units = _name_and_units(own, roles, headings[0], part)
         if name in data:
@@ -222,6 +223,8 @@ def _wanted_elements(table: Table, heading: str) -> Table:
     names = list(elements.cat.categories)
     names = [*filter(options.wanted, names)] or [*filter(options.renamed, names)] or names
     spelling = {name: next(n for n in names if n.lower() == name.lower()) for name in names}
+    if list(spelling.values()) == list(elements.cat.categories):
+        return table
     return table.assign(heading, elements.map(spelling).array).rows(elements.isin(names))
 
 
@@ -255,7 +258,8 @@ def _measurements(
         return numbers, units
     cells = table.text(heading)
     given = ~np.isnan(numbers).all(axis=1)
-    stated = sorted(set(cells[given & ~table.is_gap(heading)].unique()) - {"-"})
+    counts = cells[given & ~table.is_gap(heading) & (cells != "-")].value_counts()
+    stated = sorted(counts.index[counts > 0], key=lambda spelling: (-counts[spelling], spelling))
     if len(stated) < 2:
         return numbers, units or next(iter(stated), None)
     table.refuse(heading, given & ~cells.isin(stated), "gives no units, where rows differ in them.")

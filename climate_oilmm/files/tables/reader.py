@@ -300,7 +300,7 @@ def _summary_attrs(data: xr.Dataset, layout: str) -> dict[str, str]:
 
 def _with_empty_steps(data: xr.Dataset) -> xr.Dataset:
     """Restore the steps at which no station reported, so that they too can be filled."""
-    if data.sizes["time"] < 3:
+    if data.sizes["time"] < 3 or np.unique(np.diff(data.time.values)).size == 1:
         return data
     try:
         time = TimeAxis.from_coordinate(data.variables["time"])

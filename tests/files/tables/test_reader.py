@@ -130,6 +130,7 @@ def test_options_settle_what_is_in_doubt(read):
     [
         ("", "is empty"),
         ("time,a\n", "no rows"),
+        (LONG.replace("007,3", "007\0,3"), "line 4 has a NUL"),
         (WIDE.replace("3,\n", "3,4,5\n"), "line 3 has 4 cells"),
         (WIDE.replace("3,\n", '"3,\n'), "Check its quotes"),
         (WIDE.replace("3,\n", "3\n"), "line 3 has 2 cells"),
