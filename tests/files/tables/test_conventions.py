@@ -41,7 +41,9 @@ def test_rows_in_different_units_are_converted(save):
 @pytest.mark.parametrize(("unit", "message"), [("mm", "cannot be converted"), ("", "no units")])
 def test_rows_in_unlike_or_unstated_units_are_refused(save, unit, message):
     with pytest.raises(InputError, match=f"line 5.*{message}"):
-        read_stations(save(f"station,year,t,unit\nA,1990,1,C\nA,1991,1,C\nB,1990,1,F\nC,1990,1,{unit}"))
+        read_stations(
+            save(f"station,year,t,unit\nA,1990,1,C\nA,1991,1,C\nB,1990,1,F\nC,1990,1,{unit}")
+        )
 
 
 def test_a_station_called_site_is_no_column_of_ids(save):
