@@ -187,6 +187,10 @@ def period_of(time: TimeAxis) -> str:
 def score_dataset(past: Hindcast) -> xr.Dataset:
     """A map of a tercile's score is a variable of its own, since CDO skips five dimensions."""
     scores = past.scores()
+    for name in [str(name) for name in scores if str(name).endswith("_by_season_and_place")]:
+        # For the same reason, the maps by season are the model's alone.
+        if "forecaster" in scores[name].dims:
+            scores[name] = scores[name].sel(forecaster="model", drop=True)
     for name in [str(name) for name in scores if str(name).endswith("_by_place")]:
         if "category" in scores[name].dims:
             for category in scores["category"].to_numpy():
