@@ -11,6 +11,7 @@ import xarray as xr
 from climate_oilmm.core.memory import check_memory
 from climate_oilmm.errors import InputError, warn
 from climate_oilmm.field.cf.units import conversion, temperature_unit
+from climate_oilmm.field.time.axis import AVERAGED
 from climate_oilmm.files.tables.cells import UNNAMED, Table
 from climate_oilmm.files.tables.coordinates import (
     check_ids,
@@ -342,6 +343,9 @@ def join(records: list[Contents]) -> Contents:
     data = xr.Dataset(
         coords={dim: (dim, index.to_numpy(), parts[0][dim].attrs) for dim, index in coords.items()}
     )
+    if len({part.time.attrs.get(AVERAGED) for part in parts}) > 1:
+        # The seasons differ in length, so only the bounds can describe them.
+        data.time.attrs.pop(AVERAGED, None)
     for name in names:
         data[name] = _join_variable([r for r in records if name in r.data], str(name), coords)
     if "time_bnds" in parts[0].coords:

@@ -111,3 +111,11 @@ def test_long_ids_are_cut_and_stay_apart(save):
 def test_scores_and_loadings_are_not_supported(save, block):
     with pytest.raises(InputError, match="not supported"):
         co.read_stations(save(f"{TOP}cpt:field=skill, {block}\n"))
+
+
+def test_joined_seasons_of_two_lengths_are_not_labelled_as_one(tmp_path):
+    paths = [tmp_path / "long.tsv", tmp_path / "short.tsv"]
+    for path, season in zip(paths, ["06/09", "01/02"], strict=True):
+        path.write_text(record(season), "utf-8")
+    assert co.read_stations(paths[0]).time.attrs["months_averaged"] == "0 to 3"
+    assert "months_averaged" not in co.read_stations(paths).time.attrs
