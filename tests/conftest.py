@@ -8,6 +8,8 @@ os.environ.setdefault("MPLBACKEND", "Agg")
 REAL_DATA = Path(
     os.environ.get("CLIMATE_OILMM_DATA", Path(__file__).parents[2] / "shared" / "data")
 )
+# The workers inherit this. Each has a core, so more threads would only spin against each other.
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
 
 @pytest.fixture(scope="session")

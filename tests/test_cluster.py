@@ -94,6 +94,7 @@ def test_a_cluster_does_the_whole_job_in_small_tasks_and_small_graphs(
         xr.testing.assert_allclose(written, expected, rtol=0, atol=1e-3)
 
 
+@pytest.mark.slow
 def test_a_field_with_gaps_is_fitted_as_it_is_in_memory(client):
     gappy = fields.with_gaps(fields.stations(60, 12))
     remote, here = (given.oilmm.fit(**OPTIONS) for given in (gappy.chunk(), gappy))

@@ -47,6 +47,7 @@ def test_each_lead_has_its_own_trust_and_later_steps_none(model):
     assert "by lead 1: 0.8" in model.summary().attrs["guidance"]
 
 
+@pytest.mark.slow
 def test_a_hindcast_is_as_good_and_as_sure_as_each_lead_allows():
     past = co.hindcast(OBSERVED, start=TIMES[-60], steps=3, every=2, guidance=SYSTEM, **WHITE)
     said = past.to_dataset()

@@ -169,6 +169,7 @@ def test_negative_input_is_refused_with_its_place(model):
     model.transform(wrong[:3])
 
 
+@pytest.mark.slow
 def test_each_field_has_its_own_distribution_and_a_scenario_moves_the_rain():
     fields = {"rain": RAIN[:180], "score": SCORES[12:180, ::2, ::2]}
     both = co.fit(fields, **QUICK, distribution={"rain": "gamma"}).forecast(2)

@@ -78,6 +78,7 @@ def test_a_record_too_large_to_load_is_scored_from_dask(grid, monkeypatch):
     xr.testing.assert_allclose(*(h.spatial_mean().observations for h in (lazy, expected)))
 
 
+@pytest.mark.slow
 def test_each_year_is_forecast_from_a_fit_that_never_saw_it(make_grid):
     years = make_grid(xr.date_range("1981", periods=12, freq="YS"))
     changed = years.copy(data=years + 3 * (years["time"].dt.year == 1988))
