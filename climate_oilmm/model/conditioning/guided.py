@@ -14,7 +14,7 @@ from climate_oilmm.errors import warn
 from climate_oilmm.field import TimeAxis
 from climate_oilmm.model.conditioning.observations import PathObservations
 from climate_oilmm.model.conditioning.posterior import Posterior, condition
-from climate_oilmm.model.guidance.guide import Guide, at_own_lead, read_guidance
+from climate_oilmm.model.guidance.guide import Guide, at_own_lead, has_several_leads, read_guidance
 from climate_oilmm.model.guidance.reading import Forecasts
 from climate_oilmm.model.guidance.trust import Signal, Trust
 from climate_oilmm.model.state import State
@@ -25,7 +25,7 @@ OLDEST = 24
 MOST_VALUES = 2000
 
 
-class _Said(NamedTuple):
+class _StepGuidance(NamedTuple):
     """At one step: the (model, factor) `anomalies` of these `names`, and the `last` observed."""
 
     trust: Trust
@@ -48,21 +48,14 @@ def with_guidance(
     wanted = ~np.isin(time.steps, seen)
     if not wanted.any():
         return posterior, ""
-    # Each step is so many ahead of the last data before it, and no guidance may be newer.
-    axis = np.union1d(state.time.steps, state.time.following(1).steps)
-    # A record of one season leaps over the rest of the year, which passes without data.
-    known = np.union1d(np.append(seen, state.time.steps[-1]), np.setdiff1d(axis - 1, axis))
-    before = np.searchsorted(known, time.steps) - 1
-    horizon = time.steps - np.where(before >= 0, known[before], time.steps[0] - 1)
-    signals = np.array(
-        [_issued(guide, guides, found, time, horizon * wanted, state) for guide in guides]
-    )
+    horizon = _steps_ahead(state, seen, time) * wanted
+    signals = np.array([_issued(guide, guides, found, time, horizon, state) for guide in guides])
     ahead = np.array([guide.steps_ahead for guide in guides])
     present = ~np.isnan(signals[:, :, 0])
     # Of several starts, the latest counts.
     latest = np.where(present, ahead[:, None], np.inf).min(axis=0)
     present &= ahead[:, None] == latest
-    words = _report_absent(guides, found, present, horizon * wanted, time)
+    words = _report_absent(guides, found, present, horizon, time)
     rows = np.flatnonzero(present.any(axis=0))
     if not len(rows):
         return posterior, words
@@ -79,26 +72,35 @@ def with_guidance(
         names = tuple(guides[g].name for g in here)
         trust = trust_in(names, float(min(max(age, -OLDEST), OLDEST)))
         last = factors[nearest] * (abs(age) <= OLDEST)
-        each.append(_Said(trust, latest[row], names, signals[here, row], last))
+        each.append(_StepGuidance(trust, latest[row], names, signals[here, row], last))
     return condition(posterior, _observations(each, rows, time)), words
 
 
+def _steps_ahead(state: State, seen: Array, time: TimeAxis) -> Array:
+    """How far each time is past the last data before it. No guidance may be newer than those."""
+    axis = np.union1d(state.time.steps, state.time.following(1).steps)
+    # A record of one season leaps over the rest of the year, which passes without data.
+    known = np.union1d(np.append(seen, state.time.steps[-1]), np.setdiff1d(axis - 1, axis))
+    before = np.searchsorted(known, time.steps) - 1
+    return time.steps - np.where(before >= 0, known[before], time.steps[0] - 1)
+
+
 def _observations(
-    said: list[_Said],
+    by_step: list[_StepGuidance],
     rows: Array,
     time: TimeAxis,
     calm: Collection[str] = (),
     withheld: Array | None = None,
 ) -> PathObservations:
-    """What is said of these `rows` of the times. See `PathObservations.without` for the rest."""
+    """The guidance at these `rows` of the times. See `PathObservations.without` for the rest."""
     each = []
-    for row, own in zip(rows, said, strict=True):
+    for row, own in zip(rows, by_step, strict=True):
         anomalies = own.anomalies * np.array([[name not in calm] for name in own.names])
         last = own.last if withheld is None else own.last - own.last @ withheld
         each.append(own.trust.signal(own.ahead, time[[row]], anomalies, last))
-    names = tuple(name for own in said for name in own.names)
-    joined = _joined(each, rows, time.steps, said[0].trust.persistence)
-    return PathObservations(*joined, names, partial(_observations, said, rows, time))
+    names = tuple(name for own in by_step for name in own.names)
+    joined = _joined(each, rows, time.steps, by_step[0].trust.persistence)
+    return PathObservations(*joined, names, partial(_observations, by_step, rows, time))
 
 
 def _issued(
@@ -117,7 +119,7 @@ def _issued(
     allowed = horizon > 0
     if not np.isnan(offered.lead):
         allowed &= horizon <= 1 + offered.lead
-    elif sum(other.name == guide.name for other in guides) > 1:
+    elif has_several_leads(guide, guides):
         allowed &= horizon == guide.steps_ahead
     rows = np.isin(offered.time.steps, time.steps[allowed])
     if rows.any():

@@ -57,13 +57,14 @@ class Guide:
         # A trend that the data's climatology has would otherwise count twice.
         trend = state.climatology.terms.trend and len(time) >= MIN_TREND_STEPS
         terms = Terms.choose(time, "auto", trend)
-        errors = gross_errors_in(values, terms.design(time), points=layout.points)
+        design = terms.design(time)
+        errors = gross_errors_in(values, design, points=layout.points)
         _warn_of(errors, values, name, layout, time)
         values = errors.blanked(values)
-        coefficients, scale = _climatology(terms.design(time), values)
+        coefficients, scale = _climatology(design, values)
         if np.isnan(scale).all():
             raise InputError(f"The guidance {name!r} is missing or constant everywhere. Omit it.")
-        standard = (values - terms.design(time) @ coefficients) / scale
+        standard = (values - design @ coefficients) / scale
         projection = projector.matrix(np.nan_to_num(standard), ~np.isnan(scale))
         scale[~projection.any(axis=1)] = np.nan
         nothing = np.empty(0), np.empty((0, projection.shape[1]))
@@ -143,6 +144,11 @@ def read_guidance(guides: tuple[Guide, ...], given: Any, state: State) -> dict[s
     return read_forecasts(given, state.time, {guide.name: guide.layout for guide in guides})
 
 
+def has_several_leads(guide: Guide, guides: tuple[Guide, ...]) -> bool:
+    """Whether its dynamical model was fitted at other leads too."""
+    return sum(other.name == guide.name for other in guides) > 1
+
+
 def at_own_lead(
     guide: Guide, guides: tuple[Guide, ...], given: dict[str, Forecasts]
 ) -> AtLead | None:
@@ -151,7 +157,7 @@ def at_own_lead(
         return None
     offered = given[guide.name].leads
     if guide.lead is None or np.isnan(offered[0].lead):
-        alone = sum(other.name == guide.name for other in guides) == 1
+        alone = not has_several_leads(guide, guides)
         return offered[0] if alone or np.isnan(offered[0].lead) else None
     return next((forecasts for forecasts in offered if forecasts.lead == guide.lead), None)
 
@@ -162,7 +168,7 @@ def updated_guides(guides: tuple[Guide, ...], given: Any, state: State) -> tuple
     updated = []
     for guide in guides:
         offered = at_own_lead(guide, guides, found)
-        several = sum(other.name == guide.name for other in guides) > 1
+        several = has_several_leads(guide, guides)
         if offered is not None and several and np.isnan(offered.lead):
             raise InputError(
                 f"The guidance {guide.name!r} was fitted at several leads. Give it with its starts "
