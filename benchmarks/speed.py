@@ -151,8 +151,8 @@ def fits(cache, curves):
         whole,
         row("... a tenth of the days", tenth, growth),
         row(
-            f"Pacific hindcast from {PACIFIC_STARTS} months, with `summary()`",
-            run("pacific_hindcast", starts=PACIFIC_STARTS),
+            "Pacific hindcast from 2009, with `summary()`",
+            run("pacific_hindcast"),
             least=floor(468, 2418, starts=PACIFIC_STARTS),
         ),
         row("Pacific, 468 x 2,418: fit", run("fit_peru_size", n_modes=None), "", floor(468, 2418)),

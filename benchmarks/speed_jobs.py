@@ -73,20 +73,48 @@ def fit_and_fill(name, steps=None):
     return work
 
 
-def scored_hindcast(data, starts):
-    past = data.oilmm.hindcast(start=data.time.values[-11 - starts], steps=12)
-    return {"rmse": past.summary().loc["model", "rmse"]}
+def scored_hindcast(data, start, rolling=1, **options):
+    past = data.oilmm.hindcast(start=start, **options)
+    summary = (past.rolling_mean(rolling) if rolling > 1 else past).summary().loc["model"]
+    return {"rmse": summary["rmse"], "coverage": summary["coverage"]}
 
 
-def pacific_hindcast(starts):
+def pacific_hindcast(start="2009", rolling=1):
     import scoringrules  # noqa: F401  (it compiles on import)
 
-    data = real_field("sst_ersstv3b_tropical_pacific", "sst", PERU_MONTHS + 11 + starts)
-    return lambda: scored_hindcast(data, starts)
+    data = real_field("sst_ersstv3b_tropical_pacific", "sst")
+    return lambda: scored_hindcast(data, start, rolling)
+
+
+def colorado():
+    return real_field("stations_colorado", "tmax").sel(time=slice("1968", "1997"))
+
+
+def colorado_hindcast():
+    import scoringrules  # noqa: F401
+
+    data = colorado()
+    return lambda: scored_hindcast(data, "1992", every=3)
+
+
+def colorado_terciles():
+    data = colorado()
+    return lambda: data.oilmm.fit().forecast(3).rolling_mean(3).regrid(0.05).terciles().load()
+
+
+def pacific_fit(gaps=0):
+    data = real_field("sst_ersstv3b_tropical_pacific", "sst").copy()
+    sea = np.argwhere(data.notnull().values)
+    data.values[tuple(np.random.default_rng(0).choice(sea, gaps).T)] = np.nan
+    return lambda: data.oilmm.fit()
 
 
 def hindcast_file(path, starts):
-    return lambda: scored_hindcast(xr.open_dataset(path, chunks={}).t2m, starts)
+    def work():
+        data = xr.open_dataset(path, chunks={}).t2m
+        return scored_hindcast(data, data.time.values[-11 - starts])
+
+    return work
 
 
 def first_fit():
