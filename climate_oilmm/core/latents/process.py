@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from dataclasses import replace
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from climate_oilmm.core.arrays import Array
+from climate_oilmm.core.arrays import Array, draw_covariance
 from climate_oilmm.core.latents.evidence import Evidence
 from climate_oilmm.errors import InputError
 
@@ -36,6 +36,24 @@ class Term(Protocol):
 
     def finished(self, point: Array, evidence: Evidence, settled: bool) -> Process:
         """The latent model at these parameters, on the modes that the search ended with."""
+
+
+class ModePaths(NamedTuple):
+    """The modes' `mean`, (n, m), and `covariance`, (n, m, m), and whether they are `gaussian`.
+
+    `draws`, (draw, n, m), are deviations whose mean outer product links the steps. Those of
+    Gaussian modes may have only the right moments, and not the right shape.
+    """
+
+    mean: Array
+    covariance: Array
+    draws: Array
+    gaussian: bool
+
+    @classmethod
+    def of(cls, draws: Array, gaussian: bool = False) -> ModePaths:
+        mean = draws.mean(axis=0)
+        return cls(mean, draw_covariance(draws), (draws - mean).astype(np.float32), gaussian)
 
 
 class Process(ABC):
@@ -88,6 +106,10 @@ class Process(ABC):
     @abstractmethod
     def saved(self) -> tuple[str, dict[str, tuple[str, Array]], dict[str, Any]]:
         """Its kind, its arrays with their dimensions, and its other values."""
+
+    def paths(self, x: Array, rng: np.random.Generator, count: int) -> ModePaths:
+        """The joint distribution, in at most `count` draws."""
+        return ModePaths.of(self.draws(x, rng, count))
 
     def log_ratios(self, x: Array, evidence: Evidence, first: int) -> Array | None:
         """`log_ratio` for each step given those before it. The `first` steps are its record."""
