@@ -7,7 +7,7 @@ folder:
 
 It takes about half an hour, and keeps 4 GB of synthetic files and the reference's environment in
 `--cache`. To print only some tables and write nothing, name them. With `--release`, the
-release runs each job too, and the ratios to it are printed and not written.
+release runs the everyday jobs too, and the ratios to it are printed and not written.
 """
 
 import argparse
@@ -32,7 +32,10 @@ from benchmarks.real_data import table
 HERE = Path(__file__).parent
 DOCS = HERE.parent / "docs"
 GRIDS = [(90, 180), (180, 360), synthetic.HALF_DEGREE, synthetic.QUARTER_DEGREE]
-DAYS, PACIFIC_STARTS, FILE_STARTS = [1600, 16_000], 96, 12
+DAYS = [1600, 16_000]
+PACIFIC_STARTS = 96
+FILE_STARTS = 12
+CLUSTER_GRID = GRIDS[0]
 # For the floors: the passes of EM, the terms of a climatology, and the most patterns.
 PASSES, TERMS, PATTERNS = 14, 9, 64
 IMPORT = (
@@ -63,6 +66,22 @@ k^2 for each start of a hindcast. It leaves out GPAR and all work value by value
 ## Fits, fills and hindcasts
 
 {fits}
+
+## At ten times the size
+
+Synthetic monthly fields in memory, with 8 modes. Each row changes one size of the job, and gives
+the seconds and the memory before and after.
+
+{growth}
+
+## On a cluster
+
+A file of 468 x {cluster_cells:,}, with a step a chunk, is fitted, hindcast from 12 months and
+forecast on a grid of 0.5 degrees. The cluster is dask's `Client()` on the same machine, with a
+worker process for each core. It has no more cores than the threads have, so the difference is its
+overhead. The last two columns show that the results agree.
+
+{cluster}
 
 ## Beside the gpar package
 
@@ -103,9 +122,9 @@ def run_from(source, job, compiled, arguments):
         return output_of(sys.executable, "-c", start, job, given, env=env)
 
 
-def run(job, compiled=True, **arguments):
+def run(job, compiled=True, everyday=False, **arguments):
     now = run_from(HERE.parent, job, compiled, arguments)
-    if options().release and job not in speed_jobs.YARDSTICKS:
+    if options().release and everyday:
         then = run_from(release.folder(), job, compiled, arguments)
         figures = [name for name in ("seconds", "gigabytes", "rmse") if name in now]
         ratios = ", ".join(f"{name} {now[name] / then[name]:.2f}" for name in figures)
@@ -133,35 +152,93 @@ def row(case, report, compared="", least=""):
     return columns(case, f"{report['seconds']:.3g}", f"{report['gigabytes']:.2f}", compared, least)
 
 
-def fits(cache, curves):
-    def filled(case, **given):
-        report = run("fit_and_fill", **given)
-        n, p = report["shape"]
-        line = row(f"{case}, {n:,} x {p}: fit and fill", report, least=floor(n, p, gaps=True))
-        return report["seconds"], line
+def times(report, other, name):
+    return f"{report['seconds'] / other['seconds']:.2f} of {name}"
 
-    tenth = run("fit_and_fill", name="synthetic", steps=DAYS[0])
-    seconds, whole = filled("Synthetic daily, 30 % missing", name="synthetic", steps=DAYS[1])
-    curve = {DAYS[0]: tenth["seconds"], DAYS[1]: seconds}
-    curves["Steps (100 stations with gaps)", "fit and fill"] = curve
-    growth = f"the whole takes {seconds / tenth['seconds']:.1f} times"
+
+def fits(cache, curves):
+    def everyday(job, **arguments):
+        return run(job, everyday=True, **arguments)
+
+    def filled(case, **given):
+        report = everyday("fit_and_fill", **given)
+        n, p = report["shape"]
+        return row(f"{case}, {n:,} x {p}: fit and fill", report, least=floor(n, p, gaps=True))
+
+    complete = everyday("pacific_fit")
+    gappy = everyday("pacific_fit", gaps=1)
+    first = everyday("first_fit", compiled=False)
+    later = everyday("first_fit")
+    least = floor(588, 2418, starts=PACIFIC_STARTS)
     return [
-        filled("Trentino daily", name="trentino")[1],
-        filled("Beijing hourly", name="aqi36")[1],
-        whole,
-        row("... a tenth of the days", tenth, growth),
+        row("Pacific, 684 x 2,418: fit", complete, least=floor(684, 2418)),
+        row("... with one value missing", gappy, times(gappy, complete, "the complete fit")),
+        row("Pacific: hindcast from 2009, `summary()`", everyday("pacific_hindcast"), least=least),
+        row("... through `rolling_mean(3)`", everyday("pacific_hindcast", rolling=3)),
+        row("Colorado, 1968-1997: hindcast from 1992, `every=3`", everyday("colorado_hindcast")),
+        row("... fit, and seasonal terciles at 0.05 degrees", everyday("colorado_terciles")),
+        filled("Trentino daily", name="trentino"),
+        filled("Beijing hourly", name="aqi36"),
+        filled("Synthetic daily, 30 % missing", name="synthetic", steps=DAYS[1]),
         row(
-            "Pacific hindcast from 2009, with `summary()`",
-            run("pacific_hindcast"),
-            least=floor(468, 2418, starts=PACIFIC_STARTS),
-        ),
-        row("Pacific, 468 x 2,418: fit", run("fit_peru_size", n_modes=None), "", floor(468, 2418)),
-        row(
-            "The first fit after an install",
-            run("first_fit", compiled=False),
-            least=f"{run('first_fit')['seconds']:.2g}, once compiled",
+            "The first fit after an install, 130 x 24 with gaps",
+            first,
+            f"{first['seconds'] - later['seconds']:.1f} s more than a later one",
         ),
     ]
+
+
+def growth(cache, curves):
+    def grown(case, small, large):
+        return {
+            "Job": case,
+            "Seconds": f"{small['seconds']:.2f} to {large['seconds']:.2f}",
+            "Times": f"{large['seconds'] / small['seconds']:.1f}",
+            "GB": f"{small['gigabytes']:.2f} to {large['gigabytes']:.2f}",
+        }
+
+    rows = []
+    for work, name, starts in [
+        ("fit", "Fit", 0),
+        ("fill", "Fit and fill, 30 % missing", 0),
+        ("hindcast", "Hindcast with `summary()`", 12),
+    ]:
+        small = run("growing", work=work, starts=starts)
+        larger = {
+            "1,800 to 18,000 places": {"shape": (100, 180)},
+            "240 to 2,400 steps": {"steps": 2400},
+        }
+        if starts:
+            larger["12 to 120 starts"] = {"starts": 120}
+        for change, size in larger.items():
+            large = run("growing", **{"work": work, "starts": starts} | size)
+            rows.append(grown(f"{name}: {change}", small, large))
+    daily = {n: run("fit_and_fill", name="synthetic", steps=n) for n in DAYS}
+    curve = {n: report["seconds"] for n, report in daily.items()}
+    curves["Steps (100 stations with gaps)", "fit and fill"] = curve
+    return [*rows, grown("Fit and fill of 100 stations: 1,600 to 16,000 days", *daily.values())]
+
+
+def on_a_cluster(cache, curves):
+    path = synthetic.temperature_file(cache, CLUSTER_GRID)
+    rows = []
+    for name, cluster in {"Threads": False, "A local cluster": True}.items():
+        report = run("whole_job", path=path, cluster=cluster)
+        memory = f"{report['gigabytes']:.2f}"
+        if cluster:
+            memory += f", and {report['worker_gigabytes']:.2f} a worker"
+        rows.append(
+            {
+                "On": name,
+                "Fit, seconds": f"{report['fit']:.1f}",
+                "Hindcast": f"{report['hindcast']:.1f}",
+                "Regridded forecast": f"{report['regrid']:.1f}",
+                "GB": memory,
+                "Hindcast RMSE": f"{report['rmse']:.4f}",
+                "Forecast spread": f"{report['spread']:.4f}",
+            }
+        )
+    return rows
 
 
 def weighted_anomalies(data):
@@ -190,9 +267,6 @@ def beside_reference(cache, curves):
 def beside_xeofs(cache, curves):
     def file(shape=synthetic.HALF_DEGREE, **options):
         return synthetic.temperature_file(cache, shape, **options)
-
-    def times(report, other, name):
-        return f"{report['seconds'] / other['seconds']:.2f} of {name}"
 
     ours = {shape: run("fit_file", path=file(shape)) for shape in GRIDS}
     peers = {shape: run("xeofs_file", path=file(shape)) for shape in GRIDS[:-1]}
@@ -282,6 +356,8 @@ def machine():
 
 PARTS = {
     "fits": fits,
+    "growth": growth,
+    "cluster": on_a_cluster,
     "grids": beside_xeofs,
     "records": other_jobs,
     "reference": beside_reference,
@@ -310,9 +386,10 @@ def main():
         tables[part] = table(PARTS[part](cache, curves))
         print(tables[part], end="\n\n", flush=True)
     if not arguments.parts:
-        (DOCS / "speed.md").write_text(
-            PAGE.format(machine=machine(), rate=flops_a_second() / 1e9, **tables), encoding="utf-8"
-        )
+        rate = flops_a_second() / 1e9
+        cells = np.prod(CLUSTER_GRID)
+        page = PAGE.format(machine=machine(), rate=rate, cluster_cells=cells, **tables)
+        (DOCS / "speed.md").write_text(page, encoding="utf-8")
         draw(curves, DOCS / "speed.png")
 
 

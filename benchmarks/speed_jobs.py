@@ -32,7 +32,7 @@ def peru_size():
     return real_field("sst_ersstv3b_tropical_pacific", "sst", PERU_MONTHS)
 
 
-def fit_peru_size(n_modes):
+def fit_peru_size(n_modes=None):
     data = peru_size()
     return lambda: data.oilmm.fit(n_modes=n_modes)
 
@@ -80,8 +80,6 @@ def scored_hindcast(data, start, rolling=1, **options):
 
 
 def pacific_hindcast(start="2009", rolling=1):
-    import scoringrules  # noqa: F401  (it compiles on import)
-
     data = real_field("sst_ersstv3b_tropical_pacific", "sst")
     return lambda: scored_hindcast(data, start, rolling)
 
@@ -91,8 +89,6 @@ def colorado():
 
 
 def colorado_hindcast():
-    import scoringrules  # noqa: F401
-
     data = colorado()
     return lambda: scored_hindcast(data, "1992", every=3)
 
@@ -115,6 +111,49 @@ def hindcast_file(path, starts):
         return scored_hindcast(data, data.time.values[-11 - starts])
 
     return work
+
+
+def growing(work, shape=(30, 60), steps=240, starts=0):
+    """A fit, a fit and fill, or a hindcast, of a synthetic field of any size."""
+    data = synthetic.temperature(tuple(shape), n_steps=steps + starts, gaps=work == "fill")
+    return {
+        "fit": lambda: data.oilmm.fit(n_modes=8),
+        "fill": lambda: data.oilmm.fit(n_modes=8).fill(data).to_dataset().load(),
+        "hindcast": lambda: scored_hindcast(data, data.time.values[steps - 11], n_modes=8),
+    }[work]
+
+
+def whole_job(path, cluster):
+    """A fit, a hindcast and a regridded forecast of a file, in threads or on worker processes."""
+    client = start_cluster() if cluster else None
+    data = xr.open_dataset(path, chunks={}).t2m
+    report = {}
+
+    def timed(name, stage):
+        began = time.perf_counter()
+        result = stage()
+        report[name] = time.perf_counter() - began
+        return result
+
+    def work():
+        model = timed("fit", lambda: data.oilmm.fit(n_modes=8))
+        report.update(timed("hindcast", lambda: scored_hindcast(data, data.time.values[-23])))
+        outlook = timed("regrid", lambda: model.forecast(12).regrid(0.5).to_dataset().load())
+        report["spread"] = float(outlook.t2m_std.mean())
+        if client:
+            report["worker_gigabytes"] = max(client.run(peak_gigabytes).values())
+            client.shutdown()
+        return report
+
+    return work
+
+
+def start_cluster():
+    from dask.distributed import Client
+
+    client = Client(host="127.0.0.1", dashboard_address="127.0.0.1:0", threads_per_worker=1)
+    client.run(warm_up)
+    return client
 
 
 def first_fit():
@@ -168,6 +207,8 @@ def regrid_to_a_million():
 
 
 def warm_up():
+    import scoringrules  # noqa: F401  (it compiles on import)
+
     small = synthetic.temperature((4, 6), n_steps=130, gaps=True)
     small.oilmm.fit(n_modes=2).forecast(1).mean.load()
 
