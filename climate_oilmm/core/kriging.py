@@ -1,209 +1,134 @@
 """Kriging in local neighbourhoods, on plain arrays.
 
-The solver is one step of a Cholesky factorisation. If L L' is the covariance of the observations
-and c their covariance with a target of variance v, the next row of the factor is l = L^-1 c. The
-target's kriging variance is then v - l'l, and its mean is l' L^-1 y.
+Many small systems are solved together. They lie along the last axis, so each step of the Cholesky
+factorisation is one vector operation, and targets with the same neighbours share a factor.
 
-`simple_kriging` applies it to series whose gaps change from step to step. `ordinary_kriging`
-gives weights that serve any number of complete fields.
+`Neighbourhoods` serves series whose gaps change from step to step. `ordinary_kriging` gives
+weights that serve any number of complete fields.
 """
 
 from __future__ import annotations
 
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
 import numpy as np
 
 from climate_oilmm.core.arrays import Array
-from climate_oilmm.core.compiling import compiled
+
+# Values to krige at a time, so that their matrices take a few megabytes.
+BATCH = 4096
 
 
-def simple_kriging(
-    values: Array,
-    noise: Array | None,
-    positions: Array,
-    *,
-    share: float,
-    exponent: float = 1.0,
-    targets: Array,
-    candidates: Array,
-    wanted: Array,
-    count: int,
-) -> tuple[Array, Array]:
-    """The mean and variance (n, q) of a field of zero mean and unit variance at q targets.
+@dataclass(frozen=True)
+class Neighbourhoods:
+    """The k observed places from which each of w values is kriged, as g distinct sets.
 
-    Two different places at a distance d correlate by  share * exp(-d ** exponent).
-
-    Parameters
-    ----------
-    values : (n, p)
-        Observations of the field at n steps, NaN where there is none.
-    noise : (n, p), or None for exact observations
-        The variance of each observation's error.
-    positions : (p, any)
-    targets : (q,) int
-    candidates : (q, k) int
-        The places to krige each target from, padded with -1. A target may be among its own.
-    wanted : (n, q) bool
-        Elsewhere the result is the prior: 0 and 1.
-    count
-        At each step, the first `count` candidates that have a value are used.
+    `at` is the values' steps and targets, and `group` (w,) their sets. `places` (k + 1, g) has each
+    set's members, padded with -1, and last its target. `distances` are those below the diagonal.
     """
-    mean = np.zeros(wanted.shape)
-    variance = np.ones(wanted.shape)
-    _krige_series(
-        np.ascontiguousarray(values.T, float),
-        np.empty((0, 0)) if noise is None else np.ascontiguousarray(noise.T, float),
-        np.ascontiguousarray(positions),
-        share,
-        float(exponent),
-        targets,
-        candidates,
-        np.ascontiguousarray(wanted),
-        mean,
-        variance,
-        np.empty((candidates.shape[1] + 1,) * 2),
-        np.zeros((count + 1, count + 1)),
-        np.zeros(count),
-        np.zeros(count + 1, np.int64),
-    )
-    return mean, variance
+
+    at: tuple[Array, Array]
+    group: Array
+    places: Array
+    distances: Array
+
+    @classmethod
+    def in_batches(
+        cls,
+        seen: Array,
+        positions: Array,
+        targets: Array,
+        candidates: Array,
+        wanted: Array,
+        count: int,
+    ) -> Iterator[Neighbourhoods]:
+        """For each `wanted` (n, q) value, the first `count` candidates that are `seen` (n, p).
+
+        `candidates` (q, any) is padded with -1. A target may be among its own.
+        """
+        # The padding indexes a last place, which is never seen and is nowhere.
+        seen = np.pad(seen, ((0, 0), (0, 1)))
+        positions = np.pad(positions, ((0, 1), (0, 0)), constant_values=np.nan).T
+        all_columns, all_steps = np.nonzero(wanted.T)
+        for start in range(0, len(all_steps), BATCH):
+            steps = all_steps[start : start + BATCH]
+            columns = all_columns[start : start + BATCH]
+            near = candidates[columns]
+            chosen = seen[steps[:, None], near]
+            chosen &= chosen.cumsum(axis=1, dtype=np.int16) <= count
+            # Gaps last, so a target keeps its neighbours over runs of steps.
+            changed = (chosen[1:] != chosen[:-1]).any(axis=1) | (columns[1:] != columns[:-1])
+            first = np.append(True, changed)
+            order = np.argsort(~chosen[first], axis=1, kind="stable")[:, :count]
+            members = np.take_along_axis(np.where(chosen[first], near[first], -1), order, axis=1)
+            places = np.vstack([members.T, targets[columns[first]]])
+            points = positions.take(places, axis=1)
+            offsets = (points[:, :row] - points[:, row, None] for row in range(len(places)))
+            distances = np.sqrt(np.vstack([np.einsum("ikg,ikg->kg", x, x) for x in offsets]))
+            distances[np.isnan(distances)] = np.inf
+            yield cls((steps, columns), first.cumsum() - 1, places, distances)
+
+    def krige(
+        self, correlation: Callable[[Array], Array], values: Array, noise: Array | None = None
+    ) -> tuple[Array, Array]:
+        """The mean and variance (w,) of a field of zero mean and unit variance.
+
+        `correlation` is that of two different places, by distance. `noise` is the variance of the
+        error of each of the `values` (n, p).
+        """
+        size, n_sets = self.places.shape
+        members = self.places[:-1]
+        joint = np.ones((size, size, n_sets))
+        joint[np.tril_indices(size, -1)] = correlation(self.distances)
+        joint[-1, :-1][members == self.places[-1]] = 1.0
+        members = members.take(self.group, axis=1)
+        steps = self.at[0]
+        group = self.group
+        if noise is not None:
+            joint = joint.take(group, axis=2)
+            group = np.arange(len(group))
+            np.einsum("kkw->kw", joint)[:-1] += np.where(members < 0, 0.0, noise[steps, members])
+        cross = joint[-1, :-1]
+        weights = _solve(_cholesky(joint[:-1, :-1]), cross)
+        observed = np.where(members < 0, 0.0, values[steps, members])
+        variance = 1 - np.einsum("kg,kg->g", weights, cross)
+        return np.einsum("kw,kw->w", weights.take(group, axis=1), observed), variance.clip(0)[group]
 
 
 def ordinary_kriging(
     among: Array, cross: Array, prior_variance: Array, group: Array
 ) -> tuple[Array, Array]:
-    """Weights (q, k) that sum to one, and the variance (q,), for a field of unknown constant mean.
+    """Weights (k, q) that sum to one, and the variance (q,), for a field of unknown constant mean.
 
-    Parameters
-    ----------
-    among : (g, k, k)
-        The covariance of the observations in each of g neighbourhoods, with their errors.
-    cross : (q, k)
-        The covariance of each target with the observations of its neighbourhood.
-    prior_variance : (q,)
-    group : (q,) int
-        Each target's neighbourhood. A run of targets in the same one shares its factorisation.
+    `among` (k, k, g), which is overwritten, is the covariance of the observations in each of g
+    neighbourhoods. `cross` (k, q) is each target's with those of its neighbourhood, `group` (q,).
     """
-    count = cross.shape[1]
-    weights = np.empty(cross.shape)
-    variance = np.empty(len(cross))
-    factor = np.zeros((count + 1, count + 1))
-    _krige_weights(among, cross, prior_variance, group, weights, variance, factor, np.zeros(count))
-    return weights, variance
+    factor = _cholesky(among)
+    of_mean = _solve(factor, np.ones(among.shape[1:])).take(group, axis=1)
+    weights = _solve(factor.take(group, axis=2), cross)
+    # What the simple kriging weights lack of one goes to the estimate of the mean.
+    multiplier = (1 - weights.sum(axis=0)) / of_mean.sum(axis=0)
+    weights += multiplier * of_mean
+    return weights, prior_variance - np.einsum("kq,kq->q", weights, cross) + multiplier
 
 
-@compiled
-def _cholesky_row(factor: Array, row: int, variance: float) -> float:
-    """Turn the covariances in `factor[row, :row]` into the factor's row, in place.
-
-    Returns the variance given the rows above. The diagonal holds reciprocals.
-    """
-    for column in range(row):
-        entry = factor[row, column]
-        for k in range(column):
-            entry -= factor[row, k] * factor[column, k]
-        entry *= factor[column, column]
-        factor[row, column] = entry
-        variance -= entry * entry
-    factor[row, row] = 1 / np.sqrt(variance)
-    return variance
+def _cholesky(matrices: Array) -> Array:
+    """Turn the lower triangles of (k, k, g) matrices into their factors, in place."""
+    for j in range(len(matrices)):
+        column = matrices[j:, j]
+        column -= np.einsum("ikg,kg->ig", matrices[j:, :j], matrices[j, :j])
+        column /= np.sqrt(column[0])
+    return matrices
 
 
-@compiled
-def _krige_series(
-    series: Array,
-    noise: Array,
-    positions: Array,
-    share: float,
-    exponent: float,
-    targets: Array,
-    candidates: Array,
-    wanted: Array,
-    mean: Array,
-    variance: Array,
-    correlation: Array,
-    factor: Array,
-    whitened: Array,
-    chosen: Array,
-) -> None:
-    n_candidates = candidates.shape[1]
-    for j in range(len(targets)):
-        # Correlations are worked out when first needed. The last row is the target's.
-        for a in range(n_candidates + 1):
-            for b in range(n_candidates + 1):
-                correlation[a, b] = -1.0
-        for t in range(series.shape[1]):
-            if not wanted[t, j]:
-                continue
-            size = 0
-            for c in range(n_candidates):
-                if candidates[j, c] >= 0 and not np.isnan(series[candidates[j, c], t]):
-                    chosen[size] = c
-                    size += 1
-                    if size == len(whitened):
-                        break
-            chosen[size] = n_candidates
-            for a in range(size + 1):
-                place = candidates[j, chosen[a]] if a < size else targets[j]
-                for b in range(a):
-                    entry = correlation[chosen[a], chosen[b]]
-                    if entry < 0:
-                        other = candidates[j, chosen[b]]
-                        squared = 0.0
-                        for axis in range(positions.shape[1]):
-                            squared += (positions[place, axis] - positions[other, axis]) ** 2
-                        entry = share * np.exp(-(squared ** (exponent / 2)))
-                        entry = 1.0 if place == other else entry
-                        correlation[chosen[a], chosen[b]] = entry
-                    factor[a, b] = entry
-                error = noise[place, t] if a < size and len(noise) else 0.0
-                remaining = _cholesky_row(factor, a, 1.0 + error)
-                expected = 0.0
-                for b in range(a):
-                    expected += factor[a, b] * whitened[b]
-                if a < size:
-                    whitened[a] = (series[place, t] - expected) * factor[a, a]
-                else:
-                    mean[t, j] = expected
-                    variance[t, j] = max(remaining, 0.0)
-
-
-@compiled
-def _krige_weights(
-    among: Array,
-    cross: Array,
-    prior_variance: Array,
-    group: Array,
-    weights: Array,
-    variance: Array,
-    factor: Array,
-    ones: Array,
-) -> None:
-    count = cross.shape[1]
-    mean_precision = 0.0
-    for j in range(len(cross)):
-        if j == 0 or group[j] != group[j - 1]:
-            for a in range(count):
-                for b in range(a):
-                    factor[a, b] = among[group[j], a, b]
-                _cholesky_row(factor, a, among[group[j], a, a])
-            # `ones` is L^-1 1, and its squared length is the precision of the unknown mean.
-            for b in range(count):
-                factor[count, b] = 1.0
-            mean_precision = -_cholesky_row(factor, count, 0.0)
-            for b in range(count):
-                ones[b] = factor[count, b]
-
-        for b in range(count):
-            factor[count, b] = cross[j, b]
-        simple_variance = _cholesky_row(factor, count, prior_variance[j])
-        # What the simple kriging weights lack of one goes to the estimate of the mean.
-        shortfall = 1.0
-        for b in range(count):
-            shortfall -= factor[count, b] * ones[b]
-        multiplier = shortfall / mean_precision
-        variance[j] = simple_variance + multiplier * shortfall
-        for a in range(count - 1, -1, -1):
-            entry = factor[count, a] + multiplier * ones[a]
-            for b in range(a + 1, count):
-                entry -= factor[b, a] * weights[j, b]
-            weights[j, a] = entry * factor[a, a]
+def _solve(factor: Array, right: Array) -> Array:
+    """(L L')^-1 `right` (k, g), by substitution forward and back."""
+    x = right.copy()
+    for j in range(len(x)):
+        x[j] -= np.einsum("kg,kg->g", factor[j, :j], x[:j])
+        x[j] /= factor[j, j]
+    for j in reversed(range(len(x))):
+        x[j] -= np.einsum("kg,kg->g", factor[j + 1 :, j], x[j + 1 :])
+        x[j] /= factor[j, j]
+    return x

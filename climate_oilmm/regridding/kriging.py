@@ -245,9 +245,9 @@ def solve_neighbourhoods(
         distance = np.linalg.norm(near.position - batch.position[:, None], axis=-1)
         cross = covariance.between(distance, near.height, batch.height[:, None])
         prior_variance = covariance.variance(batch.height)
-        weights[rows[:, None], order], variance[rows] = ordinary_kriging(
-            among, cross, prior_variance, group
-        )
+        among = np.ascontiguousarray(among.T)
+        found, variance[rows] = ordinary_kriging(among, cross.T, prior_variance, group)
+        weights[rows[:, None], order] = found.T
     return weights, np.maximum(variance, covariance.nugget)
 
 

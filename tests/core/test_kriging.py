@@ -34,17 +34,17 @@ def test_ordinary_kriging_solves_the_system_with_a_lagrange_multiplier(count):
     joint = roots @ roots.transpose(0, 2, 1)
     group = np.array([0, 0, 1, 1, 0])
     targets = count + np.arange(5)
-    among = joint[:, :count, :count].copy()
+    among = joint[:, :count, :count]
     cross = joint[group, targets, :count]
     prior_variance = joint[group, targets, targets]
-    weights, variance = ordinary_kriging(among, cross, prior_variance, group)
+    weights, variance = ordinary_kriging(among.T.copy(), cross.T, prior_variance, group)
 
     for j in range(5):
         system = np.pad(among[group[j]], (0, 1), constant_values=1)
         system[-1, -1] = 0
         right = np.append(cross[j], 1)
         solution = np.linalg.solve(system, right)
-        np.testing.assert_allclose(weights[j], solution[:-1], atol=1e-10)
+        np.testing.assert_allclose(weights[:, j], solution[:-1], atol=1e-10)
         assert variance[j] == pytest.approx(prior_variance[j] - solution @ right)
 
 

@@ -12,7 +12,7 @@ from scipy.optimize import minimize
 from scipy.special import expit
 
 from climate_oilmm.core.arrays import Array
-from climate_oilmm.core.kriging import simple_kriging
+from climate_oilmm.core.kriging import Neighbourhoods
 from climate_oilmm.core.residual.neighbours import NEAREST_CANDIDATES, Neighbourhood
 
 # Under an exponential correlation, the nearest dozen screen off nearly all the others.
@@ -71,16 +71,18 @@ class LocalCorrelation:
         if wanted.sum() < 50 * len(HOLES) or not np.nanstd(values) > 0:
             return cls()
         values /= np.sqrt(np.nanmean(values**2))
-        truth = values[:, targets]
+        truth = values[:, targets].T[wanted.T]
         positions = places.positions[needed]
+        seen = np.isfinite(values)
+        sets = list(Neighbourhoods.in_batches(seen, positions, targets, near, wanted, NEIGHBOURS))
 
         def at(point: Array) -> LocalCorrelation:
             share, smoothness = expit(point[[0, 2]]).tolist()
             return cls(MAX_SHARE * share, places.spacing * math.exp(point[1]), 1 + smoothness)
 
         def cost(point: Array) -> float:
-            mean, variance = at(point).krige(values, positions, targets, near, wanted)
-            misfit = (truth - mean)[wanted] ** 2 / variance[wanted] + np.log(variance[wanted])
+            mean, variance = np.hstack([batch.krige(at(point), values) for batch in sets])
+            misfit = (truth - mean) ** 2 / variance + np.log(variance)
             prior = (point[0] / 3) ** 2 + (point[1] - 0.5) ** 2 + (point[2] / 3) ** 2
             return float((misfit.sum() + len(HOLES) * prior) / len(misfit))
 
@@ -103,17 +105,12 @@ class LocalCorrelation:
         `noise` is the error variance of each of the standardised `values` (n, p). To use a
         target's own observation, list the target first in its row of `near`.
         """
-        return simple_kriging(
-            values,
-            noise,
-            positions / self.reach,
-            share=self.share,
-            exponent=self.exponent,
-            targets=targets,
-            candidates=near,
-            wanted=wanted,
-            count=NEIGHBOURS,
-        )
+        mean = np.zeros(wanted.shape)
+        variance = np.ones(wanted.shape)
+        seen = ~np.isnan(values)
+        for batch in Neighbourhoods.in_batches(seen, positions, targets, near, wanted, NEIGHBOURS):
+            mean[batch.at], variance[batch.at] = batch.krige(self, values, noise)
+        return mean, variance
 
 
 def localise(near: Array, targets: Array) -> tuple[Array, Array, Array]:
