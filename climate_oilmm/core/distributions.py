@@ -16,6 +16,10 @@ from climate_oilmm.core.compiling import compiled
 
 # Evenly spread, so that a mean over the quantiles at these levels is one over the distribution.
 LEVELS = (np.arange(50) + 0.5) / 50
+# Quantiles that are smooth in their normal score follow from those at a few even scores.
+FEW_LEVELS = ndtr(np.linspace(ndtri(LEVELS[0]), ndtri(LEVELS[-1]), 7))
+# A point mass is the limit of a Gaussian with this spread.
+TINY = np.float64(1e-100)
 # The centres of so many outputs' mixtures are held at once: 8 MB for a thousand components.
 MIXTURE_OUTPUTS = 1024
 # Beyond this many standard deviations, a component's tail is under 1e-11 and counts as nothing.
@@ -41,15 +45,18 @@ class Distribution(ABC):
     def quantile(self, levels: Array) -> Array:
         """The quantiles, along a new first axis."""
 
-    def pit(self, observed: Array, rng: np.random.Generator) -> Array:
-        """The probability integral transform, randomised at point masses so that it is uniform."""
-        below = self.cdf(observed, strict=True)
-        return below + rng.random(below.shape) * (self.cdf(observed) - below)
+    def pit_and_crps(self, observed: Array, rng: np.random.Generator) -> tuple[Array, Array]:
+        """The probability integral transform and the continuous ranked probability score.
 
-    def crps(self, observed: Array) -> Array:
-        """The continuous ranked probability score, as twice the mean quantile score."""
-        errors = self.quantile(LEVELS) - observed
-        return 2 * np.mean(errors * ((errors > 0) - _along_first(LEVELS, errors)), axis=0)
+        The first is randomised at point masses, so that it is uniform. The second is twice the
+        mean quantile score.
+        """
+        below = self.cdf(observed, strict=True)
+        pit = below + rng.random(below.shape) * (self.cdf(observed) - below)
+        quantiles = self.quantile(LEVELS)
+        errors = quantiles - np.expand_dims(observed, -quantiles.ndim)
+        losses = errors * ((errors > 0) - _along_first(LEVELS, quantiles))
+        return pit, 2 * losses.mean(axis=-quantiles.ndim)
 
 
 @dataclass(frozen=True)
@@ -60,24 +67,19 @@ class Gaussian(Distribution):
     std: Array
 
     def cdf(self, values: Array, strict: Array | bool = False) -> Array:
-        smooth = ndtr((values - self.mean) / self._positive_std(values))
-        return np.where(self.std == 0, _step(values - self.mean, strict), smooth)
+        gaps = values - self.mean
+        smooth = ndtr(gaps / np.maximum(self.std, TINY))
+        return smooth if self.std.all() else np.where(self.std == 0, _step(gaps, strict), smooth)
 
     def quantile(self, levels: Array) -> Array:
         return self.mean + np.multiply.outer(ndtri(levels), self.std)
 
-    def pit(self, observed: Array, rng: np.random.Generator) -> Array:
-        return ndtr((observed - self.mean) / self._positive_std(observed))
-
-    def crps(self, observed: Array) -> Array:
-        # It compiles kernels on import, which takes seconds.
-        import scoringrules
-
-        return scoringrules.crps_normal(observed, self.mean, self._positive_std(observed))
-
-    def _positive_std(self, values: Array) -> Array:
-        """A point mass is the limit of a Gaussian."""
-        return np.maximum(self.std, 1e-9 * np.abs(values - self.mean) + 1e-100)
+    def pit_and_crps(self, observed: Array, rng: np.random.Generator) -> tuple[Array, Array]:
+        errors = observed - self.mean
+        z = errors / np.maximum(self.std, TINY)
+        pit = ndtr(z)
+        twice_density = np.sqrt(2 / np.pi) * np.exp(-0.5 * z * z)
+        return pit, errors * (2 * pit - 1) + self.std * (twice_density - 1 / np.sqrt(np.pi))
 
 
 @dataclass(frozen=True)
@@ -153,6 +155,15 @@ class Ensemble(Distribution):
 
 class Quantiles(Ensemble):
     """An ensemble of the quantiles at `LEVELS`, with a cdf that is linear between them."""
+
+    @classmethod
+    def through(cls, quantiles: Array, expected: Array | None = None) -> Quantiles:
+        """From those at `LEVELS` or at `FEW_LEVELS`."""
+        if len(quantiles) == len(FEW_LEVELS):
+            units = np.eye(len(FEW_LEVELS))
+            weights = [np.interp(ndtri(LEVELS), ndtri(FEW_LEVELS), unit) for unit in units]
+            quantiles = np.tensordot(weights, quantiles, (0, 0))
+        return cls(quantiles, expected)
 
     def cdf(self, values: Array, strict: Array | bool = False) -> Array:
         table = self.members

@@ -71,6 +71,7 @@ class HarmonicRegression:
         self._moments = design.T @ self.anomalies
         self._squares = np.einsum("tp,tp->p", self.anomalies, self.anomalies)
         self._count = self.seen.sum(axis=0)
+        self._n_summed = n_training
 
         self.trained = self.at(rows[-1:])
         self.variance = self.trained.variance[0, 0]
@@ -84,22 +85,33 @@ class HarmonicRegression:
         self._variance_cycle = ratio(shape, ratio(squares.sum(axis=0), self._count))
 
     def at(self, inits: Array) -> Normals:
-        """The fit for each start, which has seen the rows up to its init as well."""
-        later = np.arange(self._n_training, inits.max() + 1)
+        """The fit for each start, which has seen the rows up to its init as well.
+
+        The sums only run forward, so no call may go back before the last one's inits.
+        """
+        later = np.arange(self._n_summed, inits.max() + 1)
         values, seen = self._centred(later)
         design = self.design(later)
         n_terms = design.shape[1]
         visible = (later <= inits[:, None]).astype(float)
         grams = (visible[:, None] * _outer(design).T @ seen).mT
-        inverse = np.linalg.inv(self._gram + grams.reshape(len(inits), -1, n_terms, n_terms))
+        grams = self._gram + grams.reshape(len(inits), -1, n_terms, n_terms)
         moments = self._moments + visible[:, None] * design.T @ values
+        squares = self._squares + visible @ values**2
+        count = self._count + visible @ seen
+        self._gram = grams[-1]
+        self._moments = moments[-1]
+        self._squares = squares[-1]
+        self._count = count[-1]
+        self._n_summed += len(later)
+
+        inverse = np.linalg.inv(grams)
         if inverse.shape[1] == 1:
             coefficients = inverse[:, 0] @ moments
         else:
             coefficients = np.einsum("spab,sbp->sap", inverse, moments)
-        squares = self._squares + visible @ values**2
         residual_squares = (squares - (coefficients * moments).sum(axis=1)).clip(0)
-        freedom = self._count + visible @ seen - n_terms
+        freedom = count - n_terms
         variance = residual_squares / np.maximum(freedom, 1)
         return Normals(self, coefficients, inverse, variance[:, None], freedom[:, None])
 

@@ -2,25 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterator
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
-import xarray as xr
 
 from climate_oilmm.core.arrays import Array
-from climate_oilmm.core.threads import stream_threads
 from climate_oilmm.errors import InputError, warn
 from climate_oilmm.field import Data, Field, selection
 from climate_oilmm.field.cf.axes import find_time_dim
 from climate_oilmm.field.field import LARGEST_LOAD_BYTES
 from climate_oilmm.field.time.terms import Terms
 from climate_oilmm.model import inference
-from climate_oilmm.model.conditioning.sources import Source
+from climate_oilmm.model.conditioning.sources import MOST_DRAWS, Source
 from climate_oilmm.model.fitted import Fitted
-from climate_oilmm.model.fitting.fit import fit_field, read_field
+from climate_oilmm.model.fitting.fit import fit_field
 from climate_oilmm.model.fitting.options import FitOptions
 from climate_oilmm.model.guidance.reading import Forecasts, read_forecasts
 from climate_oilmm.model.quality.screen import screen_record
@@ -36,26 +34,14 @@ BYTES_PER_OUTPUT = 500
 class RollingForecasts:
     """Yields each start's forecast in turn, as a source that may hold earlier steps as well.
 
-    The sources are kept if they are small. Otherwise only the fits are, and going through again
+    The sources are `kept` if they are small. Otherwise only the fits are, and going through again
     repeats the updates, so that thousands of starts need no more memory than one.
-
-    Attributes
-    ----------
-    field
-        The whole record, in memory unless it is large.
-    settings
-        The options for `fit`, as they were given.
     """
 
     def __init__(
-        self,
-        data: Data,
-        variable: str | list[str] | None,
-        field: Field,
-        schedule: Schedule,
-        settings: dict[str, Any],
+        self, data: Data, field: Field, schedule: Schedule, settings: dict[str, Any]
     ) -> None:
-        """`field` is `data` as read."""
+        """`field` is `data` as read, and `settings` are the options for `fit`."""
         self.schedule = schedule
         self.settings = settings
         self._options = FitOptions(**settings, progress=False)
@@ -63,47 +49,24 @@ class RollingForecasts:
             self._options = replace(self._options, guidance=_dated(self._options.guidance, field))
         if self._options.predictors is not None:
             _check_lag(self._options.predictor_lag, schedule)
-        self._variable = variable
+        self.field = _held(field)
+        self._data = data if self.field.lazy else None
         self._fits: dict[tuple[int, int | None], Fitted] = {}
-        self._kept: list[Source] = []
-
-        load = not field.lazy or field.values.nbytes <= LARGEST_LOAD_BYTES
-        self._inputs: dict[str | None, _Input] = {}
-        named: dict = {None: data}
-        if field.layout.as_tree:
-            named = selection.named_fields(data, variable)
-        for (name, own), part in zip(named.items(), field.fields, strict=True):
-            dim = part.time.dim
-            if name is not None and dim not in own[name].dims:
-                given = self._options.time_dim
-                dim = find_time_dim(own, name, given if given in own.dims else None)
-            in_order = own.isel({dim: np.argsort(part.order)})
-            rows = part.time.steps - schedule.time.steps[0]
-            each = _Input(in_order, dim, part.layout.variables, rows)
-            self._inputs[name] = each.loaded() if load else each
-        self.field = field
-        if load:
-            if field.lazy:
-                field = Field.like(self._between(0, len(schedule.time)), field.layout, field.time)
-            self.field = replace(self.field, values=field.values.copy())
-
-    def __len__(self) -> int:
-        return len(self.schedule)
+        self.kept: list[Source] = []
 
     def __iter__(self) -> Iterator[Source]:
-        if self._kept:
-            yield from self._kept
-            return
-        kept = []
+        if self.kept:
+            return iter(self.kept)
         forecasts = self._left_out if self.schedule.leave_out else self._ahead
-        for fold in self.schedule.folds:
-            for source in forecasts(fold):
-                size = source.draws.nbytes + BYTES_PER_OUTPUT * self.field.layout.n_outputs
-                if size * len(self) < KEPT_BYTES:
-                    kept.append(source)
-                yield source
-        if len(kept) == len(self):
-            self._kept = kept
+        return (source for fold in self.schedule.folds for source in forecasts(fold))
+
+    @property
+    def are_small(self) -> bool:
+        """Whether all sources could be kept."""
+        factors = self.first_fit.state.factors
+        draws = 8 * MOST_DRAWS * self.schedule.steps * len(factors.prior)
+        size = draws + BYTES_PER_OUTPUT * self.field.layout.n_outputs
+        return size * len(self.schedule) < KEPT_BYTES
 
     @cached_property
     def observed(self) -> Field:
@@ -122,28 +85,22 @@ class RollingForecasts:
         """The model whose normals and regridding serve all starts."""
         return self._fit(slice(0, 0)) if self.schedule.leave_out else self.first_fit
 
-    def _ahead(self, fold: Fold) -> Iterable[Source]:
-        def forecast(fitted: Fitted) -> Source:
-            # Fitting and updating cut the predictors at the data's end. A forecast gets none.
-            time = fitted.time.following(self.schedule.steps)
-            return inference.predict(fitted, time, guidance=self._options.guidance)[0]
-
-        return stream_threads(forecast, self._updated(fold))
-
-    def _updated(self, fold: Fold) -> Iterator[Fitted]:
+    def _ahead(self, fold: Fold) -> Iterator[Source]:
         options = self._options
         fitted = self._fit(fold.hidden)
         first_unseen = fold.hidden.start
         for init in fold.inits:
             if init >= first_unseen:
-                new = inference.read(fitted, self._between(first_unseen, init + 1))
+                new = self._between(first_unseen, init + 1)
                 fitted = inference.update(
                     fitted, new, predictors=options.predictors, guidance=options.guidance
                 )
             first_unseen = init + 1
-            yield fitted
+            # Fitting and updating cut the predictors at the data's end. A forecast gets none.
+            time = fitted.time.following(self.schedule.steps)
+            yield inference.predict(fitted, time, guidance=options.guidance)[0]
 
-    def _left_out(self, fold: Fold) -> Iterable[Source]:
+    def _left_out(self, fold: Fold) -> Iterator[Source]:
         """Within the record, a forecast is a fill of the steps after those that were seen."""
         fitted = self._fit(fold.hidden)
         rows = self.schedule.rows
@@ -155,17 +112,14 @@ class RollingForecasts:
                 yield inference.predict(fitted, time, guidance=guidance)[0]
             else:
                 seen = self._between(init + 1 - RECENT_STEPS, stop, hidden=slice(init + 1, stop))
-                yield inference.fill(fitted, inference.read(fitted, seen), guidance=guidance)[0]
+                yield inference.fill(fitted, seen, guidance=guidance)[0]
 
     def _fit(self, hidden: slice) -> Fitted:
         key = (hidden.start, hidden.stop)
         if key not in self._fits:
-            if hidden.stop is None:
-                known = self._between(0, hidden.start)
-            else:
-                known = self._between(0, len(self.schedule.time), hidden)
+            stop = hidden.start if hidden.stop is None else len(self.schedule.time)
             options = replace(self._options, base_period=self._base_period(hidden))
-            self._fits[key] = fit_field(read_field(known, self._variable, options), options)
+            self._fits[key] = fit_field(self._between(0, stop, hidden), options)
         return self._fits[key]
 
     def _base_period(self, hidden: slice) -> Any:
@@ -181,44 +135,41 @@ class RollingForecasts:
             return first, None
         return period
 
-    def _between(self, first: int, stop: int, hidden: slice | None = None) -> Any:
+    def _between(self, first: int, stop: int, hidden: slice = slice(0)) -> Field:
         """The data in these rows, with NaN in those that are `hidden`."""
-        named = {name: each.between(first, stop, hidden) for name, each in self._inputs.items()}
-        return named.get(None, named)
+        field = self.field
+        steps = self.schedule.time.steps
+        if self._data is None:
+            field = field.at_rows(np.isin(field.time.steps, steps[max(first, 0) : stop]))
+        else:
+            field = _held(_read_steps(self._data, field, steps[max(first, 0) : stop]))
+        parts = []
+        for part in field.fields:
+            unseen = np.isin(part.time.steps, steps[hidden])[:, None]
+            if unseen.any():
+                nan = part.values.dtype.type(np.nan)
+                part = replace(part, values=np.where(unseen, nan, part.values))
+            parts.append(part)
+        return field.with_parts(parts)
 
 
-@dataclass(frozen=True)
-class _Input:
-    """One field's `data`, sorted along `dim`, with its variables' `names` and each step's row.
+def _held(field: Field) -> Field:
+    """With values of its own, in memory, unless they are lazy and large."""
+    if field.lazy and field.values.nbytes > LARGEST_LOAD_BYTES:
+        return field
+    return field.with_parts([replace(part, values=np.array(part.values)) for part in field.fields])
 
-    Steps are cut from this, as a lazy `Field` would read the whole record for each of them.
-    """
 
-    data: xr.Dataset | xr.DataArray
-    dim: str
-    names: Sequence[str]
-    rows: Array
-
-    def loaded(self) -> _Input:
-        if isinstance(self.data, xr.DataArray):
-            return replace(self, data=self.data.compute())
-        variables = {name: self.data.variables[name].compute() for name in self.names}
-        return replace(self, data=self.data.assign(variables))
-
-    def between(self, first: int, stop: int, hidden: slice | None) -> xr.Dataset | xr.DataArray:
-        wanted = slice(*np.searchsorted(self.rows, [first, stop]))
-        data = self.data.isel({self.dim: wanted})
-        if hidden is None:
-            return data
-        rows = self.rows[wanted]
-        shown = xr.Variable(self.dim, (rows < hidden.start) | (rows >= hidden.stop))
-
-        def hide(values: xr.DataArray) -> xr.DataArray:
-            return values.copy(data=values.variable.where(shown).data)
-
-        if isinstance(data, xr.DataArray):
-            return hide(data)
-        return data.assign({name: hide(data[name]) for name in self.names})
+def _read_steps(data: Data, field: Field, steps: Array) -> Field:
+    """Cut from the data, as a lazy field would read the whole record for any of its steps."""
+    layout = field.layout
+    named: dict = selection.named_fields(data, layout.variables) if layout.as_tree else {None: data}
+    for (name, own), part in zip(named.items(), field.fields, strict=True):
+        dim = part.time.dim
+        if name is not None and dim not in own[name].dims:
+            dim = find_time_dim(own, name, None)
+        named[name] = own.isel({dim: np.isin(part.time.steps[part.order], steps)})
+    return Field.like(named.get(None, named), layout, field.time)
 
 
 def _dated(guidance: Any, field: Field) -> dict[str, Forecasts]:

@@ -10,16 +10,14 @@ import pandas as pd
 import xarray as xr
 
 from climate_oilmm.core.checks import whole
-from climate_oilmm.core.distributions import tercile_outcomes
 from climate_oilmm.errors import InputError
 from climate_oilmm.field import Data, Field
 from climate_oilmm.model.prediction.prediction import CATEGORIES
 from climate_oilmm.model.prediction.predictive import Predictive
 from climate_oilmm.verification.forecasts import RollingForecasts
-from climate_oilmm.verification.predictions import MEAN, STD, Predictions
+from climate_oilmm.verification.predictions import Predictions
 from climate_oilmm.verification.report import score_dataset, score_table
 from climate_oilmm.verification.schedule import Schedule
-from climate_oilmm.verification.scores import Batch, tercile_probabilities
 from climate_oilmm.verification.skill import Skill
 
 if TYPE_CHECKING:
@@ -75,10 +73,13 @@ def hindcast(
     dims = {name: fit_options.get(name) for name in ("time_dim", "level_dim")}
     field = Field.from_xarray(data, variable, **dims)
     schedule = Schedule.plan(field.time, start, steps, every, refit_every, leave_out)
-    forecasts = RollingForecasts(data, variable, field, schedule, fit_options)
+    forecasts = RollingForecasts(data, field, schedule, fit_options)
     predictions = Predictions.of(forecasts, progress)
     # The work is done now, so that any error is raised here.
-    _ = predictions.statistics
+    if forecasts.are_small:
+        forecasts.kept = list(predictions.counted(forecasts, "Updating", len(schedule), "start"))
+    else:
+        _ = predictions.statistics
     return Hindcast(predictions)
 
 
@@ -122,10 +123,7 @@ class Hindcast:
         schedule = self._schedule
         first = self._schedule.rows[0]
         time = xr.Variable("time", schedule.labels[first:], {"long_name": "time"})
-        values = self._predictions.reduced
-        if values is None:
-            values = self._skill.predictand.of(self._predictions.record)
-        return self._wrap(values[first:].copy(), {"time": time})
+        return self._wrap(self._skill.observed[first:].copy(), {"time": time})
 
     @property
     def plot(self) -> HindcastPlots:
@@ -241,7 +239,7 @@ class Hindcast:
         >>> past.terciles().dims
         ('category', 'init', 'lead', 'station')
         """
-        return self._by_category(_probabilities)
+        return self._by_category(Skill.probabilities)
 
     def exceedance(self, threshold: float | xr.DataArray | xr.Dataset) -> Any:
         """Each start's probability of a value above a number or a map.
@@ -253,8 +251,7 @@ class Hindcast:
         >>> past.anomaly().exceedance(2.0).dims
         ('init', 'lead', 'station')
         """
-        by_category = self._by_category(_probabilities, threshold)
-        return by_category.sel(category="above", drop=True)
+        return self._by_category(Skill.probabilities, threshold).sel(category="above", drop=True)
 
     def observed_terciles(self) -> Any:
         """Like `terciles`, with one for the category that was observed and zero for the others.
@@ -263,7 +260,7 @@ class Hindcast:
         --------
         >>> brier = ((past.terciles() - past.observed_terciles()) ** 2).mean("init")
         """
-        return self._by_category(lambda batch: tercile_outcomes(batch.observed, batch.edges))
+        return self._by_category(Skill.outcomes)
 
     def to_dataset(self, *, n_members: int | None = None, rng: Any = 0) -> Any:
         """Give the forecasts as a CF dataset that climpred and xskillscore accept.
@@ -287,8 +284,7 @@ class Hindcast:
         schedule = self._schedule
         leading = {"init": schedule.init, "lead": schedule.lead}
         if n_members is None:
-            mean = self._predictions.statistics[MEAN]
-            std = self._predictions.statistics[STD]
+            mean, std = self._predictions.moments.copy()
             parts = [self._wrap(mean, leading), self._wrap(std, leading, "std", "_std")]
         else:
             count = whole("n_members", n_members, 1)
@@ -302,9 +298,9 @@ class Hindcast:
     def scores(self, *, threshold: Any = None, rng: Any = 0) -> Any:
         """Score the model and the baselines, weighted by area.
 
-        The model is scored as a Gaussian with its forecast's mean and spread. Amounts and
-        reductions are scored by their own distribution, against an empirical climatology. The
-        first call learns the baselines.
+        A normal variable is scored as a Gaussian with its forecast's mean and spread, and any
+        other by its quantiles. Amounts and reductions have empirical baselines. The first call
+        learns the baselines.
 
         Parameters
         ----------
@@ -402,14 +398,14 @@ class Hindcast:
     def _skill_at(self, threshold: Any = None) -> Skill:
         return self._skill if threshold is None else Skill(self._predictions, threshold)
 
-    def _by_category(self, function: Callable[[Batch], np.ndarray], threshold: Any = None) -> Any:
+    def _by_category(self, function: Callable[[Skill], np.ndarray], threshold: Any = None) -> Any:
         layout = self._layout
         if layout.as_tree:
             return layout.tree(
                 lambda k: self[k]._by_category(function, layout.entry(threshold, k)).to_dataset()
             )
         schedule = self._schedule
-        values = self._skill_at(threshold).by_category(function)
+        values = function(self._skill_at(threshold))
         leading = {"category": CATEGORIES, "init": schedule.init, "lead": schedule.lead}
         return self._wrap(values, leading, "probability").assign_coords(
             valid_time=schedule.valid_time
@@ -433,7 +429,3 @@ class Hindcast:
         history = ", ".join([f"climate_oilmm {product}", *self._maps])
         ds = ds.drop_attrs(deep=False)
         return self._layout.finish(ds, None, history=history, settings=settings)
-
-
-def _probabilities(batch: Batch) -> np.ndarray:
-    return tercile_probabilities(batch.forecasts["model"], batch.edges)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import shutil
 import tempfile
 from collections.abc import Callable, Iterable
@@ -18,14 +17,15 @@ from scipy import sparse
 from tqdm import tqdm
 
 from climate_oilmm.core.arrays import Array, rows_at
-from climate_oilmm.core.distributions import LEVELS
+from climate_oilmm.core.distributions import FEW_LEVELS, LEVELS
 from climate_oilmm.core.memory import BAND_VALUES, check_memory
 from climate_oilmm.core.threads import one_blas_thread
 from climate_oilmm.errors import InputError
 from climate_oilmm.field import Layout, TimeAxis
-from climate_oilmm.model.conditioning.sources import BasePeriod, ClimateNormals, Source
-from climate_oilmm.model.prediction.affine import Maps, Offset, Pooling, along
-from climate_oilmm.model.prediction.gaps import LEAST_OBSERVED, least_share, mapped_with_gaps
+from climate_oilmm.model.conditioning.sources import ClimateNormals, Source
+from climate_oilmm.model.prediction.affine import Maps, Offset, Pooling
+from climate_oilmm.model.prediction.gaps import LEAST_OBSERVED, mapped_with_gaps
+from climate_oilmm.model.prediction.observing import Observing
 from climate_oilmm.model.prediction.predictive import Predictive
 from climate_oilmm.model.prediction.terciles import model_edges
 from climate_oilmm.model.progress import shown
@@ -38,7 +38,9 @@ from climate_oilmm.verification.schedule import Schedule
 MEAN = 0
 STD = 1
 EDGES = slice(2, 4)
-QUANTILES = slice(4, 4 + len(LEVELS))
+FIRST_QUANTILE = 4
+# The spread that tercile edges have is worked out anew once the past has grown by this share.
+EDGES_GROWTH = 0.25
 # Statistics beyond the first size go to a temporary file. Beyond the second they would take days.
 HELD_BYTES = 400e6
 MOST_DISK_BYTES = 100e9
@@ -70,6 +72,7 @@ class Predictions:
                 "Hindcast more steps, or use fewer."
             )
         self.schedule = replace(forecasts.schedule, leads=leads[leads <= steps])
+        self._spans = spans[: len(self.schedule.leads), : self.schedule.steps]
         # The weights of the steps in a running mean, the earliest first.
         self.window = spans[[0], : leads[0]].toarray()[0]
 
@@ -77,7 +80,7 @@ class Predictions:
     def of(cls, forecasts: RollingForecasts, progress: bool | None) -> Predictions:
         """With no maps yet. What has no room is refused before anything is fitted."""
         field = forecasts.field
-        _needs_disk(forecasts.schedule, field.layout, EDGES.stop * field.values.dtype.itemsize)
+        _needs_disk(forecasts.schedule, field.layout, FIRST_QUANTILE * field.values.dtype.itemsize)
         template = _normals(forecasts.first_fit.state, forecasts.schedule.time)
         return cls(forecasts, template, progress)
 
@@ -85,10 +88,15 @@ class Predictions:
     def layout(self) -> Layout:
         return self.template.layout
 
-    @property
-    def empirical(self) -> Array:
-        """Marks the outputs that are scored by their quantiles, as no Gaussian is like them."""
-        return self.template.amounts | (self.template.maps.reduction is not None)
+    def is_empirical(self, name: str) -> bool:
+        """Whether a variable is so unlike a Gaussian that its baselines must take its shape too."""
+        return name in self.forecasts.first_fit.state.amounts or bool(self.template.maps.reduction)
+
+    def levels(self, name: str) -> Array:
+        """Those of the quantiles that a variable is scored by. A Gaussian one needs none."""
+        if self.is_empirical(name):
+            return LEVELS
+        return FEW_LEVELS if self.forecasts.first_fit.state.marginals.kind_of(name) else np.empty(0)
 
     def mapped(self, step: Callable[[Predictive], Predictive]) -> Predictions:
         """After one more map."""
@@ -99,89 +107,76 @@ class Predictions:
         return Predictions(self.forecasts, step(template), self.progress)
 
     def only(self, name: str) -> Predictions:
-        """Of one field, variable or level, whose statistics need not be computed again."""
+        """Of one field, variable or level. The statistics of all are computed together, once."""
         one = self.mapped(lambda predictive: predictive.only(name))
         one.statistics = self.statistics[..., self.layout.columns(name)]
         return one
-
-    @one_blas_thread()
-    def along_init(self, statistic: Callable[[Predictive, int], Any], out: Any) -> Any:
-        """Fill `out`, (k, start, lead, output), with a statistic that gives (k, lead, output).
-
-        It takes a start's distribution, and the number of the fit that the start comes from.
-        """
-        fits = self.schedule.refits.cumsum()
-        sources = self.counted(self.forecasts, "Forecasting", len(self.schedule), "start")
-        for start, source in enumerate(sources):
-            leads, predictive = self._of_start(source, self.schedule.inits[start])
-            values = np.full((out.shape[0], *out.shape[2:]), np.nan, out.dtype)
-            if leads.any():
-                values[:, leads] = statistic(predictive, fits[start])
-            out[:, start] = values
-        return out
 
     @cached_property
     def statistics(self) -> Any:
         """(statistic, start, lead, output): what scores need of the forecasts.
 
-        Where they are many, this is a dask array of a temporary file.
+        Observations are regridded too, so the error that regridding adds is left out.
         """
-        count = QUANTILES.stop if self.empirical.any() else EDGES.stop
-        shape = (count, *self.schedule.valid_rows.shape, self.layout.n_outputs)
-        dtype = self.forecasts.field.values.dtype
-        statistic = partial(self._statistics_of, count, {})
-        if not _needs_disk(self.schedule, self.layout, count * dtype.itemsize):
-            values = self.along_init(statistic, np.empty(shape, dtype))
-            # Results are views of this array, and a change to one would change the scores.
-            values.flags.writeable = False
-            return values
-        values = self.along_init(statistic, _DiskArray(shape, dtype))
-        width = min(BAND_VALUES // self.schedule.valid_rows.size, DISK_CHUNK_PLACES)
-        widths = self.layout.bands(max(width, 1))
-        meta = np.empty((0, 0, 0, 0), dtype)
-        return da.from_array(values, (1, -1, -1, widths), name=False, meta=meta)
+        count = FIRST_QUANTILE + max(len(self.levels(name)) for name in self.layout.variables)
+        renewals = self.schedule.refits | self.schedule.grown(EDGES_GROWTH)
+        edges: dict[str, dict[int, Array]] = {}
 
-    def sample(self, count: int, rng: np.random.Generator) -> Array:
+        def statistics_of(forecast: Predictive, start: int) -> Array:
+            if renewals[start]:
+                edges.clear()
+            forecast = replace(forecast, maps=replace(forecast.maps, errors=()))
+            layout = forecast.layout
+            values = np.full((count, len(forecast.time), layout.n_outputs), np.nan)
+            for name in layout.variables:
+                one = forecast.only(name) if len(layout.variables) > 1 else forecast
+                own = values[..., layout.columns(name)]
+                own[[MEAN, STD]] = one.moments()
+                own[EDGES] = _edges(one, edges.setdefault(name, {}), not self.is_empirical(name))
+                if len(levels := self.levels(name)):
+                    own[FIRST_QUANTILE:][: len(levels)] = one.quantiles(levels)
+            return values
+
+        return self._along_init(statistics_of, count)
+
+    @cached_property
+    def moments(self) -> Any:
+        """The mean and the spread as they would be issued."""
+        if not self.template.maps.errors:
+            return self.statistics[: STD + 1]
+        return self._along_init(lambda forecast, _: forecast.moments(), 2)
+
+    def sample(self, count: int, rng: np.random.Generator) -> Any:
         """(member, start, lead, output)."""
-        shape = (count, *self.schedule.valid_rows.shape, self.layout.n_outputs)
-        dtype = self.forecasts.field.values.dtype
-        doubles = math.prod(shape) * dtype.itemsize / 8
+        size = count * self.schedule.valid_rows.size * self.layout.n_outputs
+        doubles = size * self.forecasts.field.values.dtype.itemsize / 8
         check_memory(doubles, f"An ensemble of {count}", "Ask for fewer members.")
-        return self.along_init(lambda each, _: each.sample(count, rng), np.empty(shape, dtype))
+        return self._along_init(lambda each, _: each.sample(count, rng), count, spill=False)
 
     @cached_property
     def record(self) -> Any:
         """(row, output): the observations after the maps in space. It may be a dask array."""
         schedule = self.schedule
-        field = self.forecasts.observed
         template = self.template
-        if (pooling := template.maps.pooling) is not None:
-            plain = replace(template.maps, pooling=None, reduction=None)
-            maps = plain.in_space(pooling.weights, pooling.weights, plain.valid)
-            return Predictions(self.forecasts, replace(template, maps=maps), self.progress).record
-        space = template.maps.anomaly
+        field = self.forecasts.observed
         values = field.values
         if len(schedule.rows) < len(schedule.time):
             rows = rows_at(schedule.rows, np.arange(len(schedule.time)), 0.499)
             values = np.where(rows[:, None] < 0, values.dtype.type(np.nan), values[rows])
-        if space is None and not template.maps.as_anomaly:
+        maps = replace(template.maps, reduction=None, pooling=None)
+        if (pooling := template.maps.pooling) is not None:
+            maps = maps.in_space(pooling.weights, pooling.weights, maps.valid)
+        if maps.anomaly is None and not maps.as_anomaly:
             return values
         anomalies = values - _normals(template.source.state, schedule.time).mean()
-        if space is None:
+        if maps.anomaly is None:
             return anomalies if field.lazy else np.asarray(anomalies)
-        single_steps = replace(
-            template.maps, time=sparse.eye_array(len(values), format="csr"), reduction=None
-        )
-        normals = np.asarray(replace(template, maps=single_steps).mean())
-        # Anomalies are averaged, so that the gap of a mountain station does not warm the mean.
-        scaling = template.maps.scaling
-        weights = scaling.before if scaling else space
-        mapped = mapped_with_gaps(weights, anomalies, field.layout, least_share(template))
-        means = normals + (along(scaling.after, mapped * scaling.table) if scaling else mapped)
-        if template.maps.as_anomaly:
-            return means
-        # The anomalies of wet places, where dry ones are missing, could take amounts below zero.
-        return np.where(template.amounts, means.clip(0), means)
+        parts = []
+        for name in self.layout.variables:
+            observing = Observing.of(replace(template, maps=maps).only(name), schedule.time)
+            moved = observing.moved(anomalies[:, field.layout.columns(name)])
+            parts.append(observing.completed(moved, np.asarray(observing.normals)))
+        return np.hstack(parts)
 
     @cached_property
     def reduced(self) -> Array | None:
@@ -201,16 +196,6 @@ class Predictions:
             values[stop - 1] = one_run.applied(run[None])[0, 0]
         return values
 
-    @cached_property
-    def regridding_variance(self) -> Array:
-        """What regridding adds to each output's variance, and regridded observations lack."""
-        variance = np.zeros(self.layout.n_outputs)
-        # The quantiles of a reduction leave the errors out already.
-        for error in () if self.template.maps.reduction else self.template.maps.errors:
-            in_window = error.steady + self.window @ self.window * error.passing
-            variance += error.to_outputs.power(2) @ in_window
-        return variance
-
     def counted(self, items: Iterable, description: str, total: int, unit: str) -> Iterable:
         """The items, behind a progress bar if one is wanted."""
         hidden = not shown(self.progress)
@@ -229,6 +214,32 @@ class Predictions:
         )
         return mean(normals) + mean(values - normals)
 
+    @one_blas_thread()
+    def _along_init(
+        self, statistic: Callable[[Predictive, int], Any], count: int, spill: bool = True
+    ) -> Any:
+        """(count, start, lead, output), from a statistic of a start's distribution and number.
+
+        Where that is large and may `spill`, it is a dask array of a temporary file.
+        """
+        schedule = self.schedule
+        shape = (count, *schedule.valid_rows.shape, self.layout.n_outputs)
+        dtype = self.forecasts.field.values.dtype
+        spill = spill and _needs_disk(schedule, self.layout, count * dtype.itemsize)
+        out = _DiskArray(shape, dtype) if spill else np.empty(shape, dtype)
+        sources = self.counted(self.forecasts, "Forecasting", len(schedule), "start")
+        for start, source in enumerate(sources):
+            leads, forecast = self._of_start(source, schedule.inits[start])
+            values = np.full((count, *shape[2:]), np.nan, dtype)
+            if leads.any():
+                values[:, leads] = statistic(forecast, start)
+            out[:, start] = values
+        if not spill:
+            return out
+        width = min(BAND_VALUES // schedule.valid_rows.size, DISK_CHUNK_PLACES)
+        chunks = (1, -1, -1, self.layout.bands(max(width, 1)))
+        return da.from_array(out, chunks, name=False, meta=np.empty((0, 0, 0, 0), dtype))
+
     def _of_start(self, source: Source, init: int) -> tuple[Array, Predictive]:
         """Which leads a start has, as a short season lacks some, and their distribution."""
         template = self.template
@@ -236,7 +247,7 @@ class Predictions:
         count = self.schedule.steps
         own_steps = steps[init] + np.arange(1, count + 1)
         columns = rows_at(source.time.steps, own_steps, 0.499)
-        leads = template.maps.spans[: len(self.schedule.leads), :count] @ (columns < 0) == 0
+        leads = self._spans @ (columns < 0) == 0
         runs = np.flatnonzero(leads)
         reduction = template.maps.reduction
         if reduction is not None:
@@ -258,61 +269,27 @@ class Predictions:
         unmapped = maps.anomaly is None and maps.pooling is None
         valid = source.state.outputs.kept if unmapped else maps.valid
         maps = replace(maps, time=time, offsets=tuple(offsets), valid=valid, reduction=reduction)
-        return leads, replace(template, source=source, maps=maps, lazy=self.forecasts.field.lazy)
-
-    def _statistics_of(self, count: int, by_fit: dict, forecast: Predictive, fit: int) -> Array:
-        """One start's part of `statistics`. `by_fit` keeps the terciles until the next fit."""
-        by_fit.pop(fit - 1, None)
-        edges = by_fit.setdefault(fit, {})
-        if not self.empirical.any():
-            return _gaussian_statistics(forecast, self.regridding_variance, edges)
-        layout = forecast.layout
-        values = np.full((count, forecast.maps.spans.shape[0], layout.n_outputs), np.nan)
-        for name in layout.variables:
-            at = layout.columns(name)
-            one = forecast.only(name)
-            own = edges.setdefault(name, {})
-            if self.empirical[at.start]:
-                values[..., at] = _empirical_statistics(one, own)
-            else:
-                added = self.regridding_variance[at]
-                values[: EDGES.stop, :, at] = _gaussian_statistics(one, added, own)
-        return values
+        return leads, replace(template, source=source, maps=maps)
 
 
-def observable(std: Array, regridding_variance: Array) -> Array:
-    """Observations are regridded too, so the variance that this adds is not there to find."""
-    return np.sqrt((std**2 - regridding_variance).clip(0))
+def _edges(forecast: Predictive, known: dict[int, Array], moving: bool) -> Array:
+    """(2, lead, output). Edges are slow to find, so each season's are `known` from its first lead.
 
-
-def _gaussian_statistics(forecast: Predictive, regridding_variance: Array, cache: dict) -> Array:
-    """The tercile edges keep their distance in standard deviations as the normals move."""
+    If they are `moving`, they keep their distance from the normals, which each update changes.
+    Those of amounts and reductions stay as they are, since they could leave the range.
+    """
     source = forecast.source
-    usual = replace(forecast, source=BasePeriod(source.state, source.time))
-    mean, std = np.asarray(usual.moments())
-    standard_edges = _edges_by_season(forecast, mean, np.where(std > 0, std, np.inf), cache)
-    edges = mean + standard_edges * observable(std, regridding_variance)
-    return np.concatenate([np.asarray(forecast.moments()), edges])
-
-
-def _empirical_statistics(forecast: Predictive, cache: dict) -> Array:
-    """The tercile edges stay as they are, since one that moved could leave the range."""
-    moments = np.asarray(forecast.moments())
-    forecast = replace(forecast, maps=replace(forecast.maps, errors=()))
-    ones = np.ones(moments.shape[1])
-    edges = _edges_by_season(forecast, 0 * ones, ones, cache)
-    return np.concatenate([moments, edges, np.asarray(forecast.quantiles(LEVELS))])
-
-
-def _edges_by_season(forecast: Predictive, centre: Array, scale: Array, cache: dict) -> Array:
-    """(2, lead, output): (edges - centre) / scale. They are slow, so a season's are found once."""
-    maps = forecast.maps
-    seasons = forecast.source.seasons[_last_steps(maps.spans)]
-    for row, season in enumerate(seasons):
-        if season not in cache:
-            one = replace(forecast, maps=maps.at_times(np.array([row])))
-            cache[season] = (np.asarray(model_edges(one))[:, 0] - centre[row]) / scale[row]
-    return np.stack([cache[season] for season in seasons], axis=1)
+    centre = np.zeros((len(forecast.time), 1))
+    if moving:
+        normals = ClimateNormals(source.state, source.time)
+        centre = np.asarray(replace(forecast, source=normals).mean())
+    seasons = source.seasons[_last_steps(forecast.maps.spans)]
+    distinct, firsts = np.unique(seasons, return_index=True)
+    rows = firsts[~np.isin(distinct, list(known))]
+    if len(rows):
+        found = np.asarray(model_edges(replace(forecast, maps=forecast.maps.at_times(rows))))
+        known.update(zip(seasons[rows], (found - centre[rows]).swapaxes(0, 1), strict=True))
+    return centre + np.stack([known[season] for season in seasons], axis=1)
 
 
 def _last_steps(spans: sparse.csr_array) -> Array:

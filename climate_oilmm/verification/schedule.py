@@ -16,7 +16,7 @@ from climate_oilmm.field.time.steps import MonthStep
 
 _SECONDS = {"days": DAY, "hours": 3600, "minutes": 60, "seconds": 1}
 # The baselines' dynamics are fitted anew once the past has grown by this share.
-BASELINE_REFIT_GROWTH = 0.02
+BASELINE_REFIT_GROWTH = 0.1
 
 
 @dataclass(frozen=True)
@@ -146,9 +146,13 @@ class Schedule:
         """The same for the baselines, which keep learning however seldom the model is fitted."""
         if self.leave_out:
             return self.folds
-        age = np.log((self.inits + 1) / (self.inits[0] + 1)) // np.log1p(BASELINE_REFIT_GROWTH)
-        groups = np.split(self.inits, np.flatnonzero(np.diff(age)) + 1)
+        groups = np.split(self.inits, np.flatnonzero(self.grown(BASELINE_REFIT_GROWTH))[1:])
         return [Fold(inits, slice(inits[0] + 1, None)) for inits in groups]
+
+    def grown(self, share: float) -> np.ndarray:
+        """Marks the first start, and each by which the past has grown by this share once more."""
+        age = np.log((self.inits + 1) / (self.inits[0] + 1)) // np.log1p(share)
+        return np.diff(age, prepend=-1) > 0
 
     @cached_property
     def valid_rows(self) -> np.ndarray:

@@ -7,7 +7,7 @@ Seasonal Climate Forecasts, from the weights of forecasts and outcomes in narrow
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -18,6 +18,7 @@ from climate_oilmm.verification.baselines import BASELINES
 
 FORECASTERS = ("model", *BASELINES)
 REFERENCE = FORECASTERS.index("climatology")
+# A summary needs all but the last two.
 TERMS = (
     "weight",
     "squared_error",
@@ -26,11 +27,11 @@ TERMS = (
     "observed_square",
     "crps",
     "covered",
-    "ignorance",
     "tercile_weight",
     "brier_below",
-    "brier_normal",
     "brier_above",
+    "brier_normal",
+    "ignorance",
 )
 # The central interval whose coverage is scored.
 COVERAGE = 0.9
@@ -101,36 +102,45 @@ class ScoreSums:
     ) -> ScoreSums:
         """Score every start at a band of places."""
         sums = cls(shape, groups)
-        totals = np.zeros((*sums.by_start.shape[1:], len(weights)))
-        by_season = np.zeros((4 * ("season" in groups), *totals.shape))
-        bins = []
-        occurred = []
+        # Sums by place are kept for each season, or for all starts if there are no seasons.
+        seasons = groups.get("season", np.zeros(shape, int))
+        size = (
+            len(TERMS),
+            len(FORECASTERS),
+            shape[1],
+            4 if "season" in groups else 1,
+            len(weights),
+        )
+        by_season = np.zeros(size if groups else 0)
+        bins = np.zeros((len(FORECASTERS), 3, *shape, len(weights)) if groups else 0, np.uint8)
+        occurred = np.zeros(bins.shape[1:], bool)
         rng = np.random.default_rng(0)
         for batch in batches:
-            terms, probability, outcome, pit = _terms(batch, rng)
-            sums.by_start[batch.starts] = np.moveaxis(terms @ weights, 2, 0)
-            if not groups:
-                continue
-            totals += terms.sum(axis=2)
-            if "season" in groups:
-                for (start, lead), season in np.ndenumerate(groups["season"][batch.starts]):
-                    by_season[season, :, :, lead] += terms[:, :, start, lead]
-            ranks = _histogram(_bin_of(pit, COARSE_BINS), COARSE_BINS, terms[0, 0] * weights)[0]
-            sums.ranks[batch.starts] = ranks.swapaxes(0, 1)
-            bins.append(_bin_of(probability, FINE_BINS))
-            occurred.append(outcome > 0)
-            weight = outcome.sum(axis=0) * weights
-            binned = _histogram(bins[-1], FINE_BINS, weight, weight * probability, weight * outcome)
-            sums._add_to_groups(batch.starts, binned)
+            starts = batch.starts
+            for k, (terms, probability, outcome, pit) in enumerate(
+                _terms(batch, rng, bool(groups))
+            ):
+                sums.by_start[starts, : len(terms), k] = (terms @ weights).swapaxes(0, 1)
+                if not groups:
+                    continue
+                for (start, lead), season in np.ndenumerate(seasons[starts]):
+                    by_season[:, k, lead, season] += terms[:, start, lead]
+                ranks = _bin_of(pit, COARSE_BINS)
+                sums.ranks[starts, k] = _histogram(ranks, COARSE_BINS, terms[0] * weights)[0]
+                bins[k, :, starts] = own = _bin_of(probability, FINE_BINS)
+                occurred[:, starts] = outcome
+                weight = outcome.sum(axis=0) * weights
+                binned = _histogram(own, FINE_BINS, weight, weight * probability, weight * outcome)
+                sums._add_to_groups(k, starts, binned)
         if groups:
+            totals = by_season.sum(axis=3)
             sums.by_place = scores_of(totals) | {"count": totals[0, 0]}
-            sums.by_place["roc_area"] = _roc_by_place(
-                np.concatenate(bins, axis=-3), np.concatenate(occurred, axis=-3)
-            )
+            sums.by_place["roc_area"] = _roc_by_place(bins, occurred)
         if "season" in groups:
-            seasonal = scores_of(np.moveaxis(by_season, 0, 2))
+            by_season = by_season.swapaxes(2, 3)
+            seasonal = scores_of(by_season)
             sums.by_place |= {f"{name}_by_season": seasonal[name] for name in BY_SEASON_AND_PLACE}
-            sums.by_place["count_by_season"] = by_season[:, 0, 0]
+            sums.by_place["count_by_season"] = by_season[0, 0]
         return sums
 
     def add(self, band: ScoreSums, places: Array, n_places: int) -> None:
@@ -143,61 +153,64 @@ class ScoreSums:
                 self.by_place[name] = np.full((*values.shape[:-1], n_places), np.nan)
             self.by_place[name][..., places] = values
 
-    def _add_to_groups(self, starts: slice, binned: Array) -> None:
-        """`binned` is (3, forecaster, category, start, lead, bin)."""
+    def _add_to_groups(self, forecaster: int, starts: slice, binned: Array) -> None:
+        """`binned` is (3, category, start, lead, bin)."""
         leads = np.arange(binned.shape[-2])
         for name, labels in self.groups.items():
             for start, of_leads in enumerate(labels[starts]):
-                self.binned[name][:, :, :, leads, of_leads] += binned[:, :, :, start]
+                self.binned[name][:, forecaster][:, :, leads, of_leads] += binned[:, :, start]
 
 
 def tercile_probabilities(forecast: Distribution, edges: Array) -> Array:
     """(category, ...), where `edges` is (2, ...). What never varies has no terciles."""
     low, high = forecast.cdf(edges)
-    return np.where(edges[1] > edges[0], [low, high - low, 1 - high], np.nan)
+    probabilities = np.array([low, high - low, 1 - high])
+    probabilities[:, ~(edges[1] > edges[0])] = np.nan
+    return probabilities
 
 
-def _terms(batch: Batch, rng: np.random.Generator) -> tuple[Array, Array, Array, Array]:
-    """The `TERMS`, probabilities, outcomes and PIT values. All are zero where nothing is scored."""
+def _terms(batch: Batch, rng: np.random.Generator, detailed: bool) -> Iterator[tuple[Array, ...]]:
+    """Each forecaster's `TERMS`, probabilities, outcomes and PIT values: zero where not scored."""
     forecasts = [batch.forecasts[name] for name in FORECASTERS]
     observed = batch.observed
-    mean = np.array([forecast.mean for forecast in forecasts])
-    pit = np.array([forecast.pit(observed, rng) for forecast in forecasts])
-    probability = np.array([tercile_probabilities(forecast, batch.edges) for forecast in forecasts])
-    if batch.terciles:
-        probability[REFERENCE] = 1 / 3
-    outcome = tercile_outcomes(observed, batch.edges)
+    scores = [forecast.pit_and_crps(observed, rng) for forecast in forecasts]
     # All forecasters are scored on the same values, or their scores would not compare.
     low, high = forecasts[REFERENCE].quantile(np.array([0.01, 0.99]))
-    unscored = np.isnan(pit).any(axis=0) | ~(high > low)
-    with_terciles = ~unscored & np.isfinite(outcome[0])
-    probability = np.where(with_terciles, probability, 0.0)
-    outcome = np.where(with_terciles, outcome, 0.0)
+    unscored = np.isnan(sum(crps for _, crps in scores)) | ~(high > low)
+    outcome = tercile_outcomes(observed, batch.edges)
+    no_terciles = unscored | np.isnan(outcome[0])
+    outcome[:, no_terciles] = 0.0
+    observed_anomaly = observed - forecasts[REFERENCE].mean
 
-    observed_anomaly = observed - mean[REFERENCE]
-    forecast_anomaly = mean - mean[REFERENCE]
-    given_to_outcome = (probability * outcome).sum(axis=1).clip(LEAST_PROBABILITY)
-    brier = np.square(probability - outcome)
-    named = {
-        "weight": 1.0,
-        "squared_error": (mean - observed) ** 2,
-        "anomaly_product": forecast_anomaly * observed_anomaly,
-        "forecast_square": forecast_anomaly**2,
-        "observed_square": observed_anomaly**2,
-        "crps": [forecast.crps(observed) for forecast in forecasts],
-        "covered": np.abs(pit - 0.5) <= COVERAGE / 2,
-        "ignorance": -np.log2(given_to_outcome) * with_terciles,
-        "tercile_weight": with_terciles,
-        "brier_below": brier[:, 0],
-        "brier_normal": brier[:, 1],
-        "brier_above": brier[:, 2],
-    }
-    terms = np.empty((len(TERMS), *mean.shape))
-    for index, name in enumerate(TERMS):
-        terms[index] = named[name]
-    np.copyto(terms, 0.0, where=unscored)
-    np.copyto(pit, 0.0, where=unscored)
-    return terms, probability, outcome, pit
+    for k, (forecast, (pit, crps)) in enumerate(zip(forecasts, scores, strict=True)):
+        if k == REFERENCE and batch.terciles:
+            probability = np.full(outcome.shape, 1 / 3)
+        else:
+            probability = tercile_probabilities(forecast, batch.edges)
+        probability[:, no_terciles] = 0.0
+        forecast_anomaly = forecast.mean - forecasts[REFERENCE].mean
+        named = {
+            "weight": 1.0,
+            "squared_error": (forecast.mean - observed) ** 2,
+            "anomaly_product": forecast_anomaly * observed_anomaly,
+            "forecast_square": forecast_anomaly**2,
+            "observed_square": observed_anomaly**2,
+            "crps": crps,
+            "covered": np.abs(pit - 0.5) <= COVERAGE / 2,
+            "tercile_weight": ~no_terciles,
+            "brier_below": (probability[0] - outcome[0]) ** 2,
+            "brier_above": (probability[2] - outcome[2]) ** 2,
+        }
+        if detailed:
+            given_to_outcome = (probability * outcome).sum(axis=0).clip(LEAST_PROBABILITY)
+            named["brier_normal"] = (probability[1] - outcome[1]) ** 2
+            named["ignorance"] = -np.log2(given_to_outcome) * ~no_terciles
+        terms = np.empty((len(named), *observed.shape))
+        for name, term in named.items():
+            terms[TERMS.index(name)] = term
+        terms[:, unscored] = 0.0
+        pit[unscored] = 0.0
+        yield terms, probability, outcome, pit
 
 
 @np.errstate(invalid="ignore", divide="ignore")

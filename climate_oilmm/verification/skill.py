@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 import dask
@@ -13,22 +12,21 @@ import numpy as np
 from dask.system import CPU_COUNT
 
 from climate_oilmm.core.arrays import Array
-from climate_oilmm.core.distributions import Distribution, Gaussian, Quantiles
+from climate_oilmm.core.distributions import Distribution, Gaussian, Quantiles, tercile_outcomes
 from climate_oilmm.core.memory import BAND_VALUES, check_memory
 from climate_oilmm.core.passes import map_bands
 from climate_oilmm.core.threads import one_blas_thread
 from climate_oilmm.errors import InputError
 from climate_oilmm.verification.baselines import Baselines, Predictand, PrincipalComponents
-from climate_oilmm.verification.predictions import (
-    EDGES,
-    MEAN,
-    QUANTILES,
-    STD,
-    Predictions,
-    observable,
-)
+from climate_oilmm.verification.predictions import EDGES, FIRST_QUANTILE, MEAN, STD, Predictions
 from climate_oilmm.verification.schedule import Schedule
-from climate_oilmm.verification.scores import FINE_BINS, Batch, ScoreSums, block_length
+from climate_oilmm.verification.scores import (
+    FINE_BINS,
+    Batch,
+    ScoreSums,
+    block_length,
+    tercile_probabilities,
+)
 
 # The inverse model's EOFs are found from at most so many places, evenly spread.
 EOF_PLACES = 4000
@@ -41,9 +39,6 @@ VALUES_BY_PLACE = 350
 VALUES_BY_BIN = 400_000
 # A lower edge that leaves two categories. Infinity would make the cdfs NaN.
 BELOW_ALL = -1e30
-
-# Takes a band's batches and its places' weights.
-Scorer = Callable[[Iterator[Batch], Array], Any]
 
 
 class Skill:
@@ -73,6 +68,12 @@ class Skill:
         """How many starts the bootstrap draws together."""
         return block_length(len(self.schedule), self.schedule.steps / self.schedule.every)
 
+    @property
+    def observed(self) -> Any:
+        """(row, output): what the forecasts of each row are scored against."""
+        reduced = self.predictions.reduced
+        return self.predictand.of(self.predictions.record) if reduced is None else reduced
+
     def lead_positions(self, leads: int | Sequence[int] | None) -> Array:
         known = self.schedule.lead.values
         wanted = known if leads is None else np.ravel(leads)
@@ -91,12 +92,7 @@ class Skill:
             groups = {"all": np.zeros(shape, int), **self.schedule.groups}
             size = shape[1] * (VALUES_BY_PLACE * self.layout.n_outputs + VALUES_BY_BIN)
             check_memory(size, "Scoring each place", "Use summary(), or regrid() to fewer places.")
-        totals = []
-        for number, block in enumerate(self.layout.blocks):
-            total = ScoreSums(shape, groups)
-            for places, band in self._by_band(number, partial(ScoreSums.of, shape, groups)):
-                total.add(band, places, block.places.size)
-            totals.append(total)
+        totals = [self._sums_of(number, groups) for number in range(len(self.layout.blocks))]
         if not any(total.by_start.any() for total in totals):
             raise InputError(
                 "No forecast has an observation to be scored against. A regional mean needs "
@@ -106,120 +102,141 @@ class Skill:
         self._sums = totals
         return totals
 
-    def by_category(self, function: Callable[[Batch], Array]) -> Array:
-        """(category, start, lead, output), from a function that gives that of each batch."""
-        shape = (3, *self.schedule.valid_rows.shape, self.layout.n_outputs)
-        check_memory(math.prod(shape), "The terciles", "Cut out a region, or use a larger every=.")
-        values = np.full(shape, np.nan)
-        for number, at in enumerate(self.layout.slices):
-            for places, found in self._by_band(number, lambda each, _: list(map(function, each))):
-                values[..., at.start + places] = np.concatenate(found, axis=1)
+    def probabilities(self) -> Array:
+        """(category, start, lead, output): the model's, as they are scored."""
+        values = np.full(self._checked_shape(), np.nan)
+        for number, block in enumerate(self.layout.blocks):
+            n_levels = len(self.predictions.levels(block.name))
+            for band in self._bands(number):
+                statistics = self._statistics(band)
+                forecast = _distribution(statistics, n_levels)
+                values[..., band] = tercile_probabilities(forecast, statistics[EDGES])
         return values
 
-    def _by_band(self, number: int, scorer: Scorer) -> Iterator[tuple[Array, Any]]:
-        """Some of a variable's places at a time, with what `scorer` makes of their batches."""
-        predictions = self.predictions
+    def outcomes(self) -> Array:
+        """The same shape, with one for the category that was observed."""
+        self._checked_shape()
+        rows = self.schedule.valid_rows
+        observed = np.asarray(self.observed[rows.min() :])[rows - rows.min()]
+        return tercile_outcomes(observed, _read_locally(self.predictions.statistics[EDGES]))
+
+    def _checked_shape(self) -> tuple[int, ...]:
+        shape = (3, *self.schedule.valid_rows.shape, self.layout.n_outputs)
+        check_memory(math.prod(shape), "The terciles", "Cut out a region, or use a larger every=.")
+        return shape
+
+    def _statistics(self, band: Array) -> Array:
+        """The forecasts' at these outputs, with any threshold in place of the tercile edges."""
+        statistics = _read_locally(self.predictions.statistics[..., band])
+        # Picking columns leaves them in Fortran order, which slows every pass over the rows.
+        statistics = np.ascontiguousarray(statistics)
+        if self._threshold is not None:
+            statistics = statistics.astype(float)
+            statistics[EDGES][0] = BELOW_ALL
+            statistics[EDGES][1] = self._threshold[band]
+        return statistics
+
+    def _bands(self, number: int) -> list[Array]:
+        """The outputs of a block that some start forecasts, a few at a time."""
         schedule = self.schedule
         at = self.layout.slices[number]
-        record = predictions.record[:, at]
-        statistics = predictions.statistics[..., at]
-        added = predictions.regridding_variance[at]
-        weights = self.layout.weights("area")[at]
-        places = np.flatnonzero(_read_locally(np.isfinite(statistics[MEAN]).any(axis=(0, 1))))
-        if not len(places):
+        forecast = np.isfinite(self.predictions.statistics[MEAN, ..., at]).any(axis=(0, 1))
+        outputs = at.start + np.flatnonzero(_read_locally(forecast))
+        if not len(outputs):
             raise InputError(
                 f"No start forecasts {self.layout.names[number]!r} at these leads, so there is "
                 "nothing to score. Use more steps, or a shorter mean."
             )
-        few = places[np.unique(np.linspace(0, len(places) - 1, EOF_PLACES).astype(int))]
-        sample = np.ascontiguousarray(record[:, few], np.float64)
-        components = [
-            PrincipalComponents.fit(sample, weights[few], fold, schedule.periods)
-            for fold in schedule.baseline_folds
-        ]
-        empirical = bool(predictions.empirical[at.start])
-        task = _BandTask(schedule, self.predictand, components, empirical, scorer)
-
         # The ROC by place keeps the probabilities of all of a band's starts.
         width = min(
-            BAND_VALUES // max(len(record), schedule.valid_rows.size),
+            BAND_VALUES // max(len(schedule.time), schedule.valid_rows.size),
             BATCH_VALUES // len(schedule.leads),
-            max(math.ceil(len(places) / CPU_COUNT), LEAST_BAND_PLACES),
+            max(math.ceil(len(outputs) / CPU_COUNT), LEAST_BAND_PLACES),
         )
-        bands = np.array_split(places, math.ceil(len(places) / max(width, 1)))
+        return np.array_split(outputs, math.ceil(len(outputs) / max(width, 1)))
+
+    def _sums_of(self, number: int, groups: dict[str, Array]) -> ScoreSums:
+        predictions = self.predictions
+        schedule = self.schedule
+        block = self.layout.blocks[number]
+        record = predictions.record
         reduced = predictions.reduced
+        weights = self.layout.weights("area")
+        bands = self._bands(number)
+        outputs = np.concatenate(bands)
+        few = outputs[np.unique(np.linspace(0, len(outputs) - 1, EOF_PLACES).astype(int))]
+        sample = np.ascontiguousarray(record[:, few], float)
+        scorer = _BandScorer(
+            schedule,
+            self.predictand,
+            [
+                PrincipalComponents.fit(sample, weights[few], fold, schedule.periods)
+                for fold in schedule.baseline_folds
+            ],
+            groups,
+            n_levels=len(predictions.levels(block.name)),
+            empirical=predictions.is_empirical(block.name),
+            terciles=self._threshold is None,
+        )
         arguments = (
             (
                 record[:, band],
-                _read_locally(statistics[..., band]),
-                added[band],
+                None if reduced is None else reduced[:, band],
+                self._statistics(band),
                 weights[band],
-                None if reduced is None else reduced[:, at][:, band],
-                None if self._threshold is None else self._threshold[at][band],
             )
             for band in bands
         )
-        results = map_bands(task, arguments, dask.is_dask_collection(record))
-        return zip(bands, predictions.counted(results, "Scoring", len(bands), "band"), strict=True)
+        results = map_bands(scorer, arguments, dask.is_dask_collection(record))
+        total = ScoreSums(schedule.valid_rows.shape, groups)
+        counted = predictions.counted(results, "Scoring", len(bands), "band")
+        for band, sums in zip(bands, counted, strict=True):
+            total.add(sums, band - self.layout.slices[number].start, block.places.size)
+        return total
 
 
 @dataclass(frozen=True)
-class _BandTask:
+class _BandScorer:
     """What all bands of a variable share. It holds no model, so it is light to send to a worker."""
 
     schedule: Schedule
     predictand: Predictand
     components: list[PrincipalComponents]
+    groups: dict[str, Array]
+    n_levels: int
     empirical: bool
-    scorer: Scorer
+    terciles: bool
 
     @one_blas_thread()
     def __call__(
-        self,
-        record: Array,
-        statistics: Array,
-        added: Array,
-        weights: Array,
-        reduced: Array | None,
-        threshold: Array | None,
-    ) -> Any:
-        # Picking columns leaves them in Fortran order, which slows every pass over the rows.
-        record = np.ascontiguousarray(record, np.float64)
-        return self.scorer(self._batches(record, statistics, added, reduced, threshold), weights)
+        self, record: Array, reduced: Array | None, statistics: Array, weights: Array
+    ) -> ScoreSums:
+        batches = self._batches(np.ascontiguousarray(record, float), reduced, statistics)
+        return ScoreSums.of(self.schedule.valid_rows.shape, self.groups, batches, weights)
 
-    def _batches(
-        self,
-        record: Array,
-        statistics: Array,
-        added: Array,
-        reduced: Array | None,
-        threshold: Array | None,
-    ) -> Iterator[Batch]:
+    def _batches(self, record: Array, reduced: Array | None, statistics: Array) -> Iterator[Batch]:
         schedule = self.schedule
         observed = self.predictand.of(record) if reduced is None else reduced
         # Each start and lead has bins of probability, however few the places are.
         size = max(BATCH_VALUES // (len(schedule.leads) * max(record.shape[1], FINE_BINS)), 1)
-        done = 0
+        starts = slice(0)
         for fold, components in zip(schedule.baseline_folds, self.components, strict=True):
             baselines = Baselines(record, fold, self.predictand, components, reduced)
+            usual = baselines.empirical if self.empirical else baselines.gaussian
             for first in range(0, len(fold.inits), size):
-                within = slice(first, min(first + size, len(fold.inits)))
-                starts = slice(done + within.start, done + within.stop)
-                own = statistics[:, starts].astype(np.float64, order="C")
-                forecasts: dict[str, Distribution] = {}
-                if self.empirical:
-                    forecasts["model"] = Quantiles(own[QUANTILES], own[MEAN])
-                    forecasts.update(baselines.empirical(within))
-                else:
-                    forecasts["model"] = Gaussian(own[MEAN], observable(own[STD], added))
-                    forecasts.update(baselines.gaussian(within))
-                edges = own[EDGES]
-                if threshold is not None:
-                    edges[0] = BELOW_ALL
-                    edges[1] = threshold
+                within = slice(first, first + size)
+                starts = slice(starts.stop, starts.stop + len(fold.inits[within]))
+                own = statistics[:, starts].astype(float)
+                forecasts = {"model": _distribution(own, self.n_levels), **usual(within)}
                 outcomes = observed[schedule.valid_rows[starts]]
-                yield Batch(starts, forecasts, outcomes, edges, terciles=threshold is None)
-            done += len(fold.inits)
+                yield Batch(starts, forecasts, outcomes, own[EDGES], self.terciles)
+
+
+def _distribution(statistics: Array, n_levels: int) -> Distribution:
+    mean, std = statistics[[MEAN, STD]].astype(float)
+    if not n_levels:
+        return Gaussian(mean, std)
+    return Quantiles.through(statistics[FIRST_QUANTILE:][:n_levels].astype(float), mean)
 
 
 def _read_locally(array: Any) -> Array:

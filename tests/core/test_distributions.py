@@ -63,14 +63,15 @@ def test_statistics_are_those_of_a_large_sample(kind):
         assert_allclose(distribution.cdf(values, strict)[..., 0], below.mean(-1), atol=tolerance)
     assert_allclose(distribution.quantile(levels).ravel(), np.quantile(sample, levels), atol=2e-3)
     pairs = np.abs(sample - np.random.default_rng(0).permutation(sample)).mean()
-    assert_allclose(distribution.crps(3 * ONE), np.abs(sample - 3).mean() - pairs / 2, rtol=0.02)
+    _, crps = distribution.pit_and_crps(3 * ONE, np.random.default_rng(0))
+    assert_allclose(crps, np.abs(sample - 3).mean() - pairs / 2, rtol=0.02)
 
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_the_pit_of_its_own_values_is_uniform(kind):
     distribution, sample = kind()
     observed = np.sort(sample)[:: len(sample) // 1000, None, None]
-    pit = distribution.pit(observed, np.random.default_rng(0))
+    pit, _ = distribution.pit_and_crps(observed, np.random.default_rng(0))
     assert stats.kstest(pit.ravel(), "uniform").statistic < 0.03
 
 
@@ -84,7 +85,7 @@ def test_a_gaussian_without_spread_is_a_point_mass():
     values = np.arange(3.0)
     assert_allclose(certain.cdf(values), [0, 1, 1])
     assert_allclose(certain.cdf(values, strict=True), [0, 0, 1])
-    assert_allclose(certain.crps(values), [1, 0, 1], atol=1e-8)
+    assert_allclose(certain.pit_and_crps(values, np.random.default_rng(0))[1], [1, 0, 1], atol=1e-8)
 
 
 @pytest.mark.parametrize("spread", [0.05, 1.0, 20.0])

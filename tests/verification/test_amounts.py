@@ -22,9 +22,9 @@ def test_quantiles_give_the_scores_of_their_distribution():
     values = true.ppf(LEVELS)[:, None, None] + 0 * observed
     forecast = Quantiles(values)
     exact = scoringrules.crps_gamma(observed, 2.0, scale=30.0)
-    assert_allclose(forecast.crps(observed).mean(), exact.mean(), rtol=2e-3)
+    assert_allclose(forecast.pit_and_crps(observed, rng)[1].mean(), exact.mean(), rtol=2e-3)
     assert_allclose(forecast.cdf(observed), true.cdf(observed), atol=0.011)
-    dry = Quantiles((values - 60).clip(0)).pit((observed - 60).clip(0), rng)
+    dry = Quantiles((values - 60).clip(0)).pit_and_crps((observed - 60).clip(0), rng)[0]
     assert stats.kstest(dry[0], "uniform").statistic < 0.03
 
 

@@ -137,14 +137,8 @@ class Observing:
                 "Give values at the model's own places, or anomalies whose long_name says so."
             )
         if not moved:
-            anomalies = mapped_with_gaps(self.in_space, anomalies, self.model_layout, self.least)
-        if self.scaling and not moved:
-            ratios = along(before, self.scaling.table[self.scaling.rows], 0)
-            anomalies = along(self.scaling.after, anomalies * ratios)
-        if self.amounts:
-            # The anomalies of wet places, where dry ones are missing, could go below no rain.
-            anomalies = np.maximum(anomalies, -normals)
-        result = along(after, anomalies if self.as_anomaly else anomalies + normals, 0)
+            anomalies = self.moved(anomalies, before)
+        result = along(after, self.completed(anomalies, normals), 0)
         if self.percent:
             usual = along(after, normals, 0)
             result = 100 * result / np.where(usual > 0, usual, np.nan)
@@ -153,6 +147,23 @@ class Observing:
         if self.pooling:
             result = mapped_with_gaps(self.pooling.weights, result, self.pooling.layout, self.least)
         return result
+
+    def moved(self, anomalies: Any, in_time: sparse.csr_array | None = None) -> Array:
+        """From the model's places to the outputs, for anomalies that have been through `in_time`.
+
+        It is anomalies that are averaged, so that a mountain station's gap does not warm a mean.
+        """
+        mapped = mapped_with_gaps(self.in_space, anomalies, self.model_layout, self.least)
+        if (scaling := self.scaling) is None:
+            return mapped
+        return along(scaling.after, mapped * along(in_time, scaling.table[scaling.rows], 0))
+
+    def completed(self, anomalies: Array, normals: Array) -> Array:
+        """The outputs' values, or their anomalies if the prediction is of those."""
+        if self.amounts:
+            # The anomalies of wet places, where dry ones are missing, could go below no rain.
+            anomalies = np.maximum(anomalies, -normals)
+        return anomalies if self.as_anomaly else anomalies + normals
 
     @property
     def _name(self) -> str:

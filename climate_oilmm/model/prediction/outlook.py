@@ -9,10 +9,9 @@ from typing import Any
 import numpy as np
 import xarray as xr
 from scipy import sparse
-from scipy.special import ndtr, ndtri
 
 from climate_oilmm.core.arrays import Array
-from climate_oilmm.core.distributions import LEVELS, Quantiles, tercile_outcomes
+from climate_oilmm.core.distributions import FEW_LEVELS, LEVELS, Quantiles, tercile_outcomes
 from climate_oilmm.errors import InputError
 from climate_oilmm.field import Layout, TimeAxis
 from climate_oilmm.model.prediction.affine import Windows
@@ -20,8 +19,6 @@ from climate_oilmm.model.prediction.observing import Observing
 from climate_oilmm.model.prediction.predictive import Predictive
 from climate_oilmm.model.prediction.terciles import CATEGORIES, tercile_edges, tercile_probabilities
 
-# Without a floor, quantiles are so smooth in their normal score that these few give the others.
-NODES = np.linspace(-2.4, 2.4, 5)
 # A typical error of so many times the width of the forecast's 98 % interval is not weather.
 IMPLAUSIBLE_WIDTHS = 3.0
 _SCORES = {
@@ -35,7 +32,7 @@ _SCORES = {
 
 @dataclass(frozen=True)
 class Outlook:
-    """One variable. Arrays are (..., time, output), and `quantiles` are at `LEVELS` or `NODES`.
+    """One variable. Arrays are (..., time, output), and `quantiles` are for `Quantiles.through`.
 
     Regridded observations lack the error of regridding, as the `smooth_quantiles` do.
     """
@@ -50,7 +47,7 @@ class Outlook:
     @classmethod
     def of(cls, predictive: Predictive, time: TimeAxis) -> Outlook:
         may_tie = predictive.floored.any() or predictive.maps.reduction
-        levels = LEVELS if may_tie else ndtr(NODES)
+        levels = LEVELS if may_tie else FEW_LEVELS
         smooth = replace(predictive, maps=replace(predictive.maps, errors=()))
         return cls(
             Observing.of(predictive, time),
@@ -65,17 +62,18 @@ class Outlook:
         """The observations in the prediction's form, and the scores of each value."""
         mean = np.asarray(self.mean)
         observed = self.observing(observations) + 0 * mean
-        forecast = _distribution(self.quantiles)
+        forecast = Quantiles.through(np.asarray(self.quantiles))
         self._check(observed, forecast)
         if self.smooth_quantiles is not None and not self.observing.are_moved(observations):
-            forecast = _distribution(self.smooth_quantiles)
+            forecast = Quantiles.through(np.asarray(self.smooth_quantiles))
+        pit, crps = forecast.pit_and_crps(observed, np.random.default_rng(0))
         outcomes = tercile_outcomes(observed, np.asarray(self.edges))
         misses = np.cumsum(np.asarray(self.probabilities) - outcomes, axis=0)
         scores = {
             "observed_category": outcomes[1] + 2 * outcomes[2],
             "error": mean - observed,
-            "pit": forecast.pit(observed, np.random.default_rng(0)) + 0 * observed,
-            "crps": forecast.crps(observed),
+            "pit": pit,
+            "crps": crps,
             "rps": np.sum(misses[:2] ** 2, axis=0),
         }
         layout = self.observing.layout
@@ -154,14 +152,6 @@ class Outlook:
                 f"The observations of {name!r} are typically {np.median(errors):.3g} from the "
                 "forecast, far beyond its spread. Check their units, and set attrs['units']."
             )
-
-
-def _distribution(quantiles: Any) -> Quantiles:
-    quantiles = np.asarray(quantiles)
-    if len(quantiles) == len(NODES):
-        polynomial = np.vander(ndtri(LEVELS), len(NODES)) @ np.linalg.inv(np.vander(NODES))
-        quantiles = np.sort(np.tensordot(polynomial, quantiles, 1), axis=0)
-    return Quantiles(quantiles)
 
 
 def joined(results: dict[str, xr.Dataset]) -> xr.Dataset:
