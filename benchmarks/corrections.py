@@ -33,9 +33,7 @@ SWITCHES = {
     ),
     "Step levels": patch.object(noise, "step_levels", lambda squares, _: np.ones_like(squares)),
     "Loading errors": patch.object(noise, "loading_errors", lambda _, observed, *__: 0 * observed),
-    "The climatology's shared error": patch.object(
-        factors, "add_climatology_errors", lambda _, steps, *__: 0 * steps.mean
-    ),
+    "The climatology's shared error": patch.object(factors, "climatology_errors", lambda *_: None),
 }
 
 

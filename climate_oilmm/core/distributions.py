@@ -12,7 +12,6 @@ import numpy as np
 from scipy.special import ndtr, ndtri
 
 from climate_oilmm.core.arrays import Array
-from climate_oilmm.core.compiling import compiled
 
 # Evenly spread, so that a mean over the quantiles at these levels is one over the distribution.
 LEVELS = (np.arange(50) + 0.5) / 50
@@ -20,15 +19,13 @@ LEVELS = (np.arange(50) + 0.5) / 50
 FEW_LEVELS = ndtr(np.linspace(ndtri(LEVELS[0]), ndtri(LEVELS[-1]), 7))
 # A point mass is the limit of a Gaussian with this spread.
 TINY = np.float64(1e-100)
-# The centres of so many outputs' mixtures are held at once: 8 MB for a thousand components.
-MIXTURE_OUTPUTS = 1024
-# Beyond this many standard deviations, a component's tail is under 1e-11 and counts as nothing.
-TAIL_Z = 7.0
-# The normal distribution and its density at nodes. A Taylor series from the nearest one is right
-# to 1e-11, and several times as fast as the error function.
-_NODES_PER_UNIT = 128
-_NODES = np.arange(-TAIL_Z, TAIL_Z + 0.1, 1 / _NODES_PER_UNIT)
-_TABLE = np.column_stack([ndtr(_NODES), np.exp(-(_NODES**2) / 2) / np.sqrt(2 * np.pi)])
+# The draws of so many outputs' mixtures are held at once: 4 MB for a thousand draws.
+MIXTURE_OUTPUTS = 512
+# Sorted draws are pooled into Gaussians from these ranks on, most finely in the tails. That keeps
+# the mean and the variance.
+POOLS = np.sin(np.linspace(0, np.pi / 2, 32, endpoint=False)) ** 2
+# Bisection alone would find a quantile in so many steps.
+MOST_ITERATIONS = 30
 
 
 class Distribution(ABC):
@@ -86,44 +83,44 @@ class Gaussian(Distribution):
 class GaussianMixture(Distribution):
     """mean + loadings @ draw + noise, shaped (row, output), where all draws are equally likely.
 
-    `factors()` yields each row's (output, k) loadings and (draw, k) zero-mean draws, since all rows
-    at once would be too large. `factor_variance()` is the variance of their product.
+    `factors(row)` gives (output, k) loadings and (draw, k) zero-mean draws, since all rows at once
+    would be too large. The Gaussian noise makes up the rest of the spread.
     """
 
     mean: Array
-    noise_variance: Array | float
-    factors: Callable[[], Iterator[tuple[Array, Array]]]
-    factor_variance: Callable[[], Array]
-
-    @cached_property
-    def std(self) -> Array:  # type: ignore[override]
-        return np.sqrt((self.noise_variance + self.factor_variance() + 0 * self.mean).clip(0))
+    std: Array
+    factors: Callable[[int], tuple[Array, Array]]
 
     def cdf(self, values: Array, strict: Array | bool = False) -> Array:
         gaps = values - self.mean
         result = _step(gaps, strict)
-        for row, at, centres, spread in self._components():
-            for k in np.ndindex(gaps.shape[:-2]):
-                result[k][row, at] = _mixture_cdf(centres, spread, gaps[k][row, at])
-        return np.where(np.isnan(gaps), np.nan, result)
+        for row, at, shares, centres, spreads in self._components():
+            standard = gaps[..., row, at, None] / self.std[row, at, None]
+            result[..., row, at] = ndtr((standard - centres) / spreads) @ shares
+        return result
 
     def quantile(self, levels: Array) -> Array:
         result = np.repeat(self.mean[None], len(levels), axis=0)
-        for row, at, centres, spread in self._components():
-            std = np.sqrt(np.mean(centres**2, axis=1) + spread**2)
+        for row, at, *components in self._components():
             for k, level in enumerate(levels):
-                result[k, row, at] += _mixture_quantile(centres, spread, level, ndtri(level) * std)
+                result[k, row, at] += self.std[row, at] * _mixture_quantile(level, *components)
         return result
 
-    def _components(self) -> Iterator[tuple[int, Array, Array, Array]]:
-        """For the values that are uncertain: a row, outputs, their centres and their spread."""
-        spreads = np.sqrt(self.noise_variance + 0 * self.mean)
-        for row, (loadings, draws) in enumerate(self.factors()):
-            spread = spreads[row]
-            uncertain = np.flatnonzero(np.isfinite(spread) & ((spread > 0) | loadings.any(axis=1)))
-            for start in range(0, len(uncertain), MIXTURE_OUTPUTS):
-                at = uncertain[start : start + MIXTURE_OUTPUTS]
-                yield row, at, loadings[at] @ draws.T, spread[at]
+    def _components(self) -> Iterator[tuple[int, Array, Array, Array, Array]]:
+        """Some uncertain outputs of a row, with their shares and standard centres and spreads."""
+        for row, std in enumerate(self.std):
+            if not len(uncertain := np.flatnonzero(std > 0)):
+                continue
+            loadings, draws = self.factors(row)
+            starts = np.unique((POOLS * len(draws)).astype(int))
+            counts = np.diff(starts, append=len(draws))
+            for at in np.array_split(uncertain, 1 + len(uncertain) // MIXTURE_OUTPUTS):
+                values = np.sort(loadings[at] / std[at, None] @ draws.T)
+                centres = np.add.reduceat(values, starts, axis=1) / counts
+                squares = np.add.reduceat(values**2, starts, axis=1) / counts
+                shares = counts / len(draws)
+                noise = (1 - squares @ shares[:, None]).clip(1e-12)
+                yield row, at, shares, centres, np.sqrt(squares - centres**2 + noise)
 
 
 @dataclass(frozen=True)
@@ -259,60 +256,24 @@ def _step(gaps: Array, strict: Array | bool) -> Array:
     return np.heaviside(gaps, np.where(strict, 0.0, 1.0))
 
 
-@compiled
-def _cdf_and_density(centres: Array, spread: float, x: float) -> tuple[float, float]:
-    """P(value < x), and the density at x."""
-    probability = 0.0
-    density = 0.0
-    inverse = 1 / (spread + 1e-300)
-    for centre in centres:
-        z = (x - centre) * inverse
-        if z > TAIL_Z:
-            probability += 1.0
-        elif z > -TAIL_Z:
-            node = int((z + TAIL_Z) * _NODES_PER_UNIT + 0.5)
-            at = node / _NODES_PER_UNIT - TAIL_Z
-            height = _TABLE[node, 1]
-            step = z - at
-            higher_order = step * (step * (at * at - 1) * (1 / 6) - at / 2)
-            probability += _TABLE[node, 0] + height * step * (1 + higher_order)
-            density += height * (1 - at * step)
-    return probability / len(centres), density * inverse / len(centres)
-
-
-@compiled
-def _mixture_cdf(centres: Array, spread: Array, x: Array) -> Array:
-    """`centres` is (output, component)."""
-    out = np.empty(len(x))
-    for j in range(len(x)):
-        out[j] = _cdf_and_density(centres[j], spread[j], x[j])[0]
-    return out
-
-
-@compiled
-def _mixture_quantile(centres: Array, spread: Array, level: float, guess: Array) -> Array:
-    """Newton's method from `guess`, falling back on bisection."""
-    out = np.empty(len(guess))
-    for j in range(len(guess)):
-        low = centres[j, 0]
-        high = centres[j, 0]
-        for centre in centres[j]:
-            low = min(low, centre)
-            high = max(high, centre)
-        low = low - TAIL_Z * spread[j]
-        high = high + TAIL_Z * spread[j]
-        tolerance = 1e-6 * (high - low)
-        x = min(max(guess[j], low), high)
-        while high - low > tolerance:
-            probability, density = _cdf_and_density(centres[j], spread[j], x)
-            if probability < level:
-                low = x
-            else:
-                high = x
-            step = (level - probability) / density if density > 0 else high - low + tolerance
-            if abs(step) < tolerance:
-                x += step
-                break
-            x = x + step if low < x + step < high else (low + high) / 2
-        out[j] = x
-    return out
+def _mixture_quantile(level: float, shares: Array, centres: Array, spreads: Array) -> Array:
+    """Newton's method from the normal's quantile, falling back on bisection."""
+    own = centres + ndtri(level) * spreads
+    low = own.min(axis=1)
+    high = own.max(axis=1)
+    x = np.clip(ndtri(level), low, high)
+    at = np.arange(len(x))
+    for _ in range(MOST_ITERATIONS):
+        z = (x[at, None] - centres[at]) / spreads[at]
+        miss = level - ndtr(z) @ shares
+        density = (np.exp(-(z**2) / 2) / spreads[at]) @ shares / np.sqrt(2 * np.pi)
+        low[at[miss > 0]] = x[at[miss > 0]]
+        high[at[miss < 0]] = x[at[miss < 0]]
+        trial = x[at] + miss / (density + 1e-100)
+        inside = (low[at] <= trial) & (trial <= high[at])
+        x[at] = np.where(inside, trial, (low[at] + high[at]) / 2)
+        # Newton's step squares the error.
+        at = at[~inside | (np.abs(miss) > 1e-3 * min(level, 1 - level))]
+        if not len(at):
+            break
+    return x

@@ -9,10 +9,6 @@ import numpy as np
 
 from climate_oilmm.core.arrays import (
     Array,
-    pack,
-    packed_outer,
-    symmetric_root,
-    unpack,
 )
 from climate_oilmm.core.patterns.shrinkage import Shrinkage
 from climate_oilmm.errors import warn
@@ -91,35 +87,3 @@ class Climatology:
             "in another season than the data near them, and are NaN: under two years give "
             "no annual cycle. Fit a longer record, or fit anomalies with climatology=False",
         )
-
-
-@dataclass(frozen=True)
-class CoefficientErrors:
-    """The errors that a `Climatology.covariance` stands for, times a (step, output) `gain`."""
-
-    design: Array
-    covariance: Array
-    gain: Array | float = 1.0
-
-    @cached_property
-    def variance(self) -> Array:
-        """(step, output)."""
-        twice = pack(2 - np.eye(self.design.shape[1]))
-        return self.gain**2 * (packed_outer(self.design) * twice @ self.covariance).clip(0)
-
-    def in_mean(self, steps: Array, weights: Array) -> Array:
-        """(term, output): independent parts of the error of a weighted sum over steps."""
-        sums = (self.design[steps].T * weights) @ np.asarray(self.gain)[steps]
-        return np.einsum("jab,aj->bj", self._root, sums)
-
-    def in_sum(self, weights: Array) -> Array:
-        """The same, for (step, output) weights."""
-        return np.einsum("jab,aj->bj", self._root, self.design.T @ (weights * self.gain))
-
-    def drawn(self, normals: Array) -> Array:
-        """(..., step, output), from normals shaped (..., term, output)."""
-        return self.gain * (self.design @ np.einsum("jab,...bj->...aj", self._root, normals))
-
-    @cached_property
-    def _root(self) -> Array:
-        return symmetric_root(unpack(self.covariance.T, self.design.shape[1]))

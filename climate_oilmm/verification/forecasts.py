@@ -16,7 +16,8 @@ from climate_oilmm.field.cf.axes import find_time_dim
 from climate_oilmm.field.field import LARGEST_LOAD_BYTES
 from climate_oilmm.field.time.terms import Terms
 from climate_oilmm.model import inference
-from climate_oilmm.model.conditioning.sources import MOST_DRAWS, Source
+from climate_oilmm.model.conditioning.paths import MOST_DRAWS
+from climate_oilmm.model.conditioning.sources import Source
 from climate_oilmm.model.fitted import Fitted
 from climate_oilmm.model.fitting.fit import fit_field
 from climate_oilmm.model.fitting.options import FitOptions
@@ -64,7 +65,7 @@ class RollingForecasts:
     def are_small(self) -> bool:
         """Whether all sources could be kept."""
         factors = self.first_fit.state.factors
-        draws = 8 * MOST_DRAWS * self.schedule.steps * len(factors.prior)
+        draws = 8 * MOST_DRAWS * self.schedule.steps * factors.n_modes
         size = draws + BYTES_PER_OUTPUT * self.field.layout.n_outputs
         return size * len(self.schedule) < KEPT_BYTES
 

@@ -27,7 +27,7 @@ def gaussian():
 
 def mixture():
     draws = np.array([[-2.0], [0.5], [1.5]])
-    found = GaussianMixture(ONE, 4.0, lambda: iter([(2 * ONE, draws)]), lambda: 4 * draws.var())
+    found = GaussianMixture(ONE, ONE * np.sqrt(4 + 4 * draws.var()), lambda _: (2 * ONE, draws))
     return found, (1 + 2 * draws + 2 * SCORES).ravel()
 
 
@@ -88,10 +88,24 @@ def test_a_gaussian_without_spread_is_a_point_mass():
     assert_allclose(certain.pit_and_crps(values, np.random.default_rng(0))[1], [1, 0, 1], atol=1e-8)
 
 
+def spread_of(draws, noise):
+    return np.sqrt(np.mean(draws**2) + noise**2)
+
+
+def test_pooling_many_draws_keeps_a_skewed_mixture():
+    draws = np.random.default_rng(0).exponential(size=1000) - 1
+    found = GaussianMixture(0 * ONE, ONE * spread_of(draws, 0.3), lambda _: (ONE, draws[:, None]))
+    levels = np.array([0.01, 0.1, 0.5, 0.9, 0.99])
+    below = stats.norm.cdf(found.quantile(levels)[:, 0], draws, 0.3).mean(axis=1)
+    assert_allclose(below, levels, atol=0.003)
+
+
 @pytest.mark.parametrize("spread", [0.05, 1.0, 20.0])
 def test_quantiles_invert_a_mixture_with_two_modes(spread):
-    draws = np.random.default_rng(0).normal(size=50) + np.repeat([-4, 4], 25)
-    found = GaussianMixture(0 * ONE, spread**2, lambda: iter([(ONE, draws[:, None])]), draws.var)
+    draws = np.random.default_rng(0).normal(size=20) + np.repeat([-4, 4], 10)
+    found = GaussianMixture(
+        0 * ONE, ONE * spread_of(draws, spread), lambda _: (ONE, draws[:, None])
+    )
     levels = np.array([0.01, 0.3, 0.95])
     values = found.quantile(levels)
     below = stats.norm.cdf(values[:, 0], draws, spread).mean(axis=1)

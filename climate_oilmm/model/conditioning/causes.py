@@ -64,7 +64,7 @@ class Forecast:
         guides = [name for kind, name in causes if kind == "guidance"]
         paths = tuple(path.without(guides, to_fields) for path in posterior.paths)
         posterior = replace(posterior, process=process, paths=paths, withheld=anomalies @ to_fields)
-        return posterior.field(deepcopy(self.rng)).paths.mean
+        return posterior.field(deepcopy(self.rng)).means
 
     def _predictor_names(self) -> list[str]:
         """By series. Those that are the modes of a field all have its name."""

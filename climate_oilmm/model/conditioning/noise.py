@@ -23,8 +23,8 @@ from climate_oilmm.core.regression import masked_grams
 from climate_oilmm.core.residual.neighbours import Neighbourhood
 from climate_oilmm.core.significance import steps_per_sample
 from climate_oilmm.field import TimeAxis
-from climate_oilmm.model.climatology import CoefficientErrors
 from climate_oilmm.model.conditioning.observations import Observations
+from climate_oilmm.model.conditioning.series import CoefficientErrors
 from climate_oilmm.model.state import State
 
 # A step's level is drawn toward that of all steps, as if by this many values.

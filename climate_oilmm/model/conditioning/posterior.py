@@ -16,12 +16,12 @@ from climate_oilmm.core.memory import check_memory
 from climate_oilmm.core.passes import outputs_at_once
 from climate_oilmm.core.threads import in_stretches
 from climate_oilmm.field import TimeAxis
-from climate_oilmm.model.conditioning.factors import StepPosteriors, draw_paths, given_path
+from climate_oilmm.model.conditioning.factors import StepPosteriors, factor_paths
 from climate_oilmm.model.conditioning.noise import NoiseModel
 from climate_oilmm.model.conditioning.observations import Observations, PathObservations
+from climate_oilmm.model.conditioning.paths import FEWEST_DRAWS, MOST_DRAWS, draw_count, given_path
 from climate_oilmm.model.conditioning.projection import Projection, project
 from climate_oilmm.model.conditioning.remainder import PosteriorSource
-from climate_oilmm.model.conditioning.sources import FEWEST_DRAWS, MOST_DRAWS, draw_count
 from climate_oilmm.model.state import Record, State
 
 # Given observations the factors are a small part of the spread, so fewer draws do.
@@ -66,18 +66,15 @@ class Posterior:
         return self.process.including(x, evidence).modes(x, evidence)
 
     def field(self, rng: np.random.Generator) -> PosteriorSource:
-        """The distribution of all outputs, with its draws of the factors."""
+        """The distribution of all outputs."""
         steps, process, noise = self._by_step()
         self.state.climatology.warn_of_unknown(self.time[steps.empty | steps.gappy])
         most = MOST_DRAWS if self.projection is None else FILL_DRAWS
         count = draw_count(len(self.time), steps.mean.shape[1], most)
-        paths = draw_paths(self.state, process, steps, count, rng)
-        if steps.gappy.any():
-            optimism = noise.optimism(steps.variance[steps.gappy])
-            paths.draws[:, steps.gappy] *= np.sqrt(optimism)[:, None]
+        mean, paths = factor_paths(noise, process, steps, count, rng)
         for observations in self.paths:
-            paths = given_path(paths, observations, rng)
-        return PosteriorSource.of(noise, steps, paths, process)
+            mean, paths = given_path(mean, paths, observations)
+        return PosteriorSource.of(noise, steps, mean, paths, process)
 
     def _by_step(self) -> tuple[StepPosteriors, Process, NoiseModel]:
         """What each step's own values say of the factors, and the latent model given that."""

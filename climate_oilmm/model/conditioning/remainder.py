@@ -6,7 +6,7 @@ step, and last comes the output's own value, as far as that can be trusted.
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -14,8 +14,10 @@ from climate_oilmm.core.arrays import Array
 from climate_oilmm.core.latents.process import Process
 from climate_oilmm.core.residual.local import localise
 from climate_oilmm.core.residual.persistence import Smoothed
-from climate_oilmm.model.conditioning.factors import Paths, StepPosteriors
+from climate_oilmm.model.conditioning.factors import StepPosteriors
 from climate_oilmm.model.conditioning.noise import NoiseModel
+from climate_oilmm.model.conditioning.paths import Paths
+from climate_oilmm.model.conditioning.series import Series
 from climate_oilmm.model.conditioning.sources import Components, Source
 
 # Below this, kriging changes nothing that is worth its time.
@@ -30,7 +32,7 @@ class PosteriorSource(Source):
     variance follows the season.
     """
 
-    paths: Paths
+    paths: Paths = field()
     noise: NoiseModel
     line: Array
     unknown: Array
@@ -39,14 +41,14 @@ class PosteriorSource(Source):
 
     @classmethod
     def of(
-        cls, noise: NoiseModel, steps: StepPosteriors, paths: Paths, process: Process
+        cls, noise: NoiseModel, steps: StepPosteriors, means: Array, paths: Paths, process: Process
     ) -> PosteriorSource:
         state = noise.state
         unknown = steps.variance.sum(axis=1) / np.sum(state.factors.spread**2)
         return cls(
             state,
             steps.time,
-            means=paths.mean,
+            means=means,
             joint=process.joint,
             paths=paths,
             noise=noise,
@@ -55,14 +57,6 @@ class PosteriorSource(Source):
             near=_candidates(noise, steps) if steps.gappy.any() else None,
             seasonal=process.seasonal,
         )
-
-    @property
-    def draws(self) -> Array:
-        return self.paths.draws
-
-    @property
-    def linked(self) -> int | None:
-        return self.paths.linked
 
     def needs(self, columns: Array) -> Array:
         return columns if self.near is None else localise(self.near[columns], columns)[0]
@@ -105,7 +99,7 @@ class PosteriorSource(Source):
         if remainder.white:
             # Isotropic noise follows the weights, which say nothing of a new step's spread.
             variance *= 1 + self.unknown * (remainder.variance / remainder.noise - 1)[columns]
-        loadings = unexplained * self.noise.loading_variance(columns, self.paths.mean, observed)
+        loadings = unexplained * self.noise.loading_variance(columns, self.means, observed)
         gain = kept
         if not self.seasonal:
             gain = gain * remainder.season_scale[:, columns][self.seasons] ** self.unknown
@@ -118,16 +112,10 @@ class PosteriorSource(Source):
             level, held = state.breaks.level_errors(self.time.steps, columns)
             slow = np.concatenate([slow, [kept**2 * level]])
             link = np.concatenate([link, [held]])
-        return Components(
-            mean=mean,
-            normal=self.normal(columns),
-            gain=gain,
-            patterns=state.factors.patterns[:, columns],
-            slow=slow,
-            link=link,
-            white=variance * white_share + kept**2 * (remainder.estimation[columns] + loadings),
-            steady=self.noise.climatology_errors(columns, kept),
-        )
+        white = variance * white_share + kept**2 * (remainder.estimation[columns] + loadings)
+        series = Series(slow, link, white, self.noise.climatology_errors(columns, kept))
+        patterns = state.factors.patterns[:, columns]
+        return Components(mean, self.normal(columns), gain, patterns, series)
 
     def _observed(self, needed: Array, values: Array | None) -> tuple[Array, Array | None]:
         """The values at these outputs, and the variance of their errors if they have any."""

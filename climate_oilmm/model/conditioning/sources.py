@@ -1,9 +1,9 @@
 """A distribution on the model's own places, before any map is applied to it.
 
-    value(t, j) = mean(t, j) + gain(t, j) * draws(t) @ patterns(j) + Gaussian remainder(t, j)
+    value(t, j) = mean(t, j) + gain(t, j) * paths(t) @ patterns(j) + remainder(t, j)
 
-`draws` is a fixed set of zero-mean deviations of the factors. The remainder is a Markov chain
-plus white noise at each output. A source works out any set of outputs on request.
+`paths` are the factors' deviations from their mean, and the remainder is a Gaussian series at each
+output. A source works out any set of outputs on request.
 """
 
 from __future__ import annotations
@@ -15,56 +15,21 @@ from typing import Any
 import numpy as np
 
 from climate_oilmm.core.arrays import Array
-from climate_oilmm.core.memory import HELD_VALUES
-from climate_oilmm.core.residual.persistence import simulate
 from climate_oilmm.field import TimeAxis
-from climate_oilmm.model.climatology import CoefficientErrors
+from climate_oilmm.model.conditioning.paths import Paths, draw_count
+from climate_oilmm.model.conditioning.series import Series
 from climate_oilmm.model.state import State
-
-# Draws of the factors are held in memory, so a long period gets fewer.
-MOST_DRAWS = 1000
-FEWEST_DRAWS = 64
 
 
 @dataclass(frozen=True)
 class Components:
-    """(step, output) arrays. `white` is a variance. `slow` has the variances of independent
-    Markov chains, and `link` their lag-one correlations, both with the chain as a first axis.
-
-    `steady`, if there is one, is an error that all steps share.
-    """
+    """The terms of that equation at some outputs, with the base period's `normal`."""
 
     mean: Array
     normal: Array
     gain: Array
     patterns: Array
-    slow: Array
-    link: Array
-    white: Array
-    steady: CoefficientErrors | None = None
-
-    @property
-    def n_shocks(self) -> int:
-        return (len(self.slow) + 1) * len(self.mean) + (
-            0 if self.steady is None else self.steady.design.shape[1]
-        )
-
-    def remainder(self, shocks: Array) -> Array:
-        """(..., step, output), from independent shocks shaped (..., `n_shocks`, output)."""
-        chains, n = self.slow.shape[:2]
-        slow, white, steady = np.split(shocks, [chains * n, (chains + 1) * n], axis=-2)
-        slow = simulate(self.link, slow.reshape(*shocks.shape[:-2], *self.slow.shape))
-        total = (np.sqrt(self.slow) * slow).sum(axis=-3) + np.sqrt(self.white) * white
-        return total if self.steady is None else total + self.steady.drawn(steady)
-
-    def shock_weights(self, weights: Array) -> Array:
-        """The transpose of `remainder`: each shock's part in the sum of `weights` times it."""
-        slow = weights * np.sqrt(self.slow)
-        for step in range(len(weights) - 1, 0, -1):
-            slow[:, step - 1] += self.link[:, step - 1] * slow[:, step]
-        slow[:, 1:] *= np.sqrt((1 - self.link[:, :-1] ** 2).clip(0))
-        steady = [] if self.steady is None else [self.steady.in_sum(weights)]
-        return np.vstack([*slow, weights * np.sqrt(self.white), *steady])
+    remainder: Series
 
 
 @dataclass(frozen=True, eq=False)
@@ -100,15 +65,9 @@ class Source:
     def normal(self, columns: Array) -> Array:
         return self.state.normal(self.design, self.seasons, columns) + self.offsets(columns)
 
-    @property
-    def draws(self) -> Array:
-        """(draw, step, factor)."""
-        return np.zeros((1, len(self.time), len(self.state.factors.patterns)))
-
-    @property
-    def linked(self) -> int | None:
-        """Within a step, only so many of the first factors are correlated. None stands for all."""
-        return None
+    @cached_property
+    def paths(self) -> Paths:
+        return Paths.of(np.zeros((1, len(self.time), 1)))
 
     def needs(self, columns: Array) -> Array:
         """The columns of `data` that `block` must be given."""
@@ -122,8 +81,8 @@ class Source:
             mean += self.means @ patterns[: self.means.shape[1]]
         mean = state.settled(mean, self.seasons, columns)
         nothing = np.zeros_like(mean)
-        normal = self.normal(columns)
-        return Components(mean, normal, nothing, patterns, nothing[None], nothing[None], nothing)
+        remainder = Series(nothing[None], nothing[None], nothing)
+        return Components(mean, self.normal(columns), nothing, patterns[:1], remainder)
 
 
 class Observed(Source):
@@ -149,16 +108,8 @@ class BasePeriod(Source):
     is one more factor: within the base period it is part of the variability.
     """
 
-    @property
-    def draws(self) -> Array:
-        return self._axes_and_draws[1]
-
-    @property
-    def linked(self) -> int:
-        return 0
-
     @cached_property
-    def _axes_and_draws(self) -> tuple[Array, Array]:
+    def paths(self) -> Paths:
         state = self.state
         climatology = state.climatology
         record = state.factors.record
@@ -176,14 +127,11 @@ class BasePeriod(Source):
         factors /= np.sqrt(by_season[climatology.terms.seasons(state.time[inside]), None])
         factors *= sizes / factors.std(axis=0).clip(1e-300)
         series = np.hstack([factors, climatology.regression.design[in_base, cycles:]])
-        # On their principal axes the factors are uncorrelated, which makes a spread cheap.
-        axes = np.linalg.eigh(np.atleast_2d(np.cov(series.T)))[1]
-        series = series @ axes
         count = min(len(series), draw_count(len(self.time), series.shape[1]))
         starts = np.arange(count) * len(series) // count
         offsets = np.rint(self.time.steps - self.time.steps[0]).astype(int)
         draws = series[(starts[:, None] + offsets) % len(series)]
-        return axes, draws - draws.mean(axis=0)
+        return Paths.of(draws - draws.mean(axis=0))
 
     def block(self, columns: Array, values: Array | None) -> Components:
         state = self.state
@@ -199,12 +147,6 @@ class BasePeriod(Source):
         variance = gain**2 * remainder.variance[columns]
         shares, scales = (part[:, None] for part in persistence.chains)
         link = np.exp(-np.diff(self.time.steps, append=np.inf)[:, None] / scales)
-        patterns = self._axes_and_draws[0].T @ np.vstack(
-            [state.factors.patterns[:, columns], trend]
-        )
-        white = variance * (1 - persistence.share)
-        return Components(normal, normal, gain, patterns, variance * shares, link, white)
-
-
-def draw_count(n: int, size: int, most: int = MOST_DRAWS) -> int:
-    return 2 * int(np.clip(HELD_VALUES // (n * size), FEWEST_DRAWS, most) // 2)
+        patterns = np.vstack([state.factors.patterns[:, columns], trend])
+        own = Series(variance * shares, link, variance * (1 - persistence.share))
+        return Components(normal, normal, gain, patterns, own)

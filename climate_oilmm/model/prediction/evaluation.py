@@ -22,6 +22,7 @@ from climate_oilmm.core.distributions import Distribution, Ensemble
 from climate_oilmm.core.passes import as_task, column_reader, lazy_bands
 from climate_oilmm.core.threads import map_threads, one_blas_thread
 from climate_oilmm.field import Layout
+from climate_oilmm.model.conditioning.series import is_pointwise
 from climate_oilmm.model.conditioning.sources import Source
 from climate_oilmm.model.marginals.transforms import Marginal
 from climate_oilmm.model.prediction.affine import Maps
@@ -63,9 +64,9 @@ class Statistic:
 
 
 def members(source: Source, batches: Iterable[Array], seed: int) -> Wanted:
-    """Joint samples, where each batch lists some of the source's draws."""
+    """Joint samples, where each batch lists some of the source's paths."""
     drawn = tuple(Drawn(draws, seed, number) for number, draws in enumerate(batches))
-    measured = tuple(map(source.scenario.measure, drawn)) if source.scenario else ()
+    measured = tuple(source.scenario.measure(source, m) for m in drawn) if source.scenario else ()
     return Wanted(False, drawn, measured)
 
 
@@ -93,6 +94,9 @@ def evaluate(statistic: Statistic, source: Source, maps: Maps, layout: Layout, l
     large = np.prod(shape) * layout.n_outputs > LARGEST_EAGER * statistic.n_results
     lazy = lazy or large or dask.is_dask_collection(statistic.given)
 
+    if statistic.wanted.spread and not is_pointwise(maps.time):
+        # Made now, or each task would make its own.
+        _ = source.paths.draws
     # Tasks are handed the values that they need, so the field never travels with a source.
     job = Job(replace(source, data=None), maps, needs, statistic.function)
     data_at = column_reader(source.data, lazy)
@@ -135,7 +139,7 @@ class Job:
     def part(self, kind: Kind, band: slice, columns: Array, values: Array | None) -> Part:
         """What one of several pieces of the source adds to a band."""
         part = self._mapped(kind, band, columns, values)
-        return part if isinstance(part, np.ndarray) else part.worked_out(len(self.source.time))
+        return part if isinstance(part, np.ndarray) else part.worked_out()
 
     @one_blas_thread()
     def result(
@@ -176,10 +180,10 @@ class Job:
         source = self.source
         view = completed(total, self.maps, band, wanted)
         if source.scenario:
-            view = source.scenario.applied(view, source, self.maps, wanted.measured)
+            view = source.scenario.applied(view, wanted.measured)
         if any(isinstance(member, Drawn) for member in wanted.members):
             return Ensemble(view.mean + view.noise)
-        return view.mixture(source, self.maps.time)
+        return view.distribution(source, self.maps.time)
 
 
 def _layered(kind: Kind, wanted: Wanted) -> bool:
@@ -199,7 +203,7 @@ def _needs(wanted: Wanted, source: Source, maps: Maps, kind: Kind) -> tuple[Want
     if not wanted.members and (maps.reduction or no_formula):
         n_steps = len(source.time)
         count = sample_size(source)
-        draws = np.arange(count) * len(source.draws) // count
+        draws = np.arange(count) * len(source.paths.sample) // count
         batch = 2 + BATCH_STEPS // n_steps * 2
         wanted = members(source, np.split(draws, range(batch, count, batch)), 0)
     conditions = source.scenario.conditions if source.scenario else ()

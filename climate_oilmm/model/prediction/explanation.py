@@ -18,6 +18,7 @@ from climate_oilmm.core.arrays import Array
 from climate_oilmm.core.threads import one_blas_thread
 from climate_oilmm.errors import InputError
 from climate_oilmm.model.conditioning.causes import Forecast
+from climate_oilmm.model.conditioning.paths import Paths
 from climate_oilmm.model.conditioning.sources import Components, Source
 from climate_oilmm.model.prediction.predictive import Predictive
 
@@ -29,12 +30,8 @@ class _Stage(Source):
     whole: Source
 
     @property
-    def draws(self) -> Array:
-        return self.whole.draws
-
-    @property
-    def linked(self) -> int | None:
-        return self.whole.linked
+    def paths(self) -> Paths:
+        return self.whole.paths
 
     def block(self, columns: Array, values: Array | None) -> Components:
         plain = super().block(columns, values)

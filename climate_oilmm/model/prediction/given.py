@@ -17,7 +17,7 @@ from climate_oilmm.core.threads import one_blas_thread
 from climate_oilmm.errors import InputError, warn
 from climate_oilmm.field import Layout, TimeAxis
 from climate_oilmm.field.cf import axes
-from climate_oilmm.model.conditioning.factors import covariance_with
+from climate_oilmm.model.conditioning.paths import Paths
 from climate_oilmm.model.marginals.transforms import Marginal
 from climate_oilmm.model.prediction.pointwise import Pointwise
 from climate_oilmm.model.prediction.predictive import Predictive
@@ -42,7 +42,7 @@ def conditioned(
     """The distribution given these values of the view, and how many they are."""
     source = distribution.source
     layout = view.layout
-    if view.source.draws is not source.draws:
+    if view.source.paths is not source.paths:
         raise InputError(
             "The view comes from another prediction. Make both from one, as in "
             "outlook = model.forecast(6); outlook.given(outlook.spatial_mean(box), values)."
@@ -91,7 +91,7 @@ def conditioned(
     if not labels:
         return distribution, 0
     scenario = _refined(view, conditions, exact, expected)
-    _check(scenario, labels)
+    _check(scenario, source.paths, labels)
     return replace(distribution, source=replace(source, scenario=scenario)), len(labels)
 
 
@@ -171,9 +171,8 @@ def _of_variable(
     points = Pointwise(kind, source, columns, values) if kind else None
     block = points.linearised() if points else source.block(columns, values)
     field, alone = sharing(source, columns)
-    spreading = {OWN: sparse.csr_array((alone, (np.arange(len(alone)), columns)), (len(alone), p))}
-    if field is not None:
-        spreading[SHARED] = field
+    own_shocks = sparse.csr_array((alone, (np.arange(len(alone)), columns)), (len(alone), p))
+    spreading = {OWN: own_shocks, SHARED: field}
     loadings = []
     shocks = []
     sums = []
@@ -187,19 +186,19 @@ def _of_variable(
             of_errors = scale * in_time * np.sqrt(np.nansum(weights * points.mean))
             weights *= scale
         loadings.append((weights * block.gain) @ block.patterns.T)
-        of_remainder = sparse.csr_array(block.shock_weights(weights))
+        of_remainder = sparse.csr_array(block.remainder.shock_weights(weights[None])[0])
         own = {key: of_remainder @ matrix for key, matrix in spreading.items()}
         shocks.append(own | {e.key: e.shock_weights(of_errors, output) for e in maps.errors})
         sums.append(sparse.csr_array(weights))
     stacked = np.array(loadings)
-    draws = np.tensordot(stacked, source.draws, ([1, 2], [1, 2]))
-    covariance = covariance_with(source.draws, source.linked, stacked)
+    draws = source.paths.in_draws(stacked)
+    covariance = source.paths.covariance_with(stacked)
     for at, terms in enumerate(sums):
         condition = Condition(0.0, 0.0, loadings[at], draws[at], covariance[at], shocks[at])
         yield condition, Curve.of(points, terms.toarray(), condition.std) if points else None
 
 
-def _check(scenario: Scenario, labels: list[str]) -> None:
+def _check(scenario: Scenario, paths: Paths, labels: list[str]) -> None:
     """`labels` describe the scenario's last values."""
     if scenario.misfit > ROUNDING:
         raise InputError(
@@ -221,9 +220,11 @@ def _check(scenario: Scenario, labels: list[str]) -> None:
             "that values and anomalies are not mixed, or allow a larger error=."
         )
     other_steps = not np.any([c.loadings.any(axis=1) for c in scenario.conditions], axis=0).all()
-    if other_steps and scenario.share.sum() > MOST_OF_THE_DRAWS * len(scenario.draws):
+    n_steps, n_draws, n_drawn = paths.draws.shape
+    fixed = np.sum(scenario.draws**2) / n_draws
+    # Draws that span all the steps' factors lose nothing by chance.
+    if other_steps and n_draws < 2 * n_steps * n_drawn and fixed > MOST_OF_THE_DRAWS * n_draws:
         warn(
-            f"The values fix about {scenario.share.sum():.0f} patterns, too many for the "
-            f"{len(scenario.draws)} draws of this prediction: its spread at other times is too "
-            f"small. {INSTEAD}"
+            f"The values fix about {fixed:.0f} patterns, too many for the {n_draws} draws of this "
+            f"prediction: its spread at other times is too small. {INSTEAD}"
         )

@@ -44,7 +44,7 @@ class Pointwise:
 
         steps = sparse.eye_array(len(source.time), format="csr")
         self._no_maps = Maps(steps, source.state.outputs.kept)
-        score = self._scores(Wanted(spread=True)).mixture(source, steps)
+        score = self._scores(Wanted(spread=True)).distribution(source, steps)
         self.hidden = hidden = np.isnan(self.mean) & ~np.isnan(score.mean)
         self.score_mean = score.mean
         self.score_std = score.std * hidden
@@ -87,9 +87,7 @@ class Pointwise:
             mean=self.mean - slope * np.nan_to_num(self.score_mean - block.mean),
             normal=self.normal if with_normal else np.zeros(slope.shape),
             gain=slope * block.gain,
-            slow=slope**2 * block.slow,
-            white=slope**2 * block.white,
-            steady=block.steady and replace(block.steady, gain=slope * block.steady.gain),
+            remainder=block.remainder.scaled(slope),
         )
 
     def _scores(self, wanted: Wanted) -> View:
@@ -98,4 +96,4 @@ class Pointwise:
         if scenario:
             wanted = replace(wanted, members=(*scenario.conditions, *wanted.members))
         view = view_of(source, self._no_maps, slice(0), self.columns, self.block, wanted)
-        return scenario.applied(view, source, self._no_maps, wanted.measured) if scenario else view
+        return scenario.applied(view, wanted.measured) if scenario else view

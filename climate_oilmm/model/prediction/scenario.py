@@ -16,7 +16,6 @@ from scipy import sparse
 
 from climate_oilmm.core.arrays import Array
 from climate_oilmm.model.conditioning.sources import Source
-from climate_oilmm.model.prediction.affine import Maps
 from climate_oilmm.model.prediction.shocks import Drawn
 from climate_oilmm.model.prediction.views import View
 
@@ -55,20 +54,18 @@ class Condition:
 
 
 class Scenario:
-    """`whiten` turns the values into independent ones of unit variance, each of which owes its
-    `share` to the factors. `misfit` is what they cannot account for, in standard deviations.
+    """`whiten` turns the values into independent ones of unit variance, and `draws` has their
+    part in the source's draws. `misfit` is what they cannot account for, in standard deviations.
     """
 
     def __init__(self, conditions: Sequence[Condition]) -> None:
         self.conditions = tuple(conditions)
         self.noise = np.array([c.noise for c in conditions])
-        self.draws = np.column_stack([c.draws for c in conditions])
         keys = sorted({key for c in conditions for key in c.weights})
         self._sets = {key: _stacked(conditions, key) for key in keys}
-        self._covariance = np.stack([c.covariance for c in conditions])
-        loadings = np.stack([c.loadings for c in conditions])
-        of_factors = np.tensordot(loadings, self._covariance, ([1, 2], [1, 2]))
-        covariance = of_factors + np.diag(self.noise)
+        self._loadings = np.stack([c.loadings.ravel() for c in conditions])
+        covariance = self._loadings @ np.stack([c.covariance.ravel() for c in conditions]).T
+        covariance += np.diag(self.noise)
         for _, _, weights in self._sets.values():
             covariance += (weights @ weights.T).toarray()
 
@@ -77,15 +74,14 @@ class Scenario:
         sizes, axes = np.linalg.eigh(covariance / np.outer(spread, spread))
         free = sizes > REPEATED
         self.misfit = float(np.linalg.norm(self.distances @ axes[:, ~free]))
-        whiten = axes[:, free] / np.sqrt(sizes[free]) / spread[:, None]
-        self.share, turn = np.linalg.eigh(whiten.T @ of_factors @ whiten)
-        self.whiten = whiten @ turn
+        self.whiten = axes[:, free] / np.sqrt(sizes[free]) / spread[:, None]
+        self.draws = np.column_stack([c.draws for c in conditions]) @ self.whiten
         self.surprise = (self.distances * spread) @ self.whiten
 
-    def measure(self, member: Drawn) -> Array:
+    def measure(self, source: Source, member: Drawn) -> Array:
         """The whitened z of members of a sample."""
         rng = np.random.default_rng((member.seed, member.number))
-        z = self.draws[member.draws]
+        z = member.factors(source).reshape(len(member.draws), -1) @ self._loadings.T
         z = z + np.sqrt(self.noise) * rng.standard_normal(z.shape)
         for key, (rows, places, weights) in self._sets.items():
             z += (weights @ member.shocks(key, rows, places).reshape(len(z), -1).T).T
@@ -96,7 +92,7 @@ class Scenario:
         covariance = np.asarray(view.noise)[: len(self.conditions)]
         return np.tensordot(self.whiten.T, np.nan_to_num(covariance), 1)
 
-    def applied(self, view: View, source: Source, maps: Maps, measured: Sequence[Array]) -> View:
+    def applied(self, view: View, measured: Sequence[Array]) -> View:
         """`view` has the conditions as its first members, and then any that were `measured`."""
         count = len(self.conditions)
         noise = np.asarray(view.noise)
@@ -104,17 +100,8 @@ class Scenario:
         view = replace(view, mean=view.mean + np.tensordot(self.surprise, gain, 1))
         if measured:
             return replace(view, noise=noise[count:] - np.tensordot(np.vstack(measured), gain, 1))
-        if view.loadings is None:
-            return view
-        # The draws take their part of the correction, and the Gaussian remainder takes the rest.
-        own = np.array(view.own)
-        z = self.draws @ self.whiten
-        with_factors = np.tensordot(self.whiten.T, self._covariance, 1)
-        for row, (loadings, covariance) in enumerate(view.factor_parts(with_factors, maps.time)):
-            total = gain[:, row].T
-            of_remainder = total - loadings @ covariance.T
-            own[row] += np.sum(total * (total * (1 - self.share) - 2 * of_remainder), axis=1)
-        return replace(view, own=own.clip(0), correction=(-gain, z))
+        own = view.own - np.sum(gain**2, axis=0)
+        return replace(view, own=own, correction=(-gain, self.draws))
 
 
 def _stacked(conditions: Sequence[Condition], key: int) -> tuple[int, Array, sparse.csr_array]:

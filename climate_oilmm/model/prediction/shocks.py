@@ -33,14 +33,14 @@ class Member(Protocol):
 
 @dataclass(frozen=True)
 class Drawn:
-    """Members of a sample: some of the source's draws, and normal shocks in opposite pairs."""
+    """Members of a sample: some of the source's paths, and normal shocks in opposite pairs."""
 
     draws: Array
     seed: int
     number: int
 
     def factors(self, source: Source) -> Array:
-        return source.draws[self.draws]
+        return source.paths.sample[self.draws]
 
     def shocks(self, key: int, rows: int, places: Array) -> Array:
         tiles, starts = np.unique(places // NOISE_TILE, return_index=True)
@@ -53,12 +53,12 @@ class Drawn:
         return np.concatenate([shocks, -shocks[: len(self.draws) - half]])
 
 
-def sharing(source: Source, columns: Array) -> tuple[sparse.csr_array | None, Array]:
+def sharing(source: Source, columns: Array) -> tuple[sparse.csr_array, Array]:
     """A unit shock at each output is  field @ (shocks at knots) + alone * (a shock of its own)."""
     places = source.state.places
     parts = list(source.state.remainder.local.by_field(columns))
     if not any(local.share for _, local in parts):
-        return None, np.ones(len(columns))
+        return sparse.csr_array((len(columns), len(places.positions))), np.ones(len(columns))
     rows = [c.share**0.5 * places.smooth_field(columns[at], c.width) for at, c in parts]
     field = sparse.vstack(rows, format="csr")
     # An output with no position has no neighbours to share with.

@@ -50,8 +50,8 @@ class Linearised:
         space = None if maps.anomaly is None else abs(maps.anomaly[band][:, points.columns])
         return cls(view, np.stack([maps.time @ along(space, layer) for layer in layers]))
 
-    def worked_out(self, n: int) -> Linearised:
-        return replace(self, view=self.view.worked_out(n))
+    def worked_out(self) -> Linearised:
+        return replace(self, view=self.view.worked_out())
 
     def __add__(self, other: Linearised) -> Linearised:
         return Linearised(self.view + other.view, self.shape + other.shape)
@@ -112,7 +112,7 @@ def layers_distribution(
     explained = 0.0
     if maps.errors and source.scenario:
         explained = np.sum(source.scenario.gain(errors) ** 2, axis=0)
-        errors = source.scenario.applied(errors, source, maps, wanted.measured)
+        errors = source.scenario.applied(errors, wanted.measured)
     noise = errors.mean + (errors.noise if len(members) else 0.0)
     if maps.errors and kind.is_amount:
         members = _with_root_error(members, noise, 0.0, added.own)

@@ -2,19 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import lru_cache, partial
-from itertools import pairwise
+from functools import partial
 
 import numpy as np
 from scipy import sparse
 
 from climate_oilmm.core.arrays import Array
-from climate_oilmm.core.distributions import GaussianMixture
+from climate_oilmm.core.distributions import Distribution, Gaussian, GaussianMixture
 from climate_oilmm.core.threads import stretches
+from climate_oilmm.model.conditioning.paths import Paths
+from climate_oilmm.model.conditioning.series import Series
 from climate_oilmm.model.conditioning.sources import Components, Source
 from climate_oilmm.model.prediction.affine import Maps, along
+from climate_oilmm.model.prediction.loadings import Loadings
 from climate_oilmm.model.prediction.shocks import OWN, SHARED, Member, sharing
 
 
@@ -31,87 +33,44 @@ class Wanted:
 class View:
     """Every part adds up over the source's outputs, so views of pieces of a source can be summed.
 
-    `mean` and `own`, the Gaussian variance, are (time, output). `loadings` gives (output, factor)
-    at a step of the source. `noise` is (member, time, output). A scenario's `correction`, which
-    comes last, is more factors: (factor, time, output) loadings and (draw, factor) draws.
+    `mean` and `own`, the variance that is not the factors', are (time, output), and `noise` is
+    (member, time, output). A scenario's `correction` of the draws comes last, with
+    (value, time, output) loadings and (draw, value) draws.
     """
 
     mean: Array
     own: Array | float = 0.0
-    loadings: Callable[[int], Array] | Array | None = None
+    loadings: Loadings | None = None
     noise: Array | float = 0.0
     correction: tuple[Array, Array] | None = None
-    # With no map in space, the gains and patterns whose products are the loadings.
-    gain_and_patterns: tuple[Array, Array] | None = None
 
-    def worked_out(self, n: int) -> View:
-        """With the loadings at all n steps as an array, so that it can be sent and added."""
-        if not callable(self.loadings):
-            return self
-        return replace(self, loadings=np.stack([self.loadings(step) for step in range(n)]))
+    def worked_out(self) -> View:
+        return replace(self, loadings=self.loadings and self.loadings.worked_out())
 
     def __add__(self, other: View) -> View:
-        loadings = None if self.loadings is None else np.add(self.loadings, other.loadings)  # type: ignore[arg-type]
+        loadings = self.loadings and other.loadings and self.loadings + other.loadings
         return View(
             self.mean + other.mean, self.own + other.own, loadings, self.noise + other.noise
         )
 
-    def mixture(self, source: Source, time: sparse.csr_array) -> GaussianMixture:
-        """The distribution of each value on its own."""
-        factors = partial(self.factor_parts, source.draws, time)
-        variance = partial(self._factor_variance, source, time)
-        return GaussianMixture(self.mean.astype(float, copy=False), self.own, factors, variance)
+    def distribution(self, source: Source, time: sparse.csr_array) -> Distribution:
+        """That of each value on its own. It has no spread if none was wanted."""
+        mean = self.mean.astype(float, copy=False)
+        if self.loadings is None:
+            return Gaussian(mean, 0 * mean)
+        paths = source.paths
+        std = np.sqrt((self.own + self.loadings.variance(paths, time) + 0 * mean).clip(0))
+        if paths.gaussian:
+            return Gaussian(mean, std)
+        return GaussianMixture(mean, std, partial(self._drawn, paths, time))
 
-    def _factor_variance(self, source: Source, time: sparse.csr_array) -> Array:
-        variance = np.zeros(self.mean.shape)
-        draws = source.draws
-        single_steps = self.correction is None and np.all(np.diff(time.indptr) == 1)
-        linked = source.linked if single_steps else None
-        if single_steps and self.gain_and_patterns:
-            gain, patterns = self.gain_and_patterns
-            for rows in stretches(len(variance), max(draws[:, 0].size, patterns[:linked].size)):
-                steps = time.indices[rows]
-                scale = (gain[steps] * time.data[rows, None]) ** 2
-                variance[rows] += scale * _variance(
-                    draws[:, steps].swapaxes(0, 1), patterns, linked
-                )
-        else:
-            for row, (loadings, own) in enumerate(self.factor_parts(draws, time)):
-                variance[row] += _variance(own, loadings.T, linked)
-        return variance
-
-    def factor_parts(self, draws: Array, time: sparse.csr_array) -> Iterator[tuple[Array, Array]]:
-        """By time: (output, k) loadings and (draw, k) draws, whose product is the deviation."""
+    def _drawn(self, paths: Paths, time: sparse.csr_array, row: int) -> tuple[Array, Array]:
         assert self.loadings is not None
-        at = self.loadings if callable(self.loadings) else self.loadings.__getitem__
-        at = lru_cache(maxsize=int(np.diff(time.indptr).max()))(at)
-        for row, (start, stop) in enumerate(pairwise(time.indptr)):
-            steps = time.indices[start:stop]
-            weights = time.data[start:stop]
-            loadings = at(steps[0]) if len(steps) == 1 else np.hstack([at(step) for step in steps])
-            own = (draws[:, steps] * weights[:, None]).reshape(len(draws), -1)
-            if self.correction is not None:
-                more, theirs = self.correction
-                loadings = np.hstack([loadings, more[:, row].T])
-                own = np.hstack([own, theirs])
-            yield loadings, own
-
-
-def _variance(draws: Array, loadings: Array, linked: int | None) -> Array:
-    """Of (..., draw, k) @ (k, output), where only the first `linked` factors are correlated."""
-    if linked is not None:
-        alone = draws[..., linked:]
-        sizes = np.einsum("...dk,...dk->...k", alone, alone, dtype=float) / draws.shape[-2]
-        return sizes @ loadings[linked:] ** 2 + _variance(
-            draws[..., :linked], loadings[:linked], None
-        )
-    draws = draws.astype(float, copy=False)
-    count, k = draws.shape[-2:]
-    # Whichever order of the products is cheaper.
-    if count * loadings.shape[1] <= k * (count + loadings.shape[1]):
-        values = np.tensordot(draws, loadings, 1)
-        return np.einsum("...dj,...dj->...j", values, values) / count
-    return np.einsum("...kj,kj->...j", draws.mT @ draws / count @ loadings, loadings)
+        (loadings,), (draws,) = self.loadings.drawn(paths, time[row : row + 1])
+        if self.correction is None:
+            return loadings, draws
+        more, theirs = self.correction
+        return np.hstack([loadings, more[:, row].T]), np.hstack([draws, theirs])
 
 
 def view_of(
@@ -136,23 +95,11 @@ def view_of(
     if not wanted.spread:
         return view
 
-    own = _variance_in_time(block, maps.time)
-    if space is not None:
-        field, alone = sharing(source, columns)
-        own = (space.power(2) @ (own * alone**2).T).T
-    if space is not None and field is not None:
-        for row in range(len(own)):
-            for part in _independent_parts(block, maps.time, row):
-                shared = space @ sparse.csr_array(sparse.diags_array(part) @ field)
-                own[row] += shared.power(2).sum(axis=1)
-    patterns = np.ascontiguousarray(block.patterns.T)
-
-    def loadings(step: int) -> Array:
-        scaled = patterns * block.gain[step, :, None]
-        return scaled if space is None else space @ scaled
-
-    unmapped = (block.gain, block.patterns) if space is None else None
-    return replace(view, own=own, loadings=loadings, gain_and_patterns=unmapped)
+    if space is None:
+        own = block.remainder.variance_after(maps.time)
+    else:
+        own = _mapped_variance(block.remainder, maps.time, space, *sharing(source, columns))
+    return replace(view, own=own, loadings=Loadings.of(block.patterns, block.gain, space))
 
 
 def completed(view: View, maps: Maps, band: slice, wanted: Wanted) -> View:
@@ -183,42 +130,34 @@ def completed(view: View, maps: Maps, band: slice, wanted: Wanted) -> View:
     return replace(view, mean=mean, own=own, noise=noise)
 
 
-def _variance_in_time(block: Components, time: sparse.csr_array) -> Array:
-    """The remainder's variance at each output after the map in time."""
-    variance = time.power(2) @ (block.white + block.slow.sum(axis=0))
-    if block.steady is not None:
-        variance += time.power(2) @ block.steady.variance
-    for row in np.flatnonzero(np.diff(time.indptr) > 1):
-        variance[row] = 0.0
-        for part in _independent_parts(block, time, int(row)):
-            variance[row] += part**2
-    return variance
-
-
-def _independent_parts(block: Components, time: sparse.csr_array, row: int) -> Iterator[Array]:
-    """What each independent shock adds to every output's remainder, at one time of the result.
+def _mapped_variance(
+    remainder: Series,
+    time: sparse.csr_array,
+    space: sparse.csr_array,
+    field: sparse.csr_array,
+    alone: Array,
+) -> Array:
+    """The remainder's variance after both maps, where shocks are shared as `sharing` says.
 
     Neighbours share only shocks of the same step, which matters where their gaps differ.
     """
-    at = slice(time.indptr[row], time.indptr[row + 1])
-    weights = dict(zip(time.indices[at], time.data[at], strict=True))
-    first = min(weights)
-    carried = 0.0
-    for step in range(max(weights), first - 1, -1):
-        weight = weights.get(step, 0.0)
-        carried = weight * np.sqrt(block.slow[:, step]) + block.link[:, step] * carried
-        slow = carried
-        if step > first:
-            slow = carried * np.sqrt((1 - block.link[:, step - 1] ** 2).clip(0))
-        white = weight * np.sqrt(block.white[step])
-        if len(weights) == 1:
-            yield np.sqrt(np.sum(slow**2, axis=0) + white**2)
-        else:
-            yield from [*slow, white]
-    if block.steady is not None and len(weights) == 1:
-        yield weights[first] * np.sqrt(block.steady.variance[first])
-    elif block.steady is not None:
-        yield from block.steady.in_mean(time.indices[at], time.data[at])
+    # Each pair of an output and a knot gets a row, with the columns' weights in it.
+    entries = space.tocoo()
+    routes = field[entries.col].tocoo()
+    keys = entries.row[routes.row].astype(np.int64) * field.shape[1] + routes.col
+    pairs, which = np.unique(keys, return_inverse=True)
+    weights = routes.data * entries.data[routes.row], (which, entries.col[routes.row])
+    by_pair = sparse.csr_array(weights, (len(pairs), space.shape[1]))
+    adding = sparse.eye_array(space.shape[0], format="csr")[pairs // field.shape[1]].T
+    unshared = space.power(2)
+    variance = np.empty((time.shape[0], space.shape[0]))
+    for rows in stretches(len(variance), len(pairs) + len(alone)):
+        own = shared = 0.0
+        for part in remainder.parts_after(time[rows]):
+            own += part**2
+            shared += (by_pair @ part.T) ** 2
+        variance[rows] = (unshared @ (own * alone**2).T + adding @ shared).T
+    return variance
 
 
 def _deviations(
@@ -226,11 +165,11 @@ def _deviations(
 ) -> Iterator[Array]:
     """Each member's deviation from the mean, on the source's own steps and outputs."""
     field, alone = sharing(source, columns)
-    if field is not None:
-        knots = np.unique(field.indices)
-        field = field[:, knots]
+    knots = np.unique(field.indices)
+    field = field[:, knots]
+    n_shocks = block.remainder.n_shocks
     for member in wanted.members:
-        shocks = member.shocks(OWN, block.n_shocks, columns)
-        if field is not None:
-            shocks = alone * shocks + along(field, member.shocks(SHARED, block.n_shocks, knots))
-        yield block.gain * (member.factors(source) @ block.patterns) + block.remainder(shocks)
+        shocks = member.shocks(OWN, n_shocks, columns)
+        if len(knots):
+            shocks = alone * shocks + along(field, member.shocks(SHARED, n_shocks, knots))
+        yield block.gain * (member.factors(source) @ block.patterns) + block.remainder.drawn(shocks)

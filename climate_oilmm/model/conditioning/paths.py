@@ -1,0 +1,162 @@
+"""The joint distribution of the factors' deviations from their mean, over some steps.
+
+    deviations(t) = (draws(t) + series(t)) @ mixing(t)
+
+The first factors, which as a rule are the modes, take one of some equally likely draws. To those
+come independent Gaussian series, whose moments have formulas. A step's values mix the two.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property, partial
+
+import numpy as np
+
+from climate_oilmm.core.arrays import (
+    Array,
+    balanced_normals,
+    diagonals,
+    draw_covariance,
+    with_covariance,
+)
+from climate_oilmm.core.memory import HELD_VALUES
+from climate_oilmm.core.threads import stretches
+from climate_oilmm.model.conditioning.observations import PathObservations
+from climate_oilmm.model.conditioning.series import Series
+
+# Draws are held in memory, so a long period gets fewer.
+MOST_DRAWS = 1000
+FEWEST_DRAWS = 64
+# Further apart than this, a covariance is mostly chance, and is tapered as in an ensemble Kalman
+# filter.
+TAPER_STEPS = 12
+
+
+@dataclass(frozen=True, eq=False)
+class Paths:
+    """`covariance` is that of the draws at each step. `draw` makes them, if they are ever needed.
+
+    They stand for a normal distribution if `gaussian`. `seed` fixes the `sample`.
+    """
+
+    covariance: Array
+    draw: Callable[[], Array]
+    gaussian: bool
+    series: Series | None = None
+    mixing: Array | None = None
+    seed: int = 0
+
+    @classmethod
+    def of(cls, draws: Array) -> Paths:
+        """From nothing but deviations, (draw, step, factor)."""
+        return cls(draw_covariance(draws), draws.view, gaussian=len(draws) == 1)
+
+    @property
+    def n_drawn(self) -> int:
+        return self.covariance.shape[1]
+
+    @property
+    def size(self) -> int:
+        return self.n_drawn if self.series is None else self.series.white.shape[1]
+
+    @cached_property
+    def draws(self) -> Array:
+        """(step, draw, first factors)."""
+        return np.ascontiguousarray(self.draw().swapaxes(0, 1), float)
+
+    @cached_property
+    def sample(self) -> Array:
+        """(member, step, factor): the fixed paths from which all samples take theirs."""
+        n_steps, n_draws, _ = self.draws.shape
+        count = draw_count(n_steps, self.size)
+        rng = np.random.default_rng(self.seed)
+        if self.gaussian:
+            combined = balanced_normals(rng, count, n_draws) @ self.draws / np.sqrt(n_draws)
+            drawn = rescaled(combined.swapaxes(0, 1), self.covariance)
+        else:
+            drawn = np.tile(self.draws, (max(count // n_draws, 1), 1)).swapaxes(0, 1)
+        if self.series is None:
+            return drawn
+        sample = np.empty((len(drawn), n_steps, self.size), np.float32)
+        # Each batch is balanced in itself, and small enough for its shocks to be held.
+        n_batches = min(1 + 4 * sample.size // HELD_VALUES, len(drawn) // 2)
+        for members in np.array_split(rng.permutation(len(drawn)), n_batches):
+            shocks = balanced_normals(rng, len(members), self.series.n_shocks, self.size, exact=0)
+            sample[members] = self._total(drawn[members], shocks)
+        return sample
+
+    def unmixed(self, loadings: Array, steps: Array | slice = slice(None)) -> Array:
+        """From (step, output, factor) loadings on the factors to those on draws and series."""
+        return loadings if self.mixing is None else loadings @ self.mixing[steps].mT
+
+    def in_draws(self, weights: Array) -> Array:
+        """(z, draw): the draws' part in each z = sum(weights * deviations)."""
+        unmixed = self.unmixed(weights.swapaxes(0, 1))[..., : self.n_drawn]
+        return np.tensordot(unmixed, self.draws, ([0, 2], [0, 2]))
+
+    def covariance_with(self, weights: Array) -> Array:
+        """Cov(deviations, z) for those z. Both it and the weights are shaped (z, step, factor)."""
+        covariance = np.tensordot(self.in_draws(weights), self.draws, (1, 1)) / self.draws.shape[1]
+        if self.series is None:
+            return covariance
+        unmixed = self.unmixed(weights.swapaxes(0, 1)).swapaxes(0, 1)
+        return self._total(covariance, self.series.shock_weights(unmixed))
+
+    def step_covariances(self) -> Array:
+        """(step, factor, factor)."""
+        if self.series is None:
+            return self.covariance
+        series = self.series
+        total = np.pad(self.covariance, [(0, 0), *2 * [(0, self.size - self.n_drawn)]])
+        diagonals(total)[:] += series.white + series.slow.sum(axis=0)
+        diagonals(total)[:] += 0.0 if series.steady is None else series.steady.variance
+        return total if self.mixing is None else self.mixing.mT @ total @ self.mixing
+
+    def _total(self, drawn: Array, shocks: Array) -> Array:
+        assert self.series is not None
+        total = self.series.drawn(shocks)
+        total[..., : self.n_drawn] += drawn
+        return total if self.mixing is None else (total.swapaxes(0, 1) @ self.mixing).swapaxes(0, 1)
+
+
+def draw_count(n: int, size: int, most: int = MOST_DRAWS) -> int:
+    """For so many steps and factors. Fewer draws than factors could not have their covariance."""
+    return 2 * int(max(np.clip(HELD_VALUES // (n * size), FEWEST_DRAWS, most) // 2, size + 1))
+
+
+def rescaled(draws: Array, covariance: Array) -> Array:
+    """Draws, (draw, step, factor), moved to have exactly this covariance at each step."""
+    result = np.zeros(draws.shape)
+    uncertain = np.flatnonzero(covariance.any(axis=(1, 2)))
+    for part in stretches(len(uncertain), draws[:, 0].size):
+        rows = uncertain[part]
+        result[:, rows] = with_covariance(draws[:, rows], covariance[rows])
+    return result
+
+
+def given_path(mean: Array, paths: Paths, observed: PathObservations) -> tuple[Array, Paths]:
+    """The Kalman update. It links all factors, so that all are drawn from then on."""
+    operator = observed.operator
+    cross = np.empty((operator.shape[0], *mean.shape))
+    for rows in stretches(len(cross), mean.size):
+        weights = operator[rows].toarray().reshape(-1, *mean.shape)
+        apart = np.arange(len(mean)) - np.abs(weights).sum(axis=2).argmax(axis=1)[:, None]
+        taper = np.exp(-((apart / TAPER_STEPS) ** 2) / 2)
+        cross[rows] = paths.covariance_with(weights) * taper[..., None]
+    flat = cross.reshape(len(cross), -1)
+    gain = np.linalg.solve(operator @ flat.T + observed.noise, flat).reshape(cross.shape)
+    mean = mean + np.tensordot(observed.values - operator @ mean.ravel(), gain, 1)
+    covariance = paths.step_covariances() - gain.transpose(1, 2, 0) @ cross.swapaxes(0, 1)
+    draw = partial(_moved, paths, observed, gain, covariance)
+    return mean, Paths(covariance, draw, paths.gaussian, seed=paths.seed + 1)
+
+
+def _moved(paths: Paths, observed: PathObservations, gain: Array, covariance: Array) -> Array:
+    """By Matheron's rule: each draw moves by the Kalman gain times its own innovation."""
+    draws = paths.sample
+    normals = np.random.default_rng((paths.seed, 1)).standard_normal((len(draws), len(gain)))
+    innovations = draws.reshape(len(draws), -1) @ observed.operator.T
+    innovations += normals @ np.linalg.cholesky(observed.noise).T
+    return rescaled(draws - np.tensordot(innovations, gain, 1), covariance)

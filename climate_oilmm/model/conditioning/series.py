@@ -1,0 +1,132 @@
+"""Independent Gaussian series, such as the outputs' remainders and the further factors."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from climate_oilmm.core.arrays import Array, pack, packed_outer, symmetric_root, unpack
+from climate_oilmm.core.residual.persistence import simulate
+
+
+@dataclass(frozen=True)
+class CoefficientErrors:
+    """gain * (design @ errors), for errors whose packed `covariance` is (pair of terms, series)."""
+
+    design: Array
+    covariance: Array
+    gain: Any = 1.0
+
+    @cached_property
+    def variance(self) -> Array:
+        """(step, series)."""
+        twice = pack(2 - np.eye(self.design.shape[1]))
+        return self.gain**2 * (packed_outer(self.design) * twice @ self.covariance).clip(0)
+
+    @cached_property
+    def root(self) -> Array:
+        return symmetric_root(unpack(self.covariance.T, self.design.shape[1]))
+
+    def times_root(self, terms: Array) -> Array:
+        """For values shaped (..., term, series)."""
+        flat = terms.reshape(-1, *terms.shape[-2:])
+        return (self.root @ flat.T).T.reshape(terms.shape)
+
+
+@dataclass(frozen=True)
+class Series:
+    """Sums of Markov chains, white noise and any `steady` errors, which all steps share.
+
+    `white`, (step, series), is a variance. `slow` has the chains' variances, and `link` their
+    correlations with the next step, both with the chain as a first axis.
+    """
+
+    slow: Array
+    link: Array
+    white: Array
+    steady: CoefficientErrors | None = None
+
+    @property
+    def n_shocks(self) -> int:
+        n_terms = 0 if self.steady is None else self.steady.design.shape[1]
+        return (len(self.slow) + 1) * len(self.white) + n_terms
+
+    def scaled(self, gain: Array) -> Series:
+        steady = self.steady and replace(self.steady, gain=gain * self.steady.gain)
+        return Series(gain**2 * self.slow, self.link, gain**2 * self.white, steady)
+
+    def drawn(self, shocks: Array) -> Array:
+        """(member, step, series), from independent shocks shaped (member, `n_shocks`, series)."""
+        n_chains, n_steps, width = self.slow.shape
+        passing, lasting = np.split(shocks, [(n_chains + 1) * n_steps], axis=1)
+        passing = passing.reshape(len(shocks), n_steps, -1, width)[:, ::-1].swapaxes(1, 2)
+        chains = simulate(self.link, passing[:, 1:].copy())
+        total = np.sqrt(self.white) * passing[:, 0] + np.sum(np.sqrt(self.slow) * chains, axis=1)
+        if (steady := self.steady) is not None:
+            total += steady.gain * (steady.design @ steady.times_root(lasting))
+        return total
+
+    def shock_weights(self, weights: Array) -> Array:
+        """The transpose of `drawn`: each shock's part in the sums of `weights` times the series."""
+        terms = (([step], weights[:, [step]]) for step in reversed(range(len(self.white))))
+        return np.concatenate(list(self.parts(terms)), axis=1)
+
+    def parts(self, terms: Iterable[tuple[Any, Array]]) -> Iterator[Array]:
+        """What each independent shock adds to some weighted sums over consecutive steps.
+
+        `terms` runs backward in time, with each sum's step and weights, (..., sum, series).
+        """
+        steady = self.steady
+        carried: list[Array] = []
+        lasting: Any = 0.0
+        for steps, weights in terms:
+            links = self.link[:, steps]
+            own = [weights * size for size in np.sqrt(self.slow[:, steps])]
+            for chain, later in enumerate(carried):
+                yield later * np.sqrt((1 - links[chain] ** 2).clip(0))
+                own[chain] += links[chain] * later
+            carried = own
+            yield weights * np.sqrt(self.white[steps])
+            if steady is not None:
+                lasting += (
+                    steady.design[steps, :, None] * (weights * steady.gain[steps])[..., None, :]
+                )
+        yield from carried
+        if steady is not None:
+            yield from np.moveaxis(steady.times_root(lasting), -2, 0)
+
+    def parts_after(self, time: sparse.csr_array) -> Iterator[Array]:
+        """The same, (time, series), for a map in time. The shocks of a single step are merged."""
+        if not is_pointwise(time):
+            return self.parts((steps, weights[:, None]) for steps, weights in lags_of(time))
+        return (time @ spread for spread in self._spreads)
+
+    def variance_after(self, time: sparse.csr_array) -> Any:
+        return sum(part**2 for part in self.parts_after(time))
+
+    @cached_property
+    def _spreads(self) -> list[Array]:
+        steady = [] if self.steady is None else [np.sqrt(self.steady.variance)]
+        return [np.sqrt(self.white + self.slow.sum(axis=0)), *steady]
+
+
+def is_pointwise(time: sparse.csr_array) -> bool:
+    """Whether each row of a map in time has only one step."""
+    return time.nnz == time.shape[0]
+
+
+def lags_of(time: sparse.csr_array) -> list[tuple[Array, Array]]:
+    """A map in time as consecutive steps and their weights, both by row, from last to first."""
+    n_rows, n_steps = time.shape
+    rows = np.repeat(np.arange(n_rows), np.diff(time.indptr))
+    firsts = np.minimum.reduceat(time.indices, time.indptr[:-1])
+    span = np.max(time.indices - firsts[rows]) + 1
+    firsts = np.minimum(firsts, n_steps - span)
+    weights = np.zeros((span, n_rows))
+    weights[time.indices - firsts[rows], rows] = time.data
+    return [(firsts + lag, weights[lag]) for lag in reversed(range(span))]
