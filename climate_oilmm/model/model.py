@@ -24,8 +24,7 @@ from climate_oilmm.model import inference, storage
 from climate_oilmm.model.analysis.modes import Sampling, rotated
 from climate_oilmm.model.analysis.oscillations import oscillations_of
 from climate_oilmm.model.analysis.regression import associate, trend_error, trend_of
-from climate_oilmm.model.breaks.residuals import station_residuals
-from climate_oilmm.model.breaks.table import break_table, homogenised
+from climate_oilmm.model.breaks.table import break_table, homogenised, station_residuals
 from climate_oilmm.model.conditioning.sources import Source
 from climate_oilmm.model.fitted import Fitted
 from climate_oilmm.model.guidance.trust import trust_table
@@ -35,7 +34,7 @@ from climate_oilmm.model.prediction.basis import regridded_basis
 from climate_oilmm.model.prediction.prediction import Prediction
 from climate_oilmm.model.prediction.predictive import Predictive
 from climate_oilmm.model.quality.checks import check_values, warn_of_new_places
-from climate_oilmm.model.quality.outliers import find_outliers
+from climate_oilmm.model.quality.score import find_outliers
 from climate_oilmm.model.summary import summarise
 from climate_oilmm.model.unobserved import extended_to
 

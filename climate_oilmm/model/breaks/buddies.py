@@ -9,6 +9,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 import numpy as np
+from scipy import sparse
 
 from climate_oilmm.core.arrays import Array
 from climate_oilmm.core.residual.neighbours import Neighbourhood
@@ -46,77 +47,72 @@ class Buddies:
     @classmethod
     def of(cls, outputs: Array, points: Array, anomalies: Array) -> Buddies:
         """From the changes of (station, month) `anomalies`, among which a break is one value."""
-        stations = np.arange(len(outputs))
-        near = Neighbourhood(points).others(stations, CANDIDATES)
-        near = np.pad(near, ((0, 0), (0, CANDIDATES - near.shape[1])), "edge")
+        near = Neighbourhood(points).others(np.arange(len(outputs)), CANDIDATES)
         mismatch = np.full(near.shape, np.inf)
-        buddies = cls(outputs, near, mismatch, np.zeros(near.shape), *np.ones((2, len(near))))
+        slopes = np.zeros(near.shape)
         changes = np.diff(anomalies)
-        count = min(CANDIDATES, len(near) - 1)
-        for station in range(len(outputs)):
-            seen = np.flatnonzero(~np.isnan(changes[station]))
-            others = changes[near[station, :count]][:, seen]
-            if len(seen) >= MIN_SHARED:
-                buddies._learn(station, changes[station, seen], others)
-        return buddies
+        present = 1.0 * ~np.isnan(changes)
+        changes = np.nan_to_num(changes)
+        variance = np.vecdot(changes, changes) / present.sum(axis=1).clip(1)
+        for station, others in enumerate(near):
+            both = present[others] * present[station]
+            differences = (changes[others] - changes[station]) * both
+            shared = both @ present[station]
+            squares = np.vecdot(differences, differences) / shared.clip(1)
+            # A copy of the station has its breaks too.
+            alike = (1e-6 * variance[station] < squares) & (
+                squares < MAX_MISMATCH * variance[station]
+            )
+            at = np.flatnonzero(alike & (shared >= MIN_SHARED))
+            if len(at) >= MIN_BUDDIES:
+                mismatch[station, at] = squares[at]
+                count = present[station].sum()
+                slopes[station, at] = _slopes(differences[at], both[at], squares[at], count)
+        return cls(outputs, near, mismatch, slopes, *np.ones((2, len(near))))
 
-    def _learn(self, station: int, own: Array, others: Array) -> None:
-        present = ~np.isnan(others)
-        differences = np.where(present, others - own, 0.0)
-        shared = present.sum(axis=1)
-        mismatch = np.sum(differences**2, axis=1) / shared.clip(1)
-        relative = mismatch / np.mean(own**2).clip(1e-300)
-        # A copy of the station has its breaks too.
-        useful = (shared >= MIN_SHARED) & (relative > 1e-6) & (relative < MAX_MISMATCH)
-        if useful.sum() < MIN_BUDDIES:
-            return
-        at = np.flatnonzero(useful)
-        present = present[at]
-        weights = (mismatch[at].min() / mismatch[at]) ** SHARPNESS
-        residual = -(weights @ differences[at]) / (weights @ present).clip(1e-300)
-        departures = present * (differences[at] + residual)
-        ridge = RIDGE * np.mean(residual**2) / np.sqrt(weights)
-        gram = departures @ departures.T + np.diag(ridge)
-        self.mismatch[station, at] = mismatch[at]
-        self.slopes[station, at] = np.linalg.solve(gram, departures @ residual)
-
-    def comparison(self, station: int, present: Array, fewest: int = MIN_BUDDIES) -> Comparison:
-        """`present` is (station, month), and marks the values that there are."""
-        useful = np.isfinite(self.mismatch[station])
-        near = self.near[station, useful]
-        mismatch = self.mismatch[station, useful]
-        slopes = self.slopes[station, useful]
-        others = present[near]
-        months = np.flatnonzero(present[station] & (others.sum(axis=0) >= fewest))
-        weights = (mismatch.min(initial=np.inf) / mismatch) ** SHARPNESS
-        terms = np.stack([weights, weights**2, weights * mismatch, slopes])
-        total, squares, distance, taken = (terms @ others)[:, months]
-        # As for stations with independent errors: its own, and that of the mean.
-        variance = distance / total * (1 + squares / total**2)
-        gain = (1 - taken) / total
-        return Comparison(station, months, near, np.stack([weights, slopes]), gain, variance)
-
-    def with_normal(self, station: int, present: Array) -> Comparison:
-        """For a station whose buddies have closed: a reference of zero, with all of its weather."""
-        near = np.unique(self.near[station])
-        months = np.flatnonzero(present[station] & (present[near].sum(axis=0) >= MIN_BUDDIES))
-        ones = np.ones(len(months))
-        variance = ones * self.alone[station] / self.scale[station]
-        return Comparison(station, months, near, np.zeros((2, len(near))), ones, variance)
+    def matrix(self, weights: Array) -> sparse.csr_array:
+        """(station, station), from a weight for each candidate."""
+        pointers = np.arange(0, weights.size + 1, weights.shape[1])
+        return sparse.csr_array((weights.ravel(), self.near.ravel(), pointers), (len(weights),) * 2)
 
 
-@dataclass(frozen=True)
 class Comparison:
-    """One station in the `months` when it can be judged. `variance` is right up to a factor."""
+    """Each station with its buddies, given the (station, month) values that are `present`.
 
-    station: int
-    months: Array
-    near: Array
-    weights: Array
-    gain: Array
-    variance: Array
+    It is `judged` where the `fewest` buddies report. The residual's `variance` there is right up
+    to a factor.
+    """
 
-    def reference(self, anomalies: Array) -> Array:
-        """From (station, month) anomalies that are zero in gaps."""
-        total, regressed = (self.weights @ anomalies[self.near])[:, self.months]
-        return self.gain * total + regressed
+    def __init__(self, buddies: Buddies, present: Array, fewest: int = MIN_BUDDIES) -> None:
+        useful = np.isfinite(buddies.mismatch)
+        mismatch = np.where(useful, buddies.mismatch, 0.0)
+        self.weights = weights = _weights(buddies.mismatch)
+        self._mean = buddies.matrix(weights)
+        self._slopes = buddies.matrix(buddies.slopes)
+        terms = 1.0 * useful, weights, weights**2, weights * mismatch, buddies.slopes
+        count, total, squares, distance, taken = (buddies.matrix(t) @ present for t in terms)
+        self.judged = present & (count >= fewest)
+        total[~self.judged] = 1.0
+        # As for stations with independent errors: its own, and that of the mean.
+        self.variance = np.where(self.judged, distance / total * (1 + squares / total**2), np.inf)
+        self._gain = (1 - taken) / total
+
+    def reference(self, anomalies: Array, stations: Array) -> Array:
+        """At these stations, from anomalies that are zero in gaps. It is zero unless `judged`."""
+        total = self._mean[stations] @ anomalies
+        regressed = self._slopes[stations] @ anomalies
+        return (self._gain[stations] * total + regressed) * self.judged[stations]
+
+
+def _weights(mismatch: Array) -> Array:
+    closeness = 1 / mismatch
+    return (closeness / closeness.max(axis=-1, keepdims=True).clip(1e-300)) ** SHARPNESS
+
+
+def _slopes(differences: Array, present: Array, mismatch: Array, count: int) -> Array:
+    """From the (buddy, month) differences of their changes from the station's `count` changes."""
+    weights = _weights(mismatch)
+    residual = -(weights @ differences) / (weights @ present).clip(1e-300)
+    departures = differences + present * residual
+    ridge = RIDGE * (residual @ residual) / count / np.sqrt(weights)
+    return np.linalg.solve(departures @ departures.T + np.diag(ridge), departures @ residual)

@@ -6,36 +6,31 @@ from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
+from scipy import sparse
 
 from climate_oilmm.core.arrays import Array
 from climate_oilmm.core.passes import Matrix
 from climate_oilmm.core.regression import masked_regression
-from climate_oilmm.field import Field, TimeAxis
+from climate_oilmm.field import Field
 from climate_oilmm.field.time.terms import Terms
 from climate_oilmm.model.breaks.buddies import MIN_BUDDIES, Buddies
 from climate_oilmm.model.breaks.network import MIN_MONTHS, Network
 from climate_oilmm.model.breaks.offsets import Breaks
+from climate_oilmm.model.breaks.segments import MIN_LENGTH
 from climate_oilmm.model.state import State
-
-# In an update, the climatology stands for a station's earlier level as so many months would.
-ANCHOR_MONTHS = 96
 
 
 def find_breaks(field: Field, terms: Terms, outputs: Array, known: Breaks) -> Breaks:
     """The `known` moves with their sizes, and any others that are searched for at `outputs`."""
-    months = _Months(field.time)
+    months = _Months(field, outputs, known)
     if len(outputs) <= MIN_BUDDIES or months.count < MIN_MONTHS:
         return known
     cycles = terms.design(field.time)[:, : terms.n_cycles]
-    anomalies = months.means(
-        field, outputs, lambda y, _: cycles @ masked_regression(cycles, y).coefficients
-    )
+    anomalies = months.means(lambda y, _: cycles @ masked_regression(cycles, y).coefficients)
     buddies = Buddies.of(outputs, field.layout.points[outputs], anomalies)
-    network = Network(buddies, anomalies, months.of_moves(known, outputs))
-    network.learn(np.arange(months.count) % months.a_year, known.searched)
-    found = _breaks_of(network, outputs, months, known)
-    buddies = replace(buddies, scale=network.scale, alone=network.weather())
-    return replace(known.plus(found), buddies=buddies)
+    network = Network(buddies, anomalies, months.moves)
+    buddies = network.learn(months.a_year, known.searched)
+    return replace(known.plus(months.breaks(network)), buddies=buddies)
 
 
 def with_new_breaks(state: State, window: Field) -> tuple[State, Field]:
@@ -49,12 +44,12 @@ def with_new_breaks(state: State, window: Field) -> tuple[State, Field]:
     outputs = known.buddies.outputs
     climatology = state.climatology
     design = climatology.design(window.time)
-    months = _Months(window.time, before=ANCHOR_MONTHS)
-    anomalies = months.means(window, outputs, lambda _, at: climatology.at(design, outputs[at]))
-    anomalies[:, :ANCHOR_MONTHS] = np.where(np.isnan(anomalies).all(axis=1), np.nan, 0.0)[:, None]
-    network = Network(known.buddies, anomalies, months.of_moves(known, outputs), ANCHOR_MONTHS)
+    months = _Months(window, outputs, known, before=MIN_LENGTH)
+    anomalies = months.means(lambda _, at: climatology.at(design, outputs[at]))
+    anomalies[~np.isnan(anomalies).all(axis=1), :MIN_LENGTH] = 0.0
+    network = Network(known.buddies, anomalies, months.moves)
     network.follow(known.searched)
-    found = _breaks_of(network, outputs, months, known)
+    found = months.breaks(network)
     if not len(found):
         return state, window
     shift = np.bincount(found.outputs, found.sizes, state.layout.n_outputs)
@@ -71,58 +66,45 @@ def with_new_breaks(state: State, window: Field) -> tuple[State, Field]:
 
 
 class _Months:
-    """Finer steps are judged by their means over twelfths of a year. Others count as months."""
+    """A field's stations at `outputs` and its `known` moves, by months that count from `before`.
 
-    def __init__(self, time: TimeAxis, before: int = 0) -> None:
-        year = time.steps_per_year or 1
+    Finer steps are judged by their means over twelfths of a year. Others count as months.
+    """
+
+    def __init__(self, field: Field, outputs: Array, known: Breaks, before: int = 0) -> None:
+        year = field.time.steps_per_year or 1
+        steps = field.time.steps
         self.a_year = int(np.clip(round(year), 1, 12))
+        self._field = field
+        self._outputs = outputs
         self._length = year / 12 if round(year) > 12 else 1.0
-        self._before = before
-        self._steps = time.steps
-        self._of_rows = self._of(time.steps)
+        inside = np.isin(known.outputs, outputs) & (known.steps > steps[0])
+        self._dates = known.steps[inside]
+        self._of_rows, of_moves = (
+            ((each - steps[0] + 0.5) // self._length).astype(int) + before
+            for each in (steps, self._dates)
+        )
+        self.moves = np.searchsorted(outputs, known.outputs[inside]), of_moves
         self.count = int(self._of_rows[-1]) + 1
 
-    def _of(self, steps: Array) -> Array:
-        return ((steps - self._steps[0] + 0.5) // self._length).astype(int) + self._before
-
-    def first_steps(self, months: Array) -> Array:
-        return self._steps[np.searchsorted(self._of_rows, months)]
-
-    def of_moves(self, known: Breaks, outputs: Array) -> dict[int, Array]:
-        """By station, the months of its known breaks. Earlier ones are put out of reach."""
-        months = np.where(known.steps > self._steps[0], self._of(known.steps), -1)
-        stations = np.flatnonzero(np.isin(outputs, known.outputs))
-        return {int(station): months[known.outputs == outputs[station]] for station in stations}
-
-    def means(self, field: Field, outputs: Array, normal: Callable[[Array, slice], Array]) -> Array:
+    def means(self, normal: Callable[[Array, slice], Array]) -> Array:
         """(station, month): the anomalies, where at least half of a month has values."""
-        months, starts = np.unique(self._of_rows, return_index=True)
+        rows = np.arange(len(self._of_rows))
+        summing = sparse.csr_array((np.ones(len(rows)), (self._of_rows, rows)))
 
         def tile(y: Array, columns: slice) -> Array:
-            y = y - normal(y, columns)
-            count = np.add.reduceat(1.0 * ~np.isnan(y), starts)
-            total = np.add.reduceat(np.nan_to_num(y), starts)
+            y -= normal(y, columns)
+            present = ~np.isnan(y)
+            count = summing @ present
+            total = summing @ np.where(present, y, 0.0)
             return total / np.where(count >= self._length / 2, count, np.nan)
 
-        means = np.full((len(outputs), self.count), np.nan)
-        means[:, months] = Matrix(field.values[:, outputs]).map(tile).T
-        return means
+        return Matrix(self._field.values[:, self._outputs]).map(tile).T.copy()
 
-
-def _breaks_of(network: Network, outputs: Array, months: _Months, known: Breaks) -> Breaks:
-    moves = months.of_moves(known, outputs)
-    rows = [np.zeros((6, 0))]
-    for station, levels in network.levels.items():
-        cuts = network.cuts[station]
-        seen = network.comparisons[station].months
-        steps = months.first_steps(seen[cuts])
+    def breaks(self, network: Network) -> Breaks:
+        stations, months = network.found[:2].astype(int)
+        steps = self._field.time.steps[np.searchsorted(self._of_rows, months)]
         # A known move keeps its own date.
-        dates = known.steps[known.outputs == outputs[station]]
-        for cut, date in zip(np.searchsorted(seen, moves.get(station, [])), dates, strict=True):
-            steps[np.equal(cuts, cut)] = date
-        variances = levels.size_variance, levels.variance[:-1], levels.variance[1:]
-        rows.append(
-            np.array([np.full(len(cuts), outputs[station]), steps, levels.sizes, *variances])
-        )
-    table = np.hstack(rows)
-    return Breaks(table[0].astype(int), table[1], table[2], table[3:])
+        for station, month, date in zip(self.moves[0], network.moved, self._dates, strict=True):
+            steps[(stations == station) & (months == month)] = date
+        return Breaks(self._outputs[stations], steps, network.found[2], network.found[3:])

@@ -1,6 +1,9 @@
-"""The search for steps in a network: each station in turn, against its neighbours as adjusted."""
+"""The search for steps in a network: each station against its neighbours, as adjusted so far."""
 
 from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 from scipy.ndimage import median_filter
@@ -13,12 +16,17 @@ from climate_oilmm.model.breaks.segments import MIN_LENGTH, Levels, Series
 THRESHOLD = 20.0
 # By sweep, as multiples of it. Large breaks go first, since they show in their neighbours too.
 SWEEPS = (8, 3, 1.5, *[1] * 8)
+# Stations are revised a group at a time, lest two close ones both take up the step of one.
+GROUPS = 4
 # The noise of a long mean is measured on means of these numbers of months.
-SHORT_MEAN, LONG_MEAN = 8, 24
+SHORT_MEAN = 8
+LONG_MEAN = 24
 # A station needs so many months with neighbours for its noise to be known.
 MIN_MONTHS = 2 * LONG_MEAN + 12
 # The network's noise counts as so many months of a station's own.
 POOLED_MONTHS = 480
+# In an update, the climatology stands for a station's earlier level as so many months would.
+ANCHOR_MONTHS = 96
 # In standard deviations from the running median. Further out, a value is an error and no level.
 OUTLYING = 3.0
 # The median of a squared standard normal value.
@@ -26,157 +34,198 @@ MEDIAN_SQUARE = 0.455
 
 
 class Network:
-    """(station, month) `anomalies`, which the sweeps adjust. `moves` lists known months by station.
+    """(station, month) `anomalies`, and the station and month of each known move.
 
-    `scale` starts as that of the buddies, and a station is judged where it is finite. In an
-    update, the first `anchor` months stand for the climatology.
+    `learn` or `follow` then gives `found`, which has a column for each break: its station, month
+    and size, and the variances of that size and of the levels before and after.
     """
 
-    def __init__(
-        self, buddies: Buddies, anomalies: Array, moves: dict[int, Array], anchor: int = 0
-    ) -> None:
-        present = ~np.isnan(anomalies)
-        self.scale = buddies.scale.copy()
-        self.levels: dict[int, Levels] = {}
+    def __init__(self, buddies: Buddies, anomalies: Array, moves: tuple[Array, Array]) -> None:
+        self._buddies = buddies
+        self._moves = moves
+        self._present = ~np.isnan(anomalies)
         self._raw = np.nan_to_num(anomalies)
         self._adjusted = self._raw.copy()
-        self._present = present
+        self._scale = buddies.scale.copy()
+        self._white = buddies.scale.copy()
         self._slope_prior = 0.0
-        self._noise: dict[int, Array] = {}
-        judged = np.flatnonzero(np.isfinite(self.scale) & present.any(axis=1))
-        self.comparisons: dict[int, Comparison] = {}
-        for station in map(int, judged):
-            # In an update the normal tells which of two stations has moved, so one buddy is enough.
-            each = buddies.comparison(station, present, 1 if anchor else MIN_BUDDIES)
-            if anchor and 2 * np.sum(each.months >= anchor) < present[station, anchor:].sum():
-                each = buddies.with_normal(station, present)
-            if len(each.months):
-                self.comparisons[station] = each
-        self._fixed = {}
-        for station, each in self.comparisons.items():
-            cuts = set(np.searchsorted(each.months, moves.get(station, np.zeros(0))).tolist())
-            self._fixed[station] = sorted(cuts - {0, len(each.months)})
-        self.cuts = dict(self._fixed)
+        self.found = np.zeros((6, 0))
 
-    def learn(self, seasons: Array, search: bool) -> None:
-        """Find the steps of a whole record, with its noise, its cycles and its own slopes."""
-        self.comparisons = {
-            station: each
-            for station, each in self.comparisons.items()
-            if len(each.months) >= MIN_MONTHS
-        }
-        self.scale[np.setdiff1d(np.arange(len(self.scale)), list(self.comparisons))] = np.inf
-        if not self.comparisons:
-            return
+    def learn(self, a_year: int, search: bool) -> Buddies:
+        """Find the steps of a whole record. Returns the buddies, with the noise that it shows."""
+        self._comparison = Comparison(self._buddies, self._present)
+        self._variance = self._comparison.variance
+        count = self._comparison.judged.sum(axis=1)
+        self._scale[count < MIN_MONTHS] = np.inf
+        groups = self._start(count >= MIN_MONTHS)
+        if not groups:
+            return replace(self._buddies, scale=self._scale)
+        stations = np.concatenate(groups)
+        in_season = np.eye(a_year)[np.arange(self._raw.shape[1]) % a_year]
         # Each station's mean is of its own years, so the first sweeps only bring those into line.
         self._slope_prior = float(np.var(self._raw))
         for factor in (np.inf, np.inf, *SWEEPS):
-            threshold = factor * self._threshold() if search else np.inf
-            for station in self.comparisons:
-                self._visit(station, threshold, seasons)
-            growth = self._pool()
-            if factor == 1 and not any(self.cuts.values()):
+            before = self._edges.copy()
+            # Twice the log odds against a break in any one month, so less where breaks are common.
+            odds = count[stations].sum() / max(before[:, 1:].sum(), 1e-9)
+            threshold = factor * min(THRESHOLD, 2 * np.log(odds)) if search else np.inf
+            levels, noise = zip(
+                *(self._visit(g, threshold, in_season) for g in groups), strict=True
+            )
+            growth = self._pool(stations, levels, np.vstack(noise))
+            if factor == 1 and np.array_equal(self._edges, before):
                 break
+        self._finish(groups, levels)
+        alone = np.full(len(count), np.inf)
+        own = _packed(np.where(self._present, self._adjusted, np.nan)[stations])
+        alone[stations] = np.nanmean(_contrasts(own, LONG_MEAN) ** 2, axis=1)
         # An update judges means of about two years, which need no allowance for longer ones.
-        self.scale /= growth
+        return replace(self._buddies, scale=self._scale / growth, alone=alone)
 
     def follow(self, search: bool) -> None:
-        """Find the steps in a few months, with the noise as it was learned."""
-        suspects = [s for s in self.comparisons if self.cuts[s] or (search and self._strays(s))]
+        """Find the steps in a few months, after MIN_LENGTH that stand for the climatology."""
+        buddies = self._buddies
+        present = self._present & np.isfinite(self._scale)[:, None]
+        # The normal tells which of two stations has moved, so one buddy is enough.
+        self._comparison = Comparison(buddies, self._present, fewest=1)
+        judged = self._comparison.judged
+        judged &= present
+        self._variance = np.where(judged, self._comparison.variance, np.inf)
+        # A station whose buddies have closed has a reference of zero, with all of its weather.
+        around = buddies.matrix(np.ones(buddies.near.shape))
+        reporting = around @ self._present
+        lone = 2 * judged[:, MIN_LENGTH:].sum(axis=1) < present[:, MIN_LENGTH:].sum(axis=1)
+        judged[lone] = False
+        weather = (buddies.alone[lone] / self._scale[lone])[:, None]
+        self._variance[lone] = np.where(
+            (present & (reporting >= MIN_BUDDIES))[lone], weather, np.inf
+        )
+        self._variance[:, :MIN_LENGTH] *= MIN_LENGTH / ANCHOR_MONTHS
+
+        groups = self._start(search & self._strays(around @ self._raw / reporting.clip(1)))
         for factor in SWEEPS:
-            for station in suspects:
-                self._visit(station, factor * THRESHOLD if search else np.inf)
+            before = self._edges.copy()
+            threshold = factor * THRESHOLD if search else np.inf
+            levels = [self._visit(group, threshold)[0] for group in groups]
+            if factor == 1 and np.array_equal(self._edges, before):
+                break
+        self._finish(groups, levels)
 
-    def _threshold(self) -> float:
-        """Twice the log odds against a break in any one month, so less where breaks are common."""
-        months = sum(len(each.months) for each in self.comparisons.values())
-        found = sum(map(len, self.cuts.values()))
-        return min(THRESHOLD, 2 * np.log(months / found)) if found else THRESHOLD
+    def _start(self, suspect: Array) -> list[Array]:
+        """Fix the known moves, and share their stations and the suspects among the groups."""
+        stations, months = self._moves
+        judged = np.isfinite(self._variance[stations] * self._scale[stations, None])
+        # A move is at the next month that is judged, and needs an earlier one too.
+        self.moved = np.argmax(judged & (np.arange(judged.shape[1]) >= months[:, None]), axis=1)
+        self.moved *= self.moved > judged.argmax(axis=1)
+        self._fixed = np.zeros(self._raw.shape, bool)
+        self._fixed[stations, self.moved] = True
+        self._fixed[:, 0] = True
+        self._edges = self._fixed.copy()
 
-    def _residual(self, station: int) -> Array:
-        each = self.comparisons[station]
-        return self._raw[station, each.months] - each.reference(self._adjusted)
+        near = self._buddies.near
+        weights = self._comparison.weights
+        chosen = np.flatnonzero(suspect | self._fixed[:, 1:].any(axis=1))
+        group = np.full(len(near), GROUPS)
+        # Those that lean on few buddies choose last, and the stations' order plays no part.
+        for station in chosen[np.argsort(-weights[chosen].sum(axis=1))]:
+            links = np.bincount(group[near[station]], weights[station], GROUPS + 1)
+            group[station] = links[:GROUPS].round(1).argmin()
+        return [np.flatnonzero(group == k) for k in np.unique(group[chosen])]
 
-    def _strays(self, station: int) -> bool:
-        """Whether its last months depart from its reference, from normal, and from the region."""
-        each = self.comparisons[station]
-        precision = 1 / (self.scale[station] * each.variance)
-        own = self._raw[station, each.months]
-        region = self._raw[each.near].sum(axis=0) / self._present[each.near].sum(axis=0).clip(1)
-        terms = [np.ones(len(own)), self._residual(station), own, own - region[each.months]]
-        weight, residual, *others = np.cumsum((precision * terms)[:, ::-1], axis=1)
-        best = np.argmax(residual**2 / weight)
-        significant = residual[best] ** 2 > THRESHOLD * weight[best]
-        return significant and all(other[best] / residual[best] > 0.5 for other in others)
+    def _finish(self, groups: list[Array], each: Sequence[Levels]) -> None:
+        for stations, levels in zip(groups, each, strict=True):
+            series, month = np.divmod(levels.edges, self._raw.shape[1])
+            variances = levels.size_variance, np.roll(levels.variance, 1), levels.variance
+            rows = np.array([stations[series], month, levels.size, *variances])
+            self.found = np.hstack([self.found, rows[:, month > 0]])
 
-    def weather(self) -> Array:
-        """By station: the variance of a long mean of its adjusted anomalies, times that length."""
-        variance = np.full(len(self.scale), np.inf)
-        for station in self.comparisons:
-            own = self._adjusted[station, self._present[station]]
-            variance[station] = np.mean(_contrasts(own, LONG_MEAN) ** 2)
-        return variance
+    def _strays(self, region: Array) -> Array:
+        """By station: whether its last months depart from its reference, normal and `region`."""
+        stations = np.arange(len(region))
+        own = self._raw
+        residual = own - self._comparison.reference(own, stations)
+        terms = np.stack([np.ones(own.shape), residual, own, own - region])
+        sums = np.cumsum((terms / (self._scale[:, None] * self._variance))[..., ::-1], axis=2)
+        gain = sums[1] ** 2 / sums[0].clip(1e-300)
+        _, residual, *others = sums[:, stations, gain.argmax(axis=1)]
+        shared = np.all(np.array(others) * residual > residual**2 / 2, axis=0)
+        return shared & (gain.max(axis=1) > THRESHOLD)
 
-    def _visit(self, station: int, threshold: float, seasons: Array | None = None) -> None:
-        each = self.comparisons[station]
-        months = each.months
-        residual = self._residual(station)
-        spread = np.sqrt(self.scale[station] * each.variance)
-        if seasons is not None:
-            changes = np.diff(residual) ** 2 / (each.variance[1:] + each.variance[:-1])
-            spread = np.sqrt(changes.mean() * each.variance)
-        running = median_filter(residual, 2 * MIN_LENGTH - 1, mode="mirror")
-        residual = residual.clip(running - OUTLYING * spread, running + OUTLYING * spread)
-        times = months - months.mean()
-        precision = 1 / (self.scale[station] * each.variance)
-        series = Series(times, residual, precision, self._slope_prior)
-        if np.isfinite(threshold):
-            self.cuts[station] = series.revised(self.cuts[station], self._fixed[station], threshold)
-        cuts = self.cuts[station]
-        levels = self.levels[station] = series.levels(cuts)
-        level = levels.mean[np.searchsorted(months[cuts], np.arange(self._raw.shape[1]), "right")]
-        if seasons is not None:
-            noise = residual - level[months] - levels.slope * times
-            count = np.bincount(seasons[months], minlength=seasons.max() + 1)
-            cycle = np.bincount(seasons[months], noise, len(count)) / count.clip(1)
-            self._raw[station] -= cycle[seasons]
-            self._noise[station] = (noise - cycle[seasons[months]]) / np.sqrt(each.variance)
+    def _visit(
+        self, stations: Array, threshold: float, in_season: Array | None = None
+    ) -> tuple[Levels, Array]:
+        """Revise these stations' levels, and any seasons' too. Also returns their noise."""
+        variance = self._variance[stations]
+        judged = np.isfinite(variance)
+        residual = self._raw[stations] - self._comparison.reference(self._adjusted, stations)
+        # One run through all stations will do: most of each window is its middle station's own.
+        values = residual[judged]
+        running = median_filter(values, 2 * MIN_LENGTH - 1)
+        reach = OUTLYING * np.sqrt((self._white[stations, None] * variance)[judged])
+        residual[judged] = running + (values - running).clip(-reach, reach)
+
+        months = np.arange(judged.shape[1], dtype=float)
+        times = months - (judged @ months / judged.sum(axis=1))[:, None]
+        precision = 1 / (self._scale[stations, None] * variance)
+        series = Series(times, residual, precision, self._fixed[stations], self._slope_prior)
+        levels = series.revised(np.flatnonzero(self._edges[stations]), threshold)
+        edges = np.zeros(judged.shape, bool)
+        edges.flat[levels.edges] = True
+        self._edges[stations] = edges
+        level = np.repeat(levels.mean, np.diff(levels.edges, append=edges.size)).reshape(
+            edges.shape
+        )
+        noise = (residual - level - levels.slope[:, None] * times) * judged
+        if in_season is None:
+            level = level - level[:, :1]
         else:
-            level = level - levels.mean[0]
-        self._adjusted[station] = (self._raw[station] - level) * self._present[station]
+            cycle = noise @ in_season / (judged @ in_season).clip(1) @ in_season.T
+            self._raw[stations] -= cycle
+            noise -= cycle
+        self._adjusted[stations] = (self._raw[stations] - level) * self._present[stations]
+        return levels, np.where(judged, noise / np.sqrt(variance), np.nan)
 
-    def _pool(self) -> float:
+    def _pool(self, stations: Array, levels: Sequence[Levels], noise: Array) -> float:
         """Measure the noise of long means, and how far the stations' own slopes differ.
 
         Returns the factor by which that noise is taken to exceed the one of `LONG_MEAN` months.
         """
-        noise = list(self._noise.values())
-        white = np.array([np.mean(np.diff(each) ** 2) / 2 for each in noise]) + 1e-300
-        count = np.array([len(each) for each in noise])
+        count = np.isfinite(noise).sum(axis=1)
+        noise = _packed(noise)
+        white = np.nansum(np.diff(noise) ** 2, axis=1) / (2 * count - 2) + 1e-300
         short, long = (
-            np.log((np.array([_mean_variance(each, n) for each in noise]) / white).clip(0.1))
-            for n in (SHORT_MEAN, LONG_MEAN)
+            np.log((_mean_variance(noise, count, length) / white).clip(0.1))
+            for length in (SHORT_MEAN, LONG_MEAN)
         )
         usual = np.average(long, weights=count)
         # Noise that still grows from short means to long ones goes on growing.
         growth = max(usual - np.average(short, weights=count), 0)
         own = count / (count + POOLED_MONTHS) * (long - usual)
-        self.scale[list(self._noise)] = white * np.exp((usual + own.clip(0)).clip(0) + growth)
-        score, information = np.array([(e.score, e.information) for e in self.levels.values()]).T
+        self._white[stations] = white
+        self._scale[stations] = white * np.exp((usual + own.clip(0)).clip(0) + growth)
+        score, information = np.hstack([(each.score, each.information) for each in levels])
         slopes = (score**2 / MEDIAN_SQUARE - information) / information**2
         self._slope_prior = max(float(np.median(slopes)), 0.0)
         return np.exp(growth)
 
 
-def _mean_variance(noise: Array, length: int) -> float:
+def _packed(values: Array) -> Array:
+    """Each row's values, and then its gaps."""
+    present = ~np.isnan(values)
+    packed = np.full(values.shape, np.nan)
+    packed[np.arange(values.shape[1]) < present.sum(axis=1, keepdims=True)] = values[present]
+    return packed
+
+
+def _mean_variance(noise: Array, count: Array, length: int) -> Array:
     """Of a mean of `length` values, times that length. The median ignores steps yet to be found."""
-    squares = _contrasts(noise, length) ** 2
-    middle = len(squares) // 2
-    return np.partition(squares, middle)[middle] / MEDIAN_SQUARE
+    squares = np.sort(_contrasts(noise, length) ** 2)
+    return squares[np.arange(len(noise)), count // 2 - length] / MEDIAN_SQUARE
 
 
 def _contrasts(values: Array, length: int) -> Array:
     """Between neighbouring sums of `length` values, scaled to the variance of one value."""
-    sums = np.cumsum(values)
-    contrasts = sums[2 * length :] - 2 * sums[length:-length] + sums[: -2 * length]
+    sums = np.cumsum(values, axis=1)
+    contrasts = sums[:, 2 * length :] - 2 * sums[:, length:-length] + sums[:, : -2 * length]
     return contrasts / np.sqrt(2 * length)

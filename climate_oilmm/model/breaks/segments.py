@@ -1,8 +1,12 @@
-"""One series as levels between cuts, about a slope of its own."""
+"""Many series at once as levels between cuts, each series about a slope of its own.
+
+The (series, month) arrays are taken flat. An edge is the flat index at which a level begins, so
+the start of each series is one, and all the other edges are cuts.
+"""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,87 +16,103 @@ from climate_oilmm.core.arrays import Array
 MIN_LENGTH = 6
 
 
-@dataclass(frozen=True)
-class Levels:
-    """By segment: its `mean` with the slope taken off, that mean's `variance`, and its `centre`.
+class Levels(NamedTuple):
+    """By edge: the `mean` after it with the slope taken off, and the `size` of the step at it.
 
-    The slope's posterior has a `slope_variance`. The data give its `score` and `information`.
+    By series: the posterior mean `slope`, and the data's `score` and `information` about it.
     """
 
+    edges: Array
     mean: Array
     variance: Array
-    centre: Array
-    slope: float
-    slope_variance: float
-    score: float
-    information: float
-
-    @property
-    def sizes(self) -> Array:
-        return self.mean[1:] - self.mean[:-1]
-
-    @property
-    def size_variance(self) -> Array:
-        apart = self.centre[1:] - self.centre[:-1]
-        return self.variance[1:] + self.variance[:-1] + self.slope_variance * apart**2
+    size: Array
+    size_variance: Array
+    slope: Array
+    score: Array
+    information: Array
 
 
 class Series:
-    """Values with these precisions. A cut is the index of the first value at a new level."""
+    """The `precision` is zero in gaps. The edges that `fixed` marks are never moved or dropped."""
 
-    def __init__(self, times: Array, values: Array, precision: Array, slope_prior: float) -> None:
-        terms = precision * np.stack([times**0, values, times, times * values, times**2])
-        self._sums = np.zeros((len(terms), len(times) + 1))
-        np.cumsum(terms, axis=1, out=self._sums[:, 1:])
+    def __init__(
+        self, times: Array, values: Array, precision: Array, fixed: Array, slope_prior: float
+    ) -> None:
+        timed = precision * times
+        terms = precision, precision * values, timed, timed * values, timed * times
+        self._terms = np.reshape(terms, (len(terms), -1))
+        self._count = np.cumsum(precision > 0)
+        self._fixed = fixed.ravel()
+        self._length = values.shape[1]
         self._slope_prior = slope_prior
-        self._length = len(times)
 
-    def levels(self, cuts: list[int]) -> Levels:
-        ends = self._sums[:, [0, *cuts, self._length]]
-        weight, total, time, product, square = ends[:, 1:] - ends[:, :-1]
-        centre = time / weight
-        score = (product - centre * total).sum()
-        information = (square - centre * time).sum()
-        variance = self._slope_prior / (1 + self._slope_prior * information)
-        slope = variance * score
-        mean = total / weight - slope * centre
-        return Levels(mean, 1 / weight, centre, slope, variance, score, information)
-
-    def revised(self, cuts: list[int], fixed: list[int], threshold: float) -> list[int]:
+    def revised(self, edges: Array, threshold: float) -> Levels:
         """With cuts added, moved and dropped, until each is worth `threshold` in chi-square."""
-        edges = [0, *cuts, self._length]
         # Two steps in opposite directions hide each other, so a candidate needs less.
-        for _ in range(2):
-            splits = map(self._best_cut, edges, edges[1:])
-            added = [cut for cut, gain in splits if gain > threshold / 3]
-            if not added:
+        for _ in range(2 if np.isfinite(threshold) else 0):
+            cuts, gains = self._best_cuts(edges)
+            if not np.any(worthy := gains > threshold / 3):
                 break
-            edges = sorted(edges + added)
-        cuts = self._pruned(edges[1:-1], fixed, threshold / 2)
-        edges = [0, *cuts, self._length]
-        for i, cut in enumerate(cuts, 1):
-            best, gain = self._best_cut(edges[i - 1], edges[i + 1])
-            edges[i] = best if gain and cut not in fixed else cut
-        return self._pruned(edges[1:-1], fixed, threshold)
+            edges = np.union1d(edges, cuts[worthy])
+        edges = self._pruned(edges, threshold / 2).edges
+        # Every other cut moves at once, between edges that stay.
+        for parity in (0, 1):
+            free = ~self._fixed[edges]
+            rank = np.arange(len(edges)) - np.maximum.accumulate(~free * np.arange(len(edges)))
+            if np.any(moving := free & (rank % 2 != parity)):
+                cuts = self._best_cuts(edges[~moving])[0]
+                edges[moving] = cuts[np.cumsum(~moving)[moving] - 1]
+        return self._pruned(edges, threshold)
 
-    def _best_cut(self, start: int, stop: int) -> tuple[int, float]:
-        first = start + MIN_LENGTH
-        if stop - first < MIN_LENGTH:
-            return start, 0.0
-        sums = self._sums[:2]
-        weight, total = sums[:, first : stop - MIN_LENGTH + 1] - sums[:, start, None]
-        whole_weight, whole = sums[:, stop] - sums[:, start]
-        share = weight / whole_weight
-        gain = (total - share * whole) ** 2 / (weight * (1 - share))
-        best = int(gain.argmax())
-        return first + best, gain[best]
+    def _best_cuts(self, edges: Array) -> tuple[Array, Array]:
+        """The best cut in each level, and its chi-square."""
+        precision, weighted = self._terms[:2]
+        lengths = np.diff(edges, append=len(precision))
+        weight, total = np.add.reduceat(self._terms[:2], edges, axis=1)
 
-    def _pruned(self, cuts: list[int], fixed: list[int], threshold: float) -> list[int]:
-        while free := [i for i, cut in enumerate(cuts) if cut not in fixed]:
-            levels = self.levels(cuts)
-            worth = levels.sizes**2 / levels.size_variance
-            weakest = min(free, key=worth.__getitem__)
-            if worth[weakest] > threshold:
-                break
-            cuts = cuts[:weakest] + cuts[weakest + 1 :]
-        return cuts
+        def by_month(by_level: Array) -> Array:
+            return np.repeat(by_level, lengths)
+
+        # Both sums have no units and end each level at a known value, so one run serves all levels.
+        excess = weighted - precision * by_month(total / weight)
+        excess = np.cumsum(excess * by_month(weight**-0.5))[:-1]
+        share = np.cumsum(precision * by_month(1 / weight))[:-1] % 1
+        ends = self._count[edges + lengths - 1]
+        before = self._count[:-1] - by_month(np.append(0, ends[:-1]))[1:]
+        after = by_month(ends)[1:] - self._count[:-1]
+        allowed = (np.minimum(before, after) >= MIN_LENGTH) & (precision[1:] > 0)
+        gain = np.zeros(len(precision))
+        np.divide(excess**2, share * (1 - share), out=gain[1:], where=allowed)
+        best = np.maximum.reduceat(gain, edges)
+        peaks = np.flatnonzero(gain == by_month(best))
+        return peaks[np.searchsorted(peaks, edges)], best
+
+    def _pruned(self, edges: Array, threshold: float) -> Levels:
+        """Each series loses its weakest cut, until all are worth `threshold`."""
+        sums = np.add.reduceat(self._terms, edges, axis=1)
+        while True:
+            levels = self._levels(edges, sums)
+            series, month = np.divmod(edges, self._length)
+            worth = np.where(self._fixed[edges], np.inf, levels.size**2 / levels.size_variance)
+            weakest = np.minimum.reduceat(worth, np.flatnonzero(month == 0))[series]
+            kept = np.flatnonzero((worth >= threshold) | (worth > weakest))
+            if len(kept) == len(edges):
+                return levels
+            edges = edges[kept]
+            sums = np.add.reduceat(sums, kept, axis=1)
+
+    def _levels(self, edges: Array, sums: Array) -> Levels:
+        weight, total, time, product, square = sums
+        series = edges // self._length
+        centre = time / weight
+        score = np.bincount(series, product - centre * total)
+        information = np.bincount(series, square - centre * time)
+        slope_variance = self._slope_prior / (1 + self._slope_prior * information)
+        slope = slope_variance * score
+        mean = total / weight - slope[series] * centre
+        before = np.arange(len(edges)) - 1
+        size = mean - mean[before]
+        variance = 1 / weight
+        of_slope = slope_variance[series] * (centre - centre[before]) ** 2
+        size_variance = variance + variance[before] + of_slope
+        return Levels(edges, mean, variance, size, size_variance, slope, score, information)

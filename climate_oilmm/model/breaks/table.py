@@ -1,4 +1,4 @@
-"""Breaks as users give and see them: a table of stations and times, and the adjusted record."""
+"""Breaks as users give and see them: a table, the adjusted record, and a station's residuals."""
 
 from __future__ import annotations
 
@@ -8,10 +8,13 @@ import numpy as np
 import pandas as pd
 
 from climate_oilmm.core.arrays import Array
+from climate_oilmm.core.passes import Matrix
 from climate_oilmm.errors import InputError
 from climate_oilmm.field import Field, Layout
 from climate_oilmm.field.layout import Block
+from climate_oilmm.model.breaks.buddies import Comparison
 from climate_oilmm.model.breaks.offsets import Breaks
+from climate_oilmm.model.marginals.scores import scored
 from climate_oilmm.model.marginals.transforms import Marginals
 from climate_oilmm.model.state import State
 
@@ -100,3 +103,30 @@ def _names(block: Block) -> Array:
     places = block.places
     name = places.roles.get("id", places.dims[0]) if len(places.dims) == 1 else None
     return places.coords[name].to_numpy() if name in places.coords else np.arange(places.size)
+
+
+def station_residuals(state: State, field: Field, output: int) -> tuple[Array, Array]:
+    """By step, in the data's units: the residual with its breaks left in, and its fitted level."""
+    buddies = state.breaks.buddies
+    where = state.layout.describe(output)
+    if buddies is None or output not in buddies.outputs[np.isfinite(buddies.scale)]:
+        raise InputError(
+            f"No breaks were looked for at {where}. That takes a station with enough neighbours "
+            "and years, in a fit without breaks=False. The model's summary counts such stations."
+        )
+    outputs = buddies.outputs
+    station = int(np.searchsorted(outputs, output))
+    offsets = state.breaks.offsets(field.time.steps, outputs)
+    normal = state.climatology.at(state.climatology.design(field.time), outputs)
+    anomalies = (Matrix(scored(state, field).values).columns(outputs) - offsets - normal).T
+    comparison = Comparison(buddies, ~np.isnan(anomalies))
+    if not (judged := comparison.judged[station]).any():
+        raise InputError(
+            f"The data have no step with values both at {where} and at its neighbours. "
+            "Pass the whole network."
+        )
+    reference = comparison.reference(np.nan_to_num(anomalies), np.array([station]))[0]
+    reference[~judged] = np.nan
+    level = offsets[:, station]
+    slope = np.broadcast_to(state.slopes, state.layout.n_outputs)[output]
+    return slope * (anomalies[station] - reference + level), slope * level

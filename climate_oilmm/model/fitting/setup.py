@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from functools import partial
 
 import numpy as np
 
@@ -12,15 +11,15 @@ from climate_oilmm.core.checks import check_modes
 from climate_oilmm.core.memory import HELD_VALUES, check_memory
 from climate_oilmm.core.passes import Matrix
 from climate_oilmm.core.patterns.columns import MIN_VALUES, ColumnStatistics
-from climate_oilmm.core.patterns.eofs import GRAM_STEPS, anomaly_gram
+from climate_oilmm.core.patterns.eofs import GRAM_STEPS
 from climate_oilmm.core.regression import masked_regression
 from climate_oilmm.errors import InputError
 from climate_oilmm.field import Field
 from climate_oilmm.field.time.terms import Terms
 from climate_oilmm.model.fitting.options import FitOptions
-from climate_oilmm.model.quality import checks
+from climate_oilmm.model.quality.checks import without_flags
 from climate_oilmm.model.quality.gross_errors import GrossErrors, find_gross_errors
-from climate_oilmm.model.quality.screen import describe_record
+from climate_oilmm.model.quality.screen import describe_record, without
 
 # Fewer leave too little to learn a mean, a variance and a persistence from.
 MIN_STEPS = 6
@@ -69,7 +68,17 @@ class FitSetup:
         several = len(field.layout.blocks) > 1
         weights = field.layout.weights(options.weights)
         no_gram = polygons or several or len(time) > GRAM_STEPS or options.noise == "per_output"
-        field, statistics, gram, errors = _screened(field, terms, None if no_gram else weights)
+        statistics, baseline, gram = describe_record(field, terms, None if no_gram else weights)
+        if not statistics.kept.any():
+            raise InputError(
+                f"{field.layout.names[0]!r} has no place with at least {MIN_VALUES} values. "
+                "Check the selection."
+            )
+        statistics = without_flags(field, statistics)
+        errors = find_gross_errors(field, baseline)
+        rare = len(errors) <= min(IMPUTED_SHARE * statistics.by_step.sum(), 1000)
+        impute = rare and statistics.complete
+        field, statistics, _ = without(errors, field, statistics, baseline.seasons, impute)
 
         active = statistics.active
         if polygons:
@@ -86,46 +95,13 @@ class FitSetup:
         if several:
             variances = _variances(field, terms.design(time), weights * active, statistics.count)
             weights = weights / variances
-        gram = None if gram is None else gram / total
+        gram = None if gram is None or len(errors) else gram / total
         return cls(field, options, statistics, seen, terms, weights / total, gram, errors)
 
     def mode_count(self, rank: int) -> int:
         outputs = int(np.count_nonzero(self.weights * self.statistics.active))
         default = MORE_MODES if rank in MORE_MODES_STEPS else DEFAULT_MODES
         return check_modes(self.options.fixed_modes, outputs, rank, default)
-
-
-def _screened(
-    field: Field, terms: Terms, gram_weights: Array | None
-) -> tuple[Field, ColumnStatistics, Array | None, GrossErrors]:
-    """The field without its gross errors, its statistics and Gram matrix, and those errors."""
-    design = np.linalg.qr(terms.design(field.time))[0]
-    gram_tile = None if gram_weights is None else partial(_gram_tile, design, gram_weights)
-    statistics, baseline, gram = describe_record(field, terms, gram_tile)
-    if not statistics.kept.any():
-        raise InputError(
-            f"{field.layout.names[0]!r} has no place with at least {MIN_VALUES} values. "
-            "Check the selection."
-        )
-    statistics = checks.without_flags(field, statistics)
-    errors = find_gross_errors(field, baseline)
-    if len(errors):
-        rare = len(errors) <= min(IMPUTED_SHARE * statistics.by_step.sum(), 1000)
-        field = errors.removed_from(field, impute=rare and statistics.complete)
-        flagged = statistics.count == 0
-        statistics, _, gram = describe_record(field, terms, gram_tile)
-        statistics.count[flagged] = 0
-    return field, statistics, gram, errors
-
-
-def _gram_tile(
-    design: Array, weights: Array, y: Array, columns: slice, statistics: ColumnStatistics
-) -> Array | None:
-    """None for a tile with gaps, whose field then has no use for the Gram matrix."""
-    varying = (statistics.count >= MIN_VALUES) & (statistics.low != statistics.high)
-    if np.any(statistics.count[varying] < len(y)) or np.isinf(statistics.code).any():
-        return None
-    return anomaly_gram(y, design, varying, weights[columns])
 
 
 def pattern_count(m: int, n: int, p: int, gappy_terms: int, n_fields: int = 1) -> int:

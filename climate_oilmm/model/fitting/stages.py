@@ -54,14 +54,11 @@ def without_breaks(
     if not breaks.sizes.any():
         return field, setups, breaks
     starts = np.cumsum([0] + [setup.field.layout.n_outputs for setup in setups])
-    parts = [
-        replace(breaks, outputs=breaks.outputs - start).removed_from(setup.field)
-        for setup, start in zip(setups, starts, strict=False)
-    ]
-    setups, _ = set_up_fields(field.with_parts(parts), options)
-    for setup in setups:
-        setup.errors.warn(setup.field)
-    return field.with_parts([setup.field for setup in setups]), setups, breaks
+    adjusted = []
+    for setup, start in zip(setups, starts, strict=False):
+        own = replace(breaks, outputs=breaks.outputs - start)
+        adjusted.append(replace(setup, field=own.removed_from(setup.field), gram=None))
+    return field.with_parts([setup.field for setup in adjusted]), adjusted, breaks
 
 
 def plain_state(field: Field, options: FitOptions) -> State:

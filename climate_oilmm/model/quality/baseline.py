@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -34,7 +35,6 @@ class Climate(NamedTuple):
 
     coefficients: Array
     spread: Array
-    mean: Array
     extreme: Array
 
 
@@ -47,7 +47,8 @@ class Baseline:
 
     design: Array
     seasons: Array
-    climate: Climate
+    coefficients: Array
+    extreme: Array
     scale: Array
     skewed: Array
     near_floor: Array
@@ -59,97 +60,101 @@ class Baseline:
         design: Array,
         seasons: Array,
         climate: Climate,
+        mean: Array,
         low: Array,
         active: Array,
     ) -> Baseline:
-        """With what the places of each variable have in common. `low` is their least values."""
+        """With what each variable's places have in common, given their mean and least values."""
         scale = np.full(climate.spread.shape, np.inf)
         skewed, near_floor = np.zeros((2, len(low)), bool)
-        near_zero, negative = signs_of_skew(climate, low)
+        near_zero, negative = signs_of_skew(climate, mean, low)
         for at in layout.slices:
             own = at.start + np.flatnonzero(active[at])
             spread = climate.spread[:, own]
-            varying = spread[:, spread.all(axis=0)]
-            if not varying.size:
+            varying = np.flatnonzero(spread.all(axis=0))
+            if not len(varying):
                 continue
             # A place that seldom varies may yet do as the others do. A sample gives their median.
-            median = np.median(varying[:, :: 1 + varying.shape[1] // 20_000], axis=1, keepdims=True)
+            sample = spread[:, varying[:: 1 + len(varying) // 2000]]
+            median = np.median(sample, axis=1, keepdims=True)
             scale[:, own] = spread.clip(median)
             skewed[at] = near_zero[own].mean() > 0.25 and not negative[own].any()
             floor = np.fmin.reduce(low[own])
             if floor != 0 and np.sum(low[own] == floor) >= MIN_AT_FLOOR:
                 near_floor[own] = low[own] < floor + 2 * np.median(spread)
         scale[:, near_floor] *= LONG_TAIL
-        return cls(design, seasons, climate, scale, skewed, near_floor)
+        return cls(
+            design, seasons, climate.coefficients, climate.extreme, scale, skewed, near_floor
+        )
 
-    @property
+    @cached_property
     def judged(self) -> Array:
         return np.isfinite(self.scale[0])
 
     def may_exceed(self, limit: float) -> Array:
         """The outputs that can have a value of this size. Only they need to be read again."""
-        return self.climate.extreme > limit * self.scale.min(axis=0)
+        return self.extreme > limit * self.scale.min(axis=0)
 
     def sizes(self, values: Array, columns: Array) -> Array:
         """The signed size of each anomaly in these columns."""
-        z = values - self.design @ self.climate.coefficients[:, columns]
+        z = values - self.design @ self.coefficients[:, columns]
         z /= self.scale[:, columns][self.seasons]
-        return np.where(self.skewed[columns] & (z > 0), z / LONG_TAIL, z)
+        return np.divide(z, LONG_TAIL, out=z, where=self.skewed[columns] & (z > 0))
 
 
-def signs_of_skew(climate: Climate, low: Array) -> tuple[Array, Array]:
+def signs_of_skew(climate: Climate, mean: Array, low: Array) -> tuple[Array, Array]:
     """By output: whether its mean is near zero, and whether it is ever negative."""
     spread = climate.spread.mean(axis=0)
     # Packing, and a model's numerics, leave rain a hair under zero.
-    return climate.mean < NEAR_ZERO_Z * spread, low < -1e-3 * spread
+    return mean < NEAR_ZERO_Z * spread, low < -1e-3 * spread
 
 
 def anomaly_spread(state: State, columns: Array | slice = slice(None)) -> Array:
     """The standard deviation of a fitted model's anomalies."""
-    patterns = state.factors.patterns[:, columns]
-    shared = np.einsum("k,kj,kj->j", state.factors.spread**2, patterns, patterns)
+    shared = state.factors.spread**2 @ state.factors.patterns[:, columns] ** 2
     return np.sqrt(shared + state.remainder.variance[columns])
 
 
 def trimmed_regression(
     design: Array, window: Array, y: Array, limit: float = GROSS_ERROR_Z
-) -> Climate:
+) -> tuple[Climate, Array]:
     """Least squares in each column, and twice more without its suspects if one passes `limit`.
 
-    `window`, (season, step), weighs the steps that give each season's spread.
+    `window`, (season, step), weighs the steps that give each season's spread. Also returns the
+    anomalies from the first, plain fit.
     """
-    if np.isinf(y).any():
-        y = np.where(np.isinf(y), np.nan, y)
-    climate, size = _regression(design, window, y, y)
+    climate, anomalies = _regression(design, window, y, y)
     spoiled = np.flatnonzero(climate.extreme > limit * climate.spread.min(axis=0))
+    y = y[:, spoiled]
+    left = anomalies[:, spoiled]
     for _ in range(2 if len(spoiled) else 0):
-        ordinary = size[:, spoiled] <= SUSPECT_Z * climate.spread[:, spoiled].mean(axis=0)
-        trimmed = np.where(ordinary, y[:, spoiled], np.nan)
-        again, size[:, spoiled] = _regression(design, window, y[:, spoiled], trimmed)
+        ordinary = np.abs(left) <= SUSPECT_Z * climate.spread[:, spoiled].mean(axis=0)
+        again, left = _regression(design, window, y, np.where(ordinary, y, np.nan))
         for whole, part in zip(climate, again, strict=True):
             whole[..., spoiled] = part
-    return climate
+    return climate, anomalies
 
 
 def _regression(design: Array, window: Array, y: Array, trimmed: Array) -> tuple[Climate, Array]:
-    """The fit to the `trimmed` values, and the absolute residuals of all of `y`."""
+    """The fit to the `trimmed` values, and the residuals of all of `y`."""
     n_terms = design.shape[1]
-    used = ~np.isnan(trimmed)
-    count = used.sum(axis=0)
-    ridge = np.array([1e-12, *[1e-3] * (n_terms - 1)])
+    unused = np.isnan(trimmed)
+    gappy = unused.any()
+    ridge = np.array([1e-12, *[1e-3 * gappy] * (n_terms - 1)])
     coefficients = masked_regression(design, trimmed, ridge).coefficients
-    size = design @ coefficients
-    np.subtract(y, size, out=size)
-    np.abs(size, out=size)
-    counted = size
+    anomalies = y - design @ coefficients
+    size = np.abs(anomalies)
+    extreme = np.fmax.reduce(size)
+    # The last row is for the whole year.
+    window = np.vstack([window, np.ones(len(y))])
     weight = window.sum(axis=1, keepdims=True)
-    if not used.all():
-        counted = np.where(used, size, 0.0)
-        trimmed = np.where(used, trimmed, 0.0)
-        weight = window @ used
+    if gappy:
+        size[unused] = 0.0
+        weight = weight - window @ unused
     # A few errors sway the mean absolute residual far less than the mean square.
-    annual = counted.sum(axis=0) / count.clip(1)
-    seasonal = (window @ counted + SEASON_PRIOR * annual) / (weight + SEASON_PRIOR)
+    totals = window @ size
+    count = weight[-1]
+    annual = totals[-1] / count.clip(1)
+    seasonal = (totals[:-1] + SEASON_PRIOR * annual) / (weight[:-1] + SEASON_PRIOR)
     spread = seasonal * np.sqrt(np.pi / 2 * count / (count - n_terms).clip(1))
-    mean = trimmed.sum(axis=0) / count.clip(1)
-    return Climate(coefficients, spread, mean, np.fmax.reduce(size)), size
+    return Climate(coefficients, spread, extreme), anomalies

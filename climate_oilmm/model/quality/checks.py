@@ -25,11 +25,7 @@ from climate_oilmm.field import Field, TimeAxis
 from climate_oilmm.field.cf.units import temperature_unit
 from climate_oilmm.field.time.axis import MONTHS
 from climate_oilmm.field.time.steps import MonthStep
-from climate_oilmm.model.quality.baseline import (
-    GROSS_ERROR_Z,
-    MIN_PLACES,
-    anomaly_spread,
-)
+from climate_oilmm.model.quality.baseline import GROSS_ERROR_Z, MIN_PLACES
 from climate_oilmm.model.state import State
 
 # One normal score in 4,000 is lower, so a place with none higher was not just in a drought.
@@ -120,12 +116,12 @@ def _flag(statistics: ColumnStatistics, at: slice) -> tuple[float, Array] | None
 
 
 def check_other_units(
-    field: Field, statistics: ColumnStatistics, state: State, mean: Array
+    field: Field, statistics: ColumnStatistics, state: State, mean: Array, spread: Array
 ) -> Array:
-    """`mean` is that of each output's values. Returns the outputs of the variables warned of."""
+    """From each output's `mean` value and usual `spread`. Marks the variables warned of."""
     level = state.climatology.coefficients[0]
     cycle = np.abs(state.climatology.coefficients[1:]).sum(axis=0)
-    reach = cycle + GROSS_ERROR_Z * anomaly_spread(state)
+    reach = cycle + GROSS_ERROR_Z * spread
     far = (statistics.low > level + reach) | (statistics.high < level - reach)
     scored = np.zeros(len(far), bool)
     for name in state.amounts:

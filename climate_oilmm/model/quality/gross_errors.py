@@ -8,9 +8,11 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from climate_oilmm.core.arrays import Array
 from climate_oilmm.core.memory import BAND_VALUES
@@ -18,6 +20,7 @@ from climate_oilmm.core.passes import Matrix
 from climate_oilmm.core.residual.neighbours import Neighbourhood
 from climate_oilmm.errors import warn
 from climate_oilmm.field import Field
+from climate_oilmm.field.cf.units import temperature_unit
 from climate_oilmm.model.marginals.transforms import Scored
 from climate_oilmm.model.quality.baseline import (
     GROSS_ERROR_Z,
@@ -25,11 +28,9 @@ from climate_oilmm.model.quality.baseline import (
     MIN_PLACES,
     SUSPECT_Z,
     Baseline,
-    Climate,
     signs_of_skew,
     trimmed_regression,
 )
-from climate_oilmm.model.quality.scales import MIN_RUN, runs_on_other_scales, station_scales
 from climate_oilmm.model.quality.score import Reference, score_suspects
 
 # The ring around a grid cell. Four times as many are searched, as many may not report.
@@ -45,6 +46,14 @@ CERTAIN_SCORE = 25.0
 BEYOND_RECORD = 3.0
 # A sample of this many places shows what holds at most of them.
 SAMPLED_PLACES = 300
+# The factor and offset from Celsius to each temperature scale.
+SCALES = {"degC": (1.0, 0.0), "degF": (1.8, 32.0), "K": (1.0, 273.15)}
+# Fewer values in a row are left to the test of single values.
+MIN_RUN = 3
+# In degrees. A station that is moved, or gets a new screen, changes by far less.
+MIN_SHIFT = 12.0
+# The station's level is first guessed from this share of its values, as the rest may be wrong.
+SOUND_SHARE = 0.1
 
 
 @dataclass(frozen=True)
@@ -94,10 +103,7 @@ class GrossErrors:
         if not len(self):
             return
         worst = np.argsort(-self.size)[:3]
-        steps = self.steps[worst]
-        outputs = self.outputs[worst]
-        values = self.values[worst]
-        expected = self.expected[worst]
+        steps, outputs, values, expected, _ = (each[worst] for each in vars(self).values())
         if isinstance(field, Scored):
             values, expected = field.in_units(steps, outputs, expected)
         named = [
@@ -122,57 +128,10 @@ class GrossErrors:
 def find_gross_errors(
     field: Field, baseline: Baseline, reference: Reference | None = None
 ) -> GrossErrors:
-    layout = field.layout
+    buddies = _Buddies(field.layout.points, field.layout.slices, baseline.judged)
     runs = _far_steps(field, baseline)
-    runs += _on_other_scales(runs.removed_from(field), baseline, fitted=reference is not None)
-    values = runs.removed_from(field).values
-    return runs + _gross_errors(values, baseline, layout.points, layout.slices, reference)
-
-
-def _far_steps(field: Field, baseline: Baseline) -> GrossErrors:
-    """Buddies confirm each other, so a step that is wrong everywhere would pass for weather."""
-    errors = GrossErrors.none()
-    far = baseline.may_exceed(GROSS_ERROR_Z)
-    reporting = baseline.judged & ~np.isnan(baseline.climate.extreme)
-    for at in field.layout.slices:
-        seen = at.start + np.flatnonzero(reporting[at])
-        if far[seen].sum() < max(len(seen) / 10, MIN_PLACES):
-            continue
-        sample = seen[:: 1 + len(seen) // SAMPLED_PLACES]
-        size = np.abs(baseline.sizes(Matrix(field.values).columns(sample), sample))
-        count = np.sum(size > GROSS_ERROR_Z, axis=1)
-        wrong = np.flatnonzero((2 * count > np.isfinite(size).sum(axis=1)) & (count >= MIN_PLACES))
-        values = np.asarray(field.values[wrong], float)[:, seen]
-        rows, columns = np.nonzero(~np.isnan(values))
-        normal = baseline.design[wrong] @ baseline.climate.coefficients[:, seen]
-        typical = np.nanmedian(size[wrong], axis=1)
-        at_errors = values[rows, columns], normal[rows, columns], typical[rows]
-        errors += GrossErrors(wrong[rows], seen[columns], *at_errors)
-    return errors
-
-
-def _on_other_scales(field: Field, baseline: Baseline, fitted: bool) -> GrossErrors:
-    errors = GrossErrors.none()
-    scales = station_scales(field, baseline)
-    candidates = np.flatnonzero((scales != "") & baseline.judged)
-    if len(field.time) < MIN_RUN or not len(candidates):
-        return errors
-    buddies = _buddies(field.layout.points, field.layout.slices, baseline.judged, candidates)
-    buddies = np.where(baseline.judged[buddies], buddies, -1)[:, :BUDDIES]
-    # The station's own spread may be swollen by the run.
-    spread = np.where(buddies >= 0, baseline.scale.mean(axis=0)[buddies], np.inf).min(axis=1)
-    far = baseline.climate.extreme[candidates] > GROSS_ERROR_Z * spread
-    for outputs, near, columns, y in _batches(field.values, candidates[far], buddies[far]):
-        for output, others in zip(outputs, near, strict=True):
-            own = np.append(output, others[others >= 0])
-            values = y[:, np.searchsorted(columns, own)]
-            steps, expected, size = runs_on_other_scales(
-                field, baseline, scales[output], own, values, fitted
-            )
-            errors += GrossErrors(
-                steps, np.full(len(steps), output), values[steps, 0], expected, size
-            )
-    return errors
+    runs += _on_other_scales(runs.removed_from(field), baseline, buddies, reference is not None)
+    return runs + _single_values(runs.removed_from(field).values, baseline, buddies, reference)
 
 
 def gross_errors_in(
@@ -192,22 +151,25 @@ def gross_errors_in(
     if not values.size:
         return GrossErrors.none()
     design = np.ones((n_steps, 1)) if design is None else design
-    nowhere = np.zeros(n_series, bool)
+    skewed = nowhere = np.zeros(n_series, bool)
     if spread is None:
         # A code that pads a series to the year's end would hide in the spread that it adds.
-        climate = trimmed_regression(design, np.ones((1, n_steps)), values, SUSPECT_Z)
-        near_zero, negative = signs_of_skew(climate, np.fmin.reduce(values))
+        climate = trimmed_regression(design, np.ones((1, n_steps)), values, SUSPECT_Z)[0]
+        coefficients, scale, extreme = climate
+        normal = design @ coefficients
+        near_zero, negative = signs_of_skew(climate, normal.mean(axis=0), np.fmin.reduce(values))
         skewed = near_zero & ~negative
-        reach = BEYOND_RECORD * _third_largest(values, values - design @ climate.coefficients)
-        climate = climate._replace(spread=climate.spread.clip(reach / GROSS_ERROR_Z))
+        scale = scale.clip(BEYOND_RECORD * _third_largest(values, values - normal) / GROSS_ERROR_Z)
     else:
-        zeros = np.zeros((design.shape[1], n_series))
-        climate = Climate(zeros, zeros[:1] + spread, zeros[0], np.fmax.reduce(np.abs(values)))
-        skewed = nowhere
+        coefficients = np.zeros((design.shape[1], n_series))
+        scale = coefficients[:1] + spread
+        extreme = np.fmax.reduce(np.abs(values))
     # A series that is constant but for a few steps, such as an indicator, has no scale to judge by.
-    scale = np.where(climate.spread > 1e-9 * np.abs(climate.mean), climate.spread, np.inf)
-    baseline = Baseline(design, np.zeros(n_steps, int), climate, scale, skewed, nowhere)
-    return _gross_errors(values, baseline, points, [slice(0, n_series)], None)
+    scale = np.where(scale > 1e-9 * np.abs(coefficients[0]), scale, np.inf)
+    seasons = np.zeros(n_steps, int)
+    baseline = Baseline(design, seasons, coefficients, extreme, scale, skewed, nowhere)
+    buddies = _Buddies(points, [slice(0, n_series)], baseline.judged)
+    return _single_values(values, baseline, buddies, None)
 
 
 def _third_largest(values: Array, anomalies: Array) -> Array:
@@ -218,66 +180,161 @@ def _third_largest(values: Array, anomalies: Array) -> Array:
     return np.sort(sizes, axis=0)[-min(len(sizes), 3)]
 
 
-def _gross_errors(
-    values: Any,
-    baseline: Baseline,
-    points: Array | None,
-    variables: Sequence[slice],
-    reference: Reference | None,
+class _Buddies(NamedTuple):
+    """An output's buddies are the nearest `usable` outputs of its own variable."""
+
+    points: Array | None
+    variables: Sequence[slice]
+    usable: Array
+
+    def batches(self, values: Any, outputs: Array) -> Iterator[tuple[Array, Array, Array, Array]]:
+        """Some outputs, their buddies, the sorted columns of both, and those columns' values."""
+        if not len(outputs):
+            return
+        buddies = self._of(outputs)
+        n_steps, n_outputs = values.shape
+        count = 1 + min(n_outputs, buddies.size) * n_steps // BAND_VALUES
+        for part in np.array_split(np.arange(len(outputs)), min(count, len(outputs))):
+            near = buddies[part]
+            columns = np.union1d(near[near >= 0], outputs[part])
+            yield outputs[part], near, columns, Matrix(values).columns(columns)
+
+    def _of(self, outputs: Array) -> Array:
+        """Nearest first, and -1 for none. Without a position, they are the columns beside it."""
+        if self.points is None:
+            return np.zeros((len(outputs), 0), int)
+        near = outputs[:, None] + np.outer(np.arange(1, 2 * BUDDIES + 1), [1, -1]).ravel()
+        places = Neighbourhood(self.points, self.usable)
+        if (placed := np.isin(outputs, places.members)).any():
+            found = places.others(outputs[placed], near.shape[1])
+            near[placed] = -1
+            near[placed, : found.shape[1]] = found
+        variable = partial(np.searchsorted, [at.stop for at in self.variables], side="right")
+        alike = (near >= 0) & (variable(near) == variable(outputs)[:, None])
+        return np.where(alike & self.usable.take(near, mode="clip"), near, -1)
+
+
+def _far_steps(field: Field, baseline: Baseline) -> GrossErrors:
+    """Buddies confirm each other, so a step that is wrong everywhere would pass for weather."""
+    errors = GrossErrors.none()
+    far = baseline.may_exceed(GROSS_ERROR_Z)
+    reporting = baseline.judged & ~np.isnan(baseline.extreme)
+    for at in field.layout.slices:
+        seen = at.start + np.flatnonzero(reporting[at])
+        if far[seen].sum() < max(len(seen) / 10, MIN_PLACES):
+            continue
+        sample = seen[:: 1 + len(seen) // SAMPLED_PLACES]
+        size = np.abs(baseline.sizes(Matrix(field.values).columns(sample), sample))
+        count = np.sum(size > GROSS_ERROR_Z, axis=1)
+        wrong = np.flatnonzero((2 * count > np.isfinite(size).sum(axis=1)) & (count >= MIN_PLACES))
+        values = np.asarray(field.values[wrong], float)[:, seen]
+        rows, columns = np.nonzero(~np.isnan(values))
+        normal = baseline.design[wrong] @ baseline.coefficients[:, seen]
+        typical = np.nanmedian(size[wrong], axis=1)
+        at_errors = values[rows, columns], normal[rows, columns], typical[rows]
+        errors += GrossErrors(wrong[rows], seen[columns], *at_errors)
+    return errors
+
+
+def _on_other_scales(
+    field: Field, baseline: Baseline, buddies: _Buddies, fitted: bool
+) -> GrossErrors:
+    """Runs of a station's temperatures that are on another scale, as Fahrenheit among Celsius."""
+    errors = GrossErrors.none()
+    for block, at in zip(field.layout.blocks, field.layout.slices, strict=True):
+        plain = not isinstance(field, Scored) and not baseline.skewed[at].any()
+        scale = temperature_unit(block.attrs.get("units") or ("degC" if plain else None))
+        # The cells of a grid cannot differ in their units.
+        if not scale or len(block.places.dims) > 1 or len(field.time) < MIN_RUN:
+            continue
+        # The station's own spread may be swollen by the run.
+        far = baseline.extreme[at] > GROSS_ERROR_Z * baseline.scale[:, at].mean(axis=0).min()
+        suspects = at.start + np.flatnonzero(far & baseline.judged[at])
+        for outputs, near, columns, y in buddies.batches(field.values, suspects):
+            for output, others in zip(outputs, near[:, :BUDDIES], strict=True):
+                if len(own := np.append(output, others[others >= 0])) > 1:
+                    values = y[:, np.searchsorted(columns, own)]
+                    errors += _wrong_runs(field, baseline, scale, own, values, fitted)
+    return errors
+
+
+def _wrong_runs(
+    field: Field, baseline: Baseline, scale: str, columns: Array, y: Array, fitted: bool
+) -> GrossErrors:
+    """Of a station, whose buddies follow it in `columns`.
+
+    A long run bends the station's own climatology, so that counts only if it is a `fitted` model's.
+    Each value is compared with what the buddies imply, both as it came and converted.
+    """
+    steps = np.flatnonzero(~np.isnan(y[:, 0]))
+    outputs = np.full(len(steps), columns[0])
+    y = y[steps]
+    normals = baseline.design[steps] @ baseline.coefficients[:, columns]
+    anomaly = pd.DataFrame((y - normals)[:, 1:]).median(axis=1).fillna(0).to_numpy()
+    native = anomaly + (normals[:, 0] if fitted else np.median(normals[:, 1:], axis=1))
+    spread = np.median(baseline.scale[:, columns[1:]], axis=1)[baseline.seasons[steps]]
+    values = y[:, 0]
+    implied = native
+    degrees = spread
+    if isinstance(field, Scored):
+        values, implied = field.in_units(steps, outputs, native)
+        degrees = field.in_units(steps, outputs, native + spread)[1] - implied
+
+    least_shift = (SUSPECT_Z * degrees).clip(MIN_SHIFT)
+    wrong = np.zeros(len(steps), bool)
+    factor, offset = SCALES[scale]
+    for other_factor, other_offset in (SCALES[other] for other in SCALES if other != scale):
+        converted = (values - other_offset) / other_factor * factor + offset
+        level = 0.0 if fitted else _level(values - implied, converted - implied)
+        found = _runs(values - implied - level, converted - implied - level, least_shift)
+        if not isinstance(field, Scored):
+            native = np.where(found, implied + level, native)
+        wrong |= found
+    size = np.abs(y[:, 0] - native) / spread
+    return GrossErrors(*(each[wrong] for each in (steps, outputs, y[:, 0], native, size)))
+
+
+def _level(as_given: Array, converted: Array) -> float:
+    """The station's usual difference from its buddies, in the values that need no conversion."""
+    too_high = np.median(as_given - converted) > 0
+    guess = np.quantile(as_given, SOUND_SHARE if too_high else 1 - SOUND_SHARE)
+    sound = np.abs(as_given - guess) <= np.abs(converted - guess)
+    return float(np.median(as_given[sound]) if sound.any() else guess)
+
+
+def _runs(as_given: Array, converted: Array, least_shift: Array) -> Array:
+    """Marks the runs of departures that are large, and that the conversion all but removes."""
+    nearer = np.abs(converted) < np.abs(as_given)
+    wrong = np.zeros(len(nearer), bool)
+    for start, stop in np.flatnonzero(np.diff(nearer, prepend=False, append=False)).reshape(-1, 2):
+        if stop - start >= MIN_RUN:
+            run = slice(start, stop)
+            limit = np.maximum(least_shift[run], 3 * np.median(np.abs(converted[run])))
+            wrong[run] = np.median(np.abs(as_given[run]) / limit) > 1
+    return wrong
+
+
+def _single_values(
+    values: Any, baseline: Baseline, buddies: _Buddies, reference: Reference | None
 ) -> GrossErrors:
     # Most columns of a whole record pass SUSPECT_Z somewhere, and would all be read again.
     limit = GROSS_ERROR_Z if reference is None else SUSPECT_Z
-    candidates = np.flatnonzero(baseline.may_exceed(limit))
-    if not len(candidates):
-        return GrossErrors.none()
-    buddies = _buddies(points, variables, baseline.judged, candidates)
-    batches = _batches(values, candidates, buddies)
-    found = [_buddy_check(baseline, limit, *batch) for batch in batches]
+    errors = GrossErrors.none()
+    found = []
+    for batch in buddies.batches(values, np.flatnonzero(baseline.may_exceed(limit))):
+        found.append(suspects := _buddy_check(baseline, limit, *batch))
+        if reference is None and len(suspects[0]):
+            errors += _confirmed(baseline, suspects, _score_by_buddies(baseline, suspects, *batch))
+    if reference is None or not found:
+        return errors
     steps, outputs, size = map(np.concatenate, zip(*found, strict=True))
-    if reference is None:
-        suspected = np.isin(candidates, outputs)
-        batches = _batches(values, candidates[suspected], buddies[suspected, :BUDDIES])
-        score, value, expected = _score_by_buddies(baseline, batches, steps, outputs)
-    else:
-        score, value, expected = score_suspects(reference, values, steps, outputs)
-    expected = np.where(baseline.skewed[outputs], expected.clip(0), expected)
-    wrong = np.abs(score) > np.where(size > GROSS_ERROR_Z, EXPLAINED_SCORE, CERTAIN_SCORE)
-    return GrossErrors(steps[wrong], outputs[wrong], value[wrong], expected[wrong], size[wrong])
-
-
-def _buddies(
-    points: Array | None, variables: Sequence[slice], usable: Array, outputs: Array
-) -> Array:
-    """Nearest first, padded with -1. Without a position, they are the columns to either side."""
-    if points is None:
-        return np.zeros((len(outputs), 0), int)
-    near = outputs[:, None] + np.outer(np.arange(1, 2 * BUDDIES + 1), [1, -1]).ravel()
-    places = Neighbourhood(points, usable)
-    placed = np.isin(outputs, places.members)
-    if placed.any():
-        found = places.others(outputs[placed], near.shape[1])
-        near[placed] = -1
-        near[placed, : found.shape[1]] = found
-    ends = [at.stop for at in variables]
-    alike = np.searchsorted(ends, near, "right") == np.searchsorted(ends, outputs, "right")[:, None]
-    return np.where((near >= 0) & alike, near, -1)
-
-
-def _batches(values: Any, outputs: Array, buddies: Array) -> Iterator[tuple[Array, ...]]:
-    """Some outputs, their buddies, the sorted columns of both, and those columns' values."""
-    if not len(outputs):
-        return
-    n_steps, n_outputs = values.shape
-    count = 1 + min(n_outputs, buddies.size) * n_steps // BAND_VALUES
-    for part in np.array_split(np.arange(len(outputs)), min(count, len(outputs))):
-        near = buddies[part]
-        columns = np.union1d(near[near >= 0], outputs[part])
-        yield outputs[part], near, columns, Matrix(values).columns(columns)
+    scores = score_suspects(reference, values, steps, outputs)
+    return _confirmed(baseline, (steps, outputs, size), scores)
 
 
 def _buddy_check(
     baseline: Baseline, limit: float, outputs: Array, near: Array, columns: Array, y: Array
-) -> tuple[Array, Array, Array]:
+) -> tuple[Array, ...]:
     """The steps, outputs and sizes of anomalies over `limit` that too few buddies confirm."""
     z = baseline.sizes(y, columns)
     own = z[:, np.searchsorted(columns, outputs)]
@@ -296,24 +353,29 @@ def _buddy_check(
 
 
 def _score_by_buddies(
-    baseline: Baseline, batches: Iterator[tuple[Array, ...]], steps: Array, outputs: Array
+    baseline: Baseline,
+    suspects: tuple[Array, ...],
+    outputs: Array,
+    near: Array,
+    columns: Array,
+    y: Array,
 ) -> Array:
-    """`score_suspects`, against a factor model of each batch's own columns."""
-    result = np.zeros((3, len(steps)))
-    for own, _, columns, y in batches:
-        y = y[:, baseline.judged[columns]]
-        columns = columns[baseline.judged[columns]]
-        inside = np.flatnonzero(np.isin(outputs, columns))
-        at = steps[inside], np.searchsorted(columns, outputs[inside])
-        trusted = y.copy()
-        trusted[at] = np.nan
-        reference = Reference.of_sample(
-            trusted,
-            baseline.design,
-            baseline.seasons,
-            baseline.climate.coefficients[:, columns],
-            baseline.scale[:, columns],
-        )
-        wanted = np.isin(outputs[inside], own)
-        result[:, inside[wanted]] = score_suspects(reference, y, *at)[:, wanted]
-    return result
+    """`score_suspects`, against a factor model of the suspects' own columns and their buddies'."""
+    steps, suspected, _ = suspects
+    own = np.union1d(near[np.isin(outputs, suspected), :BUDDIES], suspected)
+    own = own[own >= 0]
+    y = y[:, np.searchsorted(columns, own)]
+    at = steps, np.searchsorted(own, suspected)
+    trusted = y.copy()
+    trusted[at] = np.nan
+    climate = baseline.coefficients[:, own], baseline.scale[:, own]
+    reference = Reference.of_sample(trusted, baseline.design, baseline.seasons, *climate)
+    return score_suspects(reference, y, *at)
+
+
+def _confirmed(baseline: Baseline, suspects: tuple[Array, ...], scores: Array) -> GrossErrors:
+    steps, outputs, size = suspects
+    score, value, expected = scores
+    expected = np.where(baseline.skewed[outputs], expected.clip(0), expected)
+    wrong = np.abs(score) > np.where(size > GROSS_ERROR_Z, EXPLAINED_SCORE, CERTAIN_SCORE)
+    return GrossErrors(*(each[wrong] for each in (steps, outputs, value, expected, size)))

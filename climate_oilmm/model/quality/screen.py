@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -31,7 +30,7 @@ MIN_CHANGE_Z = 0.1
 
 
 class Screened(NamedTuple):
-    """`field` has gaps in place of the `errors`, and the counts in `statistics` leave them out."""
+    """`field` and its `statistics` are without the `errors`."""
 
     field: Field
     statistics: ColumnStatistics
@@ -41,94 +40,110 @@ class Screened(NamedTuple):
 class _Described(NamedTuple):
     statistics: ColumnStatistics
     climate: Climate
-    total: Summed | None = None
+    gram: Summed | None
+
+
+class _Compared(NamedTuple):
+    statistics: ColumnStatistics
+    mean: Array
+    extreme: Array
 
 
 def screen(state: State, field: Field) -> Screened:
     """Data given to a fitted model. Whatever is found is warned of, and breaks are taken out."""
     field = state.breaks.removed_from(field)
     reference = Reference.of_model(state, field.time)
-    statistics, climate, _ = _described(state, field)
-    # In other units every value would be an error, and one warning says more.
-    judged = state.outputs.active & ~checks.check_other_units(
-        field, statistics, state, climate.mean
-    )
+    statistics, climate, other_units = _compare(state, field, reference.design)
     # A few new steps cannot show whether a variable is skewed or has a floor. The model's do.
     mean = np.nan_to_num(state.recent_steps[0]).mean(axis=0) @ climate.coefficients
-    baseline = Baseline.pooled(
-        field.layout,
-        reference.design,
-        reference.seasons,
-        climate._replace(mean=mean),
-        np.fmin.reduce(state.recent),
-        judged,
-    )
+    low = np.fmin.reduce(state.recent)
+    # In other units every value would be an error, and one warning says more.
+    judged = state.outputs.active & ~other_units
+    timing = reference.design, reference.seasons
+    baseline = Baseline.pooled(field.layout, *timing, climate, mean, low, judged)
     errors = find_gross_errors(field, baseline, reference)
     offsets = state.breaks.offsets_at(field.time.steps[errors.steps], errors.outputs)
     replace(errors, values=errors.values + offsets, expected=errors.expected + offsets).warn(field)
-    return _without(errors, field, statistics)
+    return without(errors, field, statistics)
+
+
+def check_units(state: State, field: Field) -> ColumnStatistics:
+    """Only refuse invalid values, and data that seem to be in other units."""
+    return _compare(state, field, state.climatology.design(field.time))[0]
+
+
+def _compare(state: State, field: Field, design: Array) -> tuple[ColumnStatistics, Climate, Array]:
+    """One pass, with the model's climatology. Also marks the outputs that seem in other units."""
+    coefficients = state.climatology.coefficients
+
+    def compare(y: Array, columns: slice) -> _Compared:
+        statistics = tile_statistics(y)
+        mean = np.sum(y, axis=0, where=np.isfinite(y)) / statistics.count.clip(1)
+        y -= design @ coefficients[:, columns]
+        return _Compared(statistics, mean, np.fmax.reduce(np.abs(y, out=y)))
+
+    statistics, mean, extreme = Matrix(field.values).map(compare)
+    checks.refuse_invalid_values(field, statistics)
+    spread = anomaly_spread(state)
+    other_units = checks.check_other_units(field, statistics, state, mean, spread)
+    climate = Climate(coefficients, spread * state.remainder.season_scale, extreme)
+    return statistics, climate, other_units
 
 
 def screen_record(field: Field, terms: Terms) -> Screened:
-    """A record with no model yet, for work ahead of the fit or for scores. It warns of nothing."""
+    """A record with no model yet, for scores. It warns of nothing."""
     statistics, baseline, _ = describe_record(field, terms)
-    return _without(find_gross_errors(field, baseline), field, statistics)
+    return without(find_gross_errors(field, baseline), field, statistics, baseline.seasons)
 
 
 def describe_record(
-    field: Field,
-    terms: Terms,
-    also: Callable[[Array, slice, ColumnStatistics], Array | None] | None = None,
+    field: Field, terms: Terms, weights: Array | None = None
 ) -> tuple[ColumnStatistics, Baseline, Array | None]:
-    """The first pass, which refuses invalid values. It adds up what `also` gives for each tile."""
+    """The first pass, which refuses invalid values.
+
+    With `weights`, it also gives the anomalies' (step, step) Gram matrix, of use if none has gaps.
+    """
     design = terms.design(field.time)
     seasons = terms.seasons(field.time)
     window = season_window(seasons, terms.n_seasons)
 
     def describe(y: Array, columns: slice) -> _Described:
         statistics = tile_statistics(y, seasons)
-        climate = trimmed_regression(design, window, y)
-        return _Described(statistics, climate, also(y, columns, statistics) if also else None)
+        varying = (statistics.low < statistics.high) & ~np.isinf(statistics.code)
+        # Without the gaps of land, a tile's columns can share one regression.
+        y[:, ~varying] = np.nan_to_num(statistics.low[~varying], posinf=0, neginf=0)
+        climate, anomalies = trimmed_regression(design, window, y)
+        if weights is None or np.any(statistics.count[varying] < len(y)):
+            return _Described(statistics, climate, None)
+        anomalies *= np.sqrt(weights[columns] * varying)
+        return _Described(statistics, climate, anomalies @ anomalies.T)
 
-    statistics, climate, total = Matrix(field.values).map(describe)
+    statistics, climate, gram = Matrix(field.values).map(describe)
     checks.refuse_invalid_values(field, statistics)
-    active = statistics.active
-    baseline = Baseline.pooled(field.layout, design, seasons, climate, statistics.low, active)
-    return statistics, baseline, total
-
-
-def check_units(state: State, field: Field) -> ColumnStatistics:
-    """Only refuse invalid values, and data that seem to be in other units."""
-    statistics, climate, _ = _described(state, field)
-    checks.check_other_units(field, statistics, state, climate.mean)
-    return statistics
-
-
-def _described(state: State, field: Field) -> _Described:
-    """One pass, with the model's climatology and spread."""
-    design = state.climatology.design(field.time)
-    coefficients = state.climatology.coefficients
-    spread = anomaly_spread(state) * state.remainder.season_scale
-
-    def describe(y: Array, columns: slice) -> _Described:
-        statistics = tile_statistics(y)
-        mean = np.sum(y, axis=0, where=np.isfinite(y)) / statistics.count.clip(1)
-        own = coefficients[:, columns]
-        extreme = np.fmax.reduce(np.abs(y - design @ own))
-        return _Described(statistics, Climate(own, spread[:, columns], mean, extreme))
-
-    described = Matrix(field.values).map(describe)
-    checks.refuse_invalid_values(field, described.statistics)
-    return described
-
-
-def _without(errors: GrossErrors, field: Field, statistics: ColumnStatistics) -> Screened:
-    n_steps, n_outputs = field.values.shape
-    statistics = statistics._replace(
-        count=statistics.count - np.bincount(errors.outputs, minlength=n_outputs),
-        by_step=statistics.by_step - np.bincount(errors.steps, minlength=n_steps),
+    mean = design.mean(axis=0) @ climate.coefficients
+    baseline = Baseline.pooled(
+        field.layout, design, seasons, climate, mean, statistics.low, statistics.active
     )
-    return Screened(errors.removed_from(field), statistics, errors)
+    return statistics, baseline, gram
+
+
+def without(
+    errors: GrossErrors,
+    field: Field,
+    statistics: ColumnStatistics,
+    seasons: Array | None = None,
+    impute: bool = False,
+) -> Screened:
+    """Only the columns with errors are described again, in `statistics` itself."""
+    field = errors.removed_from(field, impute)
+    if len(errors):
+        columns = np.unique(errors.outputs)
+        again = Matrix(field.values[:, columns]).map(lambda y, _: tile_statistics(y, seasons))
+        for whole, part in zip(statistics, again, strict=True):
+            if whole is not statistics.by_step:
+                whole[..., columns] = part
+        np.subtract.at(statistics.by_step, errors.steps, 0 if impute else 1)
+    return Screened(field, statistics, errors)
 
 
 def release_constant_cells(state: State, field: Field) -> State:
