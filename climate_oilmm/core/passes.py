@@ -52,8 +52,9 @@ def map_bands(
         batch = max(sum(client.nthreads().values()), 1) if client else CPU_COUNT
     task = as_task(function)
     tasks = (task(*band) for band in bands)
-    while some := list(islice(tasks, batch)):
-        yield from dask.compute(*some)
+    batches = iter(lambda: list(islice(tasks, batch)), [])
+    for results in stream_threads(lambda some: dask.compute(*some), batches, ahead=1):
+        yield from results
 
 
 def lazy_bands(

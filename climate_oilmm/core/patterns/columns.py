@@ -104,19 +104,21 @@ def tile_statistics(y: Array, seasons: Array | None = None) -> ColumnStatistics:
     """One tile's part, for passes that gather more than this."""
     n_steps, width = y.shape
     seasons = np.zeros(n_steps, int) if seasons is None else seasons
-    seen = ~np.isnan(y)
-    count = seen.sum(axis=0)
-    seasonal_constant = np.full((int(seasons.max()) + 1, width), np.nan)
-    low, high = np.full((2, width), np.nan)
+    missing = np.isnan(y)
+    has_gaps = missing.any()
+    count = n_steps - missing.sum(axis=0) if has_gaps else np.full(width, n_steps)
+    by_season = seasons == np.arange(seasons.max() + 1)[:, None]
+    least, most = np.full((2, len(by_season), width), np.nan)
     for season in np.unique(seasons):
-        part = y[seasons == season]
-        least = np.fmin.reduce(part)
-        most = np.fmax.reduce(part)
-        low = np.fmin(low, least)
-        high = np.fmax(high, most)
-        same = np.flatnonzero(least == most)
-        same = same[np.isfinite(part[:, same]).sum(axis=0) >= MIN_SEASON_CONSTANT]
-        seasonal_constant[season, same] = least[same]
+        part = y[by_season[season]]
+        least[season] = np.fmin.reduce(part)
+        most[season] = np.fmax.reduce(part)
+    low = np.fmin.reduce(least)
+    high = np.fmax.reduce(most)
+    same = least == most
+    tied = np.flatnonzero(same.any(axis=0))
+    same[:, tied] &= by_season.astype(float) @ np.isfinite(y[:, tied]) >= MIN_SEASON_CONSTANT
+    seasonal_constant = np.where(same, least, np.nan)
 
     code = np.where(_is_code(low), low, np.where(_is_code(high), high, np.nan))
     code_step, code_count = np.zeros((2, width), np.int32)
@@ -131,11 +133,12 @@ def tile_statistics(y: Array, seasons: Array | None = None) -> ColumnStatistics:
             code_step[j] = np.argmax(np.isinf(y[:, j]))
             low[j] = high[j] = np.nan
 
-    if count.sum() < y.size or np.isinf(code).any():
+    if has_gaps or np.isinf(code).any():
         y = np.where(np.isfinite(y), y, 0.0)
     # Unlike BLAS, einsum rounds every column alike, wherever it lies in the tile.
     checksum = np.einsum("t,tj->j", np.cos(np.arange(n_steps) ** 1.5), y)
-    by_step = seen[:, low != high].sum(axis=1)
+    varies = low != high
+    by_step = np.sum(~missing & varies, axis=1) if has_gaps else np.full(n_steps, varies.sum())
     return ColumnStatistics(
         by_step, count, low, high, seasonal_constant, checksum, code, code_step, code_count
     )

@@ -16,13 +16,16 @@ import tempfile
 import threading
 import weakref
 from collections.abc import Hashable, Sequence
-from concurrent.futures import Executor, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from itertools import accumulate, pairwise
 from typing import IO
 
 import dask
 import dask.array as da
 import numpy as np
 import xarray as xr
+from dask.array.core import slices_from_chunks
 from dask.base import get_scheduler, tokenize
 
 from climate_oilmm.errors import InputError
@@ -41,14 +44,8 @@ def to_bands(
     dask's ``temporary-directory`` (by default the system's) and lasts as long as the result or
     anything lazy made from it.
 
-    Parameters
-    ----------
-    data
-        A field with any chunking, or none.
-    time_dim, space_dims
-        All of its dimensions. Places are counted in C order of `space_dims`.
-    band_rows
-        How many entries of ``space_dims[0]`` each band takes.
+    `data` has any chunking, or none. Places are counted in C order of `space_dims`, and
+    `band_rows` says how many entries of the first of those each band takes.
     """
     if not space_dims:
         return data.variable.chunk(-1).data[:, None]
@@ -85,9 +82,8 @@ def _flatten(band: np.ndarray) -> np.ndarray:
 
 
 def _on_cluster() -> bool:
-    distributed = sys.modules.get("distributed")
-    owner = getattr(get_scheduler(), "__self__", None)
-    return distributed is not None and isinstance(owner, distributed.Client)
+    client = getattr(sys.modules.get("distributed"), "Client", None)
+    return client is not None and isinstance(getattr(get_scheduler(), "__self__", None), client)
 
 
 def _merge_steps(array: da.Array) -> da.Array:
@@ -106,19 +102,19 @@ class _DiskCopy:
 
     def __init__(self, source: da.Array, band_rows: tuple[int, ...]) -> None:
         self._source = source.swapaxes(0, 1)
-        self._edges = np.cumsum([0, *band_rows]).tolist()
+        self._bands = list(pairwise(accumulate(band_rows, initial=0)))
         self._lock = threading.Lock()
         self._file: IO[bytes] | None = None
-        self._chunks: list[tuple[tuple[slice, ...], int]] = []  # Region, and offset in the file.
+        self._offsets: Sequence[int] = ()
 
     def __call__(self, block_id: tuple[int, int]) -> np.ndarray:
-        """Read one band as a (time, place) matrix."""
-        start, stop = self._edges[block_id[1] : block_id[1] + 2]
+        start, stop = self._bands[block_id[1]]
         _, n_steps, *row_shape = self._source.shape
         band = np.empty((n_steps, stop - start, *row_shape), self._source.dtype)
         with self._lock:
             file = self._file = self._file or self._write()
-        for (rows, steps, *others), offset in self._chunks:
+        regions = slices_from_chunks(self._source.chunks)
+        for (rows, steps, *others), offset in zip(regions, self._offsets, strict=True):
             first = max(start, rows.start)
             last = min(stop, rows.stop)
             if first < last:
@@ -140,53 +136,32 @@ class _DiskCopy:
             )
         file = tempfile.TemporaryFile(dir=folder)  # noqa: SIM115
         weakref.finalize(self, file.close)
-        with ThreadPoolExecutor(1) as pool:
-            writer = _Writer(file, self._source.dtype, pool)
-            # This runs inside a task, where waiting on the caller's own pool could deadlock.
-            da.store(self._source, writer, lock=False, scheduler="synchronous")  # type: ignore[arg-type]
-            writer.writing.result()
-        self._chunks = writer.chunks
+        append = dask.delayed(partial(_append, file, threading.Lock(), self._source.dtype))
+        # One thread reads while the other writes. This runs inside a task, where waiting on the
+        # caller's own pool could deadlock.
+        with ThreadPoolExecutor(2) as pool:
+            chunks = self._source.to_delayed().ravel()
+            self._offsets = dask.compute(*map(append, chunks), scheduler=pool)
         return file
 
     def __dask_tokenize__(self) -> tuple:
-        return self._source.name, self._edges
+        return self._source.name, self._bands
 
     def __reduce__(self) -> tuple:
         # The file cannot follow to another process, as when a cluster is started afterwards.
-        return _Reread, (self._source, self._edges)
+        return partial, (_reread, self._source, self._bands)
 
 
-class _Writer:
-    """A target for `dask.array.store` that appends each chunk to a file while the next is read."""
-
-    def __init__(self, file: IO[bytes], dtype: np.dtype, pool: Executor) -> None:
-        self._file = file
-        self._dtype = dtype
-        self._pool = pool
-        self.writing = pool.submit(lambda: None)
-        self.chunks: list[tuple[tuple[slice, ...], int]] = []
-
-    def __setitem__(self, region: tuple[slice, ...], chunk: np.ndarray) -> None:
-        self.writing.result()
-        self.writing = self._pool.submit(self._append, region, chunk)
-
-    def _append(self, region: tuple[slice, ...], chunk: np.ndarray) -> None:
-        self.chunks.append((region, self._file.tell()))
+def _append(file: IO[bytes], lock: threading.Lock, dtype: np.dtype, chunk: np.ndarray) -> int:
+    """Write a chunk, and give its offset in the file."""
+    with lock:
+        offset = file.tell()
         # In parts, as reordering a very large chunk at once would double it.
         for part in np.array_split(chunk, 1 + chunk.nbytes // BLOCK_BYTES):
-            self._file.write(np.ascontiguousarray(part, self._dtype).data)
-
-    def __dask_tokenize__(self) -> int:
-        return id(self)
+            file.write(np.ascontiguousarray(part, dtype).data)
+    return offset
 
 
-class _Reread:
-    """What another process gets for a `_DiskCopy`: slower, as it goes to the source each time."""
-
-    def __init__(self, source: da.Array, edges: list[int]) -> None:
-        self._source = source
-        self._edges = edges
-
-    def __call__(self, block_id: tuple[int, int]) -> np.ndarray:
-        start, stop = self._edges[block_id[1] : block_id[1] + 2]
-        return _flatten(self._source[start:stop].swapaxes(0, 1).compute(scheduler="synchronous"))
+def _reread(source: da.Array, bands: list[tuple[int, int]], block_id: tuple) -> np.ndarray:
+    band = source[slice(*bands[block_id[1]])].swapaxes(0, 1)
+    return _flatten(band.compute(scheduler="synchronous"))
