@@ -50,6 +50,12 @@ class RollingForecasts:
             self._options = replace(self._options, guidance=_dated(self._options.guidance, field))
         if self._options.predictors is not None:
             _check_lag(self._options.predictor_lag, schedule)
+        for part in () if schedule.leave_out else field.fields:
+            if part.time.steps[0] > schedule.time.steps[schedule.inits[0]]:
+                raise InputError(
+                    f"{part.layout.variables[0]!r} begins at {part.time.label(0)}, so there is "
+                    "nothing of it to learn from. Choose a later start, or leave it out."
+                )
         self.field = _held(field)
         self._data = data if self.field.lazy else None
         self._fits: dict[tuple[int, int | None], Fitted] = {}

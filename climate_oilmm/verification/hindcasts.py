@@ -12,8 +12,8 @@ import xarray as xr
 from climate_oilmm.core.checks import whole
 from climate_oilmm.errors import InputError
 from climate_oilmm.field import Data, Field
-from climate_oilmm.model.prediction.prediction import CATEGORIES
 from climate_oilmm.model.prediction.predictive import Predictive
+from climate_oilmm.model.prediction.terciles import CATEGORIES
 from climate_oilmm.verification.forecasts import RollingForecasts
 from climate_oilmm.verification.predictions import Predictions
 from climate_oilmm.verification.report import score_dataset, score_table
@@ -412,8 +412,7 @@ class Hindcast:
         )
 
     def _wrap(self, values: Any, leading: dict, quantity: str = "value", suffix: str = "") -> Any:
-        if self._predictions.template.maps.as_anomaly:
-            quantity = {"value": "anomaly", "std": "anomaly_std"}.get(quantity, quantity)
+        quantity = self._predictions.template.quantity(quantity)
         return self._layout.wrap(values, leading=leading, quantity=quantity, suffix=suffix)
 
     def _finish(self, ds: xr.Dataset, product: str) -> xr.Dataset:

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import shutil
 import tempfile
+import weakref
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 from functools import cached_property, partial
-from pathlib import Path
 from typing import Any
 
 import dask
@@ -125,7 +125,7 @@ class Predictions:
         def statistics_of(forecast: Predictive, start: int) -> Array:
             if renewals[start]:
                 edges.clear()
-            forecast = replace(forecast, maps=replace(forecast.maps, errors=()))
+            forecast = forecast.remapped(errors=())
             layout = forecast.layout
             values = np.full((count, len(forecast.time), layout.n_outputs), np.nan)
             for name in layout.variables:
@@ -203,8 +203,8 @@ class Predictions:
 
     def _pooled(self, pooling: Pooling) -> Array:
         """The regional mean of the observed reductions. With gaps, that of their anomalies."""
-        maps = replace(self.template.maps, pooling=None, valid=pooling.valid)
-        by_place = replace(self.template, maps=maps, layout=pooling.layout)
+        by_place = self.template.remapped(pooling=None, valid=pooling.valid)
+        by_place = replace(by_place, layout=pooling.layout)
         values = Predictions(self.forecasts, by_place, self.progress).reduced
         assert values is not None
         regression = HarmonicRegression(values, len(values), self.schedule.periods, trend=False)
@@ -226,7 +226,8 @@ class Predictions:
         shape = (count, *schedule.valid_rows.shape, self.layout.n_outputs)
         dtype = self.forecasts.field.values.dtype
         spill = spill and _needs_disk(schedule, self.layout, count * dtype.itemsize)
-        out = _DiskArray(shape, dtype) if spill else np.empty(shape, dtype)
+        width = int(np.clip(BAND_VALUES // schedule.valid_rows.size, 1, DISK_CHUNK_PLACES))
+        out = _on_disk(shape, dtype, width) if spill else np.empty(shape, dtype)
         sources = self.counted(self.forecasts, "Forecasting", len(schedule), "start")
         for start, source in enumerate(sources):
             leads, forecast = self._of_start(source, schedule.inits[start])
@@ -234,11 +235,7 @@ class Predictions:
             if leads.any():
                 values[:, leads] = statistic(forecast, start)
             out[:, start] = values
-        if not spill:
-            return out
-        width = min(BAND_VALUES // schedule.valid_rows.size, DISK_CHUNK_PLACES)
-        chunks = (1, -1, -1, self.layout.bands(max(width, 1)))
-        return da.from_array(out, chunks, name=False, meta=np.empty((0, 0, 0, 0), dtype))
+        return da.from_array(out, (-1, -1, -1, width), name=False) if spill else out
 
     def _of_start(self, source: Source, init: int) -> tuple[Array, Predictive]:
         """Which leads a start has, as a short season lacks some, and their distribution."""
@@ -278,12 +275,8 @@ def _edges(forecast: Predictive, known: dict[int, Array], moving: bool) -> Array
     If they are `moving`, they keep their distance from the normals, which each update changes.
     Those of amounts and reductions stay as they are, since they could leave the range.
     """
-    source = forecast.source
-    centre = np.zeros((len(forecast.time), 1))
-    if moving:
-        normals = ClimateNormals(source.state, source.time)
-        centre = np.asarray(replace(forecast, source=normals).mean())
-    seasons = source.seasons[_last_steps(forecast.maps.spans)]
+    centre = np.asarray(forecast.normals().mean()) if moving else np.zeros((len(forecast.time), 1))
+    seasons = forecast.source.seasons[_last_steps(forecast.maps.spans)]
     distinct, firsts = np.unique(seasons, return_index=True)
     rows = firsts[~np.isin(distinct, list(known))]
     if len(rows):
@@ -324,30 +317,13 @@ def _temporary_folder() -> str:
     return dask.config.get("temporary-directory", None) or tempfile.gettempdir()
 
 
-class _DiskArray:
-    """(statistic, start, lead, output) in a temporary file, written by start and read by band."""
+def _on_disk(shape: tuple[int, ...], dtype: np.dtype, width: int) -> Any:
+    """An array in a temporary folder, to be written by start and read by bands of this width."""
+    import zarr
 
-    ndim = 4
-
-    def __init__(self, shape: tuple[int, ...], dtype: np.dtype) -> None:
-        self.shape = shape
-        self.dtype = dtype
-        self._folder = tempfile.TemporaryDirectory(dir=_temporary_folder())
-        self._path = Path(self._folder.name, "forecasts")
-        self._mapped("w+")
-
-    def __getitem__(self, index: Any) -> Array:
-        return np.array(self._mapped("r")[index], order="C")
-
-    def __setitem__(self, index: Any, values: Array) -> None:
-        self._mapped("r+")[index] = values
-
-    def __getstate__(self) -> dict[str, Any]:
-        """Copies, as on workers, only borrow the file."""
-        return vars(self) | {"_folder": None}
-
-    def _mapped(self, mode: Any) -> Array:
-        """Mapped anew each time, or the pages once touched would stay in the process's memory."""
-        count, starts, leads, outputs = self.shape
-        stored = np.memmap(self._path, self.dtype, mode, shape=(starts, outputs, count, leads))
-        return stored.transpose(2, 0, 3, 1)
+    folder = tempfile.mkdtemp(dir=_temporary_folder())
+    chunks = (shape[0], 1, shape[2], width)
+    array = zarr.create_array(folder, shape=shape, chunks=chunks, dtype=dtype, compressors=None)
+    # Copies, as on workers, only borrow the folder.
+    weakref.finalize(array, shutil.rmtree, folder, ignore_errors=True)
+    return array

@@ -7,7 +7,7 @@ import pandas as pd
 import xarray as xr
 
 from climate_oilmm.field import Layout
-from climate_oilmm.model.prediction.prediction import CATEGORIES
+from climate_oilmm.model.prediction.terciles import CATEGORIES
 from climate_oilmm.verification.baselines import BASELINES
 from climate_oilmm.verification.scores import (
     COARSE_BINS,

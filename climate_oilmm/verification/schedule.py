@@ -16,7 +16,7 @@ from climate_oilmm.field.time.steps import MonthStep
 
 _SECONDS = {"days": DAY, "hours": 3600, "minutes": 60, "seconds": 1}
 # The baselines' dynamics are fitted anew once the past has grown by this share.
-BASELINE_REFIT_GROWTH = 0.1
+BASELINE_REFIT_GROWTH = 0.05
 
 
 @dataclass(frozen=True)

@@ -54,7 +54,7 @@ class Skill:
         self.predictand = Predictand(self.schedule.leads, self.schedule.periods, predictions.window)
         self._threshold = None
         if threshold is not None:
-            quantity = "anomaly" if predictions.template.maps.as_anomaly else "value"
+            quantity = predictions.template.quantity("value")
             self._threshold = self.layout.flatten(threshold, quantity=quantity)
             if self._threshold.ndim > 1:
                 raise InputError(
@@ -127,9 +127,8 @@ class Skill:
 
     def _statistics(self, band: Array) -> Array:
         """The forecasts' at these outputs, with any threshold in place of the tercile edges."""
-        statistics = _read_locally(self.predictions.statistics[..., band])
-        # Picking columns leaves them in Fortran order, which slows every pass over the rows.
-        statistics = np.ascontiguousarray(statistics)
+        # Indexing would leave them in Fortran order, which slows every pass over the rows.
+        statistics = _read_locally(np.take(self.predictions.statistics, band, axis=-1))
         if self._threshold is not None:
             statistics = statistics.astype(float)
             statistics[EDGES][0] = BELOW_ALL
@@ -165,7 +164,7 @@ class Skill:
         bands = self._bands(number)
         outputs = np.concatenate(bands)
         few = outputs[np.unique(np.linspace(0, len(outputs) - 1, EOF_PLACES).astype(int))]
-        sample = np.ascontiguousarray(record[:, few], float)
+        sample = np.asarray(np.take(record, few, axis=1), float)
         scorer = _BandScorer(
             schedule,
             self.predictand,
@@ -180,7 +179,7 @@ class Skill:
         )
         arguments = (
             (
-                record[:, band],
+                np.take(record, band, axis=1),
                 None if reduced is None else reduced[:, band],
                 self._statistics(band),
                 weights[band],

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, fields
 from typing import Any
 
 import numpy as np
@@ -17,7 +17,7 @@ from climate_oilmm.field import Layout, TimeAxis
 from climate_oilmm.model.prediction.affine import Windows
 from climate_oilmm.model.prediction.observing import Observing
 from climate_oilmm.model.prediction.predictive import Predictive
-from climate_oilmm.model.prediction.terciles import CATEGORIES, tercile_edges, tercile_probabilities
+from climate_oilmm.model.prediction.terciles import CATEGORIES, Terciles
 
 # A typical error of so many times the width of the forecast's 98 % interval is not weather.
 IMPLAUSIBLE_WIDTHS = 3.0
@@ -48,14 +48,14 @@ class Outlook:
     def of(cls, predictive: Predictive, time: TimeAxis) -> Outlook:
         may_tie = predictive.floored.any() or predictive.maps.reduction
         levels = LEVELS if may_tie else FEW_LEVELS
-        smooth = replace(predictive, maps=replace(predictive.maps, errors=()))
+        terciles = Terciles(predictive)
         return cls(
             Observing.of(predictive, time),
             predictive.mean(),
             predictive.quantiles(levels),
-            tercile_edges(predictive),
-            tercile_probabilities(predictive),
-            smooth.quantiles(levels) if predictive.maps.errors else None,
+            terciles.edges(),
+            terciles.probabilities(),
+            predictive.remapped(errors=()).quantiles(levels) if predictive.maps.errors else None,
         )
 
     def verify(self, observations: Any) -> xr.Dataset:

@@ -17,19 +17,14 @@ from climate_oilmm.errors import InputError
 from climate_oilmm.field import Layout, TimeAxis
 from climate_oilmm.field.cf import axes
 from climate_oilmm.field.time.axis import season_attrs
-from climate_oilmm.model.conditioning.sources import BasePeriod, ClimateNormals, Observed
+from climate_oilmm.model.conditioning.sources import Observed
 from climate_oilmm.model.prediction.affine import Windows, monthly_means
 from climate_oilmm.model.prediction.celsius import celsius
 from climate_oilmm.model.prediction.explanation import explained
 from climate_oilmm.model.prediction.given import conditioned
 from climate_oilmm.model.prediction.outlook import Outlook, joined
 from climate_oilmm.model.prediction.predictive import SELECTION, Predictive
-from climate_oilmm.model.prediction.terciles import (
-    CATEGORIES,
-    EDGES,
-    tercile_edges,
-    tercile_probabilities,
-)
+from climate_oilmm.model.prediction.terciles import CATEGORIES, EDGES, Terciles
 from climate_oilmm.model.prediction.trend import slope_and_error
 from climate_oilmm.model.summary import as_html, as_text
 
@@ -78,9 +73,8 @@ class Prediction:
     @property
     def climatology(self) -> Any:
         """The base period's climatology at each time and place, which anomalies refer to."""
-        source = self._predictive.source
-        kind = BasePeriod if self._predictive.maps.reduction else ClimateNormals
-        return self._wrap(replace(self._predictive, source=kind(source.state, source.time)).mean())
+        own = self._predictive
+        return self._wrap((own.base_period() if own.maps.reduction else own.normals()).mean())
 
     def quantile(self, q: ArrayLike) -> Any:
         """Quantiles of the mixture, along `quantile` unless `q` is one number.
@@ -121,7 +115,7 @@ class Prediction:
         >>> outlook.rolling_mean(3).terciles().category.values.tolist()
         ['below', 'normal', 'above']
         """
-        shares = tercile_probabilities(self._predictive, reference)
+        shares = Terciles(self._predictive, reference).probabilities()
         return self._wrap(shares, "probability", category=CATEGORIES)
 
     def tercile_edges(self, *, reference: xr.DataArray | xr.Dataset | None = None) -> Any:
@@ -132,7 +126,7 @@ class Prediction:
         >>> outlook.tercile_edges().edge.values.tolist()
         ['lower', 'upper']
         """
-        return self._wrap(tercile_edges(self._predictive, reference), edge=EDGES)
+        return self._wrap(Terciles(self._predictive, reference).edges(), edge=EDGES)
 
     def verify(self, observed: Any) -> Any:
         """Score each value against what happened.
@@ -303,8 +297,8 @@ class Prediction:
         mean, std = means.moments()
         wrap = partial(self._layout.wrap, leading={"month": months.astype(np.int32)})
         return self._timeless(
-            wrap(mean, quantity=self._quantity("value")),
-            wrap(std, quantity=self._quantity("std"), suffix="_std"),
+            wrap(mean, quantity=self._predictive.quantity("value")),
+            wrap(std, quantity=self._predictive.quantity("std"), suffix="_std"),
             f"monthly normals of {period or 'all times'}",
         )
 
@@ -511,13 +505,8 @@ class Prediction:
         history = ", ".join([*self._predictive.history, action])
         return self._layout.finish(ds, None, history=history, settings=self._settings)
 
-    def _quantity(self, quantity: str) -> str:
-        if not self._predictive.maps.as_anomaly:
-            return quantity
-        return {"value": "anomaly", "std": "anomaly_std"}.get(quantity, quantity)
-
     def _wrap(self, values: Any, quantity: str = "value", suffix: str = "", **leading: Any) -> Any:
-        quantity = self._quantity(quantity)
+        quantity = self._predictive.quantity(quantity)
         return self._layout.wrap(
             values, time=self._periods, leading=leading, quantity=quantity, suffix=suffix
         )
@@ -548,18 +537,13 @@ def _threshold_edges(predictive: Predictive, threshold: Any) -> Array:
     dim = predictive.layout.time_dim
     dated = dim in getattr(threshold, "dims", ())
     if dated:
-        ds = (
-            threshold
-            if isinstance(threshold, xr.Dataset)
-            else threshold.to_dataset(name="threshold")
-        )
+        ds = threshold.coords.to_dataset() if isinstance(threshold, xr.DataArray) else threshold
         found = time.place(*axes.time_coordinate(ds, dim)).steps == time.steps[:, None]
         if not found.any(axis=1).all():
             lacking = time.label(int(found.any(axis=1).argmin()))
             raise InputError(f"threshold has no value for {lacking}. Give one for every time.")
         threshold = threshold.isel({dim: found.argmax(axis=1)})
-    quantity = "anomaly" if predictive.maps.as_anomaly else "value"
-    edges = predictive.layout.flatten(threshold, quantity=quantity)
+    edges = predictive.layout.flatten(threshold, quantity=predictive.quantity("value"))
     if edges.ndim > 1 + dated:
         raise InputError(
             "threshold has a dimension that is neither time nor space. Select one value."

@@ -20,7 +20,7 @@ from climate_oilmm.field import Layout, TimeAxis
 from climate_oilmm.field.subset import select_outputs, select_times
 from climate_oilmm.field.time.runs import calendar_runs, end_to_end, whole_runs
 from climate_oilmm.model.conditioning.causes import Forecast
-from climate_oilmm.model.conditioning.sources import Source
+from climate_oilmm.model.conditioning.sources import BasePeriod, ClimateNormals, Source
 from climate_oilmm.model.prediction.affine import Maps, Pooling, Reduction, run_means
 from climate_oilmm.model.prediction.evaluation import Statistic, evaluate, members, sample_size
 from climate_oilmm.model.prediction.views import Wanted
@@ -76,6 +76,22 @@ class Predictive:
 
     def then(self, action: str, **changes: Any) -> Predictive:
         return replace(self, history=(*self.history, action), **changes)
+
+    def remapped(self, **changes: Any) -> Predictive:
+        return replace(self, maps=replace(self.maps, **changes))
+
+    def normals(self) -> Predictive:
+        """The base period's climatology, under the same maps."""
+        return replace(self, source=ClimateNormals(self.source.state, self.source.time))
+
+    def base_period(self) -> Predictive:
+        """The base period's distribution, under the same maps."""
+        return replace(self, source=BasePeriod(self.source.state, self.source.time))
+
+    def quantity(self, name: str) -> str:
+        """What a "value" or a "std" is called in a result's attributes."""
+        renamed = {"value": "anomaly", "std": "anomaly_std"} if self.maps.as_anomaly else {}
+        return renamed.get(name, name)
 
     def only(self, name: str) -> Predictive:
         layout = self.layout.only(name)

@@ -13,7 +13,7 @@ from scipy import sparse
 from climate_oilmm.core.arrays import Array, rows_at
 from climate_oilmm.errors import InputError, warn
 from climate_oilmm.field import Field
-from climate_oilmm.model.conditioning.sources import BasePeriod, ClimateNormals, Observed
+from climate_oilmm.model.conditioning.sources import Observed
 from climate_oilmm.model.marginals.scores import scored
 from climate_oilmm.model.prediction.predictive import Predictive
 from climate_oilmm.model.quality.screen import check_units
@@ -28,31 +28,31 @@ LEVELS = np.array([0.01, 1 / 3, 2 / 3])
 DRY_SPAN = 0.02
 
 
-def tercile_probabilities(predictive: Predictive, reference: Any = None) -> Any:
-    """(category, time, output), with the edges of the model or of `reference` data."""
-    anomaly = _as_judged(predictive)
-    edges = model_edges(anomaly) if reference is None else empirical_edges(anomaly, reference)
-    below, above = anomaly.tails(edges, (False, True))
-    return np.stack([below, (1 - below - above).clip(0), above])
+class Terciles:
+    """With the edges of the model, or of `reference` data."""
 
+    def __init__(self, predictive: Predictive, reference: Any = None) -> None:
+        self._predictive = predictive
+        judged = predictive
+        if not predictive.maps.reduction:
+            judged = predictive.anomaly().remapped(percent=False)
+        self._judged = judged
+        self._edges = model_edges(judged) if reference is None else _empirical(judged, reference)
 
-def tercile_edges(predictive: Predictive, reference: Any = None) -> Any:
-    """(2, time, output): the edges of `tercile_probabilities`, in the prediction's own terms."""
-    anomaly = _as_judged(predictive)
-    edges = model_edges(anomaly) if reference is None else empirical_edges(anomaly, reference)
-    maps = predictive.maps
-    if maps.reduction or (maps.as_anomaly and not maps.percent):
-        return edges
-    source = ClimateNormals(predictive.source.state, predictive.source.time)
-    whole = replace(maps, as_anomaly=False, percent=False)
-    normal = replace(predictive, source=source, maps=whole).mean()
-    return 100 * edges / np.where(normal > 0, normal, np.nan) if maps.percent else edges + normal
+    def probabilities(self) -> Any:
+        """(category, time, output)."""
+        below, above = self._judged.tails(self._edges, (False, True))
+        return np.stack([below, (1 - below - above).clip(0), above])
 
-
-def _as_judged(predictive: Predictive) -> Predictive:
-    if predictive.maps.reduction:
-        return predictive
-    return replace(predictive, maps=replace(predictive.anomaly().maps, percent=False))
+    def edges(self) -> Any:
+        """(2, time, output), in the prediction's own terms."""
+        maps = self._predictive.maps
+        if maps.reduction or (maps.as_anomaly and not maps.percent):
+            return self._edges
+        normal = self._predictive.remapped(as_anomaly=False, percent=False).normals().mean()
+        if maps.percent:
+            return 100 * self._edges / np.where(normal > 0, normal, np.nan)
+        return self._edges + normal
 
 
 def model_edges(anomaly: Predictive) -> Any:
@@ -60,7 +60,7 @@ def model_edges(anomaly: Predictive) -> Any:
 
     They are NaN where a third of the values are as good as tied: at a floor, or after a reduction.
     """
-    usual = replace(anomaly, source=BasePeriod(anomaly.source.state, anomaly.source.time))
+    usual = anomaly.base_period()
     may_tie = anomaly.floored | bool(anomaly.maps.reduction)
     if not may_tie.any():
         return usual.quantiles(LEVELS[1:])
@@ -70,7 +70,7 @@ def model_edges(anomaly: Predictive) -> Any:
     return np.where(may_tie & tied, np.nan, quantiles[1:])
 
 
-def empirical_edges(anomaly: Predictive, reference: Any) -> Any:
+def _empirical(anomaly: Predictive, reference: Any) -> Any:
     """The same, from data on the model's places, in the base period and the same month."""
     source = anomaly.source
     time = anomaly.maps.time
