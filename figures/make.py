@@ -12,7 +12,8 @@ from matplotlib.figure import Figure
 from PIL import Image
 
 import climate_oilmm as co
-from climate_oilmm.plotting.maps import draw_map
+from climate_oilmm.field import Places
+from climate_oilmm.plotting.maps import Layer, Map
 from climate_oilmm.plotting.series import PREDICTED
 
 FOLDER = Path(__file__).parent
@@ -35,7 +36,8 @@ def readme() -> Figure:
 
     andes = right.add_subplot(projection=ccrs.PlateCarree())
     month = stations.predict("1983-04").regrid(0.05, mask_sea=True).mean.squeeze()
-    draw_map(month, ax=andes, cmap="RdYlBu_r", label="°C")
+    layer = Layer(Places.of(month), np.ravel(month))
+    Map([layer], label="°C", centre=None, cmap="RdYlBu_r").draw(andes)
     place = stations.basis
     andes.scatter(place.lon, place.lat, s=14, c="white", ec="black", lw=0.6, zorder=5)
 

@@ -5,9 +5,11 @@ The outlines are bundled Natural Earth lines, so that no map needs a network.
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from functools import cache, lru_cache
 from importlib.resources import files
+from typing import Any
 
 import cartopy.crs as ccrs
 import numpy as np
@@ -20,7 +22,7 @@ from matplotlib.ticker import MaxNLocator
 
 from climate_oilmm.errors import InputError
 from climate_oilmm.field import Places
-from climate_oilmm.plotting.panels import latitude_text, longitude_text
+from climate_oilmm.field.space.places import unit_vectors
 
 # Places with no gap of this many degrees of longitude go round the world.
 _MIN_LONGITUDE_GAP = 30.0
@@ -57,6 +59,19 @@ class Region:
         west = (circle[(gaps.argmax() + 1) % len(circle)] + 180) % 360 - 180
         return cls(west - pad, west + span + pad, south, north)
 
+    @classmethod
+    def holding(cls, boxes: Sequence[Region]) -> Region:
+        widest = max(boxes, key=lambda box: box.east - box.west)
+        west = min(box.west + box.turns_to(widest) for box in boxes)
+        east = max(box.east + box.turns_to(widest) for box in boxes)
+        if east - west > 360:
+            west, east = widest.middle - 180, widest.middle + 180
+        return cls(west, east, min(box.south for box in boxes), max(box.north for box in boxes))
+
+    def turns_to(self, other: Region) -> float:
+        """In degrees, the whole turns round the world that bring this box nearest to another."""
+        return 360 * round((other.middle - self.middle) / 360)
+
     @property
     def middle(self) -> float:
         return (self.west + self.east) / 2
@@ -83,7 +98,7 @@ class Region:
             return 0.5
         return self.stretch * (self.north - self.south) / (self.east - self.west)
 
-    def unwrap(self, longitude: np.ndarray) -> np.ndarray:
+    def unwrap(self, longitude: Any) -> Any:
         """Longitudes within half a turn of the middle, so that no seam runs through the box."""
         return (longitude - self.middle + 180) % 360 - 180 + self.middle
 
@@ -97,31 +112,24 @@ class Region:
 
     def frame(self, ax: Axes) -> None:
         """Show this region on `ax`, with a graticule or with labelled edges."""
-        if not isinstance(ax, GeoAxes):
-            self._frame_rectangle(ax, central_longitude=0)
-        elif isinstance(ax.projection, ccrs.PlateCarree):
-            greenwich, _ = ax.projection.transform_point(0, 0, ccrs.PlateCarree())
-            centre = float(self.unwrap(np.array(-greenwich)))
-            if max(centre - self.west, self.east - centre) <= 180 + 1e-6:
-                self._frame_rectangle(ax, centre)
-            else:  # The seam of the caller's projection runs through the data.
-                world = Region(centre - 180, centre + 180, self.south, self.north)
-                world._frame_rectangle(ax, centre)
-        else:
+        if isinstance(ax, GeoAxes) and not isinstance(ax.projection, ccrs.PlateCarree):
             self._frame_curved(ax)
-
-    def _frame_rectangle(self, ax: Axes, central_longitude: float) -> None:
-        most = 7 if self.aspect < 0.5 else 4 if self.aspect < 2 else 2
+            return
+        box = self
+        centre = 0.0
+        if isinstance(ax, GeoAxes):
+            centre = self.unwrap(-ax.projection.transform_point(0, 0, ccrs.PlateCarree())[0])
+            if max(centre - self.west, self.east - centre) > 180 + 1e-6:
+                # The seam of the caller's projection runs through the data.
+                box = replace(self, west=centre - 180, east=centre + 180)
+        most = 7 if box.aspect < 0.5 else 4 if box.aspect < 2 else 2
         locator = MaxNLocator(most, steps=_TICK_STEPS, min_n_ticks=1)
-        meridians = np.asarray(locator.tick_values(self.west, self.east))
-        parallels = MaxNLocator(4, steps=_TICK_STEPS).tick_values(self.south, self.north)
-        ax.set_xticks(meridians - central_longitude)
-        ax.set_yticks(parallels)
-        ax.set_xticklabels([longitude_text(x) for x in meridians])
-        ax.set_yticklabels([latitude_text(y) for y in parallels])
-        ax.set_xlim(self.west - central_longitude, self.east - central_longitude)
-        ax.set_ylim(self.south, self.north)
-        ax.set_aspect(self.stretch)
+        meridians = np.asarray(locator.tick_values(box.west, box.east))
+        parallels = MaxNLocator(4, steps=_TICK_STEPS).tick_values(box.south, box.north)
+        ax.set(xticks=meridians - centre, xticklabels=[_degrees(x, "WE") for x in meridians])
+        ax.set(yticks=parallels, yticklabels=[_degrees(y, "SN") for y in parallels])
+        ax.set(xlim=(box.west - centre, box.east - centre), ylim=(box.south, box.north))
+        ax.set_aspect(box.stretch)
         ax.tick_params(labelsize="small", length=2.5)
 
     def _frame_curved(self, ax: GeoAxes) -> None:
@@ -131,9 +139,9 @@ class Region:
             rim = self.south if self.south > 0 else self.north
             radius = np.hypot(*ax.projection.transform_point(0, rim, ccrs.PlateCarree()))
             ax.set(xlim=(-radius, radius), ylim=(-radius, radius))
-            angles = np.linspace(0, 2 * np.pi, 181)
-            circle = 0.5 + 0.5 * np.column_stack([np.cos(angles), np.sin(angles)])
-            ax.set_boundary(Path(circle), transform=ax.transAxes)
+            ax.set_boundary(
+                Path(shapely.Point(0.5, 0.5).buffer(0.5, 45).exterior.coords), ax.transAxes
+            )
         else:
             box = (self.west - self.middle, self.east - self.middle, self.south, self.north)
             ax.set_extent(box, ccrs.PlateCarree(central_longitude=self.middle))
@@ -148,6 +156,7 @@ class Cells:
     coordinates are those of the cells' corners.
     """
 
+    places: Places
     longitude: np.ndarray
     latitude: np.ndarray
     index: np.ndarray
@@ -155,29 +164,30 @@ class Cells:
 
     @classmethod
     def of(cls, places: Places) -> Cells:
-        longitude = places.longitude
-        latitude = places.latitude
-        if longitude is None or latitude is None or np.isnan(longitude + latitude).all():
+        if places.kind == "unlocated" or np.isnan(np.add(*places.positions)).all():
             raise InputError(
                 f"A map needs latitude and longitude, and the places {tuple(places.dims)} "
                 "have none. Add them to the data first, as in "
                 "ds.assign_coords(latitude=..., longitude=...), or draw a time series instead."
             )
+        latitude, longitude = places.positions
         located = np.isfinite(longitude + latitude)
         shape = tuple(size for size in places.shape if size > 1)
         if places.kind == "points" or len(shape) != 2 or not located.all():
             index = np.flatnonzero(located)
             region = Region.around(longitude[index], latitude[index], margin=0.04)
-            return cls(region.unwrap(longitude[index]), latitude[index], index, region)
+            return cls(places, region.unwrap(longitude[index]), latitude[index], index, region)
         index = np.arange(longitude.size).reshape(shape)
-        if places.kind == "regular":
-            return cls._regular(longitude, latitude, index)
-        x, y = _corners(longitude[index], latitude[index])
-        region = Region.around(x.ravel() % 360 if longitude.min() >= 0 else x.ravel(), y.ravel())
-        return cls(region.unwrap(x), y, index, region)
-
-    @classmethod
-    def _regular(cls, longitude: np.ndarray, latitude: np.ndarray, index: np.ndarray) -> Cells:
+        if places.kind != "regular":
+            # The corners are found in space, where there is no dateline and no pole.
+            centres = unit_vectors(latitude[index], longitude[index])
+            u, v, w = _edges(_edges(centres).swapaxes(0, 1)).T
+            x = np.degrees(np.arctan2(v, u))
+            y = np.degrees(np.arctan2(w, np.hypot(u, v)))
+            region = Region.around(
+                x.ravel() % 360 if longitude.min() >= 0 else x.ravel(), y.ravel()
+            )
+            return cls(places, region.unwrap(x), y, index, region)
         if np.ptp(latitude[index[:, 0]]) == 0:
             index = index.T
         x = longitude[index[0]]
@@ -191,7 +201,10 @@ class Cells:
         x = x.clip(max=x[0] + 360)
         region = Region(x[0], x[-1], y[0], y[-1])
         x, y = np.meshgrid(x, y)
-        return cls(x, y, index[np.ix_(rows, columns)], region)
+        return cls(places, x, y, index[np.ix_(rows, columns)], region)
+
+    def moved_to(self, region: Region) -> Cells:
+        return replace(self, longitude=self.longitude + self.region.turns_to(region), region=region)
 
     @property
     def is_grid(self) -> bool:
@@ -213,19 +226,17 @@ class Cells:
 
 def _edges(centres: np.ndarray) -> np.ndarray:
     """Midpoints along the first axis, continued half a step past each end."""
-    padded = np.concatenate(
-        [2 * centres[:1] - centres[1:2], centres, 2 * centres[-1:] - centres[-2:-1]]
-    )
-    return (padded[:-1] + padded[1:]) / 2
+    middles = (centres[:-1] + centres[1:]) / 2
+    return np.concatenate([2 * centres[:1] - middles[:1], middles, 2 * centres[-1:] - middles[-1:]])
 
 
-def _corners(longitude: np.ndarray, latitude: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Corners of curvilinear cells, found in space, where there is no dateline and no pole."""
-    lon = np.radians(longitude)
-    lat = np.radians(latitude)
-    centres = np.cos(lat) * np.cos(lon), np.cos(lat) * np.sin(lon), np.sin(lat)
-    x, y, z = (_edges(_edges(component).T).T for component in centres)
-    return np.degrees(np.arctan2(y, x)), np.degrees(np.arctan2(z, np.hypot(x, y)))
+def position(latitude: float, longitude: float) -> str:
+    return f"{_degrees(latitude, 'SN')} {_degrees(longitude, 'WE')}"
+
+
+def _degrees(angle: float, hemispheres: str) -> str:
+    angle = round((float(angle) + 180) % 360 - 180, 3)
+    return f"{abs(angle):g}°" + ("" if angle % 180 == 0 else hemispheres[angle > 0])
 
 
 def draw_outlines(ax: Axes, region: Region) -> None:
@@ -249,23 +260,20 @@ def _lines_on_map(name: str, region: Region, projection: ccrs.Projection | None)
     pad = max(region.east - region.west, region.north - region.south) / 2
     west = max(region.west - pad, region.middle - 180)
     east = min(region.east + pad, region.middle + 180)
-    south = region.south
-    north = region.north
-    if not region.is_polar:
-        south = south - pad
-        north = north + pad
+    south, north = np.add((region.south, region.north), 0 if region.is_polar else (-pad, pad))
     pieces = []
     for turn in (-360, 0, 360):
         near = shapely.clip_by_rect(_read_outlines(name), west - turn, south, east - turn, north)
-        pieces += [
-            shapely.get_coordinates(line) + np.array([turn, 0]) for line in shapely.get_parts(near)
-        ]
+        pieces += [points + np.array([turn, 0]) for points in _vertices(near)]
     if projection is None or not pieces:
         return pieces
     centred = shapely.MultiLineString([piece - (region.middle, 0) for piece in pieces])
     source = ccrs.PlateCarree(central_longitude=region.middle)
-    projected = projection.project_geometry(centred, source)
-    return [shapely.get_coordinates(line) for line in shapely.get_parts(projected)]
+    return _vertices(projection.project_geometry(centred, source))
+
+
+def _vertices(lines: shapely.Geometry) -> list[np.ndarray]:
+    return [shapely.get_coordinates(line) for line in shapely.get_parts(lines)]
 
 
 @cache

@@ -1,43 +1,39 @@
-"""One map of a grid or of stations, and figures of several."""
-
-from __future__ import annotations
+"""A map of grids and stations, its colour scale, and figures of several."""
 
 import textwrap
-from collections.abc import Sequence
-from functools import partial
-from typing import Any, Literal, TypedDict, Unpack
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import permutations
+from typing import Any, Literal, TypedDict
 
 import cartopy.crs as ccrs
 import matplotlib as mpl
-import matplotlib.pyplot as plt
 import numpy as np
-import xarray as xr
 from cartopy.mpl.geoaxes import GeoAxes
 from matplotlib.axes import Axes
 from matplotlib.collections import Collection, PolyCollection
-from matplotlib.colors import BoundaryNorm, Colormap, ListedColormap, Normalize
-from matplotlib.figure import Figure
+from matplotlib.colors import BoundaryNorm, Colormap, ListedColormap
 from matplotlib.ticker import MaxNLocator
+from scipy.spatial import KDTree
 
 from climate_oilmm.errors import InputError
 from climate_oilmm.field import Places
+from climate_oilmm.field.space.places import unit_vectors
 from climate_oilmm.plotting.geography import Cells, Region, draw_outlines
-from climate_oilmm.plotting.layers import Layer, region_of
-from climate_oilmm.plotting.panels import (
-    AxesLike,
-    letter_panels,
-    name_of,
-    panels,
-    set_title,
-    with_units,
-)
+from climate_oilmm.plotting.panels import AxesLike, Panels, even_columns, set_title
+
+
+def part_of(cmap: str | Colormap, low: float, high: float, count: int = 256) -> ListedColormap:
+    return ListedColormap(mpl.colormaps.get_cmap(cmap)(np.linspace(low, high, count)))
+
 
 NO_DATA = "0.85"  # Not white, which is zero on a diverging scale.
 # Without their darkest parts, on which coastlines would not show.
-_DIVERGING = ListedColormap(mpl.colormaps["RdBu_r"](np.linspace(0.06, 0.94, 256)))
-_SEQUENTIAL = ListedColormap(mpl.colormaps["viridis"](np.linspace(0.18, 1, 256)))
-WETNESS = ListedColormap(mpl.colormaps["BrBG"](np.linspace(0.06, 0.94, 256)))
-SPREAD = ListedColormap(mpl.colormaps["BuPu"](np.linspace(0.1, 0.9, 256)))
+_DIVERGING = part_of("RdBu_r", 0.06, 0.94)
+_SEQUENTIAL = part_of("viridis", 0.18, 1)
+WETNESS = part_of("BrBG", 0.06, 0.94)
+SPREAD = part_of("BuPu", 0.1, 0.9)
 # The outlines of more markers would hide their colours.
 _MAX_OUTLINED_MARKERS = 1500
 # A finer grid is an image in a PDF, where its cells would take megabytes a map.
@@ -49,7 +45,7 @@ Limits = float | tuple[float, float] | Literal["shared"] | None
 
 
 class MapStyle(TypedDict, total=False):
-    """The options that every figure of maps takes. `draw_map` describes them."""
+    """The options that every figure of maps takes. `Map` describes them."""
 
     cmap: str | Colormap | None
     limits: Limits
@@ -57,83 +53,279 @@ class MapStyle(TypedDict, total=False):
     contours: bool | Sequence[float]
 
 
-def map_panels(
-    places: xr.DataArray | Places | Region,
-    count: int = 1,
-    *,
-    columns: int | None = None,
-    ax: AxesLike | None = None,
-    projection: ccrs.Projection | None = None,
-) -> tuple[Figure, list[Axes]]:
-    """Make a figure of `count` map axes, sized and projected for `places`, unless given `ax`."""
-    if projection is not None and (ax is not None or not isinstance(projection, ccrs.Projection)):
-        raise InputError(
-            "projection= takes a cartopy projection, such as cartopy.crs.Mercator(), and applies "
-            "to a new figure. With ax=, give the projection to those axes instead."
+@dataclass(frozen=True)
+class Layer:
+    """What is drawn at some places, in their flat order: colours for `values`, and `dots`.
+
+    `marks` are the stations behind another layer. They are small, and do not widen the map.
+    """
+
+    places: Places
+    values: Any
+    dots: np.ndarray | None = None
+    marks: bool = False
+
+    @cached_property
+    def cells(self) -> Cells:
+        return Cells.of(self.places)
+
+    def within(self, inside: np.ndarray) -> "Layer":
+        """The values at the places `inside`, on a grid with one more cell all round."""
+        if not inside.any():
+            raise InputError("mask selects no place. Check that it overlaps the data.")
+        places = self.places
+        crop: list[Any] = list(np.nonzero(inside.reshape(places.shape)))
+        if len(crop) > 1:
+            crop = [slice(max(at.min() - 1, 0), at.max() + 2) for at in crop]
+        values = np.where(inside, self.values, np.nan).reshape(places.shape)[*crop]
+        coords = places.coords.isel(
+            dict(zip(places.dims, crop, strict=True)), missing_dims="ignore"
         )
-    region = places if isinstance(places, Region) else Cells.of(_places(places)).region
-    aspect = float(np.clip(region.aspect, 0.15, 2.2))
+        return Layer(replace(places, shape=values.shape, coords=coords), values.ravel())
+
+
+def lie_apart(layers: Sequence[Layer]) -> bool:
+    """Whether no layer would hide most of another, as land and sea do not."""
+    points = [unit_vectors(*layer.places.positions)[layer.cells.index.ravel()] for layer in layers]
+    known = [np.isfinite(layer.values[layer.cells.index.ravel()]) for layer in layers]
+    for lower, upper in permutations(range(len(layers)), 2):
+        tree = KDTree(points[upper])
+        spacing = np.median(tree.query(points[upper], k=2)[0][:, 1])
+        distance, nearest = tree.query(points[lower][known[lower]])
+        if np.mean(known[upper][nearest] & (distance <= spacing)) >= 0.5:
+            return False
+    return True
+
+
+@dataclass(frozen=True)
+class Map:
+    """Cells for grids and points for stations, under the coastlines. Later layers lie on top.
+
+    Attributes
+    ----------
+    title, label
+        Above the map, and on its colour bar. For None there is no colour bar.
+    centre
+        The value that diverging colours are centred on, or None for sequential ones.
+    limits
+        The ends of the colour scale, or one number for as much on each side of zero. In a figure
+        of several maps, "shared" gives them one scale. A `norm` overrides them.
+    contours
+        Draws lines over a grid: at these values, or for True at the colour bar's ticks.
+    """
+
+    layers: Sequence[Layer]
+    title: str = ""
+    label: str | None = ""
+    centre: float | None = 0.0
+    cmap: str | Colormap | None = None
+    limits: Limits = None
+    norm: BoundaryNorm | None = None
+    projection: ccrs.Projection | None = None
+    contours: bool | Sequence[float] = False
+
+    @cached_property
+    def region(self) -> Region:
+        return Region.holding([layer.cells.region for layer in self.layers if not layer.marks])
+
+    @cached_property
+    def scale(self) -> BoundaryNorm:
+        """Wide enough for each layer, however few its places."""
+        fields = (layer.values for layer in self.layers if layer.values is not None)
+        scales = (colour_scale(values, self.centre, self.limits) for values in fields)
+        return self.norm or max(scales, key=lambda scale: (scale.vmax, scale.extend == "both"))
+
+    def crs(self, ax: AxesLike | None) -> ccrs.Projection:
+        """The projection of a new figure, which there is unless the caller brought `ax`."""
+        given = self.projection
+        if given is not None and (ax is not None or not isinstance(given, ccrs.Projection)):
+            raise InputError(
+                "projection= takes a cartopy projection, such as cartopy.crs.Mercator(), and "
+                "applies to a new figure. With ax=, give the projection to those axes instead."
+            )
+        return given or self.region.projection()
+
+    def draw(self, ax: Axes) -> Collection:
+        """Give the first layer's cells or points. On plain axes, the coordinates are degrees."""
+        style = {"cmap": self._colours(), "norm": self.scale}
+        drawn = []
+        for layer in self.layers:
+            cells = layer.cells.moved_to(self.region)
+            size = 0.25 * 72**2 * self.square_inches(ax) / cells.index.size
+            size = np.clip(size, 2, 50) / (3 if layer.marks else 1)
+            if layer.values is not None:
+                values = layer.values[cells.index].astype(float)
+                if cells.is_grid:
+                    drawn.append(self._draw_cells(ax, cells, values, style))
+                else:
+                    drawn.append(self._draw_points(ax, cells, values, style | {"s": size}))
+                if self.contours is not False and not layer.marks:
+                    self._draw_contours(ax, cells, values)
+            if layer.dots is not None:
+                self._draw_dots(ax, cells, layer.dots, 0.2 * size)
+        draw_outlines(ax, self.region)
+        self.region.frame(ax)
+        if self.title:
+            set_title(ax, self.title)
+        if self.label is not None:
+            self._add_colorbar(ax, drawn[0], self.label)
+        return drawn[0]
+
+    def scatter(self, ax: Axes, places: Places, which: Any, **style: Any) -> Collection:
+        latitude, longitude = (angles[which] for angles in places.positions)
+        x, transform = self._position(ax, self.region.unwrap(longitude))
+        return ax.scatter(x, latitude, transform=transform, **style)
+
+    def square_inches(self, ax: Axes) -> float:
+        width, height = ax.get_position(original=True).size * ax.figure.figure.get_size_inches()
+        return min(width**2 * self.region.aspect, height**2 / self.region.aspect)
+
+    def _position(self, ax: Axes, longitude: np.ndarray) -> tuple[np.ndarray, Any]:
+        """Longitudes to draw at, and the transform that tells the axes what they mean."""
+        if not isinstance(ax, GeoAxes):
+            return longitude, ax.transData
+        # On the seam itself, a corner could be taken for either edge of the map.
+        x = (longitude - self.region.middle).clip(-180 + 1e-4, 180 - 1e-4)
+        return x, ccrs.PlateCarree(central_longitude=self.region.middle)
+
+    def _colours(self) -> Colormap:
+        if self.centre is None:
+            return mpl.colormaps.get_cmap(self.cmap or _SEQUENTIAL)
+        if self.cmap is not None and self.cmap is not WETNESS:
+            return mpl.colormaps.get_cmap(self.cmap)
+        # White stays at the centre, between uneven limits too.
+        ends = self.scale.boundaries[[0, -1]] - self.centre
+        return part_of(self.cmap or _DIVERGING, *(0.5 + ends / (2 * abs(ends).max())))
+
+    def _draw_cells(self, ax: Axes, cells: Cells, values: np.ndarray, style: dict) -> Collection:
+        ax.set_facecolor(NO_DATA)
+        as_image = values.size > _MAX_VECTOR_CELLS
+        # Edges in the cells' own colours close the hairlines that PDF viewers leave between them.
+        edges = {"linewidth": 0} if as_image else {"linewidth": 0.1, "edgecolors": "face"}
+        style = style | {"rasterized": as_image, "antialiased": False} | edges
+        cut, parts = cells.across_seam()
+        if cut.any():  # As part of the mesh, these would be smeared across the map.
+            if isinstance(ax, GeoAxes):  # Far quicker than leaving each polygon to cartopy.
+                x, transform = self._position(ax, parts[..., 0])
+                parts = ax.projection.transform_points(transform, x, parts[..., 1])[..., :2]
+            colours = np.ma.masked_invalid(np.tile(values[cut], 2))
+            ax.add_collection(PolyCollection(list(parts), array=colours, **style), autolim=False)
+        x, transform = self._position(ax, cells.longitude)
+        shown = np.ma.masked_where(cut | np.isnan(values), values)
+        return ax.pcolormesh(x, cells.latitude, shown, transform=transform, **style)
+
+    def _draw_points(self, ax: Axes, cells: Cells, values: np.ndarray, style: dict) -> Collection:
+        known = np.isfinite(values)
+        if not known.all():
+            cross = {"s": style["s"] / 4, "c": "0.6", "marker": "x", "linewidths": 0.5}
+            self.scatter(ax, cells.places, cells.index[~known], **cross)
+        outline = 0.3 if len(values) <= _MAX_OUTLINED_MARKERS else 0.0
+        style = style | {"c": values[known], "edgecolors": "0.15", "linewidths": outline}
+        return self.scatter(ax, cells.places, cells.index[known], zorder=3, **style)
+
+    def _draw_contours(self, ax: Axes, cells: Cells, values: np.ndarray) -> None:
+        if not cells.is_grid:
+            raise InputError("Contours need a grid, and these are points. Regrid them first.")
+        y, longitude = (angles[cells.index] for angles in cells.places.positions)
+        x, transform = self._position(ax, self.region.unwrap(longitude))
+        levels = self._ticks() if self.contours is True else np.unique(self.contours)
+        shown = np.ma.masked_where(cells.across_seam()[0] | np.isnan(values), values)
+        lines = ax.contour(x, y, shown, levels, colors="0.2", linewidths=0.4, transform=transform)
+        lines.set_gid("contours")
+
+    def _draw_dots(self, ax: Axes, cells: Cells, dots: np.ndarray, size: float) -> None:
+        index = cells.index
+        style = {"s": size, "linewidths": 0.4}  # A rim shows the dot on the darkest markers too.
+        if cells.is_grid:
+            stride = int(np.sqrt(index.size / self.square_inches(ax)) / _DOTS_PER_INCH) + 1
+            index = index[stride // 2 :: stride, stride // 2 :: stride]
+            style = {"s": 0.9, "linewidths": 0}
+        marked = index[dots[index]]
+        self.scatter(ax, cells.places, marked, c="k", ec="w", zorder=4, gid="stipple", **style)
+
+    def _ticks(self) -> np.ndarray:
+        levels = self.scale.boundaries
+        step = levels[1] - levels[0]
+        most = 7 if self.region.aspect < 0.5 else 9
+        widest = 4 if f"{step:.0e}".startswith("5") else 5  # Either gives round numbers.
+        stride = next((k for k in (1, 2) if len(levels) - 1 <= most * k), widest)
+        return levels[np.floor(levels / step + 0.25) % stride == 0]
+
+    def _add_colorbar(self, ax: Axes, drawn: Collection, label: str) -> None:
+        # An inset keeps the height of the map, whatever its shape.
+        thickness = 0.045 * np.sqrt(self.region.aspect)
+        inset = ax.inset_axes((1 + 0.7 * thickness, 0, thickness, 1))
+        bar = ax.figure.colorbar(drawn, cax=inset, ticks=self._ticks())
+        bar.minorticks_off()
+        label = textwrap.fill(label, 24 if self.region.aspect < 0.5 else 36)
+        bar.set_label(label, fontsize="small", parse_math=False)
+        inset.tick_params(labelsize="small", length=2.5)
+
+
+def like_maps(
+    layers: Sequence[Sequence[Layer]], titles: Sequence[str], label: str, style: Mapping
+) -> list[Map]:
+    """Maps of one quantity on both sides of zero, with a list of layers and a title for each."""
+    if "title" in style:
+        raise InputError("Each panel has its own title. Set the figure's with figure.suptitle().")
+    whole = Map([layer for each in layers for layer in each], label=label, **style)
+    norm = None if whole.limits is None else whole.scale
+    pairs = zip(layers, titles, strict=True)
+    return [replace(whole, layers=each, title=title, norm=norm) for each, title in pairs]
+
+
+def map_panels(maps: Sequence[Map], ax: AxesLike | None, columns: int | None = None) -> Panels:
+    """Panels of one height, each sized and projected for the map at the head of its column."""
+    count = len(maps)
     if columns is None:
+        aspect = maps[0].region.aspect
         columns = 2 if aspect < 0.55 else 3 if aspect < 0.9 and count != 8 else 4
         columns = 1 if (aspect < 0.45 and count == 2) or (aspect < 0.55 and count == 3) else columns
+    row = maps[: even_columns(count, columns)]
+    widths = 1 / np.clip([each.region.aspect for each in row], 0.15, 2.2)
     area = 16.0 if count == 1 else 9.0 if count <= 3 else 6.0  # square inches a map
-    width = np.sqrt(area / aspect)
-    size = (width + 1.45, width * aspect + 0.6)
-    projection = projection or region.projection()
-    figure, axes = panels(count, columns=columns, size=size, ax=ax, projection=projection)
-    if ax is None:
-        letter_panels(axes)
-        if region.aspect > 2:  # Compressing would push a title into the next panel's letter.
-            figure.set_layout_engine("constrained")
-    return figure, axes
+    height = np.sqrt(area / widths.mean())
+    size = (height * widths.mean() + 1.45, height + 0.6)
+    projections = [each.crs(ax) for each in row]
+    panels = Panels(ax, size, count, len(row), projections=projections, widths=widths)
+    # Compressing would push a title into the next panel's letter, or shrink unlike maps.
+    if panels.is_new and (widths.min() < 0.5 or np.ptp(widths)):
+        panels.figure.set_layout_engine("constrained")
+    return panels
 
 
-def map_columns(
-    regions: Sequence[Region], rows: int, ax: AxesLike | None, projection: ccrs.Projection | None
-) -> tuple[Figure, list[Axes]]:
-    """Make a column of maps for each region, all of one height. Axes come row by row."""
-    if ax is not None:
-        return map_panels(regions[0], rows * len(regions), ax=ax, projection=projection)
-    height = 1.8
-    widths = [height / np.clip(region.aspect, 0.15, 2.2) for region in regions]
-    size = (sum(widths) + 1.6 * len(regions), rows * (height + 0.8))
-    figure = plt.figure(figsize=size, layout="constrained")
-    grid = figure.add_gridspec(rows, len(regions), width_ratios=widths)
-    axes = [
-        figure.add_subplot(grid[row, i], projection=projection or region.projection())
-        for row in range(rows)
-        for i, region in enumerate(regions)
-    ]
-    letter_panels(axes)
-    return figure, axes
+def draw_maps(maps: Sequence[Map], ax: AxesLike | None, columns: int | None = None) -> Panels:
+    panels = map_panels(maps, ax, columns)
+    for each, panel in zip(maps, panels.axes, strict=True):
+        each.draw(panel)
+    return panels
 
 
-def colour_scale(
-    *fields: xr.DataArray | np.ndarray, diverging: bool = False, limits: Limits = None
-) -> BoundaryNorm:
-    """Round colour levels that span `limits`, or these fields but for their farthest hundredth."""
-    values = np.concatenate([np.ravel(field) for field in fields]).astype(float)
-    values = values[np.isfinite(values)]
-    if values.size == 0:
-        values = np.zeros(1)
-    if limits is not None and not (isinstance(limits, str) and limits == "shared"):
+def colour_scale(values: Any, centre: float | None = None, limits: Limits = None) -> BoundaryNorm:
+    """Round colour levels that span `limits`, or the values but for their farthest hundredth."""
+    values = np.asarray(values, float)
+    values = values[np.isfinite(values)] if np.isfinite(values).any() else np.zeros(1)
+    if limits is not None and str(limits) != "shared":
         levels = _levels_within(limits)
-    elif diverging:
-        high = np.quantile(abs(values), 0.99, method="higher") or abs(values).max() or 1.0
-        half = np.asarray(MaxNLocator(9, steps=[1, 2, 5, 10]).tick_values(0, high))
-        levels = np.concatenate([-half[:0:-1], half])
+    elif centre is not None:
+        far = abs(values - centre)
+        half = _round_levels(9, 0, np.quantile(far, 0.99, method="higher") or far.max() or 1.0)
+        levels = centre + np.concatenate([-half[:0:-1], half])
     else:
         low = np.quantile(values, 0.005, method="lower")
         high = np.quantile(values, 0.995, method="higher")
         pad = 0.0 if high - low > 1e-6 * abs(high) else 0.01 * abs(high) or 1.0
-        locator = MaxNLocator(18, steps=[1, 2, 5, 10])
-        levels = np.asarray(locator.tick_values(low - pad, high + pad))
+        levels = _round_levels(18, low - pad, high + pad)
     below = values.min() < levels[0]
     above = values.max() > levels[-1]
-    if diverging:  # One extra colour alone would move white off zero.
+    if centre is not None:  # One extra colour alone would move white off the centre.
         below = above = below or above
     extend: Any = ["neither", "min", "max", "both"][int(below) + 2 * int(above)]
     return BoundaryNorm(levels, ncolors=256, extend=extend)
+
+
+def _round_levels(most: int, low: float, high: float) -> np.ndarray:
+    return np.asarray(MaxNLocator(most, steps=[1, 2, 5, 10]).tick_values(low, high))
 
 
 def _levels_within(limits: Any) -> np.ndarray:
@@ -145,276 +337,6 @@ def _levels_within(limits: Any) -> np.ndarray:
             f"limits={limits!r} is no range. Pass (low, high), a positive number for as much "
             "on each side of zero, or 'shared'."
         )
-    levels = np.asarray(MaxNLocator(20, steps=[1, 2, 5, 10]).tick_values(*ends))
-    return (
-        levels if np.allclose(levels[[0, -1]], ends, atol=0) else np.linspace(ends[0], ends[1], 11)
-    )
-
-
-def draw_map(
-    field: xr.DataArray,
-    *,
-    ax: Axes | None = None,
-    diverging: bool = False,
-    cmap: str | Colormap | None = None,
-    norm: Normalize | None = None,
-    limits: Limits = None,
-    projection: ccrs.Projection | None = None,
-    contours: bool | Sequence[float] = False,
-    stipple: xr.DataArray | None = None,
-    title: str | None = None,
-    label: str | None = None,
-    colorbar: bool = True,
-    places: Places | None = None,
-) -> Collection:
-    """Draw one value a place: cells for a grid and points for stations, under the coastlines.
-
-    Parameters
-    ----------
-    field
-        Has only space dimensions.
-    ax
-        Cartopy axes of any projection, or plain axes, whose coordinates are then degrees.
-    diverging
-        Whether to centre the colours on zero.
-    cmap, norm
-        Override the colours. `colour_scale` gives a `norm` that several maps can share.
-    limits
-        The ends of the colour scale, or one number for as much on each side of zero. In a figure
-        of several maps, "shared" gives them one scale.
-    projection
-        A cartopy projection, for a map that is given no `ax`.
-    contours
-        Draws lines over a grid: at these values, or for True at the colour bar's ticks.
-    stipple
-        True at the places to mark with a dot.
-    title, label
-        Above the map, and on its colour bar. The label defaults to the field's name and units.
-    places
-        The field's places, where they are known already.
-
-    Returns
-    -------
-    matplotlib.collections.Collection
-        The cells or points, which lead to their ``axes``, ``figure`` and ``colorbar``.
-    """
-    places = _places(field if places is None else places)
-    if field.size != places.size:
-        extra = [dim for dim in field.dims if dim not in places.dims]
-        raise InputError(f"A map has one value a place. Select one entry of {extra} first.")
-    layer = Layer(places, flat(field, places), None if stipple is None else flat(stipple, places))
-    _, (ax,) = map_panels(places, ax=ax, projection=projection)
-    if title is not None:
-        set_title(ax, title)
-    label = with_units(name_of(field), field) if label is None else label
-    return _draw_layers(
-        ax,
-        [layer],
-        norm or _scale_of([layer], diverging, limits),
-        label if colorbar else None,
-        diverging=diverging,
-        cmap=cmap,
-        contours=contours,
-    )
-
-
-def _draw_layers(
-    ax: Axes,
-    layers: Sequence[Layer],
-    norm: Normalize,
-    label: str | None,
-    *,
-    diverging: bool,
-    cmap: str | Colormap | None = None,
-    contours: bool | Sequence[float] = False,
-) -> Collection:
-    """Later layers lie on top. There is a colour bar if there is a `label`."""
-    region = region_of(layers)
-    style: dict[str, Any] = {
-        "cmap": mpl.colormaps.get_cmap(cmap or (_DIVERGING if diverging else _SEQUENTIAL)),
-        "norm": norm,
-    }
-    low = style["norm"].vmin
-    high = style["norm"].vmax
-    if diverging and (cmap is None or cmap is WETNESS) and not np.isclose(low or 0, -(high or 0)):
-        # White stays at zero.
-        ends = 0.5 + np.array([low, high]) / (2 * max(-low, high))
-        style["cmap"] = ListedColormap(style["cmap"](np.linspace(ends[0], ends[1], 256)))
-    drawn = []
-    for layer in layers:
-        cells = layer.cells_in(region)
-        lined = contours is not False and not layer.marks
-        if lined and not cells.is_grid:
-            raise InputError(
-                "Contours need a grid, and these places are points. Regrid them first."
-            )
-        size = _marker_size(ax, cells) / (3 if layer.marks else 1)
-        if layer.values is not None:
-            values = layer.values[cells.index].astype(float)
-            draw = _draw_cells if cells.is_grid else partial(_draw_points, size=size)
-            drawn.append(draw(ax, cells, values, style))
-            if lined:
-                levels = _ticks(norm, region) if contours is True else np.unique(contours)
-                _draw_contours(ax, layer.places, cells, values, levels)
-        if layer.dots is not None:
-            _draw_dots(ax, layer.places, cells, layer.dots[cells.index], 0.2 * size)
-    draw_outlines(ax, region)
-    region.frame(ax)
-    if label is not None:
-        _add_colorbar(ax, drawn[0], label, region)
-    return drawn[0]
-
-
-def _scale_of(layers: Sequence[Layer], diverging: bool, limits: Limits) -> BoundaryNorm:
-    """Wide enough for each layer, however few its places."""
-    scales = (
-        colour_scale(layer.values, diverging=diverging, limits=limits)
-        for layer in layers
-        if layer.values is not None
-    )
-    return max(scales, key=lambda scale: (scale.vmax, scale.extend == "both"))
-
-
-def draw_maps(
-    maps: Sequence[Sequence[Layer]],
-    titles: Sequence[str],
-    *,
-    label: str,
-    ax: AxesLike | None = None,
-    **style: Unpack[MapStyle],
-) -> Figure:
-    """Map values that lie on both sides of zero, with a list of layers for each panel."""
-    if "title" in style:
-        raise InputError("Each panel has its own title. Set the figure's with figure.suptitle().")
-    options: dict[str, Any] = dict(style)
-    projection = options.pop("projection", None)
-    limits = options.pop("limits", None)
-    figure, axes = map_panels(region_of(maps[0]), len(maps), ax=ax, projection=projection)
-    every = [layer for layers in maps for layer in layers]
-    shared = None if limits is None else _scale_of(every, True, limits)
-    for layers, title, panel in zip(maps, titles, axes, strict=True):
-        norm = shared or _scale_of(layers, True, None)
-        _draw_layers(panel, layers, norm, label, diverging=True, **options)
-        set_title(panel, title)
-    return figure
-
-
-def _places(places: xr.DataArray | Places) -> Places:
-    return places if isinstance(places, Places) else Places.of(places)
-
-
-def flat(field: xr.DataArray, places: Places) -> np.ndarray:
-    return field.transpose(..., *places.dims).values.ravel()
-
-
-def _centres(ax: Axes, places: Places, cells: Cells) -> tuple[np.ndarray, np.ndarray, dict]:
-    longitude, latitude = (np.asarray(c)[cells.index] for c in (places.longitude, places.latitude))
-    x, transform = _position(ax, cells.region.unwrap(longitude), cells.region)
-    return x, latitude, transform
-
-
-def _position(ax: Axes, longitude: np.ndarray, region: Region) -> tuple[np.ndarray, dict]:
-    """Longitudes to draw at, and the option that tells the axes what they mean."""
-    if not isinstance(ax, GeoAxes):
-        return longitude, {}
-    # On the seam itself, a corner could be taken for either edge of the map.
-    x = (longitude - region.middle).clip(-180 + 1e-4, 180 - 1e-4)
-    return x, {"transform": ccrs.PlateCarree(central_longitude=region.middle)}
-
-
-def mark_points(
-    ax: Axes, region: Region, longitude: np.ndarray, latitude: np.ndarray, colours: list[str]
-) -> None:
-    """Small circles over a map of `region`."""
-    x, transform = _position(ax, region.unwrap(longitude), region)
-    size = np.clip(600 / len(x), 1, 9)
-    style = {"edgecolors": "k", "linewidths": 0.15 * np.sqrt(size), "zorder": 4, **transform}
-    ax.scatter(x, latitude, size, colours, gid="stations", **style)
-
-
-def _draw_cells(ax: Axes, cells: Cells, values: np.ndarray, style: dict) -> Collection:
-    ax.set_facecolor(NO_DATA)
-    as_image = values.size > _MAX_VECTOR_CELLS
-    # Edges in the cells' own colours close the hairlines that PDF viewers leave between them.
-    edges = {"linewidth": 0} if as_image else {"linewidth": 0.1, "edgecolors": "face"}
-    style = style | {"rasterized": as_image, "antialiased": False} | edges
-    cut, parts = cells.across_seam()
-    if cut.any():  # As part of the mesh, these would be smeared across the map.
-        parts[..., 0], transform = _position(ax, parts[..., 0], cells.region)
-        if isinstance(ax, GeoAxes):  # Far quicker than leaving each polygon to cartopy.
-            parts = ax.projection.transform_points(
-                transform["transform"], parts[..., 0], parts[..., 1]
-            )[..., :2]
-        colours = np.ma.masked_invalid(np.tile(values[cut], 2))
-        ax.add_collection(PolyCollection(list(parts), array=colours, **style), autolim=False)
-    x, transform = _position(ax, cells.longitude, cells.region)
-    shown = np.ma.masked_where(cut | np.isnan(values), values)
-    return ax.pcolormesh(x, cells.latitude, shown, **style, **transform)
-
-
-def _draw_points(
-    ax: Axes, cells: Cells, values: np.ndarray, style: dict, size: float
-) -> Collection:
-    x, transform = _position(ax, cells.longitude, cells.region)
-    known = np.isfinite(values)
-    outline = 0.3 if len(values) <= _MAX_OUTLINED_MARKERS else 0.0
-    style = style | {"edgecolors": "0.15", "linewidths": outline}
-    if not known.all():
-        absent = x[~known], cells.latitude[~known]
-        ax.scatter(*absent, s=size / 4, c="0.6", marker="x", linewidths=0.5, **transform)
-    return ax.scatter(
-        x[known], cells.latitude[known], s=size, c=values[known], zorder=3, **style, **transform
-    )
-
-
-def square_inches(ax: Axes, region: Region) -> float:
-    width, height = ax.get_position(original=True).size * ax.figure.figure.get_size_inches()
-    return min(width**2 * region.aspect, height**2 / region.aspect)
-
-
-def _marker_size(ax: Axes, cells: Cells) -> float:
-    return float(np.clip(0.25 * 72**2 * square_inches(ax, cells.region) / cells.index.size, 2, 50))
-
-
-def _draw_contours(ax: Axes, places: Places, cells: Cells, values: np.ndarray, levels: Any) -> None:
-    x, y, transform = _centres(ax, places, cells)
-    shown = np.ma.masked_where(cells.across_seam()[0] | np.isnan(values), values)
-    ax.contour(x, y, shown, levels, colors="0.2", linewidths=0.4, **transform).set_gid("contours")
-
-
-def _draw_dots(ax: Axes, places: Places, cells: Cells, marked: np.ndarray, size: float) -> None:
-    x, y, transform = _centres(ax, places, cells)
-    # A rim shows the dot on the darkest markers too.
-    rim = 0.4
-    if cells.is_grid:  # A dot on every cell of a fine grid would hide the colours.
-        stride = int(np.sqrt(marked.size / square_inches(ax, cells.region)) / _DOTS_PER_INCH) + 1
-        x, y, marked = (z[stride // 2 :: stride, stride // 2 :: stride] for z in (x, y, marked))
-        size = 0.9
-        rim = 0
-    style = {"c": "k", "edgecolors": "w", "linewidths": rim, "zorder": 4, **transform}
-    ax.scatter(x[marked], y[marked], size, gid="stipple", **style)
-
-
-def _ticks(norm: Any, region: Region) -> np.ndarray:
-    if not isinstance(norm, BoundaryNorm):
-        return np.asarray(MaxNLocator().tick_values(norm.vmin or 0, norm.vmax or 0))
-    levels = norm.boundaries
-    step = levels[1] - levels[0]
-    most = 7 if region.aspect < 0.5 else 9
-    widest = 4 if f"{step:.0e}".startswith("5") else 5  # Either gives round numbers.
-    stride = next((k for k in (1, 2) if len(levels) - 1 <= most * k), widest)
-    return levels[np.floor(levels / step + 0.25) % stride == 0]
-
-
-def _add_colorbar(ax: Axes, drawn: Collection, label: str, region: Region) -> None:
-    # An inset keeps the height of the map, whatever its shape.
-    thickness = 0.045 * np.sqrt(region.aspect)
-    inset = ax.inset_axes((1 + 0.7 * thickness, 0, thickness, 1))
-    bar = ax.figure.colorbar(drawn, cax=inset)
-    if isinstance(drawn.norm, BoundaryNorm):
-        bar.set_ticks(list(_ticks(drawn.norm, region)))
-    bar.minorticks_off()
-    bar.set_label(
-        textwrap.fill(label, 24 if region.aspect < 0.5 else 36), fontsize="small", parse_math=False
-    )
-    bar.ax.tick_params(labelsize="small", length=2.5)
+    low, high = ends
+    levels = _round_levels(20, low, high)
+    return levels if np.allclose(levels[[0, -1]], ends, atol=0) else np.linspace(low, high, 11)

@@ -1,7 +1,6 @@
-"""Diagnostics of the modes: their variance by mode and by period, and the links between them."""
+"""Graphs of a model: the modes' variance by mode and by period, their links, and its guidance."""
 
-from __future__ import annotations
-
+from itertools import cycle
 from typing import Any
 
 import numpy as np
@@ -15,22 +14,25 @@ from matplotlib.ticker import LogLocator, NullFormatter
 from climate_oilmm.core.significance import Link, spectrum_and_red_noise
 from climate_oilmm.errors import InputError
 from climate_oilmm.field import TimeAxis
+from climate_oilmm.plotting.maps import Map
 from climate_oilmm.plotting.panels import (
     AxesLike,
-    letter_panels,
-    panels,
-    panels_at,
-    set_heading,
-    set_title,
+    Panels,
+    add_legend,
+    graph,
+    label_graph,
+    legend_below,
 )
-from climate_oilmm.plotting.series import PREDICTED
+from climate_oilmm.plotting.series import PREDICTED, label_leads
 
-_RED_NOISE_COLOUR = "#b2182b"
+_RED_NOISE = "#b2182b"
+_MARKERS = "osD^v<>"  # Lines stay apart in grey, and when the colours repeat.
 # Three rows of four panels fill a page.
 MAX_LINKS = 12
 
 
-def draw_scree(ax: Axes, summary: pd.DataFrame) -> None:
+def draw_scree(summary: pd.DataFrame, ax: Any) -> Figure:
+    figure, ax = graph(ax, (4.6, 3), x="Mode", y="Share of variance (%), with 95 % limits")
     real = summary["above_noise"]
     distinct = summary["distinct"]
     kinds = {
@@ -43,33 +45,26 @@ def draw_scree(ax: Axes, summary: pd.DataFrame) -> None:
             shares = 100 * summary.loc[which, ["explained_variance_ratio", "low", "high"]]
             ax.vlines(shares.index, shares["low"], shares["high"], color=colour, linewidth=1.2)
             ax.plot(shares.iloc[:, 0], "o", color=colour, mfc=fill, markersize=5, label=label)
-    ax.set(xlabel="Mode", ylabel="Share of variance (%), with 95 % limits", yscale="log")
     ax.set_xticks(summary.index[:: 1 + len(summary) // 20])
+    ax.set_yscale("log")
     _round_ticks(ax.yaxis)
-    ax.legend(frameon=False, fontsize="small")
-    ax.spines[["top", "right"]].set_visible(False)
+    add_legend(ax)
+    return figure
 
 
-def draw_spectrum(ax: Axes, series: np.ndarray, time: TimeAxis) -> None:
+def draw_spectrum(ax: Axes, series: np.ndarray, time: TimeAxis, title: str) -> None:
     """Power times frequency against the logarithm of the period, so that area is variance."""
     frequency, power, red, limit = spectrum_and_red_noise(series, time.steps)
     steps, unit = time.period_unit
     period = 1 / frequency / steps
-    ax.plot(period, frequency * power, color="0.1", linewidth=1.2, label="Mode")
-    ax.plot(period, frequency * red, color=_RED_NOISE_COLOUR, linewidth=0.9, label="Red noise")
-    ax.plot(
-        period,
-        frequency * limit,
-        "--",
-        color=_RED_NOISE_COLOUR,
-        linewidth=0.7,
-        label="Its 95 % level",
-    )
-    ax.set(xscale="log", xlabel=f"Period ({unit})", ylabel="Power x frequency", ylim=(0, None))
+    ax.plot(period, frequency * power, color="0.1", lw=1.2, label="Mode")
+    ax.plot(period, frequency * red, color=_RED_NOISE, lw=0.9, label="Red noise")
+    ax.plot(period, frequency * limit, "--", color=_RED_NOISE, lw=0.7, label="Its 95 % level")
+    ax.set(xscale="log", ylim=(0, None))
     ax.margins(x=0)
     _round_ticks(ax.xaxis)
     ax.tick_params(labelsize="small")
-    ax.spines[["top", "right"]].set_visible(False)
+    label_graph(ax, title, x=f"Period ({unit})", y="Power x frequency")
 
 
 def _round_ticks(axis: Axis) -> None:
@@ -89,30 +84,23 @@ def lag_text(lag: int) -> str:
 def draw_links(links: list[Link], ax: AxesLike | None) -> Figure:
     """The most significant links, as many as fit. How many there are cannot be known beforehand."""
     count = min(len(links), MAX_LINKS) if ax is None else np.size(np.asarray(ax, dtype=object))
-    size = (2.4, 2.3) if count > 1 else (4, 3)
-    figure, axes = panels(max(count, 1), columns=4, size=size, ax=ax)
-    for link, panel in zip(links, axes, strict=False):
+    panels = Panels(ax, (2.4, 2.3) if count > 1 else (4, 3), max(count, 1), 4)
+    for link, panel in zip(links, panels.axes, strict=False):
         x = np.linspace(link.x.min(), link.x.max(), 61)
         _draw_effect(panel, (link.x, link.y), x, *link.curve(x))
+        title = f"{'Lead' if link.lag else 'Nonlinear'}, p = {link.p_value:.1g}"
         parent = f"Mode {link.parent + 1}{lag_text(-link.lag)}"
-        panel.set(xlabel=parent, ylabel=f"Mode {link.child + 1}")
-        set_title(panel, f"{'Lead' if link.lag else 'Nonlinear'}, p = {link.p_value:.1g}")
-    for panel in axes[len(links) :]:
+        label_graph(panel, title, x=parent, y=f"Mode {link.child + 1}")
+    for panel in panels.axes[len(links) :]:
         panel.set_axis_off()
     if not links:
-        axes[0].text(0.5, 0.5, "The data support no link between these modes", ha="center")
-    elif ax is None:
-        letter_panels(axes)
-        which = (
-            f"The {count} most significant of {len(links)} links" if count < len(links) else "Links"
-        )
-        set_heading(figure, f"{which} that the data support, with 90 % intervals (s.d.)")
-    return figure
+        panels.axes[0].text(0.5, 0.5, "The data support no link between these modes", ha="center")
+        return panels.figure
+    which = f"The {count} most significant of {len(links)} links" if count < len(links) else "Links"
+    return panels.finish(f"{which} that the data support, with 90 % intervals (s.d.)")
 
 
-def draw_parents(
-    fitted: Any, latents: xr.DataArray, modes: list[int], ax: AxesLike | None
-) -> Figure:
+def draw_parents(fitted: Any, latents: Any, modes: list[int], ax: AxesLike | None) -> Figure:
     if fitted.report.rotation:
         raise InputError(
             "GPAR's parents are those of the modes as they were fitted. "
@@ -127,26 +115,20 @@ def draw_parents(
     rows, columns = (sorted(set(side)) for side in zip(*pairs, strict=True))
     # A row a mode and a column a parent, unless most of that table would be empty.
     as_table = ax is None and len(pairs) > 3 and 2 * len(pairs) > len(rows) * len(columns)
-    if as_table:
-        cells = [(rows.index(mode), columns.index(parent)) for mode, parent in pairs]
-        side = float(np.clip(9 / len(columns), 1.2, 2))
-        figure, axes = panels_at(cells, size=(side, 0.9 * side))
-    else:
-        figure, axes = panels(len(pairs), columns=4, size=(2.2, 2), ax=ax)
+    cells = [(rows.index(m), columns.index(p)) for m, p in pairs] if as_table else []
+    side = np.clip(9 / len(columns), 1.2, 2) if as_table else 2.2
+    panels = Panels(ax, (side, 0.9 * side), len(pairs), 4, cells=cells, lettered=False)
     reach = 1.05 * float(abs(latents).max())
-    for (mode, parent), panel in zip(pairs, axes, strict=True):
+    for (mode, parent), panel in zip(pairs, panels.axes, strict=True):
         effect = fitted.dependence(mode, parent)
         points = latents.sel(mode=parent), latents.sel(mode=mode)
         _draw_effect(panel, points, effect["value"], effect["mean"], effect["std"])
         panel.set(xlim=(-reach, reach), ylim=(-reach, reach))
         lowest = not as_table or mode == max(m for m, p in pairs if p == parent)
         first = not as_table or parent == min(p for m, p in pairs if m == mode)
-        panel.set_xlabel(f"Mode {parent}" if lowest else "")
-        panel.set_ylabel(f"Mode {mode}" if first else "")
+        label_graph(panel, x=f"Mode {parent}" if lowest else "", y=f"Mode {mode}" if first else "")
         panel.tick_params(labelbottom=lowest, labelleft=first)
-    if ax is None:
-        set_heading(figure, "Effect of each parent, with its 90 % interval (s.d.)")
-    return figure
+    return panels.finish("Effect of each parent, with its 90 % interval (s.d.)")
 
 
 def _draw_effect(ax: Axes, points: tuple[Any, Any], x: Any, mean: Any, std: Any) -> None:
@@ -155,4 +137,33 @@ def _draw_effect(ax: Axes, points: tuple[Any, Any], x: Any, mean: Any, std: Any)
     ax.plot(x, mean, color=PREDICTED, linewidth=1.4)
     ax.locator_params(nbins=4, integer=True)
     ax.tick_params(labelsize="small", length=2.5)
-    ax.spines[["top", "right"]].set_visible(False)
+
+
+def draw_trust(trust: xr.Dataset, maps: list[Map], ax: AxesLike | None) -> Figure:
+    """Draw the weights and the variance explained against lead, and any map of the trust."""
+    projections = [None, None, *(each.crs(ax) for each in maps)]
+    count = len(projections)
+    panels = Panels(ax, (4.2, 3.6), count, count, projections=projections)
+    left, middle, *right = panels.axes
+    lead = trust["lead"]
+    weight = trust["weight"].where(trust["starts"] > 0).transpose("model", "lead")
+    names = [str(name) for name in weight["model"].values]
+    for row, marker in zip(weight, cycle(_MARKERS)):
+        left.plot(lead, row, marker=marker, markersize=3.5, linewidth=1)
+    if len(names) > 1:
+        left.plot(lead, weight.sum("model"), "ko-", markersize=4, linewidth=2)
+        names.append("All together")
+    # Labels are passed apart from the lines, or a name that starts with "_" would be hidden.
+    legend_below(left, 0.5, left.lines[-len(names) :], names, ncols=2)
+    title = f"Trust, from up to {int(trust['starts'].max())} starts"
+    label_graph(left, title, y="Weight on the\nstandardised anomaly")
+    middle.plot(lead, 100 * trust["explained"], "ko-", markersize=4)
+    label_graph(middle, "Explained by the guidance", y="% of the variance\nthat persistence leaves")
+    for panel in (left, middle):
+        panel.axhline(0, color="0.7", linewidth=0.6)
+        label_leads(panel, lead)
+    for each, panel in zip(maps, right, strict=True):
+        each.draw(panel)
+    if panels.is_new:
+        panels.figure.set_layout_engine("constrained")  # Compressing would shrink all to the map.
+    return panels.figure

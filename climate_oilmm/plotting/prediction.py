@@ -1,56 +1,36 @@
 """``prediction.plot``: maps of mean and spread, the plume, and the tercile outlook."""
 
-from __future__ import annotations
-
 import textwrap
 from collections.abc import Mapping, Sequence
 from typing import Any, Unpack
 
 import numpy as np
 import xarray as xr
+from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from climate_oilmm.errors import InputError
-from climate_oilmm.field import Field, Layout, TimeAxis
+from climate_oilmm.field import Field, TimeAxis
 from climate_oilmm.field.time.axis import season_name
-from climate_oilmm.plotting.explanation import draw_part_bars, draw_part_maps
-from climate_oilmm.plotting.geography import Cells
-from climate_oilmm.plotting.maps import SPREAD, WETNESS, MapStyle, draw_map, map_panels
+from climate_oilmm.plotting.maps import SPREAD, Map, MapStyle, draw_maps, like_maps
 from climate_oilmm.plotting.panels import (
     AxesLike,
+    Panels,
+    Words,
     fold,
-    label_points,
+    label_graph,
     legend_above,
     name_of,
-    panels,
-    reword,
     reworded,
-    set_heading,
     set_title,
+    units_of,
     with_units,
 )
-from climate_oilmm.plotting.provenance import provenance, stations_of
-from climate_oilmm.plotting.selection import (
-    View,
-    is_amount,
-    one_variable,
-    pick_place,
-    pick_time,
-    pick_variable,
-    place_names,
-    places_of,
-    variable_name,
-)
+from climate_oilmm.plotting.selection import Variable, pick_place, pick_time
 from climate_oilmm.plotting.series import PLUME_LEVELS, draw_line, draw_plume, label_time
-from climate_oilmm.plotting.skill import seasonal_skill
-from climate_oilmm.plotting.terciles import (
-    LEVELS,
-    WET_AND_DRY,
-    draw_categories,
-    draw_terciles,
-    tercile_panels,
-)
+from climate_oilmm.plotting.skill import skill_of_outlook
+from climate_oilmm.plotting.terciles import LEVELS, TercileMaps
 
 
 class PredictionPlots:
@@ -65,8 +45,7 @@ class PredictionPlots:
         """Takes a `Prediction` and its parts, whose module imports this one."""
         self._prediction = prediction
         self._predictive = predictive
-        self._time: TimeAxis = predictive.time
-        self._layout: Layout = predictive.layout
+        self._state = predictive.source.state
 
     def map(
         self,
@@ -74,7 +53,7 @@ class PredictionPlots:
         time: Any = None,
         variable: str | None = None,
         title: str | None = None,
-        words: Mapping[str, str] | None = None,
+        words: Words = None,
         ax: AxesLike | None = None,
         **style: Unpack[MapStyle],
     ) -> Figure:
@@ -91,41 +70,17 @@ class PredictionPlots:
         --------
         >>> figure = outlook.plot.map(time="1997-02")
         """
-        prediction = self._prediction
-        layout = self._layout
-        step = pick_time(self._time, time, default=0)
-        mean, std = (
-            self._at(step, result, variable) for result in (prediction.mean, prediction.std)
+        shown = self._variable(variable)
+        step, period = self._pick(time)
+        mean = shown.of(self._prediction.mean)
+        centre = 0 if "anomal" in f"{mean.name} {name_of(mean)}".lower() else None
+        layers = shown.layers(shown.values(mean, step))
+        left = Map(layers, "Mean", units_of(mean), centre, **shown.coloured(style))
+        layers = shown.layers(shown.values(self._prediction.std, step))
+        right = Map(
+            layers, "Standard deviation", left.label, None, SPREAD, projection=left.projection
         )
-        places = places_of(layout, variable)
-        figure, (left, right) = map_panels(
-            places, 2, ax=ax, projection=style.pop("projection", None)
-        )
-        if is_amount(self._predictive.source.state, layout, variable):
-            style.setdefault("cmap", WETNESS)
-        is_anomaly = "anomal" in f"{mean.name} {name_of(mean)}".lower()
-        draw_map(
-            mean,
-            ax=left,
-            diverging=is_anomaly,
-            title="Mean",
-            label=with_units("", mean),
-            places=places,
-            **style,
-        )
-        draw_map(
-            std,
-            ax=right,
-            cmap=SPREAD,
-            title="Standard deviation",
-            label=with_units("", std),
-            places=places,
-        )
-        if ax is None:
-            set_heading(figure, title or f"{self._name(variable)}, {self._period(step)}")
-        for artist in [figure] if ax is None else [left, right]:
-            reword(artist, words)
-        return figure
+        return draw_maps([left, right], ax).finish(title or f"{self._name(shown)}, {period}", words)
 
     def terciles(
         self,
@@ -136,7 +91,7 @@ class PredictionPlots:
         skill: Any = None,
         names: bool | str = False,
         title: str | None = None,
-        words: Mapping[str, str] | None = None,
+        words: Words = None,
         levels: Sequence[float] = LEVELS,
         colors: Mapping[str, Any] | None = None,
         projection: Any = None,
@@ -164,36 +119,13 @@ class PredictionPlots:
         --------
         >>> figure = outlook.plot.terciles(words={"Above normal": "Warm"})
         """
-        layout = self._layout
-        step = pick_time(self._time, time, default=0)
-        probability = self._at(step, self._prediction.terciles(), variable)
-        own = layout.only(layout.names[pick_variable(layout, variable)])
-        view = View.within(own, mask)
-        skilful = None if skill is None else view.positive(self._skill(skill, step, own))
-        figure, (panel,) = tercile_panels(view.places, 1, ax, projection)
+        shown = self._variable(variable)
+        step, period = self._pick(time)
         if title is None:
-            title = f"{variable_name(layout, variable)}\nMost likely tercile, {self._period(step)}"
-        state = self._predictive.source.state
-        stations = stations_of(state, own.names[0])
-        on_grid = Cells.of(view.places).is_grid
-        points = draw_terciles(
-            panel,
-            view.shown(probability),
-            view.places,
-            title,
-            levels=levels,
-            colors=self._colours(colors, variable),
-            skilful=skilful,
-            stations=stations if on_grid else None,
-            note=provenance(state, self._averaged(step), stations),
-            words=words,
-        )
-        if names:
-            labels = place_names(view.places, None if names is True else names)
-            shown = Cells.of(view.places).index
-            known = view.shown(probability).notnull().all("category").to_numpy()
-            label_points(panel, points, labels[shown[known[shown]]])
-        return figure
+            title = f"{shown.title}\nMost likely tercile, {period}"
+        maps = TercileMaps(shown, 1, ax, mask, projection, colors, words)
+        self._draw_terciles(maps, shown, step, title, skill, names=names, levels=levels)
+        return maps.panels.figure
 
     def verification(
         self,
@@ -203,7 +135,7 @@ class PredictionPlots:
         variable: str | None = None,
         mask: Any = None,
         title: str | None = None,
-        words: Mapping[str, str] | None = None,
+        words: Words = None,
         colors: Mapping[str, Any] | None = None,
         projection: Any = None,
         ax: AxesLike | None = None,
@@ -222,29 +154,14 @@ class PredictionPlots:
         --------
         >>> figure = outlook.plot.verification(stations, time="1997-02")
         """
-        layout = self._layout
-        step = pick_time(self._time, time, default=0)
-        name = layout.names[pick_variable(layout, variable)]
-        found = self._prediction[name].verify(observed)
-        category = found["observed_category"].isel({layout.time_dim: step}).compute()
-        view = View.within(layout.only(name), mask)
-        figure, (left, right) = tercile_panels(view.places, 2, ax, projection)
-        if ax is None:
-            heading = title or f"{variable_name(layout, variable)}, {self._period(step)}"
-            set_heading(figure, reworded(heading, words))
-        draw_categories(
-            right, view.shown(category), view.places, self._colours(colors, variable), words
-        )
-        return self.terciles(
-            time=time,
-            variable=variable,
-            mask=mask,
-            title="Forecast",
-            words=words,
-            colors=colors,
-            ax=left,
-            **options,
-        )
+        shown = self._variable(variable)
+        step, period = self._pick(time)
+        category = self._prediction[shown.name].verify(observed)["observed_category"]
+        maps = TercileMaps(shown, 2, ax, mask, projection, colors, words)
+        figure = maps.panels.finish(reworded(title or f"{shown.title}, {period}", words))
+        maps.draw_observed(shown.values(category, step))
+        self._draw_terciles(maps, shown, step, "Forecast", **options)
+        return figure
 
     def series(
         self,
@@ -253,7 +170,7 @@ class PredictionPlots:
         history: int | None = None,
         variable: str | None = None,
         title: str | None = None,
-        words: Mapping[str, str] | None = None,
+        words: Words = None,
         ax: Axes | None = None,
         **place: Any,
     ) -> Figure:
@@ -274,52 +191,41 @@ class PredictionPlots:
         --------
         >>> figure = outlook.plot.series(stations, latitude=40, longitude=-105)
         """
-        prediction = self._prediction
-        layout = self._layout
-        time = self._time
-        places = places_of(layout, variable)
-        at = layout.slices[pick_variable(layout, variable)]
-        weights = layout.weights("area")[at]
+        shown = self._variable(variable)
+        places = shown.places
+        single = self._prediction
+        weights = shown.layout.weights("area")[shown.columns]
+        index = 0
         one_place = not places.dims and places.kind != "unlocated"
         where = places.describe(0) if one_place else "Spatial mean"
-        single = prediction
-        chosen = {}
-        reduced = self._predictive.maps.reduction is not None
+        mask = None
         if place:
             index, where = pick_place(places, place)
             weights = np.arange(places.size) == index
-            if reduced:
-                chosen = dict(zip(places.dims, np.unravel_index(index, places.shape), strict=True))
-            else:
-                mask = xr.DataArray(weights.reshape(places.shape), dims=places.dims)
-                single = prediction.spatial_mean(mask)
-        elif places.dims and reduced:
+            mask = xr.DataArray(weights.reshape(places.shape), dims=places.dims)
+        if places.dims and self._predictive.maps.reduction is None:
+            single = single.spatial_mean(mask)
+            index = 0
+        elif places.dims and not place:
             raise InputError("Name a place, or take the spatial_mean() first.")
-        elif places.dims:
-            single = prediction.spatial_mean()
-        plume = one_variable(single.quantile(PLUME_LEVELS), layout, variable).isel(chosen)
-        figure, (panel,) = panels(1, columns=1, size=(8, 3.2), ax=ax)
+        plume = shown.of(single.quantile(PLUME_LEVELS))
+        panels = Panels(ax, (8, 3.2))
+        (ax,) = panels.axes
         if data is not None:
-            observed = self._observed(data, weights, history, variable)
-            draw_line(
-                panel, *observed, color="0.1", lw=0.9, marker="o", ms=2, label="Data", zorder=3
-            )
-        draw_plume(panel, time, plume.transpose("quantile", time.dim).values)
-        label_time(panel, time, words)
+            observed = self._observed(data, shown, weights, history)
+            draw_line(ax, *observed, color="0.1", lw=0.9, marker="o", ms=2, label="Data", zorder=3)
+        draw_plume(ax, self._predictive.time, shown.values(plume)[..., index])
+        label_time(ax, self._predictive.time, words)
         widths = np.unique(np.diff(self._predictive.maps.spans.indptr))
         if widths[-1] > 1:
             width = widths[0] if len(widths) == 1 else f"{widths[0]} to {widths[-1]}"
-            panel.set_xlabel(f"Last of the {width} steps in each mean")
-        heading = set_title(panel, where if title is None else title)
-        mean = one_variable(single.mean, layout, variable)
-        panel.set_ylabel(
-            textwrap.fill(with_units(self._name(variable), mean), 36), parse_math=False
-        )
-        panel.spines[["top", "right"]].set_visible(False)
-        legend_above(panel)
-        reword(panel, words)
+            ax.set_xlabel(f"Last of the {width} steps in each mean")
+        heading = set_title(ax, where if title is None else title)
+        label_graph(ax, y=textwrap.fill(with_units(self._name(shown), plume), 36))
+        legend_above(ax)
+        panels.finish(words=words)
         fold(heading, 3.2)
-        return figure
+        return panels.figure
 
     def explain(
         self,
@@ -327,7 +233,7 @@ class PredictionPlots:
         time: Any = None,
         variable: str | None = None,
         title: str | None = None,
-        words: Mapping[str, str] | None = None,
+        words: Words = None,
         ax: AxesLike | None = None,
         **options: Any,
     ) -> Figure:
@@ -348,58 +254,35 @@ class PredictionPlots:
         >>> maps = outlook.plot.explain()
         >>> bars = outlook.plot.explain(latitude=40, longitude=-105)
         """
-        layout = self._layout
-        style: Any = {key: options.pop(key) for key in MapStyle.__annotations__ if key in options}
-        if is_amount(self._predictive.source.state, layout, variable):
-            style.setdefault("cmap", WETNESS)
-        step = pick_time(self._time, time, default=0)
-        places = places_of(layout, variable)
-        parts = self._at(step, self._prediction.explain(), variable)
-        name = f"{variable_name(layout, variable)} anomaly"
-        if places.dims and not options:
-            figure = draw_part_maps(parts, places, ax, **style)
-            if ax is None:
-                set_heading(figure, title or f"{name}, {self._period(step)}")
-            for artist in [figure] if ax is None else np.ravel(np.asarray(ax, dtype=object)):
-                reword(artist, words)
-            return figure
-        where = "Spatial mean"
-        if options:
-            index, where = pick_place(places, options)
-            parts = parts[
-                dict(zip(places.dims, np.unravel_index(index, places.shape), strict=True))
-            ]
-        if parts.isnull().any():
-            raise InputError(f"{where} has no forecast for {self._period(step)}. Choose another.")
-        figure, panel = draw_part_bars(parts, name, words, ax, style)
-        set_title(panel, title or f"{where}, {self._period(step)}")
-        reword(panel, words)
-        return figure
+        shown = self._variable(variable)
+        step, period = self._pick(time)
+        style = shown.coloured(
+            {k: options.pop(k) for k in MapStyle.__annotations__ if k in options}
+        )
+        parts = shown.of(self._prediction.explain())
+        names = [*map(str, parts["part"].values), "total"]
+        values = shown.values(parts, step)
+        values = np.vstack([values, values.sum(axis=0)])
+        name = f"{shown.title} anomaly"
+        if shown.places.dims and not options:
+            style["limits"] = style.get("limits") or "shared"
+            maps = like_maps(list(map(shown.layers, values)), names, units_of(parts), style)
+            return draw_maps(maps, ax).finish(title or f"{name}, {period}", words)
+        index, where = pick_place(shown.places, options) if options else (0, "Spatial mean")
+        if np.isnan(values[:, index]).any():
+            raise InputError(f"{where} has no forecast for {period}. Choose another.")
+        panels = Panels(ax, (6.4, 0.8 + 0.36 * len(names)))
+        # Ticks are labelled anew at each drawing, so they cannot be reworded afterwards.
+        names = [reworded(each, words) for each in names]
+        _draw_bars(panels.axes[0], names, values[:, index], style["cmap"])
+        label_graph(panels.axes[0], title or f"{where}, {period}", x=with_units(name, parts))
+        return panels.finish(words=words)
 
-    def _skill(self, skill: Any, step: int, layout: Layout) -> np.ndarray:
-        """The skill at each place, from a map, or a hindcast's at this step's lead and season."""
-        skill = skill.scores() if hasattr(skill, "scores") else skill
-        if isinstance(skill, xr.Dataset) and "rps_skill_by_place" in skill:
-            lead = int(self._time.steps[step] - self._predictive.source.state.time.steps[-1])
-            skill = seasonal_skill(skill, self._averaged(step), lead)
-            skill = skill.sel(variable=layout.names[0]) if "variable" in skill.dims else skill
-            covered = np.isfinite(layout.flatten(xr.ones_like(skill)))
-            if covered.mean() < 0.5:
-                raise InputError(
-                    f"The hindcast has only {covered.sum()} of this map's {covered.size} places. "
-                    "Give it the same regrid."
-                )
-        if (values := layout.flatten(skill)).ndim > 1:
-            raise InputError("skill must be one map. Select a forecaster and a lead.")
-        return values
+    def _variable(self, name: str | None) -> Variable:
+        return Variable(self._predictive.layout, name, self._state)
 
-    def _colours(self, colors: Mapping[str, Any] | None, variable: str | None) -> dict[str, Any]:
-        wet = is_amount(self._predictive.source.state, self._layout, variable)
-        return {**(WET_AND_DRY if wet else {}), **(colors or {})}
-
-    def _name(self, variable: str | None) -> str:
-        name = variable_name(self._layout, variable)
-        return f"{name} anomaly" if self._predictive.maps.as_anomaly else name
+    def _name(self, shown: Variable) -> str:
+        return f"{shown.title} anomaly" if self._predictive.maps.as_anomaly else shown.title
 
     def _averaged(self, step: int) -> TimeAxis:
         """The times that a step is the mean of, in order. Only a rolling mean has several."""
@@ -407,48 +290,62 @@ class PredictionPlots:
         times = predictive.source.time[predictive.maps.spans[[step]].indices]
         return times[np.argsort(times.steps)]
 
-    def _period(self, step: int) -> str:
+    def _pick(self, time: Any) -> tuple[int, str]:
+        """The position of a time, and the name of the period that it covers."""
+        step = pick_time(self._predictive.time, time, default=0)
         times = self._averaged(step)
         plain = times.label(0) if len(times) == 1 else f"{times.label(0)} to {times.label(-1)}"
-        return season_name(times) or plain
+        return step, season_name(times) or plain
 
-    def _at(
-        self, step: int, result: xr.DataArray | xr.Dataset, variable: str | None
-    ) -> xr.DataArray:
-        """One step to map."""
-        layout = self._layout
-        return one_variable(result, layout, variable).isel({layout.time_dim: step}).compute()
+    def _draw_terciles(
+        self,
+        maps: TercileMaps,
+        shown: Variable,
+        step: int,
+        title: str,
+        skill: Any = None,
+        **options: Any,
+    ) -> None:
+        probability = shown.values(self._prediction.terciles(), step)
+        times = self._averaged(step)
+        if skill is not None:
+            lead = int(self._predictive.time.steps[step] - self._state.time.steps[-1])
+            skill = skill_of_outlook(skill, shown.alone, times, lead)
+        maps.draw_forecast(probability, title, self._state, times, skill, **options)
 
     def _observed(
-        self,
-        data: xr.Dataset | xr.DataArray,
-        weights: np.ndarray,
-        history: int | None,
-        variable: str | None,
+        self, data: Any, shown: Variable, weights: np.ndarray, history: int | None
     ) -> tuple[TimeAxis, np.ndarray]:
         """The weighted mean of the observations around the prediction, over its places."""
-        layout = self._layout
-        time = self._time
-        field = Field.like(data, layout, time)
+        time = self._predictive.time
+        field = Field.like(data, shown.layout, time)
         before = np.clip(2 * len(time), 24, 120) if history is None else history
         steps = field.time.steps
-        shown = np.flatnonzero((steps >= time.steps.min() - before) & (steps <= time.steps.max()))
-        if shown.size == 0:
+        rows = np.flatnonzero((steps >= time.steps.min() - before) & (steps <= time.steps.max()))
+        if rows.size == 0:
             raise InputError(
                 f"The data run from {field.time.label(0)} to {field.time.label(-1)}, but the "
                 f"prediction starts at {time.label(0)}. Pass data that reach it, or a longer "
                 "history=."
             )
-        usual = one_variable(self._prediction.mean, layout, variable).mean(layout.time_dim)
-        level = usual.transpose(..., *places_of(layout, variable).dims).values.ravel()
-        places = np.flatnonzero((weights > 0) & np.isfinite(level))
-        columns = layout.slices[pick_variable(layout, variable)].start + places
+        level = shown.values(shown.of(self._prediction.mean).mean(time.dim))
+        used = np.flatnonzero((weights > 0) & np.isfinite(level))
+        values = np.asarray(field.values[rows][:, shown.columns.start + used])
         # Averaging departures keeps a mountain station's gap from warming the mean.
-        departures = np.ma.masked_invalid(
-            np.asarray(field.values[shown][:, columns]) - level[places]
-        )
-        share = weights[places].astype(float)
-        mean = np.ma.average(departures, axis=1, weights=share) + np.average(
-            level[places], weights=share
-        )
-        return field.time[shown], mean.filled(np.nan)
+        departures = np.ma.masked_invalid(values - level[used])
+        mean = np.ma.filled(np.ma.average(departures, axis=1, weights=weights[used]), np.nan)
+        return field.time[rows], mean + np.average(level[used], weights=weights[used])
+
+
+def _draw_bars(ax: Axes, names: list[str], values: np.ndarray, cmap: Any) -> None:
+    """A bar for each part of one value, and last a grey one for their total."""
+    colours = colormaps.get_cmap(cmap or "RdBu_r")(np.where(values > 0, 0.8, 0.2))
+    colours[-1] = 0.3, 0.3, 0.3, 1.0
+    bars = ax.barh(range(len(names)), values, color=colours)
+    decimals = max(0, 1 - int(np.floor(np.log10((abs(values).max() or 1.0) / 2))))
+    ax.bar_label(bars, [f"{value:+z.{decimals}f}" for value in values], padding=3)
+    ax.set_yticks(range(len(names)), names, parse_math=False)
+    ax.invert_yaxis()
+    ax.use_sticky_edges = False
+    ax.margins(x=0.15)
+    ax.axvline(0, color="0.2", linewidth=0.8)

@@ -1,9 +1,6 @@
 """Pick the variable, the modes, the time and the place that a figure shows."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -11,82 +8,58 @@ import xarray as xr
 
 from climate_oilmm.errors import InputError
 from climate_oilmm.field import Layout, Places, TimeAxis
-from climate_oilmm.plotting.geography import Cells
-from climate_oilmm.plotting.panels import name_of, position
-from climate_oilmm.regridding.regions import region_weights
+from climate_oilmm.field.space.places import unit_vectors
+from climate_oilmm.plotting.geography import Cells, position
+from climate_oilmm.plotting.maps import WETNESS, Layer
+from climate_oilmm.plotting.panels import name_of
+
+Modes = int | Iterable[int] | None
 
 
-@dataclass(frozen=True)
-class View:
-    """What a map shows of one variable: the `places` that `crop` selects around those `inside`."""
+class Variable:
+    """One of a layout's variables or levels: the first, if none is named.
 
-    places: Places
-    inside: xr.Variable
-    crop: dict[Any, Any]
+    It `is_amount` if the model's `state` gives it a gamma distribution, and is then drawn as rain.
+    """
 
-    @classmethod
-    def within(cls, layout: Layout, mask: Any) -> View:
-        places = layout.blocks[0].places
-        weights = np.ones(places.size) if mask is None else region_weights(layout, mask)
-        inside = xr.Variable(places.dims, weights.reshape(places.shape) > 0)
-        if mask is None:
-            return cls(places, inside, {})
-        if not inside.any():
-            raise InputError("mask selects no place. Check that it overlaps the data.")
-        found = zip(places.dims, np.nonzero(inside.to_numpy()), strict=True)
-        crop = {
-            dim: at if inside.ndim == 1 else slice(max(at.min() - 1, 0), at.max() + 2)
-            for dim, at in found
-        }
-        coords = places.coords.isel(crop, missing_dims="ignore")
-        return cls(replace(places, shape=inside.isel(crop).shape, coords=coords), inside, crop)
+    def __init__(self, layout: Layout, name: str | None, state: Any) -> None:
+        if name is not None and name not in layout.names:
+            raise InputError(f"There is no variable {name!r}. Choose from {list(layout.names)}.")
+        self.layout = layout
+        self.name = name or layout.names[0]
+        self.block = layout.blocks[layout.names.index(self.name)]
+        self.places = self.block.places
+        self.alone = layout.only(self.name)
+        self.columns = layout.columns(self.name)
+        self.title = name_of(self.block) + (f" ({self.name})" if self.block.level else "")
+        self.is_amount = self.block.name in state.amounts
 
-    def positive(self, values: np.ndarray) -> xr.Variable:
-        """Where values, in the flat order of all places, are above zero."""
-        return self.inside.copy(data=values.reshape(self.inside.shape) > 0).isel(self.crop)
+    def of(self, result: Any) -> xr.DataArray:
+        """Results of several variables hold them in the model's order, perhaps with a suffix."""
+        name = self.block.name
+        if isinstance(result, xr.DataTree):
+            result = result[name].to_dataset()[name]
+        if isinstance(result, xr.Dataset):
+            result = list(result.data_vars.values())[self.layout.variables.index(name)]
+        return self.block.at_level(result)
 
-    def shown(self, values: xr.DataArray) -> xr.DataArray:
-        return values.where(self.inside).isel(self.crop)
+    def values(self, result: Any, step: int | slice = slice(None)) -> np.ndarray:
+        """Its part of a result, as (*leading, [time], place). A spatial mean is one place."""
+        single = {dim: 0 for dim in self.block.dims if dim not in self.places.dims}
+        data = self.of(result).isel(single | {self.layout.time_dim: step}, missing_dims="ignore")
+        space = [dim for dim in self.places.dims if dim in data.dims]
+        values = data.transpose(..., *space).to_numpy()
+        return values.reshape(*values.shape[: values.ndim - len(space)], -1)
 
+    def layers(self, values: np.ndarray) -> list[Layer]:
+        return [Layer(self.places, values)]
 
-def is_amount(state: Any, layout: Layout, variable: str | None) -> bool:
-    """Whether a model gives the variable a gamma distribution, so that it is drawn as rain is."""
-    return layout.blocks[pick_variable(layout, variable)].name in state.amounts
-
-
-def pick_variable(layout: Layout, variable: str | None) -> int:
-    """The position of a variable among the model's: the first, if none is named."""
-    if variable is None:
-        return 0
-    if variable not in layout.names:
-        raise InputError(f"There is no variable {variable!r}. Choose from {list(layout.names)}.")
-    return layout.names.index(variable)
+    def coloured(self, style: Mapping[str, Any]) -> dict[str, Any]:
+        return {"cmap": WETNESS if self.is_amount else None, **style}
 
 
-def one_variable(
-    result: xr.DataArray | xr.Dataset | xr.DataTree, layout: Layout, variable: str | None
-) -> xr.DataArray:
-    """Results of several variables hold them in the model's order, perhaps with a suffix."""
-    block = layout.blocks[pick_variable(layout, variable)]
-    if isinstance(result, xr.DataTree):
-        result = result[block.name].to_dataset()[block.name]
-    if isinstance(result, xr.Dataset):
-        result = list(result.data_vars.values())[layout.variables.index(block.name)]
-    return block.at_level(result)
-
-
-def variable_name(layout: Layout, variable: str | None) -> str:
-    block = layout.blocks[pick_variable(layout, variable)]
-    name = name_of(xr.DataArray(name=block.name, attrs=block.attrs))
-    return f"{name} ({block.label})" if block.level else name
-
-
-def places_of(layout: Layout, variable: str | None) -> Places:
-    return layout.blocks[pick_variable(layout, variable)].places
-
-
-def pick_modes(available: xr.DataArray, modes: int | Iterable[int] | None) -> list[int]:
-    known = available.values.tolist()
+def pick_modes(available: xr.DataArray, modes: Modes) -> list[int]:
+    known = available["mode"].values.tolist()
     chosen = known if modes is None else list(modes) if isinstance(modes, Iterable) else [modes]
     if not chosen or not set(chosen) <= set(known):
         raise InputError(f"modes={modes!r}, but the model has modes 1 to {len(known)}.")
@@ -109,6 +82,8 @@ def pick_time(axis: TimeAxis, time: Any, *, default: int) -> int:
 
 def pick_place(places: Places, selectors: Mapping[str, Any]) -> tuple[int, str]:
     """The flat position and the name of the place that coordinates such as ``station=`` select."""
+    roles = ("latitude", "longitude") if places.kind != "unlocated" else ()
+    geographic = {name: role for role in roles for name in (role, places.roles.get(role))}
     degrees = {}
     matching = np.ones(places.size, dtype=bool)
     for name, wanted in selectors.items():
@@ -117,12 +92,14 @@ def pick_place(places: Places, selectors: Mapping[str, Any]) -> tuple[int, str]:
                 f"{name}={wanted!r} is not one place. For a region, use "
                 "prediction.spatial_mean(mask).plot.series()."
             )
-        if axis := _geographic_axis(places, name):
-            degrees[axis] = float(wanted)
+        if name in geographic:
+            degrees[geographic[name]] = float(wanted)
         else:
             matching &= _matches(_coordinate(places, name), name, wanted)
+    if len(degrees) == 1:
+        raise InputError(f"Only a {next(iter(degrees))} was given. Give latitude and longitude.")
     if degrees:
-        return _nearest(places, degrees, matching)
+        return _nearest(places, matching, **degrees)
     if matching.sum() != 1:
         raise InputError(
             f"{dict(selectors)} selects {matching.sum()} places, not one. Give a value for each "
@@ -132,31 +109,21 @@ def pick_place(places: Places, selectors: Mapping[str, Any]) -> tuple[int, str]:
     return int(matching.argmax()), ", ".join(words)
 
 
+def place_names(places: Places, coordinate: str | None) -> np.ndarray:
+    """Each station's label: its value of a coordinate, or its id."""
+    if len(places.dims) != 1:
+        raise InputError("Only stations can be labelled, and this is a grid. Leave names= out.")
+    return _coordinate(places, coordinate or places.roles.get("id", places.dims[0])).astype(str)
+
+
 def _coordinate(places: Places, name: str) -> np.ndarray:
     """A coordinate's value at each place. A dimension without one counts from 0."""
     sizes = places.sizes
-    on_places = {
-        k: v for k, v in places.coords.variables.items() if v.dims and set(v.dims) <= set(sizes)
-    }
-    coordinates = {
-        dim: xr.Variable(dim, np.arange(size)) for dim, size in sizes.items()
-    } | on_places
-    if name not in coordinates:
-        raise InputError(f"The places have no coordinate {name!r}. They have {list(coordinates)}.")
-    return coordinates[name].set_dims(sizes).values.ravel()
-
-
-def _geographic_axis(places: Places, name: str) -> str | None:
-    """Whether a selector is a latitude or a longitude, under that name or the data's own."""
-    if places.latitude is None or places.longitude is None:
-        return None
-    axes = {"latitude": places.latitude, "longitude": places.longitude}
-    if name in axes:
-        return name
-    values = _coordinate(places, name)
-    if values.dtype.kind not in "fi":
-        return None
-    return next((axis for axis in axes if np.array_equal(values, axes[axis], equal_nan=True)), None)
+    known: dict = {dim: xr.Variable(dim, np.arange(size)) for dim, size in sizes.items()}
+    known |= {k: v for k, v in places.coords.variables.items() if set() < {*v.dims} <= {*sizes}}
+    if name not in known:
+        raise InputError(f"The places have no coordinate {name!r}. They have {list(known)}.")
+    return known[name].set_dims(sizes).values.ravel()
 
 
 def _matches(values: np.ndarray, name: str, wanted: Any) -> np.ndarray:
@@ -169,33 +136,16 @@ def _matches(values: np.ndarray, name: str, wanted: Any) -> np.ndarray:
     return matches
 
 
-def _nearest(places: Places, degrees: dict[str, float], allowed: np.ndarray) -> tuple[int, str]:
-    if len(degrees) != 2:
-        raise InputError(f"Only a {next(iter(degrees))} was given. Give latitude and longitude.")
-    latitude = degrees["latitude"]
-    longitude = degrees["longitude"]
+def _nearest(places: Places, allowed: np.ndarray, latitude: Any, longitude: Any) -> tuple[int, str]:
     box = Cells.of(places).region
-    x = box.unwrap(np.array(longitude))
-    if not (box.south <= latitude <= box.north and box.west <= x <= box.east):
+    if not (box.south <= latitude <= box.north and box.west <= box.unwrap(longitude) <= box.east):
         raise InputError(
             f"{position(latitude, longitude)} is outside the data. Choose a place from "
             f"{position(box.south, box.west)} to {position(box.north, box.east)}."
         )
-    assert places.latitude is not None
-    assert places.longitude is not None
-    phi = np.radians(places.latitude)
-    to_phi = np.radians(latitude)
-    across = np.cos(np.radians(places.longitude - longitude))
-    closeness = np.sin(phi) * np.sin(to_phi) + np.cos(phi) * np.cos(to_phi) * across
+    closeness = unit_vectors(*places.positions) @ unit_vectors(latitude, longitude)
     place = int(np.nanargmax(np.where(allowed, closeness, -1)))
-    where = position(places.latitude[place], places.longitude[place])
+    where = position(*(angles[place] for angles in places.positions))
     if places.kind == "points" and (name := places.roles.get("id")):
         where = f"{name} {_coordinate(places, name)[place]}, {where}"
     return place, where
-
-
-def place_names(places: Places, coordinate: str | None) -> np.ndarray:
-    """Each station's label: its value of a coordinate, or its id."""
-    if len(places.dims) != 1:
-        raise InputError("Only stations can be labelled, and this is a grid. Leave names= out.")
-    return _coordinate(places, coordinate or places.roles.get("id", places.dims[0])).astype(str)

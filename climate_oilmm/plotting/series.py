@@ -1,8 +1,5 @@
 """Lines and plumes against time, in any calendar."""
 
-from __future__ import annotations
-
-from collections.abc import Mapping
 from typing import Any
 
 import cftime
@@ -15,7 +12,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from climate_oilmm.field import Places, TimeAxis
-from climate_oilmm.plotting.panels import legend_above, panels, reworded, set_title
+from climate_oilmm.plotting.panels import Words, graph, legend_above, reworded, with_units
 from climate_oilmm.plotting.selection import place_names
 
 # The median, and the ends of the central 50 % and 90 % intervals.
@@ -74,7 +71,8 @@ def draw_records(
     silent = np.where(seen.any(axis=0), seen[::-1].argmax(axis=0), len(seen))
     order = np.lexsort((seen.argmax(axis=0), silent))
     count = places.size
-    figure, (ax,) = panels(1, columns=1, size=(7, np.clip(0.13 * count, 2, 9)), ax=ax)
+    size = (7, np.clip(0.13 * count, 2, 9))
+    figure, ax = graph(ax, size, title=f"Values (blue) at {count} stations")
     x = _positions(time)
     colours = ListedColormap(["0.92", "#0072B2"])
     ax.pcolormesh(x, np.arange(count), seen.T[order], cmap=colours, clim=(0, 1), rasterized=True)
@@ -83,14 +81,13 @@ def draw_records(
     ax.set_yticks(shown, labels, fontsize="x-small", parse_math=False)
     ax.invert_yaxis()
     label_time(ax, time)
-    set_title(ax, f"Values (blue) at {count} stations")
     return figure
 
 
 class _Dates(mdates.ConciseDateFormatter):
     """Ticks are written anew at each drawing, so they are reworded here."""
 
-    words: Mapping[str, str] | None = None
+    words: Words = None
 
     def format_ticks(self, values: Any) -> list[str]:
         return [reworded(label, self.words) for label in super().format_ticks(values)]
@@ -99,37 +96,35 @@ class _Dates(mdates.ConciseDateFormatter):
         return reworded(super().get_offset(), self.words)
 
 
-def label_time(ax: Axes, time: TimeAxis, words: Mapping[str, str] | None = None) -> None:
+def label_time(ax: Axes, time: TimeAxis, words: Words = None) -> None:
     """Put ticks of the data's own kind of time on the x axis, once everything is drawn."""
     ax.margins(x=0.015)
-    first = _times(time)[0]
-    if isinstance(first, cftime.datetime):
-        _calendar_ticks(ax, first.calendar)
-    elif isinstance(first, np.datetime64):
-        locator = mdates.AutoDateLocator(minticks=4, maxticks=9)
-        ax.xaxis.set_major_locator(locator)
-        formatter = _Dates(locator)
-        formatter.words = words
-        ax.xaxis.set_major_formatter(formatter)
-    else:
+    if time.dates is None:
         label = f"{time.dim} (days)" if time.stamps.dtype.kind == "m" else time.dim
         ax.set_xlabel(label, parse_math=False)
         ax.ticklabel_format(axis="x", useOffset=False)
         ax.xaxis.set_major_locator(MaxNLocator(8, steps=[1, 2, 5, 10]))
+    elif time.dates.dtype.kind == "O":
+        _calendar_ticks(ax, time.dates[0].calendar)
+    else:
+        locator = mdates.AutoDateLocator(minticks=4, maxticks=9)
+        formatter = _Dates(locator)
+        formatter.words = words
+        ax.xaxis.set(major_locator=locator, major_formatter=formatter)
 
 
-def _times(time: TimeAxis) -> np.ndarray:
-    """Dates wherever the stamps stand for dates, as 19840101 does; otherwise plain numbers."""
-    if time.dates is not None:
-        return time.dates
-    return time.stamps / np.timedelta64(1, "D") if time.stamps.dtype.kind == "m" else time.stamps
+def label_leads(ax: Axes, lead: xr.DataArray) -> None:
+    ax.xaxis.set_major_locator(MaxNLocator(12, integer=True, min_n_ticks=1))
+    ax.set_xlabel(with_units("Lead", lead), parse_math=False)
 
 
 def _positions(time: TimeAxis) -> np.ndarray:
-    stamps = _times(time)
-    if isinstance(stamps[0], cftime.datetime):
-        return cftime.date2num(stamps, _DAYS, stamps[0].calendar).astype(float)
-    return stamps
+    """Dates wherever the stamps stand for dates, as 19840101 does; otherwise plain numbers."""
+    if (dates := time.dates) is None:
+        return (
+            time.stamps / np.timedelta64(1, "D") if time.stamps.dtype.kind == "m" else time.stamps
+        )
+    return dates if dates.dtype.kind == "M" else 1.0 * cftime.date2num(dates, _DAYS)
 
 
 def _holes(time: TimeAxis) -> np.ndarray:
@@ -145,10 +140,9 @@ def _calendar_ticks(ax: Axes, calendar: str) -> None:
     start, end = cftime.num2date([low, high], _DAYS, calendar)
     for days, frequency, pattern in _SPACINGS:
         if high - low <= 6 * days:
-            ticks = xr.date_range(
-                start, end, freq=frequency, calendar=calendar, use_cftime=True, normalize=days >= 1
+            dates = list(
+                xr.date_range(start, end, freq=frequency, normalize=days >= 1, use_cftime=True)
             )
-            dates = list(ticks)
             labels = [date.strftime(pattern) for date in dates]
             break
     else:

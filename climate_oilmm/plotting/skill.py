@@ -1,7 +1,5 @@
 """Figures of a hindcast: skill by lead, start month and place; reliability, ROC and ranks."""
 
-from __future__ import annotations
-
 import calendar
 import json
 import textwrap
@@ -11,15 +9,13 @@ from typing import Any
 import numpy as np
 import xarray as xr
 from matplotlib.axes import Axes
-from matplotlib.colors import BoundaryNorm
 from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator
-from matplotlib.transforms import ScaledTranslation
 
 from climate_oilmm.errors import InputError, warn
-from climate_oilmm.field import TimeAxis
-from climate_oilmm.plotting.maps import colour_scale, draw_map
-from climate_oilmm.plotting.panels import name_of, panels, with_units
+from climate_oilmm.field import Layout, TimeAxis
+from climate_oilmm.plotting.maps import Layer, Map, colour_scale, draw_maps
+from climate_oilmm.plotting.panels import add_legend, graph, legend_below, name_of, with_units
+from climate_oilmm.plotting.series import label_leads
 
 # Okabe and Ito's colours. A baseline shares its colour with its twin that has a trend.
 _FORECASTERS: dict[str, tuple[str, dict[str, Any]]] = {
@@ -37,6 +33,7 @@ _RAREST_BIN = 0.005
 LEAST_CASES = 10
 # A score's value where there is no skill, on which its colours are centred.
 _NO_SKILL = {"acc": 0, "crps_skill": 0, "rps_skill": 0, "brier_skill": 0, "roc_area": 0.5}
+_REFERENCE: dict[str, Any] = {"color": "black", "linewidth": 0.8, "linestyle": ":"}
 _SCORE_DIMS = {"variable", "forecaster", "category", "lead"}
 _LOWER_IS_BETTER = ("rmse", "crps", "ignorance", "brier")
 
@@ -71,34 +68,18 @@ class HindcastPlots:
         >>> figure = past.plot.skill(score="rps_skill")
         """
         scores = self._scores(score, "", category, variable)
-        figure, (ax,) = panels(1, columns=1, size=(6.6, 4.4), ax=ax)
-        lead = scores["lead"].values
-        values = scores[score]
+        figure, ax = graph(ax, (6.6, 4.4), y=_label(scores[score]))
+        lead = scores["lead"]
+        marker: dict[str, Any] = {"marker": "s" if len(lead) == 1 else "", "markersize": 4}
         for forecaster, (label, style) in _FORECASTERS.items():
-            line = values.sel(forecaster=forecaster)
-            if line.notnull().any():
-                marker: dict[str, Any] = {"marker": "s" if len(lead) == 1 else "", "markersize": 4}
+            if (line := scores[score].sel(forecaster=forecaster)).notnull().any():
                 ax.plot(lead, line, label=label, **(marker | style))
-
         if score == "coverage":
-            ax.axhline(0.9, color="black", linewidth=0.8, linestyle=":", label="Nominal")
+            ax.axhline(0.9, label="Nominal", **_REFERENCE)
         elif f"{score}_difference" in scores:
             _draw_interval(ax, scores, score)
-
-        ax.xaxis.set_major_locator(MaxNLocator(12, integer=True, min_n_ticks=1))
-        ax.set_xlabel(with_units("Lead", scores["lead"]), parse_math=False)
-        ax.set_ylabel(_label(values), parse_math=False)
-        # Under the axes, as the lines may lie anywhere on them.
-        below = ax.transAxes + ScaledTranslation(0, -0.5, figure.dpi_scale_trans)
-        ax.legend(
-            loc="upper center",
-            bbox_to_anchor=(0.5, 0),
-            bbox_transform=below,
-            ncols=2,
-            frameon=False,
-            fontsize="small",
-        )
-        ax.spines[["top", "right"]].set_visible(False)
+        label_leads(ax, lead)
+        legend_below(ax, 0.5, ncols=2)  # The lines may lie anywhere on the axes.
         return figure
 
     def skill_map(
@@ -139,17 +120,9 @@ class HindcastPlots:
             title += f" minus {_FORECASTERS[baseline][0].lower()}"
             label += ", difference"
         centre = _NO_SKILL.get(score) if baseline is None else 0
-        drawn = draw_map(
-            field,
-            ax=ax,
-            diverging=centre is not None,
-            norm=_scale(field, centre),
-            title=title,
-            label=label,
-            places=self._skill.layout.blocks[self._position(variable)].places,
-        )
-        assert drawn.axes is not None
-        return drawn.axes.figure.figure
+        places = self._skill.layout.blocks[self._position(variable)].places
+        layer = Layer(places, np.ravel(field.transpose(..., *places.dims)))
+        return draw_maps([Map([layer], title, label, centre)], ax).figure
 
     def skill_by_start(
         self,
@@ -169,16 +142,16 @@ class HindcastPlots:
             raise InputError("These data have no seasons, and so no start months. Use skill().")
         scores = self._scores(score, "_by_start_month", category, variable)
         values = scores[f"{score}_by_start_month"].sel(forecaster="model").transpose(..., "lead")
-        figure, (ax,) = panels(1, columns=1, size=(5.6, 1 + 0.27 * len(values)), ax=ax)
-        centre = _NO_SKILL.get(score)
         rows, leads = values.shape
+        size = (5.6, 1 + 0.27 * rows)
+        figure, ax = graph(ax, size, x=with_units("Lead", scores["lead"]), y="Last month seen")
+        centre = _NO_SKILL.get(score)
         cmap = "viridis" if centre is None else "RdBu_r"
-        cells = ax.imshow(values, cmap, _scale(values, centre), aspect="auto")
+        cells = ax.imshow(values, cmap, colour_scale(values, centre), aspect="auto")
+        ax.spines[:].set_visible(True)
         ax.set_yticks(range(rows), [calendar.month_abbr[m] for m in scores["start_month"].values])
         ticks = np.arange(0, leads, -(-leads // 12))
         ax.set_xticks(ticks, scores["lead"].values[ticks])
-        ax.set_xlabel(with_units("Lead", scores["lead"]), parse_math=False)
-        ax.set_ylabel("Last month seen")
         ax.figure.colorbar(cells, ax=ax).set_label(_label(values), parse_math=False)
         return figure
 
@@ -200,7 +173,7 @@ class HindcastPlots:
         for (label, colour), weight, hits in zip(_CATEGORIES.items(), *sums[::2], strict=True):
             x, y = (np.r_[0, w[::-1].cumsum()] / (w.sum() or np.nan) for w in (weight - hits, hits))
             ax.plot(x, y, color=colour, label=f"{label}: area {np.trapezoid(y, x):.2f}")
-        ax.legend(frameon=False, fontsize="small", loc="lower right")
+        add_legend(ax, loc="lower right")
         return figure
 
     def rank_histogram(
@@ -218,11 +191,10 @@ class HindcastPlots:
         """
         ranks = self._skill.sums()[self._position(variable)].ranks
         counts = ranks[:, 0, self._skill.lead_positions(leads)].sum(axis=(0, 1))
-        figure, (ax,) = panels(1, columns=1, size=(4.8, 3.2), ax=ax)
+        figure, ax = graph(ax, (4.8, 3.2), x="Percentile of the forecast", y="Observations (%)")
         ax.bar(np.arange(5, 100, 10), 100 * counts / counts.sum(), width=9, color="#0072B2")
-        ax.axhline(10, color="black", linewidth=0.8, linestyle=":")
-        ax.set(xlim=(0, 100), xlabel="Percentile of the forecast", ylabel="Observations (%)")
-        ax.spines[["top", "right"]].set_visible(False)
+        ax.axhline(10, **_REFERENCE)
+        ax.set_xlim(0, 100)
         return figure
 
     def reliability(
@@ -254,7 +226,7 @@ class HindcastPlots:
             points = probability / weight, outcome / weight
             ax.plot(*points, color=colour, label=label)
             ax.scatter(*points, s=4 + 300 * weight / weight.sum(), color=colour, clip_on=False)
-        ax.legend(frameon=False, fontsize="small", loc="upper left")
+        add_legend(ax, loc="upper left")
         return figure
 
     def _binned(
@@ -280,6 +252,23 @@ class HindcastPlots:
         if "category" in scores[score].dims:
             scores[score + suffix].attrs["long_name"] += f", {category!r}"
         return scores.sel(category=category).isel(variable=position, missing_dims="ignore")
+
+
+def skill_of_outlook(skill: Any, layout: Layout, times: TimeAxis, lead: int) -> np.ndarray:
+    """The skill at each place, from a map, or a hindcast's at this lead and season."""
+    skill = skill.scores() if hasattr(skill, "scores") else skill
+    if isinstance(skill, xr.Dataset) and "rps_skill_by_place" in skill:
+        skill = seasonal_skill(skill, times, lead)
+        skill = skill.sel(variable=layout.names[0]) if "variable" in skill.dims else skill
+        covered = np.isfinite(layout.flatten(xr.ones_like(skill)))
+        if covered.mean() < 0.5:
+            raise InputError(
+                f"The hindcast has only {covered.sum()} of this map's {covered.size} places. "
+                "Give it the same regrid."
+            )
+    if (values := layout.flatten(skill)).ndim > 1:
+        raise InputError("skill must be one map. Select a forecaster and a lead.")
+    return values
 
 
 def seasonal_skill(scores: xr.Dataset, times: TimeAxis, lead: int) -> xr.DataArray:
@@ -315,16 +304,10 @@ def _label(score: xr.DataArray) -> str:
     return textwrap.fill(with_units(name_of(score), score), 44)
 
 
-def _scale(values: xr.DataArray, centre: float | None) -> BoundaryNorm:
-    norm = colour_scale(values - (centre or 0), diverging=centre is not None)
-    return BoundaryNorm(norm.boundaries + (centre or 0), 256, extend=norm.extend)
-
-
-def _unit_square(ax: Axes | None, diagonal: str, xlabel: str, ylabel: str) -> tuple[Figure, Axes]:
-    figure, (ax,) = panels(1, columns=1, size=(4.8, 4.4), ax=ax)
-    ax.plot([0, 1], [0, 1], color="black", linewidth=0.8, linestyle=":", label=diagonal)
-    ax.set(xlim=(0, 1), ylim=(0, 1), aspect="equal", xlabel=xlabel, ylabel=ylabel)
-    ax.spines[["top", "right"]].set_visible(False)
+def _unit_square(ax: Axes | None, diagonal: str, x: str, y: str) -> tuple[Figure, Axes]:
+    figure, ax = graph(ax, (4.8, 4.4), x=x, y=y)
+    ax.plot([0, 1], [0, 1], label=diagonal, **_REFERENCE)
+    ax.set(xlim=(0, 1), ylim=(0, 1), aspect="equal")
     return figure, ax
 
 
@@ -338,9 +321,7 @@ def _draw_interval(ax: Axes, scores: xr.Dataset, score: str) -> None:
     )
     if lower.notnull().any():
         label = f"95 % interval against {_FORECASTERS[best][0].lower()}"
-        ax.fill_between(
-            scores["lead"].values, lower, upper, color="black", alpha=0.1, linewidth=0, label=label
-        )
+        ax.fill_between(scores["lead"], lower, upper, color="black", alpha=0.1, lw=0, label=label)
 
 
 def _check_choice(option: str, given: object, choices: Sequence) -> None:

@@ -10,9 +10,9 @@ import shapely
 import xarray as xr
 
 import climate_oilmm as co
-from climate_oilmm.plotting.geography import Region
-from climate_oilmm.plotting.maps import map_panels
-from climate_oilmm.plotting.panels import label_points, set_title
+from climate_oilmm.field import Places
+from climate_oilmm.plotting.maps import Layer, Map, draw_maps
+from climate_oilmm.plotting.terciles import label_points
 
 QUICK = {"n_modes": 1, "learn_basis": False, "latent": co.GPAR(markov=0)}
 # Callao's point lies just offshore, and Arica is 20 km beyond the border.
@@ -259,10 +259,11 @@ def test_the_observed_category_is_mapped_beside_the_forecast(model):
 
 
 def test_a_letter_and_a_long_title_stay_apart_on_narrow_maps():
-    figure, axes = map_panels(Region(-76, -66, -56, -17), 2)
-    titles = [set_title(ax, "Standard deviation") for ax in axes]
-    for ax in axes:
-        Region(-76, -66, -56, -17).frame(ax)
+    chile = xr.Dataset(coords={"lat": np.arange(-55.5, -17), "lon": np.arange(-75.5, -66)})
+    layer = Layer(Places.of(chile), np.arange(390))
+    panels = draw_maps([Map([layer], "Standard deviation", None)] * 2, None)
+    figure, axes = panels.figure, panels.axes
+    titles = [text for text in figure.findobj(plt.Text) if "Standard" in text.get_text()]
     figure.canvas.draw()
     boxes = [text.get_window_extent() for text in (*titles, *axes[0].texts, *axes[1].texts)]
     assert [box.count_overlaps(boxes) for box in boxes] == [1] * 4

@@ -6,9 +6,26 @@ import pytest
 import shapely
 import xarray as xr
 from matplotlib.collections import PathCollection
+from matplotlib.colors import BoundaryNorm
 
 from climate_oilmm.errors import InputError
-from climate_oilmm.plotting.maps import NO_DATA, colour_scale, draw_map, map_panels
+from climate_oilmm.field import Places
+from climate_oilmm.plotting.maps import NO_DATA, Layer, Map, colour_scale, map_panels
+from climate_oilmm.plotting.panels import name_of, with_units
+
+
+def map_of(field, stipple=None, centre=None, **options):
+    layer = Layer(Places.of(field), np.ravel(field), None if stipple is None else np.ravel(stipple))
+    return Map([layer], label=with_units(name_of(field), field), centre=centre, **options)
+
+
+def draw_map(field, ax=None, **options):
+    shown = map_of(field, **options)
+    return shown.draw(*map_panels([shown], ax).axes)
+
+
+def greys(reach):
+    return {"norm": BoundaryNorm(np.linspace(-reach, reach, 257), 256), "cmap": "gray"}
 
 
 def known(lat, lon):
@@ -74,7 +91,7 @@ SCATTERED = [(0, 4), (40, 352), (-60, 180), (60, 100)]
     ids=["dateline", "reversed", "curvilinear", "greenwich", "global", "ocean", "arctic"],
 )
 def test_each_place_shows_its_own_value(field, places):
-    drawn = draw_map(field, norm=plt.Normalize(-3.5, 3.5), cmap="gray")
+    drawn = draw_map(field, **greys(3.5))
     shown = 7 * colours_at(drawn, places)[:, 0] - 3.5
     np.testing.assert_allclose(shown, known(*np.transpose(places)), atol=0.08)
 
@@ -83,7 +100,7 @@ def test_each_place_shows_its_own_value(field, places):
 def test_the_callers_axes_are_drawn_on(projection):
     ax = plt.figure().add_subplot(projection=projection)
     field = grid(TROPICS, np.arange(140, 241, 4))
-    drawn = draw_map(field, ax=ax, norm=plt.Normalize(-2, 2), cmap="gray")
+    drawn = draw_map(field, ax=ax, **greys(2))
     assert drawn.axes is ax
     shown = 4 * colours_at(drawn, [(0, 152), (10, 228)])[:, 0] - 2
     np.testing.assert_allclose(shown, [known(0, 152), known(10, 228)], atol=0.08)
@@ -122,13 +139,13 @@ def test_stations_are_points_and_those_without_a_value_are_marked():
 
 def test_cells_without_data_are_grey():
     field = grid(TROPICS, np.arange(0, 41, 2))
-    drawn = draw_map(field.where(field.lat > 0), diverging=True)
+    drawn = draw_map(field.where(field.lat > 0), centre=0)
     np.testing.assert_allclose(colours_at(drawn, [(-10, 20)])[0, :3], float(NO_DATA), atol=0.01)
 
 
 @pytest.mark.parametrize("values", [[1, 2, 30], [-1e-9, 5e-9], [0, 0], [np.nan], [1] * 500 + [90]])
 def test_diverging_colours_are_centred_on_zero(values):
-    norm = colour_scale(xr.DataArray(values), diverging=True)
+    norm = colour_scale(xr.DataArray(values), centre=0)
     np.testing.assert_allclose(norm.boundaries, -norm.boundaries[::-1])
     little = norm.vmax / 100
     assert norm(-little) + norm(little) in (254, 255)
@@ -157,14 +174,16 @@ def test_data_without_positions_get_the_remedy():
         draw_map(xr.DataArray(np.ones((3, 4)), dims=("a", "b")))
 
 
-def test_an_extra_dimension_is_named():
-    with pytest.raises(InputError, match="mode"):
-        draw_map(stations([1.0, 2, 3]).expand_dims(mode=[1, 2]))
+def test_a_score_whose_centre_is_not_zero_is_white_there():
+    drawn = draw_map(stations([0.2, 0.51, 0.9]), centre=0.5)
+    low, middle, high = drawn.to_rgba(drawn.get_array())[:, :3]
+    assert middle.min() > 0.85
+    assert (low.argmax(), high.argmax()) == (2, 0)
 
 
 def test_the_wrong_number_of_axes_is_refused():
     with pytest.raises(InputError, match=r"3 panel.*2 axes"):
-        map_panels(stations([1.0, 2, 3]), 3, ax=plt.subplots(2)[1])
+        map_panels([map_of(stations([1.0, 2, 3]))] * 3, ax=plt.subplots(2)[1])
 
 
 @pytest.mark.parametrize(("limits", "ends"), [(2, (-2, 2)), ((0.13, 0.9), (0.13, 0.9))])
