@@ -7,29 +7,17 @@ import numpy as np
 from scipy.spatial import cKDTree
 
 from climate_oilmm.field import Places
-from climate_oilmm.field.space.places import unit_vectors
-from climate_oilmm.regridding.sites import SAME_DEGREES, coordinates
+from climate_oilmm.field.space.places import EARTH_RADIUS_KM, unit_vectors
+from climate_oilmm.regridding.sites import SAME_DEGREES
 
 # The index of a cell beyond the edge.
 ABSENT = -1
 # A gap of more times the steps around it was cut out of the grid. Stretched grids stay below.
 HOLE_STEPS = 4.5
 
-
-@dataclass(frozen=True)
-class Corners:
-    """The four cells (q, 4) around each point, and its fractions (q, 2) of the way across them.
-
-    Fractions are along the grid's first and second dimension, and the cells are in the order
-    (0, 0), (0, 1), (1, 0), (1, 1). A point off the grid has only absent cells.
-    """
-
-    cells: np.ndarray
-    fractions: np.ndarray
-
-    def weights(self) -> np.ndarray:
-        first, second = np.stack([1 - self.fractions.T, self.fractions.T], axis=-1)
-        return (first[:, :, None] * second[:, None]).reshape(-1, 4)
+# The four cells (q, 4) around each point, in the order (0, 0), (0, 1), (1, 0), (1, 1), and its
+# fractions (q, 2) of the way across them. A point off the grid has only absent cells.
+Corners = tuple[np.ndarray, np.ndarray]
 
 
 @dataclass(frozen=True)
@@ -68,21 +56,25 @@ class Axis:
         """Give ``ascending`` with one more centre at each end: wrapped around, or absent."""
         centres, index = self.ascending
         if self.periodic:
-            before = centres[-1] - 360
-            after = centres[0] + 360
-            ends = (index[-1], index[0])
-        else:
-            steps = np.diff(centres) if len(centres) > 1 else np.array([4 * SAME_DEGREES])
-            before = centres[0] - steps[0]
-            after = centres[-1] + steps[-1]
-            ends = (ABSENT, ABSENT)
-        return np.r_[before, centres, after], np.r_[ends[0], index, ends[1]]
+            around = np.r_[centres[-1] - 360, centres, centres[0] + 360]
+            return around, np.pad(index, 1, mode="wrap")
+        steps = np.diff(centres) if len(centres) > 1 else np.array([4 * SAME_DEGREES])
+        around = np.r_[centres[0] - steps[0], centres, centres[-1] + steps[-1]]
+        return around, np.pad(index, 1, constant_values=ABSENT)
 
     def edges(self) -> np.ndarray:
         """Give the ascending edges of the cells, halfway between centres."""
         centres, _ = self.padded()
         edges = (centres[1:] + centres[:-1]) / 2
         return edges if self.is_longitude else edges.clip(-90, 90)
+
+    def containing(self, degrees: np.ndarray) -> np.ndarray:
+        """Give the index of the cell that holds each coordinate, of repeated ones the first."""
+        edges = self.edges()
+        if self.is_longitude:
+            degrees = (degrees - edges[0]) % 360 + edges[0]
+        position = np.where(degrees == edges[0], 1, np.searchsorted(edges, degrees))
+        return np.r_[ABSENT, self.ascending[1], ABSENT][position]
 
     def in_hole(self, degrees: np.ndarray) -> np.ndarray:
         """Tell the coordinates that lie where rows or columns were cut out."""
@@ -98,11 +90,8 @@ class Axis:
 
     def unwrap(self, degrees: np.ndarray) -> np.ndarray:
         """Express coordinates in the turn of the circle that ``ascending`` uses."""
-        if not self.is_longitude:
-            return degrees
-        centres, _ = self.ascending
-        west = (centres[0] + centres[-1]) / 2 - 180
-        return (degrees - west) % 360 + west
+        west = self.ascending[0][[0, -1]].mean() - 180
+        return (degrees - west) % 360 + west if self.is_longitude else degrees
 
 
 @dataclass(frozen=True)
@@ -130,9 +119,11 @@ class RegularGrid:
     def cell(self, row: np.ndarray, column: np.ndarray) -> np.ndarray:
         """Give the flat index of the cells at these latitude and longitude indices."""
         first, second = (row, column) if self.latitude_first else (column, row)
-        return np.where(
-            (row == ABSENT) | (column == ABSENT), ABSENT, first * self.shape[1] + second
-        )
+        absent = (row == ABSENT) | (column == ABSENT)
+        return np.where(absent, ABSENT, first * self.shape[1] + second)
+
+    def containing(self, latitude: np.ndarray, longitude: np.ndarray) -> np.ndarray:
+        return self.cell(self.latitude.containing(latitude), self.longitude.containing(longitude))
 
     def corners(self, latitude: np.ndarray, longitude: np.ndarray) -> Corners:
         centres, index = self.latitude.padded()
@@ -158,8 +149,8 @@ class RegularGrid:
                 cells[:, up, right] = self.cell(index[below + up], meridian_index[start + right])
         cells[~(inside & between) | self.in_hole(latitude, longitude)] = ABSENT
         if self.latitude_first:
-            return Corners(cells.reshape(-1, 4), np.stack([north, east], axis=1))
-        return Corners(cells.transpose(0, 2, 1).reshape(-1, 4), np.stack([east, north], axis=1))
+            return cells.reshape(-1, 4), np.stack([north, east], axis=1)
+        return cells.transpose(0, 2, 1).reshape(-1, 4), np.stack([east, north], axis=1)
 
 
 def _bracket(centres: np.ndarray, x: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -189,41 +180,32 @@ class CurvilinearGrid:
 
     @property
     def square_degrees(self) -> float:
-        """The usual cell's extent in latitude times that in longitude."""
         centres = self.centres
         sides = np.cross(np.diff(centres, axis=0)[:, 1:], np.diff(centres, axis=1)[1:])
         cos_latitude = np.maximum(np.hypot(centres[1:, 1:, 0], centres[1:, 1:, 1]), 1e-6)
         return np.nanmedian(np.linalg.norm(sides, axis=-1) / cos_latitude) * np.degrees(1) ** 2
 
-    @cached_property
     def padded(self) -> tuple[np.ndarray, np.ndarray]:
-        """The centres and flat indices with one more ring of cells: wrapped around, or absent."""
+        """Give the centres and flat indices with one more ring of cells: wrapped, or absent."""
         centres = self.centres
         index = np.arange(np.prod(self.shape)).reshape(self.shape)
+        ends = ((1, 1), (0, 0), (0, 0))
         for _ in range(2):
             step = np.linalg.norm(centres[-1] - centres[-2], axis=-1)
-            beyond = 2 * centres[-1] - centres[-2]
-            wraps = np.linalg.norm(centres[0] - beyond, axis=-1) < step / 2
+            extended = np.pad(centres, ends, mode="reflect", reflect_type="odd")
+            wraps = np.linalg.norm(centres[0] - extended[-1], axis=-1) < step / 2
             if len(centres) > 3 and wraps.sum() > 0.8 * np.isfinite(step + centres[0, :, 0]).sum():
-                ends = (centres[-1], centres[0])
-                end_index = (index[-1], index[0])
+                centres = np.pad(centres, ends, mode="wrap").swapaxes(0, 1)
+                index = np.pad(index, ends[:2], mode="wrap").T
             else:
-                absent = np.full_like(index[0], ABSENT)
-                ends = (2 * centres[0] - centres[1], beyond)
-                end_index = (absent, absent)
-            centres = np.concatenate([ends[0][None], centres, ends[1][None]]).swapaxes(0, 1)
-            index = np.concatenate([end_index[0][None], index, end_index[1][None]]).T
+                centres = extended.swapaxes(0, 1)
+                index = np.pad(index, ends[:2], constant_values=ABSENT).T
         return centres, index
 
     @cached_property
     def _quadrilaterals(self) -> tuple[np.ndarray, np.ndarray, cKDTree, np.ndarray]:
         """The vertices (n, 4, 3) and cells (n, 4) of each, a tree of their middles, and radii."""
-        vertices, cells = (
-            np.stack([a[:-1, :-1], a[:-1, 1:], a[1:, :-1], a[1:, 1:]], axis=2).reshape(
-                -1, 4, *a.shape[2:]
-            )
-            for a in self.padded
-        )
+        vertices, cells = map(quadrilaterals, self.padded())
         located = np.isfinite(vertices).all(axis=(1, 2))
         vertices = vertices[located]
         cells = cells[located]
@@ -257,47 +239,45 @@ class CurvilinearGrid:
                 # Where a grid folds or repeats columns, real cells may overlap the added ring.
                 unsolved[rows] = (all_cells[quad] == ABSENT).any(axis=1)
             pending = pending[unsolved & np.isfinite(distances[:, -1])]
-        return Corners(cells, fractions)
+        return cells, fractions
+
+
+def quadrilaterals(values: np.ndarray) -> np.ndarray:
+    """Give the values (n, 4, ...) at the corners of each square of a (row, column, ...) array."""
+    corners = values[:-1, :-1], values[:-1, 1:], values[1:, :-1], values[1:, 1:]
+    return np.stack(corners, axis=2).reshape(-1, 4, *values.shape[2:])
+
+
+def patches(vertices: np.ndarray) -> np.ndarray:
+    """Give a, b, c and d (n, 3) of the surfaces a + u b + v c + u v d, for |u|, |v| <= 1/2."""
+    sums = np.array([[1, 1, 1, 1], [-2, -2, 2, 2], [-2, 2, -2, 2], [4, -4, -4, 4]]) / 4
+    return (sums @ vertices).swapaxes(0, 1)
 
 
 def _invert_bilinear(vertices: np.ndarray, points: np.ndarray) -> np.ndarray:
-    """Find the fractions at which a patch meets the ray through each point."""
-    flat = vertices - (vertices @ points[:, :, None]) * points[:, None]
-    origin = flat[:, 0]
-    first = flat[:, 2] - flat[:, 0]
-    second = flat[:, 1] - flat[:, 0]
-    twist = flat[:, 3] - flat[:, 2] - second
+    """Find the fractions at which a patch meets the ray through each point, or NaN."""
+    middle, first, second, twist = patches(vertices - points[:, None])
 
     def area(a: np.ndarray, b: np.ndarray) -> np.ndarray:
         return np.einsum("qi,qi->q", np.cross(a, b), points)
 
-    # Crossing origin + u first + v second + u v twist = 0 with each slope removes one unknown.
-    o_f = area(origin, first)
-    o_s = area(origin, second)
-    o_t = area(origin, twist)
-    f_s = area(first, second)
-    f_t = area(first, twist)
-    s_t = area(second, twist)
-    u = _root_near_middle(f_t, o_t + f_s, o_s)
-    v = _root_near_middle(s_t, o_t - f_s, o_f)
-    return np.stack([u, v], axis=1)
+    def fraction(along: np.ndarray, across: np.ndarray) -> np.ndarray:
+        # Crossing the surface with its slope across leaves a quadratic, whose smaller root serves.
+        a = area(along, twist)
+        b = area(middle, twist) + area(along, across)
+        c = area(middle, across)
+        with np.errstate(invalid="ignore", divide="ignore"):
+            return 0.5 - 2 * c / (b + np.copysign(np.sqrt(b * b - 4 * a * c), b))
 
-
-def _root_near_middle(a: np.ndarray, b: np.ndarray, c: np.ndarray) -> np.ndarray:
-    """Give the root of a x^2 + b x + c that is nearest to a half, or NaN."""
-    # The same quadratic in x - 1/2.
-    c = c + b / 2 + a / 4
-    b = b + a
-    with np.errstate(invalid="ignore", divide="ignore"):
-        return 0.5 - 2 * c / (b + np.copysign(np.sqrt(b * b - 4 * a * c), b))
+    return np.stack([fraction(first, second), fraction(second, first)], axis=1)
 
 
 Grid = RegularGrid | CurvilinearGrid
 
 
-def grid_of(places: Places, role: str) -> Grid | None:
+def grid_of(places: Places) -> Grid | None:
     """Give the grid that the places form, or None for scattered points and for several tiles."""
-    latitude, longitude = coordinates(places, role)
+    latitude, longitude = places.positions
     shape = tuple(size for size in places.shape if size > 1)
     if places.kind == "regular":
         shape = (1, 1, *shape)[-2:]
@@ -322,11 +302,15 @@ def share_finer(grid: Grid | None, target: Grid | None) -> float:
 
 def cell_size(places: Places) -> tuple[float, float | np.ndarray]:
     """Give the usual height and width of the cells in degrees, which are zero for sites."""
-    grid = grid_of(places, "target")
+    grid = grid_of(places)
     if grid is None or min(grid.shape) == 1:
         return 0.0, 0.0
     if isinstance(grid, RegularGrid):
         return grid.latitude.step, grid.longitude.step
     sides = [np.linalg.norm(np.diff(grid.centres, axis=axis), axis=-1) for axis in (0, 1)]
     side = float(np.degrees(np.sqrt(np.nanmedian(sides[0]) * np.nanmedian(sides[1]))))
-    return side, side / np.cos(np.radians(coordinates(places, "target")[0])).clip(side / 360)
+    return side, side / np.cos(np.radians(places.positions[0])).clip(side / 360)
+
+
+def longest_side_km(places: Places) -> float:
+    return np.radians(np.max(np.append(*cell_size(places)))) * EARTH_RADIUS_KM

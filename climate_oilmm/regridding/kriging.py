@@ -1,22 +1,26 @@
 """Ordinary kriging of sites with heights: a covariance learned from fields, and its weights."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import sparse
+from scipy.linalg.lapack import dtrtri
 from scipy.optimize import minimize
 from scipy.spatial.distance import cdist
 from scipy.special import ndtri, stdtrit
 
 from climate_oilmm.core.kriging import ordinary_kriging
+from climate_oilmm.core.threads import map_threads
 from climate_oilmm.regridding.sharing import JointCovariance
 from climate_oilmm.regridding.sites import ADJACENT, Sites, rows_to_map, taper
 
 # The likelihood is that of a few compact blocks of sites, which bounds its cubic cost.
 BLOCK_SIZE = 128
 MAX_BLOCKS = 12
-# Targets at a time, so that their covariance matrices take a few megabytes.
-KRIGING_BATCH = 1024
+# The most targets at a time, and sources around them, so that their matrices take a few megabytes.
+BATCH_TARGETS = 1200
+BATCH_SOURCES = 300
 # Weather systems are about this many times wider than deep: the buoyancy frequency over Coriolis's.
 WEATHER_ASPECT = 100.0
 
@@ -53,9 +57,9 @@ class Covariance:
         return (self.regional + 1 + self.lapse * z**2) * (1 + 1e-8) + self.nugget
 
     def among(self, distance: np.ndarray, z: np.ndarray) -> np.ndarray:
-        """Give the covariance matrices (..., n, n) of sites with heights (..., n)."""
-        matrix = self.between(distance, z[..., :, None], z[..., None, :])
-        np.einsum("...ii->...i", matrix)[...] = self.variance(z)
+        """Give the covariance matrix (n, n) of sites with heights (n,)."""
+        matrix = self.between(distance, z[:, None], z)
+        np.fill_diagonal(matrix, self.variance(z))
         return matrix
 
     def gradients(self, distance: np.ndarray, z: np.ndarray) -> np.ndarray:
@@ -65,17 +69,10 @@ class Covariance:
         across = (distance / self.local_length) ** 2
         up = ((z[:, None] - z) / self.local_height) ** 2
         decay = local / np.sqrt(across + up + 1e-300)
-        return np.stack(
-            [
-                regional,
-                regional * far**2 / (1 + far),
-                decay * across,
-                decay * up,
-                lapse,
-                lapse * distance / self.lapse_length,
-                self.nugget * np.eye(len(z)),
-            ]
-        )
+        of_regional = [regional, regional * far**2 / (1 + far)]
+        of_lapse = [lapse, lapse * distance / self.lapse_length]
+        of_nugget = self.nugget * np.eye(len(z))
+        return np.stack([*of_regional, decay * across, decay * up, *of_lapse, of_nugget])
 
     def _parts(
         self, distance: np.ndarray, z: np.ndarray, other_z: np.ndarray
@@ -98,8 +95,10 @@ def learn_covariance(
     as ``independent`` draws against a unit normal prior on each log parameter, which decides
     where there are few sites. The local part is at most ``aspect`` times wider than deep.
     """
+    parts = _halved(sites.position, np.arange(len(sites)), lambda part: len(part) <= BLOCK_SIZE)
     blocks = []
-    for members in _blocks(sites.position):
+    for chosen in np.linspace(0, len(parts) - 1, min(len(parts), MAX_BLOCKS)):
+        members = parts[round(chosen)]
         values = fields[:, members] - fields[:, members].mean(axis=1, keepdims=True)
         position = sites.position[members]
         scatter = values.T @ values / len(values)
@@ -143,12 +142,13 @@ def restricted_deviance(
     log_determinant = misfit = 0.0
     determinant_gradient, misfit_gradient = np.zeros((2, len(logs)))
     for distance, z, scatter in blocks:
-        matrix = covariance.among(distance, z)
-        inverse = np.linalg.inv(matrix)
+        root = np.linalg.cholesky(covariance.among(distance, z))
+        inverse_root = dtrtri(root, lower=True)[0]
+        inverse = inverse_root.T @ inverse_root
         total = inverse.sum(axis=1)
         precision = inverse - np.outer(total, total) / total.sum()  # of the contrasts
         gradients = covariance.gradients(distance, z).reshape(len(logs), -1)
-        log_determinant += np.linalg.slogdet(matrix)[1] + np.log(total.sum())
+        log_determinant += 2 * np.log(root.diagonal()).sum() + np.log(total.sum())
         misfit += float(np.vdot(precision, scatter))
         determinant_gradient += gradients @ precision.ravel()
         misfit_gradient -= gradients @ (precision @ scatter @ precision).ravel()
@@ -156,17 +156,15 @@ def restricted_deviance(
     return value, determinant_gradient + contrasts * misfit_gradient / misfit, misfit / contrasts
 
 
-def _blocks(position: np.ndarray) -> list[np.ndarray]:
-    """Halve the sites along their widest axis until the parts are small; keep an even choice."""
-    blocks = [np.arange(len(position))]
-    while len(blocks[0]) > BLOCK_SIZE:
-        halves = []
-        for members in blocks:
-            along = position[members, np.ptp(position[members], axis=0).argmax()]
-            halves += np.array_split(members[np.argsort(along, kind="stable")], 2)
-        blocks = halves
-    chosen = np.linspace(0, len(blocks) - 1, min(len(blocks), MAX_BLOCKS))
-    return [blocks[round(i)] for i in chosen]
+def _halved(
+    position: np.ndarray, members: np.ndarray, is_small: Callable[[np.ndarray], bool]
+) -> list[np.ndarray]:
+    """Halve some sites along their widest axis, until each part is small."""
+    if is_small(members):
+        return [members]
+    along = position[members, np.ptp(position[members], axis=0).argmax()]
+    halves = np.array_split(members[np.argsort(along, kind="stable")], 2)
+    return [part for half in halves for part in _halved(position, half, is_small)]
 
 
 def krige(
@@ -198,9 +196,14 @@ def krige(
         neighbours = len(sources)  # few sources lie far apart, and dropping one would show
     distance, index = sources.nearest(targets, neighbours)
     weights, variance = solve_neighbourhoods(covariance, sources, targets, index, noise)
+    scale = np.zeros(len(targets))
     if covariance.scale > 0:
-        # One covariance serves mountains and plains alike, but their errors differ.
-        misfit = _left_out_misfit(covariance, sources, fields, noise, neighbours)
+        # One covariance serves mountains and plains alike, but their errors differ. So each source
+        # is kriged from the others, and its squared error set against the expected one.
+        others = sources.neighbours(neighbours)
+        left_out, expected = solve_neighbourhoods(covariance, sources, sources, others, noise)
+        errors = fields.T - rows_to_map(others, left_out, len(sources)) @ fields.T
+        misfit = np.mean(errors**2, axis=1) / (expected + noise)
         # The mean of the whole network counts as much as one ring of neighbours.
         closeness = taper(distance)
         local = np.einsum("qk,qk->q", closeness, misfit[index]) + ADJACENT * misfit.mean()
@@ -208,9 +211,6 @@ def krige(
         # The scale is estimated from few sites, so errors follow Student's t.
         freedom = max((len(sources) - 1) * independent, 2)
         scale *= (stdtrit(freedom, 0.95) / ndtri(0.95)) ** 2
-    else:
-        scale = np.zeros(len(targets))
-
     own = covariance.nugget
 
     def joint(new: Sites, known: Sites) -> np.ndarray:
@@ -228,43 +228,30 @@ def solve_neighbourhoods(
     """Give the weights (q, k) of the sources ``index``, and the variance in units of the scale."""
     weights = np.empty(index.shape)
     variance = np.empty(len(index))
-    # The cells of a fine grid share their neighbours, and so the costly factorisation.
-    keys = np.sort(index, axis=1).view(f"V{index[0].nbytes}").ravel()
-    by_neighbours = np.argsort(keys)
-    for start in range(0, len(index), KRIGING_BATCH):
-        rows = by_neighbours[start : start + KRIGING_BATCH]
+
+    def is_small(rows: np.ndarray) -> bool:
+        return len(rows) <= BATCH_TARGETS and len(np.unique(index[rows])) <= BATCH_SOURCES
+
+    def solve(rows: np.ndarray) -> None:
         order = np.argsort(index[rows], axis=1)
         members = np.take_along_axis(index[rows], order, axis=1)
-        _, first, group = np.unique(keys[rows], return_index=True, return_inverse=True)
-        distinct = sources[members[first]]
-        among = covariance.among(_distances_among(distinct.position), distinct.height)
-        np.einsum("gkk->gk", among)[...] += noise[members[first]]
+        used = np.unique(members)
+        members = np.searchsorted(used, members)
+        near = sources[used]
+        table = covariance.among(cdist(near.position, near.position), near.height)
+        table += np.diag(noise[used])
+        # The cells of a fine grid share their neighbours, and so the costly factorisation.
+        keys = members.view(f"V{members[0].nbytes}").ravel()
+        _, first, group = np.unique(keys, return_index=True, return_inverse=True)
+        distinct = np.ascontiguousarray(members[first].T)
+        among = table.take(distinct[:, None] * len(used) + distinct)
 
-        near = sources[members]
         batch = targets[rows]
-        distance = np.linalg.norm(near.position - batch.position[:, None], axis=-1)
-        cross = covariance.between(distance, near.height, batch.height[:, None])
+        distance = np.take_along_axis(cdist(batch.position, near.position), members, axis=1)
+        cross = covariance.between(distance, near.height[members], batch.height[:, None])
         prior_variance = covariance.variance(batch.height)
-        among = np.ascontiguousarray(among.T)
-        found, variance[rows] = ordinary_kriging(among, cross.T, prior_variance, group)
+        found, variance[rows] = ordinary_kriging(among, cross.T.copy(), prior_variance, group)
         weights[rows[:, None], order] = found.T
+
+    map_threads(solve, _halved(targets.position, np.arange(len(targets)), is_small))
     return weights, np.maximum(variance, covariance.nugget)
-
-
-def _distances_among(position: np.ndarray) -> np.ndarray:
-    """Give the distances (g, k, k) within each group of positions (g, k, 3)."""
-    # Taken from the Earth's centre, the products would lose short distances to rounding.
-    position = position - position[:, :1]
-    products = position @ position.transpose(0, 2, 1)
-    squares = np.einsum("gkk->gk", products)
-    return np.sqrt(np.maximum(squares[:, :, None] + squares[:, None] - 2 * products, 0))
-
-
-def _left_out_misfit(
-    covariance: Covariance, sources: Sites, fields: np.ndarray, noise: np.ndarray, count: int
-) -> np.ndarray:
-    """Give each site's squared error when kriged from the others, over the expected one."""
-    index = sources.neighbours(count)
-    weights, variance = solve_neighbourhoods(covariance, sources, sources, index, noise)
-    errors = fields.T - rows_to_map(index, weights, len(sources)) @ fields.T
-    return np.mean(errors**2, axis=1) / (variance + noise)

@@ -6,10 +6,10 @@ import numpy as np
 from scipy import sparse
 
 from climate_oilmm.regridding.kriging import WEATHER_ASPECT, krige
-from climate_oilmm.regridding.sharing import own_error, shared_error, source_shocks
-from climate_oilmm.regridding.sites import Sites, taper
-from climate_oilmm.regridding.terrain import Ground, Terrain, learn_lapse_rate
-from climate_oilmm.regridding.weights import Bilinear, Conservative, Roughness
+from climate_oilmm.regridding.sharing import shared_error
+from climate_oilmm.regridding.sites import Sites, placing, taper
+from climate_oilmm.regridding.terrain import Ground, LapseRate, Terrain, learn_lapse_rate
+from climate_oilmm.regridding.weights import Roughness, Weights
 
 # The annual mean gains from more neighbours than other fields do.
 MEAN_NEIGHBOURS = 32
@@ -23,17 +23,10 @@ FEW_HEIGHTS = 3
 class Regridding:
     """Linear maps from p source places to q targets, for one variable.
 
-    Attributes
-    ----------
-    valid : (q,) bool
-        The targets that get a value. The others have empty rows, and no offset or error.
-    climate_map, anomaly_map : (q, p) sparse
-        Rows sum to one and never touch an invalid source place. They may be the same object.
-    offset : (s, q) or None
-        Added to the mapped climatology at each of its s phases of the year.
-    climate_error, anomaly_error : (q, any) sparse
-        What independent shocks of unit variance add to each target. Targets that share shocks
-        err together. The climatology's shocks are steady in time.
+    The targets that are not `valid` have empty rows, and no offset or error. The others' rows of
+    the maps (q, p) sum to one, and touch no invalid source. `offset` (s, q) is added to the mapped
+    climatology at s phases of the year. The errors (q, any) are what independent shocks of unit
+    variance add to each target. The climatology's shocks are steady in time.
     """
 
     valid: np.ndarray
@@ -68,14 +61,6 @@ class Regridding:
             sparse.block_diag([part.anomaly_error for part in parts], format="csr"),
         )
 
-    @property
-    def climate_variance(self) -> np.ndarray:
-        return self.climate_error.power(2).sum(axis=1)
-
-    @property
-    def anomaly_variance(self) -> np.ndarray:
-        return self.anomaly_error.power(2).sum(axis=1)
-
 
 @dataclass(frozen=True)
 class SourceFields:
@@ -89,7 +74,7 @@ class SourceFields:
 
 
 def grid_maps(
-    weights: Bilinear | Conservative,
+    weights: Weights,
     shape: tuple[int, int],
     source: SourceFields,
     targets: Sites,
@@ -102,84 +87,65 @@ def grid_maps(
     mapping = weights.map
     covered = np.diff(mapping.indptr) > 0
     target_height = targets.height
-
-    def error(roughness: Roughness, further: np.ndarray | float = 0.0) -> sparse.csr_array:
-        variance = weights.error_variance(roughness) + further
-        if isinstance(weights, Conservative):
-            return source_shocks(mapping, variance)
-        return shared_error(mapping, variance, sources, targets, roughness.covariance)
-
-    anomaly_error = error(Roughness.measure(source.anomalies, shape))
+    anomaly_error = weights.error(Roughness.measure(source.anomalies, shape), sources, targets)
     height_variance = np.zeros(len(covered))
+    height = sources.height
     if terrain is not None:
-        known = np.isfinite(sources.height)
-        sources = Sites(sources.position, np.where(known, sources.height, terrain.source.height))
+        height = np.where(np.isfinite(height), height, terrain.source.height)
         lacking = np.isnan(target_height) & covered
         target_height = np.where(lacking, terrain.target.height, target_height)
         height_variance[lacking] = terrain.target.variance[lacking]
-    height = np.where(valid, sources.height, np.nan)
+    height = np.where(valid, height, np.nan)
     if np.isnan(height).all():
-        climate_error = error(Roughness.measure(climate, shape))
+        climate_error = weights.error(Roughness.measure(climate, shape), sources, targets)
         return Regridding(covered, mapping, mapping, None, climate_error, anomaly_error)
 
-    lapse = learn_lapse_rate(
-        sources[valid], climate[:, valid], temperature=source.is_temperature, regional=True
-    )
-    rate = np.zeros(climate.shape)
-    rate_variance, squared_rate = np.zeros((2, len(valid)))
-    rate[:, valid] = lapse.rate
-    rate_variance[valid] = lapse.variance
-    squared_rate[valid] = lapse.mean_square
-
+    known = Sites(sources.position, height)[valid]
+    lapse = learn_lapse_rate(known, climate[:, valid], source.is_temperature, regional=True)
+    of_valid = mapping @ placing(valid)
     rise = target_height - mapping @ height
     lacking = np.isnan(rise)
     rise[lacking] = 0
-    variance = (mapping @ rate_variance) * rise**2
     if lacking.any():
-        relief = Roughness.measure(height[None], shape)
-        height_variance += lacking * weights.error_variance(relief)
-    variance += height_variance * (mapping @ squared_rate)
+        height_variance += lacking * weights.variance(Roughness.measure(height[None], shape))
+    variance = rise**2 * (of_valid @ lapse.variance)
+    variance += height_variance * (of_valid @ lapse.mean_square)
     offset = None
     if rise.any():
-        offset = np.empty((len(climate), len(rise)), dtype=np.float32)
-        for phase, seasonal_rate in enumerate(rate):
-            offset[phase] = (mapping @ seasonal_rate) * rise
-    climate_error = error(Roughness.measure(climate, shape, rate=rate, height=height), variance)
+        offset = np.stack([np.float32(rise * (of_valid @ rate)) for rate in lapse.rate])
+    roughness = Roughness.measure(climate, shape, lapse.rate @ placing(valid).T, height)
+    climate_error = weights.error(roughness, sources, targets, variance)
     return Regridding(covered, mapping, mapping, offset, climate_error, anomaly_error)
 
 
 def kriging_maps(
-    source: SourceFields, targets: Sites, grounds: tuple[Ground, Ground] | None
+    source: SourceFields,
+    places: Sites,
+    covered: np.ndarray,
+    copies: sparse.csr_array,
+    terrain: Terrain | None,
 ) -> Regridding:
-    """Krige from the valid sources alone, to targets that are all new.
+    """Krige from the valid sources to the covered places that the map `copies` leaves empty.
 
-    The annual mean, the annual cycle and the anomalies each have their own covariance. `grounds`
-    is the terrain under the valid sources and under the targets.
+    The annual mean, the annual cycle and the anomalies each have their own covariance.
     """
-    sources = source.sites[source.valid]
+    new = covered & (np.diff(copies.indptr) == 0)
+    if not new.any():
+        return Regridding.copying(covered, copies)
+    measured = source.sites[source.valid]
     climate = source.climate[:, source.valid]
     anomalies = source.anomalies[:, source.valid]
-    measured = sources
-    source_ground, target_ground = grounds or (None, None)
-    sources, source_height_variance = _complete_heights(
-        sources, source_ground, measured, source_ground
-    )
-    targets, target_height_variance = _complete_heights(
-        targets, target_ground, measured, source_ground
-    )
-    if grounds is not None or np.isfinite(measured.height).any():
-        on_terrain = grounds is not None and np.isfinite(measured.height).sum() <= FEW_HEIGHTS
-        with_heights = sources if on_terrain else measured
-        lapse = learn_lapse_rate(
-            with_heights, climate, temperature=source.is_temperature, regional=False
-        )
-        rate = lapse.rate[:, :1]
-        rate_variance = lapse.variance[0]
-        squared_rate = lapse.mean_square[0]
-    else:
-        rate = np.zeros((len(climate), 1))
-        rate_variance = 0.0
-        squared_rate = 0.0
+    under = None if terrain is None else terrain.source[source.valid]
+    ground = None if terrain is None else terrain.target[new]
+    sources, source_height_variance = _complete_heights(measured, under, measured, under)
+    targets, target_height_variance = _complete_heights(places[new], ground, measured, under)
+    n_heights = np.isfinite(measured.height).sum()
+    lapse = LapseRate(np.zeros(climate.shape), np.zeros(len(sources)))
+    if terrain is not None or n_heights:
+        known = sources if terrain is not None and n_heights <= FEW_HEIGHTS else measured
+        lapse = learn_lapse_rate(known, climate, source.is_temperature, regional=False)
+    rate = lapse.rate[:, :1]
+    squared_rate = lapse.mean_square[0]
 
     at_sea_level = climate - rate * sources.height
     noise = squared_rate * source_height_variance
@@ -189,7 +155,7 @@ def kriging_maps(
     )
     rise = targets.height - climate_map @ sources.height
     offset = rate * rise
-    if target_ground is None or target_ground.cover.any():
+    if ground is None or ground.cover.any():
         # The errors of a landscape extend over whole ranges.
         shared += squared_rate * target_height_variance
     else:
@@ -203,9 +169,9 @@ def kriging_maps(
         shared = shared + variances[0]
         own = own + variances[1]
     # A wrong lapse rate is wrong for every target at once.
-    of_rate = sparse.csr_array(np.sqrt(rate_variance) * rise[:, None])
+    of_rate = sparse.csr_array(np.sqrt(lapse.variance[0]) * rise[:, None])
     of_field = shared_error(climate_map, shared, sources, targets, covariance)
-    climate_error = sparse.hstack([of_field, own_error(own), of_rate])
+    climate_error = sparse.hstack([of_field, sparse.diags_array(np.sqrt(own)), of_rate], "csr")
 
     # Unbounded, a sparse network passes its stations' own noise off as thin layers of air, and each
     # cell then copies whichever far station is at its height.
@@ -213,9 +179,17 @@ def kriging_maps(
         sources, targets, anomalies, independent=min(len(anomalies), 20), aspect=WEATHER_ASPECT
     )
     of_field = shared_error(anomaly_map, shared, sources, targets, covariance)
-    anomaly_error = sparse.hstack([of_field, own_error(own)])
-    everywhere = np.ones(len(targets), dtype=bool)
-    return Regridding(everywhere, climate_map, anomaly_map, offset, climate_error, anomaly_error)
+    anomaly_error = sparse.hstack([of_field, sparse.diags_array(np.sqrt(own))], "csr")
+    place = placing(new)
+    pick = placing(source.valid).T
+    return Regridding(
+        valid=covered,
+        climate_map=copies + place @ climate_map @ pick,
+        anomaly_map=copies + place @ anomaly_map @ pick,
+        offset=offset @ place.T,
+        climate_error=place @ climate_error,
+        anomaly_error=place @ anomaly_error,
+    )
 
 
 def _complete_heights(
@@ -256,8 +230,7 @@ def _complete_heights(
 
 def _krige_flat(known: Sites, values: np.ndarray, sites: Sites) -> tuple[np.ndarray, np.ndarray]:
     """Krige values by position alone, and give their variance."""
-    known, sites = (Sites(some.position, np.zeros(len(some))) for some in (known, sites))
-    weights, shared, own, _ = krige(known, sites, values[None], independent=1)
+    weights, shared, own, _ = krige(known.flat, sites.flat, values[None], independent=1)
     mean = weights @ values
     # Stations favour valleys and coasts, which makes the land look smoother than it is.
     distance, around = known.nearest(sites, RELIEF_NEIGHBOURS)

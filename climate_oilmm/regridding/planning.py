@@ -9,6 +9,7 @@ import xarray as xr
 from scipy import sparse
 
 from climate_oilmm.core.memory import check_memory
+from climate_oilmm.core.threads import one_blas_thread
 from climate_oilmm.errors import InputError
 from climate_oilmm.field import Places
 from climate_oilmm.field.cf.units import is_difference, temperature_unit
@@ -19,14 +20,13 @@ from climate_oilmm.regridding.sites import (
     MAX_REACH_KM,
     Sites,
     coincident,
-    coordinates,
     namesakes,
     placing,
     same_places,
     within_reach,
 )
 from climate_oilmm.regridding.terrain import Terrain
-from climate_oilmm.regridding.weights import Bilinear, Conservative
+from climate_oilmm.regridding.weights import bilinear, conservative
 
 Method = Literal["bilinear", "conservative", "kriging"]
 
@@ -52,11 +52,9 @@ def target_places(
     The grid spans a region's outline, or a regular source whole, and otherwise its ``valid`` (p,)
     places.
     """
-    latitude, longitude = coordinates(source, "source")
+    latitude, longitude = _located(source, "source").positions
     if isinstance(target, xr.Dataset | xr.DataArray):
-        places = Places.of(target)
-        coordinates(places, "target")
-        return places
+        return _located(Places.of(target), "target")
     if isinstance(target, bool) or not isinstance(target, Real) or not 0 < float(target) <= 180:
         found = repr(target) if np.isscalar(target) else f"a {type(target).__name__}"
         raise InputError(
@@ -65,7 +63,7 @@ def target_places(
         )
 
     step = float(target)
-    grid = grid_of(source, "source")
+    grid = grid_of(source)
     if (outline := outline_near(region, source)) is not None:
         # Short edges tell which way round the globe the region lies.
         x, y = shapely.get_coordinates(shapely.segmentize(outline, 1)).T
@@ -92,6 +90,20 @@ def target_places(
     return Places.of(_grid_dataset(north, east, source, grid))
 
 
+def _located(places: Places, role: str) -> Places:
+    if places.kind == "unlocated":
+        raise InputError(
+            f"The {role} of the regridding (dimensions {places.dims}) has no latitude and "
+            "longitude. Give it coordinates named 'lat' and 'lon', or a CF grid mapping."
+        )
+    if not np.isfinite(np.add(*places.positions)).any():
+        raise InputError(
+            f"The {role} of the regridding has no place with both a latitude and a longitude. "
+            "Check its coordinates, and any selection made from it."
+        )
+    return places
+
+
 def _span_of_cells(axis: Axis, step: float) -> tuple[float, float]:
     """Give the first centre and the count: between the source's centres, or tiling its cells."""
     centres, _ = axis.ascending
@@ -107,13 +119,10 @@ def _span_of_cells(axis: Axis, step: float) -> tuple[float, float]:
 def _span_of_points(axis: Axis, step: float) -> tuple[float, float]:
     """Give the first centre and the count of the multiples of the step that enclose the points."""
     centres, _ = axis.ascending
-    low = centres[0]
-    high = centres[-1]
-    if low > 180 and axis.degrees.min() < 0:
-        low = low - 360
-        high = high - 360
-    first = np.floor(low / step + SLACK)
-    return first * step, np.ceil(high / step - SLACK) - first + 1
+    if centres[0] > 180 and axis.degrees.min() < 0:
+        centres = centres - 360
+    first = np.floor(centres[0] / step + SLACK)
+    return first * step, np.ceil(centres[-1] / step - SLACK) - first + 1
 
 
 def _in_convention(east: np.ndarray, longitude: np.ndarray) -> np.ndarray:
@@ -150,7 +159,7 @@ def _grid_dataset(
 
 def check_size(source: Places, places: Places, method: Method | None) -> None:
     """Refuse to krige to too many places, before anything is worked out for them."""
-    if method != "kriging" and grid_of(source, "source") is not None:
+    if method != "kriging" and grid_of(source) is not None:
         return
     job = f"Kriging to {places.size:,} places"
     remedy = "Choose a coarser resolution, or give the grid of a smaller region as the target."
@@ -159,6 +168,7 @@ def check_size(source: Places, places: Places, method: Method | None) -> None:
     check_memory(VALUES_PER_KRIGED * places.size, job, remedy)
 
 
+@one_blas_thread()
 def plan(
     source: Places,
     places: Places,
@@ -173,33 +183,19 @@ def plan(
 ) -> Regridding:
     """Work out how one variable goes from the source's p places to q others.
 
-    Parameters
-    ----------
-    source, places : Places
-    attrs : dict
-        The variable's, whose units set the lapse rate's prior.
-    valid : (p,) bool
-        The source places that have values.
-    climate : (s, p)
-        The climatology at s phases of the year.
-    anomalies : (k, p)
-        Sample fields of zero mean, with the anomalies' spatial covariance.
-    method : {"bilinear", "conservative", "kriging"}, optional
-        By default kriging from points, conservative to a coarser regular grid, else bilinear.
-    terrain : Terrain, optional
-        Gives heights to the places that lack one.
-    region : (q,) bool, optional
-        The only targets that are wanted. Stations reach as far as they can to cover them.
+    `valid` (p,) marks the source places with values. `climate` (s, p) is at s phases of the year,
+    and `anomalies` (k, p) are sample fields. The units in `attrs` set the lapse rate's prior. With
+    a `region` (q,), only its targets are wanted, and stations reach as far as they can.
     """
-    grid = grid_of(source, "source")
-    target = grid_of(places, "target")
+    grid = grid_of(_located(source, "source"))
+    target = grid_of(_located(places, "target"))
     method = method or _default_method(grid, target)
     _check_method(method, grid, target)
     if same_places(source, places):
         identity = sparse.csr_array(sparse.diags_array(valid.astype(float)))
         return Regridding.copying(valid.copy(), identity)
 
-    sources = Sites.of(source, "source")
+    sources = Sites.of(source)
     valid = valid & sources.located
     fields = SourceFields(
         sources,
@@ -208,19 +204,17 @@ def plan(
         np.where(valid, anomalies, np.nan),
         _is_temperature(attrs, climate[:, valid], anomalies[:, valid]),
     )
-    targets = Sites.of(places, "target")
+    targets = Sites.of(places)
     if grid is None:
         covered = targets.located if region is None else targets.located & region
         least = 0.0 if region is None else MAX_REACH_KM
         located = sources.located
         covered[covered] = within_reach(sources[located], valid[located], targets[covered], least)
     else:
-        weights: Bilinear | Conservative
         if method == "conservative" and isinstance(target, RegularGrid):
-            weights = Conservative.between(grid, valid, target)
+            weights = conservative(grid, valid, places, target)
         else:
-            finer = share_finer(grid, target)
-            weights = Bilinear.between(grid, valid, *coordinates(places, "target"), finer)
+            weights = bilinear(grid, valid, places, share_finer(grid, target))
         covered = np.diff(weights.map.indptr) > 0
     if not covered.any():
         raise _no_overlap(source, places, valid)
@@ -231,32 +225,7 @@ def plan(
     copies = placing(covered) @ copies
     if terrain is not None and grid is None and terrain.target.cover.any():
         copies = sparse.csr_array(copies.shape)  # A cell is not the station at its centre.
-    return _copy_or_krige(fields, targets, covered, copies, terrain)
-
-
-def _copy_or_krige(
-    source: SourceFields,
-    targets: Sites,
-    covered: np.ndarray,
-    copies: sparse.csr_array,
-    terrain: Terrain | None,
-) -> Regridding:
-    """Krige to the covered targets that the map `copies` leaves empty."""
-    new = covered & (np.diff(copies.indptr) == 0)
-    if not new.any():
-        return Regridding.copying(covered, copies)
-    grounds = None if terrain is None else (terrain.source[source.valid], terrain.target[new])
-    kriged = kriging_maps(source, targets[new], grounds)
-    place = placing(new)
-    pick = placing(source.valid).T
-    return Regridding(
-        valid=covered,
-        climate_map=copies + place @ kriged.climate_map @ pick,
-        anomaly_map=copies + place @ kriged.anomaly_map @ pick,
-        offset=None if kriged.offset is None else (place @ kriged.offset.T).T,
-        climate_error=sparse.csr_array(place @ kriged.climate_error),
-        anomaly_error=sparse.csr_array(place @ kriged.anomaly_error),
-    )
+    return kriging_maps(fields, targets, covered, copies, terrain)
 
 
 def _default_method(grid: Grid | None, target: Grid | None) -> Method:
@@ -298,8 +267,8 @@ def _no_overlap(source: Places, places: Places, valid: np.ndarray) -> NoOverlap:
             f"longitudes {np.nanmin(longitude):g} to {np.nanmax(longitude):g}"
         )
 
-    latitude, longitude = coordinates(source, "source")
-    wanted = box(*coordinates(places, "target"))
+    latitude, longitude = source.positions
+    wanted = box(*places.positions)
     return NoOverlap(
         f"No place of the target would get a value. It spans {wanted}, and the source has values "
         f"at {box(latitude[valid], longitude[valid])}. Choose places within the source, and check "

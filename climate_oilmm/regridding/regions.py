@@ -16,9 +16,9 @@ from climate_oilmm.errors import InputError
 from climate_oilmm.field import Layout, Places
 from climate_oilmm.field.space.places import EARTH_RADIUS_KM, unit_vectors
 from climate_oilmm.field.space.terrain import on_land
-from climate_oilmm.regridding.grids import cell_size
-from climate_oilmm.regridding.sites import MAX_REACH_KM, Sites, coordinates
-from climate_oilmm.regridding.terrain import are_on_land, land_in
+from climate_oilmm.regridding.grids import longest_side_km
+from climate_oilmm.regridding.sites import MAX_REACH_KM, Sites
+from climate_oilmm.regridding.terrain import is_map_of_land, land_in
 
 # A coastal station often lies this far outside an outline drawn at 1:50 million.
 OFFSHORE_DEGREES = 0.2
@@ -44,7 +44,7 @@ def outline_near(region: Any, places: Places) -> shapely.Geometry | None:
     """
     if (outline := _outline(region)) is None:
         return None
-    latitude, longitude = coordinates(places, "source")
+    latitude, longitude = places.positions
     located = np.isfinite(latitude + longitude)
     rounded = np.unique(np.rint([longitude[located] % 360, latitude[located]]).T, axis=0)
     points = shapely.multipoints(np.vstack([rounded - [turn, 0] for turn in (0, 360, 720)]))
@@ -62,8 +62,7 @@ def check_covered(region: Any, source: Layout, layout: Layout, valid: np.ndarray
     """Refuse a region whose land reaches beyond the valid cells of a map of stations on land."""
     for block, at in zip(layout.blocks, layout.slices, strict=True):
         stations = source.only(block.name).places
-        is_grid = sum(size > 1 for size in block.places.shape) > 1
-        if is_grid and are_on_land(stations, np.ones(stations.size, bool), block.attrs):
+        if is_map_of_land(stations, np.ones(stations.size, bool), block.attrs, block.places):
             _check_land(region, stations, block.places, valid[at])
 
 
@@ -72,16 +71,13 @@ def _check_land(region: Any, stations: Places, grid: Places, valid: np.ndarray) 
         return
     west, south, east, north = outline.bounds
     x, y = np.meshgrid(np.linspace(west, east, 200), np.linspace(south, north, 200))
-    inside = shapely.intersects_xy(outline, x, y)
-    x = x[inside]
-    y = y[inside]
-    land = on_land(y, x)
+    land = shapely.intersects_xy(outline, x, y)
+    land[land] = on_land(y[land], x[land])
     if not land.any():
         return
     samples = Sites(EARTH_RADIUS_KM * unit_vectors(y[land], x[land]), np.zeros(land.sum()))
-    distance, _ = Sites.of(grid, "target")[valid].nearest(samples, 1)
-    side = np.radians(np.max(np.append(*cell_size(grid)))) * EARTH_RADIUS_KM
-    uncovered = np.mean(distance > side)
+    distance, _ = Sites.of(grid)[valid].nearest(samples, 1)
+    uncovered = np.mean(distance > longest_side_km(grid))
     if uncovered > MOST_UNCOVERED:
         name = repr(region) if isinstance(region, str) else "region"
         raise InputError(

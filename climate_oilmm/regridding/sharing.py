@@ -4,8 +4,9 @@ from collections.abc import Callable
 
 import numpy as np
 from scipy import sparse
+from scipy.spatial.distance import cdist
 
-from climate_oilmm.regridding.sites import ADJACENT, Sites, rows_to_map
+from climate_oilmm.regridding.sites import ADJACENT, Sites, scale_rows
 
 # A source with less of a target's squared weights adds nothing to its error but memory.
 SMALLEST_SHARE = 0.01
@@ -35,7 +36,7 @@ def shared_error(
     erring = np.flatnonzero(variance > 0)
     wide = source_shocks(weights, (variance > 0).astype(float))
     if len(used) < 2 or len(erring) < 2:
-        return _scaled(wide, variance)
+        return scale_rows(wide, np.sqrt(variance))
     centres = sources[used[np.linspace(0, len(used) - 1, min(len(used), REGIONS)).astype(int)]]
     distance, _ = sources[used].nearest(centres, ADJACENT + 1)
     gap = max(np.median(distance[:, 1:5]), 1e-3)
@@ -43,18 +44,19 @@ def shared_error(
 
     rng = np.random.default_rng(0)
     pool = rng.choice(erring, min(len(erring), 200_000), replace=False)
-    positions = targets.position[pool]
-    wanted = attainable = 0.0
-    for centre, reach in zip(centres.position, distance[:, -1], strict=True):
-        rows = pool[np.linalg.norm(positions - centre, axis=1) <= reach][:REGION_TARGETS]
-        if len(rows) > 1:
-            exact = _error_correlation(weights[rows], sources, targets[rows], covariance).sum()
-            least, most = (np.sum(shocks[rows].sum(axis=0) ** 2) for shocks in (detail, wide))
-            wanted += (exact - least) / len(rows)
-            attainable += (most - least) / len(rows)
-    share = np.clip(wanted / attainable, 0, 1) if attainable > 0 else 1.0
-    parts = _scaled(wide, share * variance), _scaled(detail, (1 - share) * variance)
-    return sparse.hstack(parts, format="csr")
+    inside = cdist(centres.position, targets.position[pool]) <= distance[:, -1:]
+    inside &= inside.cumsum(axis=1) <= REGION_TARGETS
+    inside = inside[inside.sum(axis=1) > 1]
+    # The variance of each region's total over its size, summed: as it is, and with either part.
+    exact = sum(
+        _error_correlation(weights[rows], sources, targets[rows], covariance).sum() / len(rows)
+        for rows in (pool[chosen] for chosen in inside)
+    )
+    totals = scale_rows(sparse.csr_array(inside, dtype=float), inside.sum(axis=1) ** -0.5)
+    least, most = ((totals @ shocks[pool]).power(2).sum() for shocks in (detail, wide))
+    share = np.clip((exact - least) / (most - least), 0, 1) if most > least else 1.0
+    shocks = sparse.hstack([np.sqrt(share) * wide, np.sqrt(1 - share) * detail], format="csr")
+    return scale_rows(shocks, np.sqrt(variance))
 
 
 def source_shocks(weights: sparse.csr_array, variance: np.ndarray) -> sparse.csr_array:
@@ -63,14 +65,10 @@ def source_shocks(weights: sparse.csr_array, variance: np.ndarray) -> sparse.csr
     Each source has a shock. Squared weights confine it to about the gap around that source.
     """
     squares = weights.power(2)
-    squares.data *= squares.data > SMALLEST_SHARE * _by_entry(squares, squares.sum(axis=1))
+    least = SMALLEST_SHARE * squares.sum(axis=1)
+    squares.data *= squares.data > np.repeat(least, np.diff(squares.indptr))
     length = squares.power(2).sum(axis=1)
-    return _scaled(squares, variance / np.where(length > 0, length, 1))
-
-
-def own_error(variance: np.ndarray) -> sparse.csr_array:
-    """Give errors of this variance (q,) that no two targets share."""
-    return sparse.csr_array(sparse.diags_array(np.sqrt(variance)))
+    return scale_rows(squares, np.sqrt(variance / np.where(length > 0, length, 1)))
 
 
 def _tile_shocks(targets: Sites, chosen: np.ndarray, side: float) -> sparse.csr_array:
@@ -78,19 +76,12 @@ def _tile_shocks(targets: Sites, chosen: np.ndarray, side: float) -> sparse.csr_
     corner = np.floor(targets.position[chosen] / side).astype(np.int64)
     corner -= corner.min(axis=0)
     _, tiles = np.unique(corner @ np.array([1, 2**21, 2**42]), return_inverse=True)
-    columns = np.zeros((len(targets), 1), int)
-    loadings = np.zeros((len(targets), 1))
-    columns[chosen, 0] = tiles
-    loadings[chosen] = 1
     # A column for each target, so that the number of shocks does not hang on rounding.
-    return rows_to_map(columns, loadings, len(targets))
+    return sparse.csr_array((np.ones(len(chosen)), (chosen, tiles)), shape=(len(targets),) * 2)
 
 
 def _error_correlation(
-    weights: sparse.csr_array,
-    sources: Sites,
-    targets: Sites,
-    covariance: JointCovariance,
+    weights: sparse.csr_array, sources: Sites, targets: Sites, covariance: JointCovariance
 ) -> np.ndarray:
     used = np.unique(weights.indices)
     miss = np.hstack([np.eye(len(targets)), -weights[:, used].toarray()])
@@ -99,14 +90,3 @@ def _error_correlation(
     matrix += np.eye(len(targets)) * (1e-9 * abs(matrix).max() + 1e-9)
     spread = np.sqrt(np.diag(matrix))
     return matrix / np.outer(spread, spread)
-
-
-def _scaled(shocks: sparse.csr_array, variance: np.ndarray) -> sparse.csr_array:
-    scaled = shocks.copy()
-    scaled.data *= _by_entry(scaled, np.sqrt(variance))
-    scaled.eliminate_zeros()
-    return scaled
-
-
-def _by_entry(matrix: sparse.csr_array, by_row: np.ndarray) -> np.ndarray:
-    return np.repeat(by_row, np.diff(matrix.indptr))

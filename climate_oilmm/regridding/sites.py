@@ -8,7 +8,6 @@ import pandas as pd
 from scipy import sparse
 
 from climate_oilmm.core.residual.neighbours import Neighbourhood
-from climate_oilmm.errors import InputError
 from climate_oilmm.field import Places
 from climate_oilmm.field.space.places import EARTH_RADIUS_KM, unit_vectors
 
@@ -30,8 +29,8 @@ class Sites:
     height: np.ndarray
 
     @classmethod
-    def of(cls, places: Places, role: str) -> "Sites":
-        return cls(EARTH_RADIUS_KM * unit_vectors(*coordinates(places, role)), heights(places))
+    def of(cls, places: Places) -> "Sites":
+        return cls(EARTH_RADIUS_KM * unit_vectors(*places.positions), heights(places))
 
     def __len__(self) -> int:
         return len(self.position)
@@ -42,6 +41,10 @@ class Sites:
     @property
     def located(self) -> np.ndarray:
         return np.isfinite(self.position).all(axis=1)
+
+    @property
+    def flat(self) -> "Sites":
+        return Sites(self.position, np.zeros(len(self)))
 
     @cached_property
     def _search(self) -> Neighbourhood:
@@ -54,21 +57,6 @@ class Sites:
     def neighbours(self, count: int) -> np.ndarray:
         """Give the indices of each site's nearest other sites."""
         return self._search.others(np.arange(len(self)), count)
-
-
-def coordinates(places: Places, role: str) -> tuple[np.ndarray, np.ndarray]:
-    """Give the latitudes and longitudes, or refuse the "source" or "target" that has none."""
-    if places.latitude is None or places.longitude is None:
-        raise InputError(
-            f"The {role} of the regridding (dimensions {places.dims}) has no latitude and "
-            "longitude. Give it coordinates named 'lat' and 'lon', or a CF grid mapping."
-        )
-    if not np.isfinite(places.latitude + places.longitude).any():
-        raise InputError(
-            f"The {role} of the regridding has no place with both a latitude and a longitude. "
-            "Check its coordinates, and any selection made from it."
-        )
-    return places.latitude, places.longitude
 
 
 def heights(places: Places) -> np.ndarray:
@@ -85,6 +73,14 @@ def rows_to_map(columns: np.ndarray, weights: np.ndarray, n_sources: int) -> spa
     matrix = sparse.csr_array(parts, shape=(len(columns), n_sources))
     matrix.sum_duplicates()
     return matrix
+
+
+def scale_rows(matrix: sparse.csr_array, by: np.ndarray) -> sparse.csr_array:
+    """Multiply each row by its own number, and store no zeros."""
+    scaled = matrix.copy()
+    scaled.data *= np.repeat(by, np.diff(matrix.indptr))
+    scaled.eliminate_zeros()
+    return scaled
 
 
 def placing(chosen: np.ndarray) -> sparse.csr_array:
@@ -152,8 +148,8 @@ def coincident(
 def same_places(source: Places, places: Places) -> bool:
     if source.size != places.size:
         return False
-    before = np.array(coordinates(source, "source"))
-    after = np.array(coordinates(places, "target"))
+    before = np.array(source.positions)
+    after = np.array(places.positions)
     named = namesakes(source, places)
     return not (
         (np.isnan(before) != np.isnan(after)).any()

@@ -10,17 +10,10 @@ from climate_oilmm.core.memory import check_memory
 from climate_oilmm.errors import InputError
 from climate_oilmm.field import Places, selection
 from climate_oilmm.field.cf import axes
-from climate_oilmm.field.space.places import EARTH_RADIUS_KM, degrees, metres
+from climate_oilmm.field.space.places import degrees, metres
 from climate_oilmm.field.space.terrain import Raster, bundled_heights, on_land
-from climate_oilmm.regridding.grids import Axis, cell_size, grid_of, share_finer
-from climate_oilmm.regridding.sites import (
-    ADJACENT,
-    Sites,
-    coordinates,
-    heights,
-    rows_to_map,
-    same_places,
-)
+from climate_oilmm.regridding.grids import Axis, cell_size, grid_of, longest_side_km, share_finer
+from climate_oilmm.regridding.sites import ADJACENT, Sites, heights, rows_to_map, same_places
 
 TerrainOption = bool | xr.DataArray | xr.Dataset | None
 
@@ -49,14 +42,8 @@ REMEDY = "Give heights in metres on an even grid of latitudes and longitudes, or
 class Ground:
     """The terrain under n places, in km.
 
-    Attributes
-    ----------
-    height : (n,)
-        The mean over a cell, or just around a site.
-    relief : (n,)
-        The terrain's standard deviation nearby.
-    cover : (n,)
-        How many of the terrain's cells a place covers. A site covers none.
+    `height` is the mean over a cell or just around a site, and `relief` the standard deviation
+    nearby. `cover` is how many of the terrain's cells a place covers: none for a site.
     """
 
     height: np.ndarray
@@ -101,18 +88,17 @@ def choose_terrain(
     given = None if option is None or isinstance(option, bool | np.bool_) else _read(option)
     if option is not None:
         wanted = given is not None or bool(option)
-    elif (grid := grid_of(source, "source")) is None:
+    elif (grid := grid_of(source)) is None:
         wanted = are_on_land(source, valid, attrs)
     else:
-        is_refined = share_finer(grid, grid_of(places, "target")) > 0
+        is_refined = share_finer(grid, grid_of(places)) > 0
         wanted = is_refined and not same_places(source, places) and _follows(source, climate, attrs)
     if not wanted or np.isfinite(np.r_[heights(source)[valid], heights(places)]).all():
         return None
-    ends = [(source, "source"), (places, "target")]
-    grounds = [_ground(bundled_heights(), *end) for end in ends]
+    grounds = [_ground(bundled_heights(), end) for end in (source, places)]
     name = "ETOPO5"
     if given is not None:
-        finer = [_ground(given, *end) for end in ends]
+        finer = [_ground(given, end) for end in (source, places)]
         if not any(np.isfinite(ground.height).any() for ground in finer):
             raise InputError(
                 "terrain has no height at any place of the source or the target. Give one that "
@@ -123,23 +109,19 @@ def choose_terrain(
         name = "given" if is_whole else f"given, and {name} beyond it"
         grounds = list(map(_patched, finer, grounds))
     off = ((heights(source) - grounds[0].height) / grounds[0].relief)[valid]
-    if (
-        option is None
-        and source.kind == "points"
-        and np.isfinite(off).any()
-        and np.nanmedian(abs(off)) > MAX_RELIEFS_OFF
-    ):
+    may_contradict = option is None and source.kind == "points" and np.isfinite(off).any()
+    if may_contradict and np.nanmedian(abs(off)) > MAX_RELIEFS_OFF:
         return None  # These stations are not in this landscape, as with made-up data.
     return Terrain(name, *grounds)
 
 
 def _follows(source: Places, climate: np.ndarray, attrs: dict) -> bool:
     """Tell whether a grid's climate over land rises and falls with the terrain."""
-    usable = np.isfinite(climate).all(axis=0) & on_land(*coordinates(source, "source"))
+    usable = np.isfinite(climate).all(axis=0) & on_land(*source.positions)
     if usable.sum() <= ADJACENT or _is_of_the_sea(attrs):
         return False
-    departure = _departure_from_neighbours(Sites.of(source, "source")[usable])
-    rise = departure @ _ground(bundled_heights(), source, "source").height[usable]
+    departure = _departure_from_neighbours(Sites.of(source)[usable])
+    rise = departure @ _ground(bundled_heights(), source).height[usable]
     change = departure @ climate[:, usable].T
     explained = np.sum((rise @ change) ** 2) / (rise @ rise * np.sum(change**2) + 1e-300)
     # Few cells must show more: three standard errors, with every second departure independent.
@@ -157,26 +139,30 @@ def are_on_land(places: Places, valid: np.ndarray, attrs: dict) -> bool:
     return bool(land_in(places)[valid].sum() > valid.sum() / 2)
 
 
+def is_map_of_land(source: Places, valid: np.ndarray, attrs: dict, places: Places) -> bool:
+    """Tell a grid that is made from stations on land, which say nothing of its sea."""
+    return sum(size > 1 for size in places.shape) > 1 and are_on_land(source, valid, attrs)
+
+
 def land_in(places: Places) -> np.ndarray:
     """Tell which sites are on land, or which cells hold any."""
-    return on_land(*coordinates(places, "target"), cell_size(places))
+    return on_land(*places.positions, cell_size(places))
 
 
 def land_of(places: Places, stations: Places, valid: np.ndarray) -> np.ndarray:
     """Tell the land, with the cells of stations on islands that are too small for the mask."""
     land = land_in(places)
     if stations.kind == "points" and places.kind != "points":
-        cells = Sites.of(places, "target")
-        sites = Sites.of(stations, "source")
+        cells = Sites.of(places)
+        sites = Sites.of(stations)
         located = np.flatnonzero(cells.located)
         distance, index = cells[located].nearest(sites[valid & sites.located], 1)
-        side = np.radians(np.max(np.append(*cell_size(places)))) * EARTH_RADIUS_KM
-        land[located[index[distance < side]]] = True
+        land[located[index[distance < longest_side_km(places)]]] = True
     return land
 
 
-def _ground(raster: Raster, places: Places, role: str) -> Ground:
-    position = coordinates(places, role)
+def _ground(raster: Raster, places: Places) -> Ground:
+    position = places.positions
     size = cell_size(places)
     around = RELIEF_CELLS * raster.step[0], RELIEF_CELLS * raster.step[1]
     variance = raster.mean(*position, around, power=2) - raster.mean(*position, around) ** 2
@@ -243,7 +229,7 @@ class LapseRate:
 
 
 def learn_lapse_rate(
-    sites: Sites, climate: np.ndarray, *, temperature: bool, regional: bool
+    sites: Sites, climate: np.ndarray, temperature: bool, *, regional: bool
 ) -> LapseRate:
     """Regress the climate (s, p) on height, both as departures from the neighbours' plane.
 

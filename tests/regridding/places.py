@@ -6,7 +6,19 @@ from scipy.spatial.distance import cdist
 
 from climate_oilmm.field import Field, Places
 from climate_oilmm.field.space.places import unit_vectors
-from climate_oilmm.regridding import choose_terrain, plan
+from climate_oilmm.regridding.methods import Regridding
+from climate_oilmm.regridding.planning import plan
+from climate_oilmm.regridding.terrain import choose_terrain
+
+
+class Planned(Regridding):
+    @property
+    def climate_variance(self):
+        return self.climate_error.power(2).sum(axis=1)
+
+    @property
+    def anomaly_variance(self):
+        return self.anomaly_error.power(2).sum(axis=1)
 
 
 def places_of(dims, shape, coords, elevation=None):
@@ -64,7 +76,7 @@ def planned(
     if anomalies is None:
         anomalies = np.random.default_rng(0).normal(size=(10, source.size))
     climate, anomalies = (np.where(valid, np.atleast_2d(a), np.nan) for a in (climate, anomalies))
-    return plan(
+    regridding = plan(
         source,
         target,
         attrs={"units": units},
@@ -74,6 +86,7 @@ def planned(
         method=method,
         terrain=choose_terrain(terrain, source, target, climate, {}),
     )
+    return Planned(**vars(regridding))
 
 
 def moved(regridding, climate):

@@ -3,7 +3,7 @@ import pytest
 import xarray as xr
 import xarray_regrid  # noqa: F401
 
-from climate_oilmm.regridding import target_places
+from climate_oilmm.regridding.planning import target_places
 from tests.regridding.places import (
     curvilinear,
     grid,

@@ -4,7 +4,7 @@ import xarray as xr
 
 from climate_oilmm.errors import DataWarning, InputError
 from climate_oilmm.field import Block, Layout, TimeAxis
-from climate_oilmm.regridding import read_climatology
+from climate_oilmm.regridding.climatology import read_climatology
 from tests.regridding.places import grid
 
 LAYOUT = Layout(

@@ -4,7 +4,7 @@ import xarray as xr
 
 from climate_oilmm.errors import InputError
 from climate_oilmm.field import Places
-from climate_oilmm.regridding import target_places
+from climate_oilmm.regridding.planning import target_places
 from tests.regridding.places import curvilinear, grid, moved, planned, stations
 
 BOX = grid(np.arange(4.0, -1, -1), np.arange(10.0, 16))

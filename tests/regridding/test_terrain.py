@@ -6,7 +6,7 @@ import xarray as xr
 
 import climate_oilmm as co
 from climate_oilmm.field import Places
-from climate_oilmm.regridding import choose_terrain, land_of
+from climate_oilmm.regridding.terrain import choose_terrain, land_of
 from tests.model.fields import rms
 from tests.regridding.places import curvilinear, grid, moved, planned, stations
 

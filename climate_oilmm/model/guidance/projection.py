@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from climate_oilmm import regridding
 from climate_oilmm.core.arrays import Array
 from climate_oilmm.errors import InputError
 from climate_oilmm.field import Layout
 from climate_oilmm.field.cf import axes
 from climate_oilmm.model.state import State
+from climate_oilmm.regridding import planning
 
 # A pattern with this share of the variance is taken at half of what the guidance gives it.
 FAINT = 1e-3
@@ -45,7 +45,7 @@ class Projector:
         block = self._block(list(range(len(state.layout.blocks))))
         at = state.layout.slices[block]
         try:
-            plan = regridding.plan(
+            plan = planning.plan(
                 self.layout.places,
                 state.layout.blocks[block].places,
                 attrs={},

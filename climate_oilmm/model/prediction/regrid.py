@@ -9,13 +9,24 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from scipy import sparse
 
-from climate_oilmm import regridding
 from climate_oilmm.core.arrays import Array
 from climate_oilmm.core.memory import HELD_VALUES
 from climate_oilmm.errors import InputError, warn
-from climate_oilmm.field import Layout, Places
+from climate_oilmm.field import Layout
 from climate_oilmm.model.conditioning.sources import BasePeriod, ClimateNormals
 from climate_oilmm.model.prediction.affine import AddedError, Maps, Offset, Scaling
+from climate_oilmm.regridding import planning
+from climate_oilmm.regridding.climatology import read_climatology
+from climate_oilmm.regridding.methods import Regridding
+from climate_oilmm.regridding.regions import region_weights
+from climate_oilmm.regridding.sites import scale_rows
+from climate_oilmm.regridding.terrain import (
+    TerrainOption,
+    are_on_land,
+    choose_terrain,
+    is_map_of_land,
+    land_of,
+)
 
 if TYPE_CHECKING:
     from climate_oilmm.model.prediction.predictive import Predictive
@@ -31,9 +42,9 @@ def regridded(
     target: Any,
     *,
     region: Any = None,
-    method: regridding.Method | None = None,
+    method: planning.Method | None = None,
     climatology: Any = None,
-    terrain: regridding.TerrainOption = None,
+    terrain: TerrainOption = None,
     mask_sea: bool | None = None,
 ) -> Predictive:
     """The distribution on the target's places."""
@@ -49,49 +60,51 @@ def regridded(
     targets = {}
     for places in layout.place_sets:
         valid = np.any([maps.valid[at] for block, at in blocks if block.places is places], axis=0)
-        targets[places] = regridding.target_places(target, places, valid, region)
-        regridding.check_size(places, targets[places], method)
-    inside = _inside(layout.moved_to(targets), region)
+        targets[places] = planning.target_places(target, places, valid, region)
+        planning.check_size(places, targets[places], method)
+    moved = layout.moved_to(targets)
+    inside = _inside(moved, region)
+    shown = inside.copy()
     climate, anomalies = _typical_fields(distribution)
     plans = []
     used = {}
-    shown = []
-    for (block, at), wanted in zip(blocks, inside, strict=True):
+    for (block, at), new in zip(blocks, moved.slices, strict=True):
+        valid = maps.valid[at]
         places = targets[block.places]
-        ground = regridding.choose_terrain(
-            terrain, block.places, places, climate[:, at], block.attrs
-        )
+        ground = choose_terrain(terrain, block.places, places, climate[:, at], block.attrs)
         if ground is not None:
             used[block.places] = ground
-        shown.append(_shown(block, maps.valid[at], places, mask_sea) & wanted)
+        by_default = mask_sea is None and is_map_of_land(block.places, valid, block.attrs, places)
+        if mask_sea or by_default:
+            shown[new] &= land_of(places, block.places, valid)
         try:
-            plan = regridding.plan(
+            plan = planning.plan(
                 block.places,
                 places,
                 attrs=block.attrs,
-                valid=maps.valid[at],
+                valid=valid,
                 climate=climate[:, at],
                 anomalies=anomalies[:, at],
                 method=method,
                 terrain=ground,
-                region=None if region is None else wanted,
+                region=None if region is None else inside[new],
             )
-        except regridding.NoOverlap:
+        except planning.NoOverlap:
             if not isinstance(target, Real) or region is not None:
                 raise
             raise InputError(
                 f"A resolution of {target:g} degrees is too coarse for this source: no cell would "
                 "get a value. Choose a finer one, or use spatial_mean() for the whole region."
             ) from None
-        if region is not None and regridding.are_on_land(block.places, maps.valid[at], block.attrs):
-            _report_unreached(shown[-1], plan.valid)
+        if region is not None and are_on_land(block.places, valid, block.attrs):
+            _report_unreached(shown[new], plan.valid)
         if block.name in source.state.amounts:
             plan = _for_amounts(plan, climate[:, at])
         plans.append(plan)
-    plan = regridding.Regridding.joined(plans)
+    plan = Regridding.joined(plans)
 
     moved = layout.moved_to(targets | {p: found.marked(targets[p]) for p, found in used.items()})
-    valid = plan.valid & np.concatenate(shown)
+    valid = plan.valid & shown
     if not valid.any():
         raise InputError("No place would get a value, as all are at sea. Give mask_sea=False.")
     # A station's move says nothing of the places around it.
@@ -103,24 +116,23 @@ def regridded(
     if plan.offset is not None:
         maps = replace(maps, offsets=(*maps.offsets, Offset(plan.offset, source.seasons)))
     if climatology is not None:
-        table = regridding.read_climatology(climatology, moved, source.time)
+        table = read_climatology(climatology, moved, source.time)
         maps = _with_climatology(replace(distribution, maps=maps, layout=moved), table)
     maps = maps.without_climate() if maps.as_anomaly else maps
     names = " and ".join(sorted({found.name for found in used.values()})) or "none"
     return distribution.then(f"regridded (terrain: {names})", maps=maps, layout=moved)
 
 
-def _inside(layout: Layout, region: Any) -> list[Array]:
-    """For each block, the places in the region."""
+def _inside(layout: Layout, region: Any) -> Array:
     if region is None:
-        return [np.ones(block.places.size, bool) for block in layout.blocks]
-    inside = regridding.region_weights(layout, region) > 0
+        return np.ones(layout.n_outputs, bool)
+    inside = region_weights(layout, region) > 0
     if not all(inside[at].any() for at in layout.slices):
         raise InputError(
             "No place of the target lies in the region. Choose a finer resolution, or a target "
             "that overlaps it."
         )
-    return [inside[at] for at in layout.slices]
+    return inside
 
 
 def _report_unreached(wanted: Array, reached: Array) -> None:
@@ -155,17 +167,7 @@ def _with_climatology(distribution: Predictive, table: Array) -> Maps:
     return replace(maps.without_climate(), offsets=(own,), scaling=scaling, valid=valid)
 
 
-def _shown(block: Any, valid: Array, places: Places, mask_sea: bool | None) -> Array:
-    """The targets that may get a value. Stations on land say nothing of a grid's sea."""
-    if mask_sea is None:
-        is_grid = sum(size > 1 for size in places.shape) > 1
-        mask_sea = is_grid and regridding.are_on_land(block.places, valid, block.attrs)
-    if mask_sea:
-        return regridding.land_of(places, block.places, valid)
-    return np.ones(places.size, bool)
-
-
-def _for_amounts(plan: regridding.Regridding, climate: Array) -> regridding.Regridding:
+def _for_amounts(plan: Regridding, climate: Array) -> Regridding:
     """One map with no negative weight, scaled to the target's annual mean.
 
     Its errors are those of one unit of amount, as their variance grows in proportion.
@@ -178,12 +180,12 @@ def _for_amounts(plan: regridding.Regridding, climate: Array) -> regridding.Regr
         wanted += plan.offset.mean(axis=0)
 
     def divided(matrix: sparse.csr_array, by: Array) -> sparse.csr_array:
-        return sparse.csr_array(sparse.diags_array(1 / np.where(by > 0, by, np.inf)) @ matrix)
+        return scale_rows(matrix, 1 / np.where(by > 0, by, np.inf))
 
     wanted = wanted.clip(interpolated / MOST_SCALING, interpolated * MOST_SCALING)
     weights = divided(weights, weights.sum(axis=1) * (interpolated + 1e-300) / (wanted + 1e-300))
     errors = (divided(error, np.sqrt(wanted)) for error in (plan.climate_error, plan.anomaly_error))
-    return regridding.Regridding(plan.valid, weights, weights, None, *errors)
+    return Regridding(plan.valid, weights, weights, None, *errors)
 
 
 def _typical_fields(distribution: Predictive) -> tuple[Array, Array]:
