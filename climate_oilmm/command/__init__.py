@@ -1,7 +1,4 @@
-"""The `climate-oilmm` command.
-
-The library is imported inside the commands, so that `--help` does not wait for xarray.
-"""
+"""The `climate-oilmm` command."""
 
 from climate_oilmm.command.app import main
 

@@ -8,33 +8,14 @@ import sys
 import warnings
 from collections.abc import Sequence
 from importlib.metadata import version
-from typing import Annotated, Any
+from typing import Any
 
 import typer
 
-from climate_oilmm.command import commands, hindcast, verify
-from climate_oilmm.command.options import with_option_groups
+from climate_oilmm.command import options
+from climate_oilmm.command.catalog import catalog
 from climate_oilmm.errors import InputError
 
-app = typer.Typer(
-    add_completion=False,
-    no_args_is_help=True,
-    pretty_exceptions_enable=False,
-    rich_markup_mode=None,
-    context_settings={"help_option_names": ["--help", "-h"], "max_content_width": 100},
-)
-for command in (
-    commands.demo,
-    commands.fit,
-    commands.outliers,
-    commands.update,
-    commands.forecast,
-    verify.verify,
-    commands.fill,
-    hindcast.hindcast,
-    commands.catalog,
-):
-    app.command()(with_option_groups(command))
 # Keywords of the library that the command has as options of the same name.
 _KEYWORDS = (
     "n_modes|time_dim|date_format|decimal|encoding|missing|refit_every|every|start|steps"
@@ -59,6 +40,28 @@ _AS_OPTIONS = [
 ]
 
 
+def _run(given: Any, **_: Any) -> None:
+    """Run the command whose options typer has gathered, unless it has run itself."""
+    if given is not None:
+        options.check_needs(given)
+        # Imported only now, so that --help does not wait for the library.
+        from climate_oilmm.command import commands
+
+        getattr(commands, type(given).__name__.lower())(given)
+
+
+app = typer.Typer(
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    result_callback=_run,
+    context_settings={"help_option_names": ["--help", "-h"], "max_content_width": 100},
+)
+for name in ("Demo", "Fit", "Outliers", "Update", "Forecast", "Verify", "Fill", "Hindcast"):
+    app.command()(getattr(options, name))
+app.command()(catalog)
+
+
 def _print_version(wanted: bool) -> None:
     if wanted:
         typer.echo(version("climate-oilmm"))
@@ -67,9 +70,7 @@ def _print_version(wanted: bool) -> None:
 
 @app.callback()
 def _overview(
-    _: Annotated[
-        bool, typer.Option("--version", callback=_print_version, help="Show the version and exit.")
-    ] = False,
+    _: bool = typer.Option(False, "--version", callback=_print_version, help="Show the version."),
 ) -> None:
     """Spatial modes, gap filling and forecasts for climate grids and station networks.
 
@@ -110,9 +111,7 @@ def _complain(kind: str, message: str) -> None:
     message = " ".join(map(_table_options, message.splitlines()))
     for pattern, option in _AS_OPTIONS:
         message = re.sub(pattern, option, message)
-    message = re.sub(
-        rf"\b({_KEYWORDS})=", lambda found: f"--{found[1].replace('_', '-')} ", message
-    )
+    message = re.sub(rf"\b({_KEYWORDS})=", lambda found: f"{options.flag(found[1])} ", message)
     typer.echo(f"{kind}: {message}", err=True)
 
 
@@ -131,7 +130,7 @@ def _table_options(line: str) -> str:
         if isinstance(value, dict):
             value = [f"{key}={entry or ''}" for key, entry in value.items()]
         for entry in value if isinstance(value, list) else [value]:
-            words.append(shlex.join([f"--{flag.replace('_', '-')}", str(entry)]))
+            words.append(shlex.join([options.flag(flag), str(entry)]))
     return " ".join(dict.fromkeys(words))
 
 

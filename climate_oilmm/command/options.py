@@ -1,105 +1,84 @@
-"""The options that several commands share."""
+"""The options of each command, as a dataclass whose docstring is the command's help.
 
-import functools
-import inspect
+An option that was not given is None, unless it names a default.
+"""
+
 import re
-from collections.abc import Callable
-from dataclasses import dataclass, fields, is_dataclass
+from dataclasses import dataclass, fields
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 
 from typer import Argument, Option
 
 from climate_oilmm.errors import InputError
 
-# The fields of `InputFile` that are keywords of `read_stations`.
-_TABLE_OPTIONS = (
-    *("stations", "columns", "units", "missing", "failed", "sheet", "skip_rows", "date_format"),
-    *("decimal", "encoding", "trace", "ignore"),
-)
+# An option has an effect only beside all the options of one of its entries.
+_NEEDS = {
+    "terrain": [("grid",)],
+    "mask_sea": [("grid",)],
+    "region": [("grid",), ("terciles", "figures")],
+    "skill": [("terciles", "figures")],
+    "title": [("terciles", "figures")],
+    "word": [("figures",)],
+}
 
 
-@dataclass(frozen=True)
-class InputFile:
+def option(metavar: str | None, text: str, *flags: str, default: Any = None, **limits: int) -> Any:
+    return Option(default, *flags, metavar=metavar, help=text, **limits)  # type: ignore[call-overload]
+
+
+def output(text: str, default: Any = ...) -> Any:
+    return option("FILE", text, "--out", "-o", default=default)
+
+
+@dataclass
+class Tables:
+    """Keywords of `read_stations`."""
+
+    missing: list[str] | None = option("MARK", "An undeclared mark of a gap, as -99.9.")
+    stations: Path | None = option("FILE", "Tables: a list of station, lat, lon, elevation.")
+    units: list[str] | None = option("[NAME=]TEXT", "Tables: the units, as degC or 'RH=0.1 mm'.")
+    trace: list[str] | None = option("NAME=NUMBER", "Tables: the mark of a trace, as RH=-1.")
+    ignore: list[str] | None = option("MARK", "Tables: a mark after numbers, as '*'. Repeatable.")
+    date_format: str | None = option("FORMAT", "Tables: how dates are spelt, as %d/%m/%Y.")
+    decimal: str | None = option("MARK", "Tables: the decimal mark.")
+    encoding: str | None = option("NAME", "Tables: the text encoding, if not UTF-8.")
+    columns: list[str] | None = option(
+        "HEADING=NAME", "Tables: a column's role or new name, as TAG=time. Repeatable.", "--column"
+    )
+    failed: list[str] | None = option("HEADING=MARKS", "Tables: flags of a gap, as 'Q_TG=1|9'.")
+    sheet: list[str] | None = option("NAME", "Tables: a workbook's sheet. Repeatable.")
+    skip_rows: int | None = option("N", "Tables: the lines above the headings.", min=0)
+
+    def table_keywords(self, *only: str) -> dict[str, Any]:
+        given = chosen(self, Tables)
+        if self.units:
+            given["units"] = _one_or_each(self.units, "--units", "RH=mm")
+        if self.failed:
+            given["failed"] = pairs(self.failed, "--failed", "Q_TG=1")
+        if self.columns:
+            names = pairs(self.columns, "--column", "TAG=time", "(.*)=(.*)")
+            given["columns"] = {heading: new or None for heading, new in names.items()}
+        if self.trace:
+            marks = pairs(self.trace, "--trace", "RH=-1", r"(.*)=(-?\d+\.?\d*)")
+            given["trace"] = {heading: float(mark) for heading, mark in marks.items()}
+        return {name: value for name, value in given.items() if name in only or not only}
+
+
+@dataclass
+class Source(Tables):
     """Which data to read, and which part of them."""
 
-    files: Annotated[
-        list[str],
-        Argument(
-            metavar="FILES",
-            help="netCDF, Zarr, GRIB or tables, or a glob. NAME=FILE names a field.",
-        ),
-    ]
-    variable: Annotated[
-        list[str] | None,
-        Option("--variable", "-v", metavar="NAME", help="The variable. Repeat it for several."),
-    ] = None
-    period: Annotated[
-        str | None,
-        Option(metavar="START/END", help="Keep a period, as 1980/2018, 1980-06/ or /2018."),
-    ] = None
-    lat: Annotated[
-        tuple[float, float] | None, Option(metavar="SOUTH NORTH", help="Keep these latitudes.")
-    ] = None
-    lon: Annotated[
-        tuple[float, float] | None,
-        Option(metavar="WEST EAST", help="Keep these longitudes; 170 -120 crosses the dateline."),
-    ] = None
-    select: Annotated[
-        list[str] | None,
-        Option(metavar="DIM=LABEL", help="Keep one level or ensemble member, as number=0."),
-    ] = None
-    merge: Annotated[
-        str | None,
-        Option(metavar="DIM", help="Merge entries that fill one another's gaps, as expver."),
-    ] = None
-    time_dim: Annotated[
-        str | None, Option(metavar="DIM", help="The time dimension, if it is not found.")
-    ] = None
-    missing: Annotated[
-        list[str] | None, Option(metavar="MARK", help="An undeclared mark of a gap, as -99.9.")
-    ] = None
-    stations: Annotated[
-        Path | None, Option(metavar="FILE", help="Tables: a list of station, lat, lon, elevation.")
-    ] = None
-    units: Annotated[
-        list[str] | None,
-        Option(metavar="[NAME=]TEXT", help="Tables: the units, as degC, or each as 'RH=0.1 mm'."),
-    ] = None
-    trace: Annotated[
-        list[str] | None,
-        Option(metavar="NAME=NUMBER", help="Tables: the mark of a trace of rain, as RH=-1."),
-    ] = None
-    ignore: Annotated[
-        list[str] | None,
-        Option(metavar="MARK", help="Tables: a mark after numbers, as '*'. May be repeated."),
-    ] = None
-    date_format: Annotated[
-        str | None, Option(metavar="FORMAT", help="Tables: how dates are spelt, as %d/%m/%Y.")
-    ] = None
-    decimal: Annotated[str | None, Option(metavar="MARK", help="Tables: the decimal mark.")] = None
-    encoding: Annotated[
-        str | None, Option(metavar="NAME", help="Tables: the text encoding, if not UTF-8.")
-    ] = None
-    columns: Annotated[
-        list[str] | None,
-        Option(
-            "--column",
-            metavar="HEADING=NAME",
-            help="Tables: a column's role or new name, as TAG=time. May be repeated.",
-        ),
-    ] = None
-    failed: Annotated[
-        list[str] | None,
-        Option(metavar="HEADING=MARKS", help="Tables: flags that make a gap, as 'Q_TG=1|9'."),
-    ] = None
-    sheet: Annotated[
-        list[str] | None,
-        Option(metavar="NAME", help="Tables: a workbook's sheet. May be repeated."),
-    ] = None
-    skip_rows: Annotated[
-        int | None, Option(metavar="N", min=0, help="Tables: the lines above the headings.")
-    ] = None
+    files: list[str] = Argument(
+        metavar="FILES", help="netCDF, Zarr, GRIB or tables, or a glob. NAME=FILE names a field."
+    )
+    variable: list[str] | None = option("NAME", "The variable. Repeatable.", "--variable", "-v")
+    period: str | None = option("START/END", "Keep a period, as 1980/2018, 1980-06/ or /2018.")
+    lat: tuple[float, float] | None = option("SOUTH NORTH", "Keep these latitudes.")
+    lon: tuple[float, float] | None = option("WEST EAST", "Keep these longitudes, as 170 -120.")
+    select: list[str] | None = option("DIM=LABEL", "Keep one level or member, as number=0.")
+    merge: str | None = option("DIM", "Merge entries that fill one another's gaps, as expver.")
+    time_dim: str | None = option("DIM", "The time dimension, if it is not found.")
 
     def named_files(self) -> dict[str | None, list[str]]:
         """The files of each field that is given as NAME=FILE, or else all of them under None."""
@@ -111,82 +90,35 @@ class InputFile:
             raise InputError(f"{found[None][0]} has no field's name. Give every file as NAME=FILE.")
         return found
 
-    def table_keywords(self) -> dict[str, Any]:
-        """The options that were given, as keywords of `read_stations`."""
-        given = {k: v for k, v in vars(self).items() if k in _TABLE_OPTIONS and v is not None}
-        if self.units and len(self.units) == 1 and "=" not in self.units[0]:
-            given["units"] = self.units[0]
-        for name, flag, example in (
-            ("columns", "column", "TAG=time"),
-            ("failed", "failed", "Q_TG=1"),
-            ("units", "units", "RH=mm"),
-            ("trace", "trace", "RH=-1"),
-        ):
-            if not isinstance(texts := given.get(name), list | tuple):
-                continue
-            pattern = r".*=-?\d+(\.\d+)?" if name == "trace" else ".*=.*"
-            if bad := [text for text in texts if not re.fullmatch(pattern, text)]:
-                raise InputError(f"--{flag} takes a pair such as {example}, not {bad[0]!r}.")
-            split = str.split if name == "failed" else str.rsplit
-            given[name] = dict(split(text, "=", 1) for text in texts)
-        if self.columns:
-            given["columns"] = {heading: new or None for heading, new in given["columns"].items()}
-        if self.trace:
-            given["trace"] = {heading: float(mark) for heading, mark in given["trace"].items()}
-        return given
 
-
-@dataclass(frozen=True)
+@dataclass
 class Fitting:
-    """How to fit. None leaves the choice to the library."""
+    """Keywords of `fit`."""
 
-    n_modes: Annotated[
-        str | None,
-        Option(metavar="N|auto", help="The number of modes. 8 by default, or fewer if need be."),
-    ] = None
-    distribution: Annotated[
-        list[str] | None,
-        Option(
-            metavar="[NAME=]KIND",
-            help="auto (the default), normal, gamma or skewed. NAME= gives one variable's.",
-        ),
-    ] = None
-    base_period: Annotated[
-        str | None,
-        Option(metavar="START/END", help="The period that anomalies and terciles refer to."),
-    ] = None
-    climatology: Annotated[
-        bool | None, Option(help="Fit the annual and daily cycles. Automatic by default.")
-    ] = None
-    trend: Annotated[bool | None, Option(help="Fit a trend. Automatic by default.")] = None
+    n_modes: str | None = option(
+        "N|auto", "The number of modes. 8 by default, or fewer if need be."
+    )
+    distribution: list[str] | None = option(
+        "[NAME=]KIND", "auto (the default), normal, gamma or skewed. NAME= gives one variable's."
+    )
+    base_period: str | None = option("START/END", "The period of anomalies' and terciles' normals.")
+    climatology: bool | None = option(None, "Fit annual and daily cycles. Automatic by default.")
+    trend: bool | None = option(None, "Fit a trend. Automatic by default.")
+    predictor_lag: int | None = option(
+        "N", "Steps by which --predictors lead; 1 by default.", min=0
+    )
+    guidance_region: str | None = option(
+        "REGION", "What an index in --guidance averages: all, land, sea, a country or polygon file."
+    )
 
-    predictor_lag: Annotated[
-        int | None,
-        Option(metavar="N", min=0, help="Steps by which --predictors lead; 1 by default."),
-    ] = None
-    guidance_region: Annotated[
-        str | None,
-        Option(
-            metavar="REGION",
-            help="What an index in --guidance is the mean of: all, land, sea, a country or a "
-            "polygon file.",
-        ),
-    ] = None
-
-    def keywords(self) -> dict[str, Any]:
-        """The options that were given, as keywords of the library's `fit`."""
-        given = {name: value for name, value in vars(self).items() if value is not None}
-        if self.n_modes not in (None, "auto"):
-            if not given["n_modes"].isdecimal():
+    def fit_keywords(self) -> dict[str, Any]:
+        given = chosen(self, Fitting)
+        if self.n_modes and self.n_modes != "auto":
+            if not self.n_modes.isdecimal():
                 raise InputError(f"--n-modes is a whole number or auto, not {self.n_modes!r}.")
-            given["n_modes"] = int(given["n_modes"])
-        if kinds := self.distribution:
-            if all("=" in kind for kind in kinds):
-                given["distribution"] = dict(kind.split("=", 1) for kind in kinds)
-            elif len(kinds) == 1:
-                given["distribution"] = kinds[0]
-            else:
-                raise InputError("Give --distribution once, or as NAME=gamma for each variable.")
+            given["n_modes"] = int(self.n_modes)
+        if self.distribution:
+            given["distribution"] = _one_or_each(self.distribution, "--distribution", "NAME=gamma")
         if self.guidance_region == "all":
             given["guidance_region"] = 1.0  # The same weight everywhere.
         if self.base_period is not None:
@@ -194,101 +126,178 @@ class Fitting:
         return given
 
 
-@dataclass(frozen=True)
+@dataclass
 class Outside:
     """What is known from elsewhere."""
 
-    predictors: Annotated[
-        Path | None, Option(metavar="FILE", help="Outside series or a field that drive the modes.")
-    ] = None
-    guidance: Annotated[
-        Path | None, Option(metavar="FILE", help="A dynamical model's forecasts, at any leads.")
-    ] = None
-
-    @property
-    def paths(self) -> list[Path | None]:
-        return [self.predictors, self.guidance]
+    predictors: Path | None = option("FILE", "Outside series or a field that drive the modes.")
+    guidance: Path | None = option("FILE", "A dynamical model's forecasts, at any leads.")
 
 
-@dataclass(frozen=True)
-class Mapped:
+@dataclass
+class Forecasting(Outside, Fitting, Source):
     """What to make of a forecast, or of each one of a hindcast."""
 
-    grid: Annotated[
-        str | None,
-        Option(metavar="FILE_OR_DEGREES", help="Regrid to a file's places or to a resolution."),
-    ] = None
-    region: Annotated[
-        str | None,
-        Option(metavar="COUNTRY_OR_FILE", help="What --grid covers, or else what a map shows."),
-    ] = None
-    terrain: Annotated[
-        str | None,
-        Option(
-            metavar="FILE|bundled|none",
-            help="Heights for places that lack one. By default bundled, where they help.",
-        ),
-    ] = None
-    mask_sea: Annotated[
-        bool | None,
-        Option("--mask-sea/--no-mask-sea", help="Leave the sea empty. By default, from stations."),
-    ] = None
-    spatial_mean: Annotated[
-        str | None,
-        Option(metavar="REGION", help="Average over all, land, sea, a country or a polygon file."),
-    ] = None
-    rolling_mean: Annotated[
-        int | None, Option(metavar="N", min=1, help="Forecast means of N steps, as 3 for seasons.")
-    ] = None
-    anomaly: Annotated[bool, Option("--anomaly", help="Take away the climatology.")] = False
-
-    def check(self, steps: int) -> None:
-        if self.rolling_mean is not None and self.rolling_mean > steps:
-            raise InputError(f"--rolling-mean {self.rolling_mean} needs at least as many --steps.")
-        if self.grid is None and (self.terrain is not None or self.mask_sea is not None):
-            raise InputError("--terrain and --mask-sea are for regridding. Give --grid too.")
-        if self.region and self.spatial_mean and not self.grid:
-            raise InputError("--region needs --grid. Give --spatial-mean the region itself.")
-
-    def applied(self, forecast: Any, target: Any, heights: Any) -> Any:
-        """Takes a `Prediction` or a `Hindcast`, and what was read for --grid and --terrain."""
-        if target is not None:
-            forecast = forecast.regrid(
-                target, region=self.region, terrain=heights, mask_sea=self.mask_sea
-            )
-        if (region := self.spatial_mean) is not None:
-            forecast = forecast.spatial_mean(None if region == "all" else region)
-        if self.rolling_mean is not None:
-            forecast = forecast.rolling_mean(self.rolling_mean)
-        return forecast.anomaly() if self.anomaly else forecast
+    steps: int = option("N", "How many steps ahead.", default=12, min=1)
+    grid: str | None = option("FILE_OR_DEGREES", "Regrid to a file's places or to a resolution.")
+    region: str | None = option("COUNTRY_OR_FILE", "What --grid covers, or else what a map shows.")
+    terrain: str | None = option(
+        "FILE|bundled|none",
+        "Heights for places that lack one. By default bundled, where they help.",
+    )
+    mask_sea: bool | None = option(None, "Leave the sea empty. By default, from stations.")
+    spatial_mean: str | None = option(
+        "REGION", "Average over all, land, sea, a country or a polygon file."
+    )
+    rolling_mean: int | None = option("N", "Forecast means of N steps, as 3 for seasons.", min=1)
+    anomaly: bool | None = option(None, "Take away the climatology.", "--anomaly")
 
 
-@dataclass(frozen=True)
-class Bulletin:
-    """The maps of an outlook."""
+@dataclass
+class Demo:
+    """Fit, map and forecast two bundled samples, with no network."""
 
-    figures: Annotated[Path | None, Option(metavar="DIR", help="Map the first step.")] = None
-    skill: Annotated[
-        Path | None,
-        Option(metavar="FILE", help="Mask the tercile map by what hindcast --scores wrote."),
-    ] = None
-    title: Annotated[str | None, Option(metavar="TEXT", help="The tercile map's title.")] = None
-    word: Annotated[
-        list[str] | None,
-        Option(metavar="OLD=NEW", help="Reword the maps, as 'Above normal=Superior'. Repeatable."),
-    ] = None
+    out: Path = option("DIR", "The folder to write in.", "--out", "-o", default="demo")
 
-    def check(self, terciles: bool) -> None:
-        if (self.skill or self.title) and not (terciles and self.figures):
-            raise InputError("--skill and --title are for a map. Give --terciles and --figures.")
-        if self.word and not self.figures:
-            raise InputError("--word is for the maps. Give --figures too.")
-        if bad := [text for text in self.word or () if "=" not in text]:
-            raise InputError(f"--word takes a pair such as 'Above normal=Warm', not {bad[0]!r}.")
 
-    @property
-    def words(self) -> dict[str, str]:
-        return dict(text.split("=", 1) for text in self.word or ())
+@dataclass
+class Fit(Outside, Fitting, Source):
+    """Fit a model to a grid or a station network, and save it.
+
+    Example: climate-oilmm fit era5.nc -v t2m --period 1980/2018 -o model.nc
+    """
+
+    out: Path = output("The model to write (.nc).")
+    figures: Path | None = option("DIR", "Draw the basis, a reconstruction and the latents.")
+
+
+@dataclass
+class Outliers(Fitting, Source):
+    """List the values that the rest of the network makes implausible, the worst first.
+
+    Example: climate-oilmm outliers reports.csv --model march.nc -o suspects.csv
+    """
+
+    model: Path | None = option("FILE", "Use this saved model instead of fitting one.")
+    out: Path | None = output("Write the list (.csv).", default=None)
+    threshold: float = option("X", "In standard deviations.", default=6.0)
+
+
+@dataclass
+class Update(Outside, Source):
+    """Take new and late reports into a saved model, without fitting.
+
+    Example: climate-oilmm update reports.csv --model march.nc -o april.nc
+    """
+
+    model: Path = option("FILE", "The saved model, which is not changed.", default=...)
+    out: Path = output("The new model (.nc).")
+
+
+@dataclass
+class Forecast(Forecasting):
+    """Forecast from a saved model, or straight from data.
+
+    Example: climate-oilmm forecast model.nc --steps 6 --rolling-mean 3 --terciles -o outlook.nc
+    """
+
+    out: list[Path] = output(".nc, .zarr, .tif, .csv or .cpt. Repeatable.")
+    model: Path | None = option("FILE", "Update this saved model with the data instead of fitting.")
+    terciles: bool | None = option(None, "Add terciles' chances, edges and normal.", "--terciles")
+    percent: bool | None = option(None, "Give anomalies in percent of normal.", "--percent")
+    quantile: list[float] | None = option("Q", "Add a quantile, as 0.9. Repeatable.")
+    reporting: int | None = option("N", "Keep stations with a value in the last N steps.", min=1)
+    tidy: bool | None = option(None, "Give each value a row of a .csv.", "--tidy")
+    celsius: bool | None = option(None, "Give temperatures in degC.", "--celsius")
+    figures: Path | None = option("DIR", "Map the first step.")
+    skill: Path | None = option("FILE", "Mask the tercile map by what hindcast --scores wrote.")
+    title: str | None = option("TEXT", "The tercile map's title.")
+    word: list[str] | None = option("OLD=NEW", "Reword the maps, as Stations=Sitios. Repeatable.")
+
+
+@dataclass
+class _Issued:
+    """A base, since its argument comes before FILES."""
+
+    outlook: Path = Argument(
+        metavar="OUTLOOK", help="What forecast --terciles wrote: .nc or .zarr."
+    )
+
+
+@dataclass
+class Verify(Source, _Issued):
+    """Score an outlook's file against the observations in FILES, with no model.
+
+    Example: climate-oilmm verify outlook.nc reports.csv -o scores.csv
+    """
+
+    out: Path | None = output("Each value's scores: .nc, .zarr or .csv.", default=None)
+
+
+@dataclass
+class Fill(Fitting, Source):
+    """Fill the gaps in a record, with their uncertainty.
+
+    Example: climate-oilmm fill values.csv --stations sites.csv -o filled.csv
+    """
+
+    out: Path = output("The result: .nc, .zarr, .csv or .cpt.")
+    model: Path | None = option("FILE", "Use this saved model instead of fitting one.")
+
+
+@dataclass
+class Hindcast(Forecasting):
+    """Score forecasts of the past against the usual baselines.
+
+    Example: climate-oilmm hindcast sst.nc --start 1999 --every 5 --scores scores.nc
+    """
+
+    start: str | None = option("TIME", "The first time to forecast, as 1999-07.")
+    leave_out: int | None = option("N", "Cross-validate, leaving out N years at a time.", min=1)
+    every: int = option("N", "Steps between forecasts.", default=1, min=1)
+    refit_every: int | None = option("N", "Steps between fits. One fit by default.", min=1)
+    out: Path | None = output("The forecasts: .nc or .zarr.", default=None)
+    scores: Path | None = option("FILE", "Scores by lead, season and place: .nc or .zarr.")
+    figures: Path | None = option("DIR", "Draw the skill by lead.")
+
+
+def chosen(given: Any, group: Any) -> dict[str, Any]:
+    """The options of a group that were given."""
+    names = {field.name for field in fields(group)}
+    return {key: value for key, value in vars(given).items() if key in names and value is not None}
+
+
+def flag(name: str) -> str:
+    return "--" + name.replace("_", "-")
+
+
+def refuse(names: Any, reason: str) -> None:
+    """Raise for options that would have no effect."""
+    for name in names:
+        raise InputError(f"{flag(name)} does not apply: {reason}. Leave it out.")
+
+
+def check_needs(given: Any) -> None:
+    names = set(chosen(given, given))
+    for name in sorted(names & set(_NEEDS)):
+        offered = [others for others in _NEEDS[name] if set(others) <= set(vars(given))]
+        if not any(map(names.issuperset, offered)):
+            remedy = ", or ".join(" and ".join(map(flag, others)) for others in offered)
+            raise InputError(f"{flag(name)} does nothing alone. Give {remedy} too.")
+
+
+def pairs(texts: list[str] | None, name: str, example: str, form: str = "(.*?)=(.*)") -> dict:
+    found = {}
+    for text in texts or ():
+        if not (match := re.fullmatch(form, text)):
+            raise InputError(f"{name} takes a pair such as {example}, not {text!r}.")
+        found[match[1]] = match[2]
+    return found
+
+
+def _one_or_each(texts: list[str], name: str, example: str) -> str | dict[str, str]:
+    """One value for all variables, or one for each."""
+    return texts[0] if len(texts) == 1 and "=" not in texts[0] else pairs(texts, name, example)
 
 
 def parse_period(text: str) -> tuple[Any, Any]:
@@ -298,26 +307,6 @@ def parse_period(text: str) -> tuple[Any, Any]:
     return parse_time(ends[0]), parse_time(ends[1])
 
 
-def parse_time(text: str) -> int | str | None:
+def parse_time(text: str | None) -> int | str | None:
     """A bare number is a year, or a step of an axis that has no dates."""
-    return int(text) if text.isdecimal() else text or None
-
-
-def with_option_groups(command: Callable[..., None]) -> Callable[..., None]:
-    """Let a command take a dataclass of options, which typer sees field by field."""
-    own = inspect.signature(command).parameters
-    groups: dict[str, Any] = {k: p.annotation for k, p in own.items() if is_dataclass(p.annotation)}
-    flat = [parameter for name, parameter in own.items() if name not in groups]
-    for group in groups.values():
-        flat += inspect.signature(group).parameters.values()
-
-    @functools.wraps(command)
-    def run(**given: Any) -> None:
-        for name, group in groups.items():
-            given[name] = group(**{field.name: given.pop(field.name) for field in fields(group)})
-        command(**given)
-
-    signature = inspect.Signature([p.replace(kind=p.KEYWORD_ONLY) for p in flat])
-    run.__signature__ = signature  # type: ignore[attr-defined]
-    run.__annotations__ = {parameter.name: parameter.annotation for parameter in flat}
-    return run
+    return int(text) if text and text.isdecimal() else text or None

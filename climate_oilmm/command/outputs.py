@@ -2,7 +2,7 @@
 
 import json
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -13,52 +13,82 @@ import xarray as xr
 from tqdm.dask import TqdmCallback
 from typer import echo
 
-from climate_oilmm.command.options import Bulletin, InputFile
-from climate_oilmm.errors import InputError
-from climate_oilmm.field import Layout, Places, TimeAxis
-from climate_oilmm.field.cf import axes
+from climate_oilmm.command.inputs import Data
+from climate_oilmm.command.options import Source, chosen
+from climate_oilmm.field import Layout, TimeAxis
 from climate_oilmm.field.cf.units import temperature_unit
 from climate_oilmm.field.time.axis import season_name
+from climate_oilmm.files import results
 from climate_oilmm.files.atomic import atomic_path
-from climate_oilmm.files.results import OUTLOOK_GROUP, check_folder, check_format, write_result
+from climate_oilmm.files.opening import find_files
 from climate_oilmm.model.model import Model
 from climate_oilmm.model.prediction.affine import Windows
 from climate_oilmm.model.prediction.outlook import Outlook
 from climate_oilmm.model.prediction.prediction import Prediction
 from climate_oilmm.model.prediction.terciles import EDGES
-from climate_oilmm.verification import Hindcast
 
-_CHANCES = {
-    "below": "probability of the lower tercile of",
-    "normal": "probability of the middle tercile of",
-    "above": "probability of the upper tercile of",
-}
+_INPUTS = ("stations", "model", "outlook", "predictors", "guidance", "grid", "terrain", "skill")
+_TERCILES = {"below": "lower", "normal": "middle", "above": "upper"}
+
+
+def check_paths(
+    given: Source, paths: Sequence[Path | None], suffixes: Sequence[str] = results.RESULT_SUFFIXES
+) -> None:
+    """Raise unless the results and any figures can be written, without harm to an input."""
+    named = chosen(given, given)
+    inputs = find_files([file for files in given.named_files().values() for file in files])
+    inputs += [Path(named[name]) for name in _INPUTS if name in named]
+    for path in filter(None, paths):
+        results.check_destination(path, inputs, suffixes)
+    if "figures" in named:
+        results.check_folder(named["figures"], inputs)
+
+
+def of_field(path: Path, name: str | None, among: Collection[str | None]) -> Path:
+    """Where several fields or variables are written, each has its name after the file's."""
+    return path.with_stem(f"{path.stem}_{name}".replace("/", "_")) if len(among) > 1 else path
 
 
 def wrote(path: Path, what: str) -> None:
     echo(f"Wrote {path}: {what}")
 
 
+def show(table: pd.DataFrame) -> None:
+    echo(table.to_string(float_format="{:.3f}".format, na_rep=""))
+
+
+def save_model(model: Model, path: Path, what: str) -> None:
+    model.save(path)
+    wrote(path, what)
+
+
 def save_result(
     dataset: xr.Dataset,
     path: Path,
     what: str,
-    source: InputFile | None = None,
+    given: Source | None = None,
     *,
-    first: str | None = None,
-    tidy: bool = False,
-    groups: xr.DataTree | None = None,
+    first: str | None = "time",
+    issued: dict[str, Outlook] | None = None,
 ) -> None:
-    """Write a result. `first` is its dimension of time, which CDO reads in no other position."""
-    if first is not None:
+    """`first` is the dimension of time, which CDO reads in no other position."""
+    if first in dataset.dims:
         dataset = dataset.transpose(first, ...)
         dataset.encoding = {"unlimited_dims": {first}}
-    if source is not None:
-        given = {key: value for key, value in vars(source).items() if value is not None}
-        dataset = dataset.assign_attrs(oilmm_input=json.dumps(given, default=str))
+    if given:
+        dataset = dataset.assign_attrs(oilmm_input=json.dumps(chosen(given, Source), default=str))
+    if issued and len(issued) == 1 and path.suffix.lower() == ".cpt":
+        # CPT takes one variable's terciles only in a file that holds nothing else.
+        (name,) = issued
+        others = {key for key in dataset if dataset[key].dims == dataset[name].dims}
+        dataset = dataset.drop_vars(others - {f"{name}_{category}" for category in _TERCILES})
+    # What `verify` reads. Variables are numbered, since a name may hold a slash.
+    nodes = {f"variable_{i}": each.to_tree() for i, each in enumerate((issued or {}).values())}
+    groups = xr.DataTree(children={results.OUTLOOK_GROUP: xr.DataTree(children=nodes)})
+    tidy = bool(getattr(given, "tidy", False))
     hidden = not sys.stderr.isatty()
     with TqdmCallback(desc=f"Writing {path.name}", disable=hidden, leave=False, delay=1):
-        write_result(dataset, path, tidy=tidy, groups=groups)
+        results.write_result(dataset, path, tidy=tidy, groups=groups if issued else None)
     wrote(path, what)
 
 
@@ -72,68 +102,15 @@ def save_figure(figure: Any, path: Path, what: str) -> None:
     wrote(path, what)
 
 
-def check_figures(folder: Path | None, inputs: Sequence[Path]) -> None:
-    if folder is not None:
-        check_folder(folder, inputs)
-
-
-def require_map(places: Places, option: str) -> None:
-    if places.kind == "unlocated":
-        raise InputError(
-            f"{option} needs latitudes and longitudes, and the data have none. For a CSV table, "
-            "give them with --stations."
-        )
-
-
-def check_places(
-    path: Path, places: Places, target: xr.Dataset | float | None, figures: Path | None
-) -> None:
-    """Raise unless a forecast at `places`, or regridded to `target`, can be written and drawn."""
-    if target is not None or figures is not None:
-        require_map(places, "--figures" if target is None else "--grid")
-    if isinstance(target, float):
-        check_format(path, None)
-    else:
-        check_format(path, places if target is None else Places.of(target))
-
-
-def figure_names(layout: Layout) -> Iterable[tuple[str, str]]:
-    """Each variable, with what tells its figures from those of the others."""
-    several = len(layout.names) > 1
-    return ((name, f"_{name.replace('/', '_')}" if several else "") for name in layout.names)
-
-
-def draw_model(model: Model, layout: Layout, data: xr.Dataset, folder: Path) -> None:
-    for name, tag in figure_names(layout):
+def draw_model(model: Model, data: Data, folder: Path) -> None:
+    names = data.field.layout.names
+    for name in names:
         figure = model.plot.basis(variable=name)
-        save_figure(figure, folder / f"basis{tag}.png", "a map of each mode")
-        figure = model.plot.reconstruction(data, anomaly=True, variable=name)
+        save_figure(figure, of_field(folder / "basis.png", name, names), "a map of each mode")
+        figure = model.plot.reconstruction(data.dataset, anomaly=True, variable=name)
         what = "one step's anomaly, observed and rebuilt from the modes"
-        save_figure(figure, folder / f"reconstruction{tag}.png", what)
+        save_figure(figure, of_field(folder / "reconstruction.png", name, names), what)
     save_figure(model.plot.latents(), folder / "latents.png", "each mode's series and forecast")
-
-
-def of_field(path: Path, field: str | None, fields: Sequence[str | None]) -> Path:
-    """Where several fields are written, each has its name after the file's."""
-    return path.with_stem(f"{path.stem}_{field}") if len(fields) > 1 else path
-
-
-def draw_outlook(
-    outlook: Prediction, layout: Layout, bulletin: Bulletin, tag: str, terciles: dict | None
-) -> None:
-    """`terciles` has the options of the tercile map, if one is wanted."""
-    folder = bulletin.figures
-    if folder is None:
-        return
-    for name, own in figure_names(layout):
-        figure = outlook.plot.map(variable=name, words=bulletin.words)
-        what = "the first step's mean and spread"
-        save_figure(figure, folder / f"forecast{tag}{own}.png", what)
-        if terciles is not None:
-            wording: dict = {"title": bulletin.title, "words": bulletin.words}
-            figure = outlook.plot.terciles(variable=name, **wording, **terciles)
-            what = "the first step's likeliest tercile"
-            save_figure(figure, folder / f"terciles{tag}{own}.png", what)
 
 
 def reporting_stations(model: Model, steps: int, layout: Layout) -> xr.DataArray:
@@ -144,16 +121,14 @@ def reporting_stations(model: Model, steps: int, layout: Layout) -> xr.DataArray
     return found.to_dataarray().any("variable") if isinstance(found, xr.Dataset) else found
 
 
-def outlook_groups(issued: dict[str, Outlook]) -> xr.DataTree:
-    """What `verify` reads. Variables are numbered, since a name may hold a slash."""
-    nodes = {f"variable_{i}": outlook.to_tree() for i, outlook in enumerate(issued.values())}
-    return xr.DataTree(children={OUTLOOK_GROUP: xr.DataTree(children=nodes)})
+def period_of(time: TimeAxis) -> str:
+    return season_name(time) or " to ".join(dict.fromkeys([time.label(0), time.label(-1)]))
 
 
-def score_table(issued: dict[str, Outlook], results: dict[str, xr.Dataset]) -> pd.DataFrame:
+def score_table(issued: dict[str, Outlook], verified: dict[str, xr.Dataset]) -> pd.DataFrame:
     """For each variable and time, area-weighted means over the places that were observed."""
-    rows = {}
-    for name, scores in results.items():
+    tables = {}
+    for name, scores in verified.items():
         layout = issued[name].observing.layout
         time = issued[name].observing.time
         category = scores["observed_category"]
@@ -166,47 +141,24 @@ def score_table(issued: dict[str, Outlook], results: dict[str, xr.Dataset]) -> p
             "rps_climatology": 5 / 9 - (category == 1).where(category.notnull()) / 3,
         }
         flat = {key: np.ma.masked_invalid(layout.flatten(term)) for key, term in terms.items()}
-        weights = layout.weights("area")
-        for row, label in enumerate(period_labels(time)):
-            means = {key: np.ma.average(term[[row]], 1, weights) for key, term in flat.items()}
-            rows[name, label] = {"places": flat["bias"][row].count()}
-            rows[name, label] |= {key: np.ma.filled(mean, np.nan)[0] for key, mean in means.items()}
-    table = pd.DataFrame.from_dict(rows, orient="index")
+        means = {key: np.ma.average(term, 1, layout.weights("area")) for key, term in flat.items()}
+        firsts = time.firsts if isinstance(time, Windows) else time.steps
+        periods = [period_of(time.at_steps(ends)) for ends in zip(firsts, time.steps, strict=True)]
+        tables[name] = pd.DataFrame({"places": flat["bias"].count(axis=1), **means}, periods)
+    table = pd.concat(tables)
     return table.assign(rps_skill=1 - table["rps"] / table.pop("rps_climatology"))
 
 
-def period_labels(time: TimeAxis) -> list[str]:
-    firsts = time.firsts if isinstance(time, Windows) else time.steps
-    return [period_of(time.at_steps(ends)) for ends in zip(firsts, time.steps, strict=True)]
-
-
-def period_of(time: TimeAxis) -> str:
-    return season_name(time) or " to ".join(dict.fromkeys([time.label(0), time.label(-1)]))
-
-
-def score_dataset(past: Hindcast) -> xr.Dataset:
-    """A map of a tercile's score is a variable of its own, since CDO skips five dimensions."""
-    scores = past.scores()
-    for name in [str(name) for name in scores if str(name).endswith("_by_season_and_place")]:
-        # For the same reason, the maps by season are the model's alone.
-        if "forecaster" in scores[name].dims:
-            scores[name] = scores[name].sel(forecaster="model", drop=True)
-    for name in [str(name) for name in scores if str(name).endswith("_by_place")]:
-        if "category" in scores[name].dims:
+def score_dataset(scores: xr.Dataset) -> xr.Dataset:
+    """The maps of a hindcast's scores in four dimensions, since CDO skips five."""
+    for name, score in list(scores.items()):
+        if str(name).endswith("_by_season_and_place") and "forecaster" in score.dims:
+            scores[name] = score.sel(forecaster="model", drop=True)
+        elif str(name).endswith("_by_place") and "category" in score.dims:
             for category in scores["category"].to_numpy():
-                scores[f"{name}_{category}"] = scores[name].sel(category=category, drop=True)
+                scores[f"{name}_{category}"] = score.sel(category=category, drop=True)
             del scores[name]
     return scores
-
-
-def held_by(path: Path, result: xr.Dataset, issued: list[str]) -> xr.Dataset:
-    """CPT takes one variable's terciles only in a file that holds nothing else."""
-    if path.suffix.lower() != ".cpt" or len(issued) != 1:
-        return result
-    kept = {f"{issued[0]}_{suffix}" for suffix in _CHANCES}
-    return result.drop_vars(
-        [name for name in result if name not in kept | set(axes.bounds_names(result))]
-    )
 
 
 def outlook_dataset(
@@ -214,7 +166,7 @@ def outlook_dataset(
     values_of: Prediction,
     layout: Layout,
     issued: dict[str, Outlook],
-    quantiles: Sequence[float] = (),
+    quantiles: list[float],
 ) -> xr.Dataset:
     """The mean and spread, with a variable for each quantile, and for what is `issued`.
 
@@ -222,29 +174,29 @@ def outlook_dataset(
     They are variables, not dimensions, since CDO skips what has a dimension before time.
     """
     dataset = prediction.to_dataset()
-    extras = []
-    for name, outlook in issued.items():
-        wrap = partial(outlook.observing.layout.wrap, time=outlook.observing.time)
-        for (suffix, label), chance in zip(_CHANCES.items(), outlook.probabilities, strict=True):
-            extras.append((name, suffix, wrap(chance, quantity="probability"), label))
-        quantity = "anomaly" if outlook.observing.as_anomaly else "value"
-        for edge, values in zip(EDGES, outlook.edges, strict=True):
-            label = f"{edge} tercile edge of"
-            extras.append((name, f"{edge}_edge", wrap(values, quantity=quantity), label))
-        extras.append((name, "climatology", values_of[name].climatology, "normal of"))
-    for name in layout.variables if quantiles else ():
-        values = prediction[name].quantile(list(quantiles))
-        for i, level in enumerate(quantiles):
-            suffix = f"q{100 * level:g}".replace(".", "_")
-            extras.append((name, suffix, values.isel(quantile=i), f"{level:g} quantile of"))
-    for name, suffix, result, label in extras:
+
+    def add(name: str, suffix: str, result: xr.DataArray, label: str) -> None:
         variable = result.variable.copy()
         of = result if suffix == "climatology" else dataset[name]
-        variable.attrs["long_name"] = f"{label} {of.attrs.get('long_name', name)}"
+        variable.attrs["long_name"] = f"{label} of {of.attrs.get('long_name', name)}"
         if "grid_mapping" in dataset[name].attrs:
             variable.attrs["grid_mapping"] = dataset[name].attrs["grid_mapping"]
-        if "units" in variable.attrs:
-            units = variable.attrs["units"]
-            variable.attrs["units"] = temperature_unit(units) or units
+        if units := temperature_unit(variable.attrs.get("units")):
+            variable.attrs["units"] = units
         dataset[f"{name}_{suffix}"] = variable
+
+    for name, outlook in issued.items():
+        wrap = partial(outlook.observing.layout.wrap, time=outlook.observing.time)
+        for (suffix, third), chance in zip(_TERCILES.items(), outlook.probabilities, strict=True):
+            label = f"probability of the {third} tercile"
+            add(name, suffix, wrap(chance, quantity="probability"), label)
+        quantity = "anomaly" if outlook.observing.as_anomaly else "value"
+        for edge, values in zip(EDGES, outlook.edges, strict=True):
+            add(name, f"{edge}_edge", wrap(values, quantity=quantity), f"{edge} tercile edge")
+        add(name, "climatology", values_of[name].climatology, "normal")
+    for name in layout.variables if quantiles else ():
+        values = prediction[name].quantile(quantiles)
+        for i, level in enumerate(quantiles):
+            suffix = f"q{100 * level:g}".replace(".", "_")
+            add(name, suffix, values.isel(quantile=i), f"{level:g} quantile")
     return dataset

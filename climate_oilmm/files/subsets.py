@@ -1,4 +1,4 @@
-"""Subsets of a dataset: a period, a latitude-longitude box, or one entry of a dimension."""
+"""Subsets of a dataset: fields, a period, a latitude-longitude box, or an entry of a dimension."""
 
 from typing import Any
 
@@ -11,6 +11,31 @@ from climate_oilmm.field.cf import axes
 
 # Coordinates stored as float32 miss a box's edge by up to this many degrees.
 _TOLERANCE_DEGREES = 1e-4
+
+
+def select_fields(data: xr.Dataset, names: list[str], time_dim: str) -> xr.Dataset:
+    """Drop the other fields, and keep what describes the times and places."""
+    bounds = axes.bounds_names(data) & set(data.variables)
+    # Every look at the time axis would read its bounds anew.
+    for name in bounds:
+        data.variables[name].load()
+    fields = {name for name in data if time_dim in data[name].dims and data[name].ndim > 1}
+    return data.drop_vars(fields - {*names, *bounds, *axes.find_roles(data, data.dims).values()})
+
+
+def without_marks(data: xr.Dataset, marks: list[str]) -> xr.Dataset:
+    """Make a gap of each value that is one of the marks."""
+    for mark in marks:
+        try:
+            number = float(mark)
+        except ValueError:
+            raise InputError(f"--missing is a number for this file, not {mark!r}.") from None
+        for name, variable in data.data_vars.variables.items():
+            if variable.dtype.kind in "iuf" and variable.ndim:
+                # The mark may have been through float32.
+                masked = variable.where(abs(variable - number) > 1e-6 * abs(number))
+                data = data.assign({name: variable.copy(data=masked.data)})
+    return data
 
 
 def select_period(data: xr.Dataset, time_dim: str, period: tuple[Any, Any]) -> xr.Dataset:

@@ -5,8 +5,8 @@ import pandas as pd
 import pytest
 import xarray as xr
 
-from climate_oilmm.command.inputs import read_outside
-from climate_oilmm.command.options import InputFile, Outside
+from climate_oilmm.command.inputs import open_guidance
+from climate_oilmm.files.opening import find_files
 from climate_oilmm.model.guidance.reading import read_forecasts
 from tests.files.test_grib import write
 from tests.model.test_guidance_layouts import MONTHLY
@@ -26,7 +26,7 @@ def seasonal(path, starts, n_leads):
 
 
 def in_command(path):
-    return read_outside(Outside(guidance=path), InputFile(["data.nc"]))["guidance"]
+    return open_guidance(find_files([path]))
 
 
 def table(given):

@@ -50,7 +50,7 @@ MISTAKES = {
     "forecast model.nc --mask-sea -o f.nc": "Give --grid too",
     "forecast model.nc --grid 1 --terrain hills -o f.nc": "is not a file",
     "forecast model.nc --quantile 90 -o f.nc": "between 0 and 1",
-    "forecast model.nc --steps 2 --rolling-mean 3 -o f.nc": "at least as many --steps",
+    "forecast model.nc --steps 2 --rolling-mean 3 -o f.nc": "no 3 consecutive steps",
     "forecast model.nc --figures grid.nc/maps -o f.nc": "is a file, not a folder",
     "demo --out grid.nc": "is a file, not a folder",
     "forecast values.csv --grid 1 -o f.nc": "give them with --stations",
