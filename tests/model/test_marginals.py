@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+import xarray as xr
 from numpy.testing import assert_allclose
 from scipy import integrate, stats
 
@@ -7,7 +8,7 @@ import climate_oilmm as co
 from climate_oilmm.model.marginals.fitting import KINDS
 from climate_oilmm.model.marginals.gamma import SHAPES, Gamma, shape_of
 from climate_oilmm.model.marginals.scores import truncated_normal
-from climate_oilmm.model.marginals.transforms import Marginal
+from climate_oilmm.model.marginals.transforms import Estimate, Marginal
 
 CASES = [(1e-4, SHAPES[70]), (0.3, SHAPES[35]), (0.9, SHAPES[22])]
 
@@ -61,7 +62,7 @@ class Halved(Marginal):
 
     @classmethod
     def fit(cls, sample):
-        return cls(np.full((1, len(sample.in_season), sample.values.shape[1]), 2.0)), 0.0
+        return Estimate(np.full((1, len(sample.in_season), sample.values.shape[1]), 2.0))
 
     def to_scores(self, values):
         return values / self.parameters[0]
@@ -83,3 +84,13 @@ def test_a_linear_transform_gives_the_results_of_none(monkeypatch, network):
         assert_allclose(found.mean, expected.mean, atol=0.02 * size)
         assert_allclose(found.std, expected.std, rtol=0.12)
         assert_allclose(found.exceedance(expected.quantile(0.8)).mean(), 0.2, atol=0.02)
+
+
+def test_the_skewed_fit_recovers_a_known_sinh_arcsinh_shape():
+    days = xr.date_range("2001", periods=1461)
+    scores = np.random.default_rng(0).standard_normal((len(days), 12))
+    values = 3 * np.sinh((np.arcsinh(scores) + 0.4) / 1.2)
+    data = xr.DataArray(values, {"time": days}, ("time", "station"), "tmax")
+    model = co.fit(data, n_modes=1, learn_basis=False, latent=co.GPAR(nonlinear=False))
+    skew, log_tail = model._fitted.state.marginals.table[4:].mean(axis=(1, 2))
+    assert_allclose([skew, np.exp(log_tail)], [0.4, 1.2], atol=0.08)

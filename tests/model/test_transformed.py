@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose
 
 import climate_oilmm as co
 from climate_oilmm.model.marginals.fitting import KINDS
-from climate_oilmm.model.marginals.transforms import Marginal
+from climate_oilmm.model.marginals.transforms import Estimate, Marginal
 from climate_oilmm.model.prediction.evaluation import Statistic, evaluate, members
 from tests.model.rain import GAMMA, QUICK, rain_and_scores
 
@@ -23,7 +23,7 @@ class Bent(Marginal):
 
     @classmethod
     def fit(cls, sample):
-        return cls(np.full((1, len(sample.in_season), sample.values.shape[1]), 0.25)), 0.0
+        return Estimate(np.full((1, len(sample.in_season), sample.values.shape[1]), 0.25))
 
     def to_scores(self, values):
         return np.log(np.maximum(values, 1e-9)) / self.parameters[0]

@@ -7,6 +7,7 @@ weights therefore sum to one at every step, and what a whole region shares leave
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 from scipy import sparse
@@ -53,27 +54,31 @@ class Buddies:
         changes = np.diff(anomalies)
         present = 1.0 * ~np.isnan(changes)
         changes = np.nan_to_num(changes)
-        variance = np.vecdot(changes, changes) / present.sum(axis=1).clip(1)
+        count = present.sum(axis=1).clip(1)
+        variance = (np.vecdot(changes, changes) / count).clip(1e-100)
         for station, others in enumerate(near):
             both = present[others] * present[station]
             differences = (changes[others] - changes[station]) * both
             shared = both @ present[station]
             squares = np.vecdot(differences, differences) / shared.clip(1)
+            relative = squares / variance[station]
             # A copy of the station has its breaks too.
-            alike = (1e-6 * variance[station] < squares) & (
-                squares < MAX_MISMATCH * variance[station]
-            )
-            at = np.flatnonzero(alike & (shared >= MIN_SHARED))
-            if len(at) >= MIN_BUDDIES:
+            useful = (shared >= MIN_SHARED) & (relative > 1e-6) & (relative < MAX_MISMATCH)
+            if len(at := np.flatnonzero(useful)) >= MIN_BUDDIES:
                 mismatch[station, at] = squares[at]
-                count = present[station].sum()
-                slopes[station, at] = _slopes(differences[at], both[at], squares[at], count)
+                slopes[station, at] = _slopes(
+                    differences[at], both[at], squares[at], count[station]
+                )
         return cls(outputs, near, mismatch, slopes, *np.ones((2, len(near))))
 
-    def matrix(self, weights: Array) -> sparse.csr_array:
-        """(station, station), from a weight for each candidate."""
-        pointers = np.arange(0, weights.size + 1, weights.shape[1])
-        return sparse.csr_array((weights.ravel(), self.near.ravel(), pointers), (len(weights),) * 2)
+    def sums(self, weights: Array, values: Array, stations: Array | slice = slice(None)) -> Array:
+        """Of the (station, month) values around these, with (any, station, candidate) weights."""
+        weights = weights[:, stations]
+        near = np.broadcast_to(self.near[stations], weights.shape)
+        pointers = np.arange(0, near.size + 1, near.shape[2])
+        shape = len(pointers) - 1, len(values)
+        matrix = sparse.csr_array((weights.ravel(), near.ravel(), pointers), shape)
+        return (matrix @ values).reshape(*near.shape[:2], -1)
 
 
 class Comparison:
@@ -84,23 +89,21 @@ class Comparison:
     """
 
     def __init__(self, buddies: Buddies, present: Array, fewest: int = MIN_BUDDIES) -> None:
-        useful = np.isfinite(buddies.mismatch)
-        mismatch = np.where(useful, buddies.mismatch, 0.0)
         self.weights = weights = _weights(buddies.mismatch)
-        self._mean = buddies.matrix(weights)
-        self._slopes = buddies.matrix(buddies.slopes)
-        terms = 1.0 * useful, weights, weights**2, weights * mismatch, buddies.slopes
-        count, total, squares, distance, taken = (buddies.matrix(t) @ present for t in terms)
+        useful = weights > 0
+        distances = weights * np.where(useful, buddies.mismatch, 0.0)
+        terms = np.stack([weights, buddies.slopes, weights**2, distances, useful])
+        total, taken, squares, distance, count = buddies.sums(terms, present)
         self.judged = present & (count >= fewest)
         total[~self.judged] = 1.0
         # As for stations with independent errors: its own, and that of the mean.
         self.variance = np.where(self.judged, distance / total * (1 + squares / total**2), np.inf)
         self._gain = (1 - taken) / total
+        self._sums = partial(buddies.sums, terms[:2])
 
     def reference(self, anomalies: Array, stations: Array) -> Array:
         """At these stations, from anomalies that are zero in gaps. It is zero unless `judged`."""
-        total = self._mean[stations] @ anomalies
-        regressed = self._slopes[stations] @ anomalies
+        total, regressed = self._sums(anomalies, stations)
         return (self._gain[stations] * total + regressed) * self.judged[stations]
 
 

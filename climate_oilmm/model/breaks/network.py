@@ -18,6 +18,8 @@ THRESHOLD = 20.0
 SWEEPS = (8, 3, 1.5, *[1] * 8)
 # Stations are revised a group at a time, lest two close ones both take up the step of one.
 GROUPS = 4
+# A buddy with less weight than this, beside the closest one's, may share a station's group.
+WEAK_LINK = 0.25
 # The noise of a long mean is measured on means of these numbers of months.
 SHORT_MEAN = 8
 LONG_MEAN = 24
@@ -92,8 +94,8 @@ class Network:
         judged &= present
         self._variance = np.where(judged, self._comparison.variance, np.inf)
         # A station whose buddies have closed has a reference of zero, with all of its weather.
-        around = buddies.matrix(np.ones(buddies.near.shape))
-        reporting = around @ self._present
+        everyone = np.ones((1, *buddies.near.shape))
+        [reporting] = buddies.sums(everyone, self._present)
         lone = 2 * judged[:, MIN_LENGTH:].sum(axis=1) < present[:, MIN_LENGTH:].sum(axis=1)
         judged[lone] = False
         weather = (buddies.alone[lone] / self._scale[lone])[:, None]
@@ -102,14 +104,16 @@ class Network:
         )
         self._variance[:, :MIN_LENGTH] *= MIN_LENGTH / ANCHOR_MONTHS
 
-        groups = self._start(search & self._strays(around @ self._raw / reporting.clip(1)))
-        for factor in SWEEPS:
+        [region] = buddies.sums(everyone, self._raw) / reporting.clip(1)
+        groups = self._start(search & self._strays(region))
+        # The suspects are few, and those of one group hardly bear on each other.
+        for _ in range(2 * len(groups) - 1):
             before = self._edges.copy()
-            threshold = factor * THRESHOLD if search else np.inf
-            levels = [self._visit(group, threshold)[0] for group in groups]
-            if factor == 1 and np.array_equal(self._edges, before):
+            levels = [self._visit(group, THRESHOLD if search else np.inf)[0] for group in groups]
+            if np.array_equal(self._edges, before):
                 break
-        self._finish(groups, levels)
+        if groups:
+            self._finish(groups, levels)
 
     def _start(self, suspect: Array) -> list[Array]:
         """Fix the known moves, and share their stations and the suspects among the groups."""
@@ -130,7 +134,7 @@ class Network:
         # Those that lean on few buddies choose last, and the stations' order plays no part.
         for station in chosen[np.argsort(-weights[chosen].sum(axis=1))]:
             links = np.bincount(group[near[station]], weights[station], GROUPS + 1)
-            group[station] = links[:GROUPS].round(1).argmin()
+            group[station] = np.argmin(links[:GROUPS] // WEAK_LINK)
         return [np.flatnonzero(group == k) for k in np.unique(group[chosen])]
 
     def _finish(self, groups: list[Array], each: Sequence[Levels]) -> None:
@@ -159,9 +163,8 @@ class Network:
         variance = self._variance[stations]
         judged = np.isfinite(variance)
         residual = self._raw[stations] - self._comparison.reference(self._adjusted, stations)
-        # One run through all stations will do: most of each window is its middle station's own.
         values = residual[judged]
-        running = median_filter(values, 2 * MIN_LENGTH - 1)
+        running = _running_median(values, judged.sum(axis=1))
         reach = OUTLYING * np.sqrt((self._white[stations, None] * variance)[judged])
         residual[judged] = running + (values - running).clip(-reach, reach)
 
@@ -208,6 +211,17 @@ class Network:
         slopes = (score**2 / MEDIAN_SQUARE - information) / information**2
         self._slope_prior = max(float(np.median(slopes)), 0.0)
         return np.exp(growth)
+
+
+def _running_median(values: Array, count: Array) -> Array:
+    """Of series of these lengths, laid end to end. Each is mirrored at its own ends."""
+    ends = np.cumsum(count)[:, None]
+    starts = ends - count[:, None]
+    reach = np.arange(1, MIN_LENGTH)
+    mirrored = values.take(np.hstack([starts + reach[::-1], ends - 1 - reach]), mode="clip")
+    at = np.repeat(np.hstack([starts, ends]), len(reach))
+    running = median_filter(np.insert(values, at, mirrored.ravel()), 2 * len(reach) + 1)
+    return np.delete(running, at + np.arange(len(at)))
 
 
 def _packed(values: Array) -> Array:

@@ -41,11 +41,11 @@ def as_scores(
     `screened` describes each field less its gross errors. Where the values are their own scores,
     the result is `field` itself.
     """
+    choices = _choices(distribution, field.layout)
     samples = _samples(field, screened, terms)
-    kinds = _kinds(distribution, field.layout, samples)
-    if not kinds:
-        return field, Marginals()
-    marginals, censored_share = _fit_marginals(field, kinds, samples)
+    marginals, censored_share = _fit_marginals(field.layout, choices, samples)
+    if marginals.amounts:
+        refuse_negative(field, check_values(field).low, marginals.trace)
     if marginals.keep_values:
         return field, marginals
     scoring = NormalScores(marginals, field.time)
@@ -70,7 +70,7 @@ def _samples(field: Field, screened: list[ColumnStatistics], terms: Terms) -> li
     ]
 
 
-def _kinds(given: Any, layout: Layout, samples: list[Sample]) -> dict[str, type[Marginal]]:
+def _choices(given: Any, layout: Layout) -> Mapping[str, str]:
     each = given if isinstance(given, Mapping) else dict.fromkeys(layout.variables, given)
     selection.refuse_unknown(each, layout.variables)
     known = ["auto", "normal", *KINDS]
@@ -79,36 +79,34 @@ def _kinds(given: Any, layout: Layout, samples: list[Sample]) -> dict[str, type[
             f"distribution is one of {', '.join(map(repr, known))}, or a dict of those by "
             f"variable, as in {{{layout.variables[0]!r}: 'gamma'}}; got {given!r}."
         )
-    kinds = {}
-    for name in layout.variables:
-        choice = each.get(name, "auto")
-        if choice == "auto":
-            levels = [sample for sample in samples if sample.block.name == name]
-            suited = (key for key, kind in KINDS.items() if all(map(kind.suits, levels)))
-            choice = next(suited, "normal")
-        if choice != "normal":
-            kinds[name] = KINDS[choice]
-    return kinds
+    return each
 
 
 def _fit_marginals(
-    field: Field, kinds: dict[str, type[Marginal]], samples: list[Sample]
+    layout: Layout, choices: Mapping[str, str], samples: list[Sample]
 ) -> tuple[Marginals, float]:
     """With the largest share of censored values in any variable."""
-    layout = field.layout
+    kinds = {}
+    tables = {}
     trace: Array = np.full(layout.n_outputs, np.nan)
-    fits = []
-    for sample, at in zip(samples, layout.slices, strict=True):
-        if kind := kinds.get(sample.block.name):
-            if kind.is_amount:
-                trace[at] = sample.trace
-            fits.append((at, *kind.fit(sample)))
-    if not np.isnan(trace).all():
-        refuse_negative(field, check_values(field).low, trace)
-
-    n_parameters = max(len(transform.parameters) for _, transform, _ in fits)
-    shape = n_parameters, samples[0].terms.n_seasons, layout.n_outputs
+    censored_share = 0.0
+    for name in layout.variables:
+        choice = choices.get(name, "auto")
+        levels = [sample for sample in samples if sample.block.name == name]
+        for kind in KINDS.values():
+            if choice == kind.name or (choice == "auto" and all(map(kind.suits, levels))):
+                parameters, shares, worthwhile = zip(*map(kind.fit, levels), strict=True)
+                if choice != "auto" or all(worthwhile):
+                    kinds[name] = kind
+                    tables[name] = np.concatenate(parameters, axis=-1)
+                    censored_share = max(censored_share, *shares)
+                    if kind.is_amount:
+                        trace[layout.columns(name)] = np.hstack([each.trace for each in levels])
+                    break
+    if not kinds:
+        return Marginals(), 0.0
+    shape = max(map(len, tables.values())), samples[0].terms.n_seasons, layout.n_outputs
     table = np.full(shape, np.nan, np.float32)
-    for at, transform, _ in fits:
-        table[: len(transform.parameters), :, at] = transform.parameters
-    return Marginals.of(layout, kinds, table, trace), max(share for *_, share in fits)
+    for name, own in tables.items():
+        table[: len(own), :, layout.columns(name)] = own
+    return Marginals.of(layout, kinds, table, trace), censored_share

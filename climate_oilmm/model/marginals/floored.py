@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-from typing import Self
-
 import numpy as np
 from scipy.special import ndtr
 
 from climate_oilmm.core.arrays import Array
-from climate_oilmm.model.marginals.transforms import Marginal, Sample
+from climate_oilmm.model.marginals.transforms import Estimate, Marginal, Sample
 
 # So many different series with the same least value have met a floor.
 MIN_AT_FLOOR = 10
@@ -27,12 +25,12 @@ class Floored(Marginal):
         return len(np.unique(sample.checksum[lowest])) >= MIN_AT_FLOOR
 
     @classmethod
-    def fit(cls, sample: Sample) -> tuple[Self, float]:
+    def fit(cls, sample: Sample) -> Estimate:
         floor = np.min(sample.low[sample.active], initial=np.inf)
         # A place that stays further above the floor than its whole range is simply Gaussian.
         in_reach = sample.active & (sample.low - floor < sample.high - sample.low)
         floors = np.where(in_reach, floor, -np.inf)
-        return cls(np.tile(floors, (1, len(sample.in_season), 1))), 0.0
+        return Estimate(np.tile(floors, (1, sample.terms.n_seasons, 1)))
 
     @property
     def floor(self) -> Array:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from functools import cache, partial
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 from scipy.special import gammaincc, gammainccinv, gammaln, ndtr, ndtri
@@ -12,7 +12,7 @@ from scipy.special import gammaincc, gammainccinv, gammaln, ndtr, ndtri
 from climate_oilmm.core.arrays import LOG_2PI, Array
 from climate_oilmm.core.residual.neighbours import Neighbourhood
 from climate_oilmm.core.residual.remainder import season_window
-from climate_oilmm.model.marginals.transforms import Marginal, Sample
+from climate_oilmm.model.marginals.transforms import Estimate, Marginal, Sample
 
 # The inverse is read from a table, which is twenty times faster. So shapes are rounded to its rows,
 # by far less than a record can tell apart.
@@ -61,12 +61,12 @@ class Gamma(Marginal):
         return bool(np.mean(high > SKEWED_RECORD * mean[sample.active]) > 0.5)
 
     @classmethod
-    def fit(cls, sample: Sample) -> tuple[Self, float]:
+    def fit(cls, sample: Sample) -> Estimate:
         limit = STORM_REACH * sample.high
         sums = sample.values.map(partial(_seasonal_sums, sample.in_season, sample.trace, limit))
         parameters = _pooled(sums, Neighbourhood(sample.points, sample.kept))
         parameters[0][:, np.isinf(sample.trace)] = 1 - LEAST_CHANCE
-        return cls(parameters), 1 - sums[1].sum() / sums[0].sum()
+        return Estimate(parameters, 1 - sums[1].sum() / sums[0].sum())
 
     @property
     def mean(self) -> Array:

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import re
 from functools import partial
-from typing import NamedTuple, Self
+from typing import NamedTuple
 
 import numpy as np
 from scipy.optimize import minimize
@@ -17,7 +17,7 @@ from climate_oilmm.core.arrays import Array
 from climate_oilmm.core.passes import Summed
 from climate_oilmm.core.regression import masked_regression
 from climate_oilmm.core.residual.remainder import season_window
-from climate_oilmm.model.marginals.transforms import Marginal, Sample
+from climate_oilmm.model.marginals.transforms import Estimate, Marginal, Sample
 
 TEMPERATURE = re.compile(r"(k|kelvins?|(deg(rees?)?|°)?[ _]?([cfk]|celsius|fahrenheit))", re.I)
 TEMPERATURE_NAMES = re.compile(r"t(as|2m)?_?(max|min|mean|avg)?|t[xng]|.*temp.*", re.I)
@@ -55,20 +55,22 @@ class Skewed(Marginal):
         units = str(sample.block.attrs.get("units", ""))
         known = TEMPERATURE.fullmatch(units) or TEMPERATURE_NAMES.fullmatch(sample.block.name)
         daily = 300 < (sample.time.steps_per_year or 0) < 400
-        if not (known and daily and len(sample.in_season) > 1):
-            return False
-        histogram = _anomalies(sample).histogram
-        gain = sum(
-            _misfit(NORMAL, counts) - _misfit(shape, counts)
-            for shape, counts in zip(_shapes(histogram), histogram, strict=True)
-        )
-        return bool(gain * len(sample.time) > MIN_GAIN * histogram.sum())
+        return bool(known and daily and sample.terms.n_seasons > 1)
 
     @classmethod
-    def fit(cls, sample: Sample) -> tuple[Self, float]:
-        mean, spread, usable, histogram = _anomalies(sample)
-        shapes = _shapes(histogram).T[:, :, None] * usable
-        return cls(np.stack([mean, spread, *shapes])), 0.0
+    def fit(cls, sample: Sample) -> Estimate:
+        describe = partial(_anomalies, sample.low, sample.high, sample.design, sample.in_season)
+        mean, spread, usable, histogram = sample.values.map(describe)
+        # By maximum likelihood, over each season and those beside it.
+        pooled = season_window(np.arange(len(histogram)), len(histogram)) @ histogram
+        shares = pooled / pooled.sum(axis=1, keepdims=True).clip(1)
+        shapes = [minimize(_misfit, NORMAL, (each,), jac=True, bounds=BOUNDS).x for each in shares]
+        gain = sum(
+            _misfit(NORMAL, counts)[0] - _misfit(shape, counts)[0]
+            for shape, counts in zip(shapes, histogram, strict=True)
+        )
+        parameters = np.stack([mean, spread, *np.transpose(shapes)[:, :, None] * usable])
+        return Estimate(parameters, worthwhile=gain * len(sample.time) > MIN_GAIN * histogram.sum())
 
     def to_scores(self, values: Array) -> Array:
         mean, spread, *shape = self.parameters[:6]
@@ -101,28 +103,23 @@ def _log_slope(anomaly: Array, *shape: Array) -> Array:
     return shape[3] - shape[1] + np.log(np.cosh(angle) / np.hypot(1, scaled))
 
 
-def _misfit(shape: Array, counts: Array) -> float:
-    """The negative log likelihood of a histogram, but for a constant."""
-    angle, _ = _angle(BINS, *shape)
-    return float(counts @ (np.sinh(angle) ** 2 / 2 - _log_slope(BINS, *shape)))
+def _misfit(shape: Array, counts: Array) -> tuple[float, Array]:
+    """The negative log likelihood of a histogram, but for a constant, and its gradient."""
+    _, log_scale, skew, log_tail = shape
+    angle, scaled = _angle(BINS, *shape)
+    by_angle = np.sinh(2 * angle) / 2 - np.tanh(angle)
+    by_scaled = by_angle * np.exp(log_tail) / np.hypot(1, scaled) + scaled / (1 + scaled**2)
+    by_location = -by_scaled * np.exp(-log_scale)
+    gradient = np.array(
+        [by_location, 1 - by_scaled * scaled, -by_angle, by_angle * (angle + skew) - 1]
+    )
+    return counts @ (np.sinh(angle) ** 2 / 2 - _log_slope(BINS, *shape)), gradient @ counts
 
 
-def _shapes(histogram: Array) -> Array:
-    """(season, 4), by maximum likelihood over each season and those beside it."""
-    pooled = season_window(np.arange(len(histogram)), len(histogram)) @ histogram
-    shares = pooled / pooled.sum(axis=1, keepdims=True).clip(1)
-    return np.array([minimize(_misfit, NORMAL, (share,), bounds=BOUNDS).x for share in shares])
-
-
-def _anomalies(sample: Sample) -> _Anomalies:
-    limits = np.stack([sample.low, sample.high])
-    return sample.values.map(partial(_tile_anomalies, sample.design, sample.in_season, limits))
-
-
-def _tile_anomalies(
-    design: Array, in_season: Array, limits: Array, tile: Array, at: slice
+def _anomalies(
+    low: Array, high: Array, design: Array, in_season: Array, tile: Array, at: slice
 ) -> _Anomalies:
-    tile[(tile < limits[0, at]) | (tile > limits[1, at])] = np.nan
+    tile[(tile < low[at]) | (tile > high[at])] = np.nan
     seen = ~np.isnan(tile)
     ridge = np.array([1e-12, *[1e-3] * (design.shape[1] - 1)])
     normal = design @ masked_regression(design, tile, ridge).coefficients

@@ -68,6 +68,14 @@ class Sample:
         return np.where((self.count >= two_years) & (self.high <= trace), np.inf, trace)
 
 
+class Estimate(NamedTuple):
+    """(parameter, season, place), the share of censored values, and whether a Gaussian is worse."""
+
+    parameters: Array
+    censored_share: float = 0.0
+    worthwhile: bool = True
+
+
 @dataclass(frozen=True)
 class Marginal(ABC):
     """A kind of transform, whose `parameters` lie along the first axis. The rest are elementwise.
@@ -87,13 +95,12 @@ class Marginal(ABC):
 
     @classmethod
     def suits(cls, sample: Sample) -> bool:
-        """Whether the data call for this kind. Ordinary data must be told without reading them."""
+        """Whether the data may call for this kind. Ordinary data must be told without a pass."""
         return False
 
     @classmethod
     @abstractmethod
-    def fit(cls, sample: Sample) -> tuple[Self, float]:
-        """The transform by (season, place), and the share of the values that are at the floor."""
+    def fit(cls, sample: Sample) -> Estimate: ...
 
     @abstractmethod
     def to_scores(self, values: Array) -> Array: ...
@@ -214,10 +221,9 @@ class Marginals:
         smooth = len(columns) and any(kind.is_smooth for kind in kinds)
         if not smooth or table.shape[1] == 1 or time.year_phase is None:
             return table[:, self._seasons(time)]
-        month, share = np.divmod(12 * time.year_phase - 0.5, 1)
-        before = month.astype(int) % 12
-        change = np.roll(table, -1, axis=1) - table
-        return table[:, before] + share[:, None] * change[:, before]
+        # Linear between the middles of months.
+        apart = np.abs((12 * time.year_phase[:, None] - np.arange(12) + 5.5) % 12 - 6)
+        return (1 - apart).clip(0) @ table
 
     def among(self, time: TimeAxis, columns: Array) -> Iterator[tuple[Array, Marginal]]:
         """For each transformed variable: a mask of its `columns`, and their transform by step."""
