@@ -40,7 +40,9 @@ def example(mixed):
         chains = np.sqrt(slow[:, s, k] * slow[:, t, k]) @ kept
         dense[s, k, t, k] += chains + (s == t) * white[s, k] + steady
     series = Series(slow, link, white, CoefficientErrors(design, pack(errors).T, gain))
-    paths = Paths(draw_covariance(draws), draws.copy, True, series, mixing if mixed else None)
+    paths = Paths(
+        draw_covariance(draws), draws.swapaxes(0, 1).copy, True, series, mixing if mixed else None
+    )
     return paths, np.einsum("satb,sac,tbd->sctd", dense, mixing, mixing)
 
 

@@ -21,6 +21,7 @@ from climate_oilmm.core.passes import Matrix, Summed
 from climate_oilmm.field import Field
 from climate_oilmm.model.conditioning.factors import further_ahead
 from climate_oilmm.model.conditioning.noise import NoiseModel
+from climate_oilmm.model.conditioning.observations import Observations
 from climate_oilmm.model.state import State
 
 # With censored values each pass is a step of Newton's method. Their number is fixed, so that no
@@ -40,7 +41,7 @@ def log_densities(state: State, process: Process, field: Field) -> Array:
     """By step, for a field in the data's units that lies after the record."""
     factors = state.factors
     n = len(field.time)
-    noise = NoiseModel(state, field.time)
+    noise = NoiseModel(state, Observations.none(field.time))
     design = state.climatology.design_of_results(field.time)
     values = Matrix(field.values)
     floored = any(np.isfinite(own.floor).any() for _, own in state.marginals.by_season())

@@ -29,23 +29,26 @@ REMEMBERED_STEPS = 240
 UNOBSERVED = 0.999
 
 
+class Gaps(NamedTuple):
+    """What the gappy steps say of all factors and of the modes, and how far their errors repeat."""
+
+    information: Information
+    evidence: Evidence
+    repeated: Array
+
+
 class StepPosteriors(NamedTuple):
     """Each step's posterior of the factors, (step, factor), given its own values alone.
 
-    `information`, the modes' `evidence` and how far its errors are `repeated` from step to step
-    are those of the `gappy` steps. `line` places the steps among the record's. The further factors
-    go on from the record less its `withheld` part.
+    The further factors go on from the record less its `withheld` part.
     """
 
     time: TimeAxis
-    line: Array
     mean: Array
     variance: Array
     empty: Array
     gappy: Array
-    information: Information | None = None
-    evidence: Evidence | None = None
-    repeated: Array | None = None
+    gaps: Gaps | None
     withheld: Array | float = 0.0
 
 
@@ -57,7 +60,7 @@ def factor_paths(
     m = state.factors.n_modes
     modes = _modes(process, steps, count, rng)
     covariance = modes.covariance
-    further, series = _further(state, process.seasonal, steps)
+    further, series = _further(noise, process.seasonal, steps)
     mean = np.hstack([modes.mean, further])
     left = np.ones(mean.shape)
     if process.drivers is not None:
@@ -68,8 +71,9 @@ def factor_paths(
     signal = np.sqrt((1 - projected / variance).clip(LEAST_SIGNAL))
     covariance[steps.empty] *= signal[:, None] * signal[..., None]
     mixing = None
-    if steps.gappy.any():
-        mixing = _given_values(steps, mean, (series.white + series.slow.sum(axis=0))[:, m:])
+    if steps.gaps:
+        variance = series.passing[:, m:]
+        mixing = _given_values(steps.gaps.information, np.flatnonzero(steps.gappy), mean, variance)
         optimism = np.where(steps.gappy, noise.optimism(steps.variance), 1.0)
         mixing *= np.sqrt(optimism)[:, None, None]
     series = replace(series, steady=climatology_errors(state, steps, left))
@@ -91,25 +95,26 @@ def _modes(
         mean[ahead:] = more.mean
         covariance[ahead:] = more.covariance
     covariance[~(steps.empty | steps.gappy)] = 0.0
-    if steps.evidence is not None and steps.repeated is not None:
+    if gaps := steps.gaps:
         # The latent model would average away errors that lasting gaps repeat at every step.
-        own = steps.repeated[:, None]
+        own = gaps.repeated[:, None]
         gappy = steps.gappy
-        mean[gappy] += own * (steps.evidence.mean - mean[gappy])
-        covariance[gappy] += own[:, None] * (steps.evidence.covariances - covariance[gappy])
+        mean[gappy] += own * (gaps.evidence.mean - mean[gappy])
+        covariance[gappy] += own[:, None] * (gaps.evidence.covariances - covariance[gappy])
     return modes
 
 
 def _rescaled_draws(modes: ModePaths, covariance: Array) -> Array:
-    return rescaled(modes.draws, covariance)
+    return rescaled(modes.draws.swapaxes(0, 1), covariance)
 
 
 class _Further(NamedTuple):
-    """The further factors, (step, factor), as noisy `values` in units of `spread` about `cycle`.
+    """The further factors at the steps `t`, as noisy `values` in units of `spread` about `cycle`.
 
     `signal` is that spread without the outputs' projected noise.
     """
 
+    t: Array
     values: Array
     noise: Array
     cycle: Array
@@ -127,22 +132,21 @@ class _Further(NamedTuple):
         by_season = state.factor_seasons[:, further] if seasonal else np.ones((12, 1))
         spread = (about_cycle * by_season)[state.climatology.terms.seasons(time)]
         cycle = state.cycles.at(time)[:, further]
-        values, noise = _as_values(mean[:, further], variance[:, further], usual, spread)
+        # The prior, N(0, usual^2), is divided out.
+        left = (variance[:, further] / usual**2).clip(0, UNOBSERVED)
+        values = np.where(left < UNOBSERVED, mean[:, further] / (1 - left), np.nan)
+        noise = left / (1 - left) * (usual / spread) ** 2
         noise_share = (1 - state.signal_share[further]) * (usual / about_cycle) ** 2
         signal = spread * np.sqrt((1 - noise_share).clip(LEAST_SIGNAL))
-        return cls(values - cycle / spread, noise, cycle, spread, signal)
+        return cls(time.steps, (values - cycle) / spread, noise, cycle, spread, signal)
 
     @classmethod
-    def remembered(
-        cls, state: State, seasonal: bool, withheld: Array | float = 0.0
-    ) -> tuple[Array, _Further]:
-        """The record's last steps, and the factors there."""
+    def remembered(cls, state: State, seasonal: bool, withheld: Array | float = 0.0) -> _Further:
+        """At the record's last steps."""
         last = slice(-REMEMBERED_STEPS, None)
         record = state.factors.record
-        time = state.time[last]
-        return time.steps, cls.of(
-            state, seasonal, time, (record.factors - withheld)[last], record.variance[last]
-        )
+        mean = (record.factors - withheld)[last]
+        return cls.of(state, seasonal, state.time[last], mean, record.variance[last])
 
 
 def further_ahead(
@@ -152,27 +156,29 @@ def further_ahead(
 
     `mean` and `variance` are those of all factors, from each step's own values.
     """
-    t, past = _Further.remembered(state, seasonal)
+    past = _Further.remembered(state, seasonal)
     later = _Further.of(state, seasonal, time, mean, variance)
     mean, variance = state.factor_persistence[state.factors.n_modes :].from_earlier_steps(
         np.vstack([past.values, later.values]),
-        np.append(t, time.steps),
+        np.append(past.t, later.t),
         np.vstack([past.noise, later.noise]),
     )
-    return later.cycle + mean[len(t) :] * later.spread, variance[len(t) :] * later.signal**2
+    own = slice(len(past.t), None)
+    return later.cycle + mean[own] * later.spread, variance[own] * later.signal**2
 
 
-def _further(state: State, seasonal: bool, steps: StepPosteriors) -> tuple[Array, Series]:
+def _further(model: NoiseModel, seasonal: bool, steps: StepPosteriors) -> tuple[Array, Series]:
     """The further factors' mean, and their series, which are zero for the modes.
 
     At a step that lacks values, they are given the other steps.
     """
+    state = model.state
     m = state.factors.n_modes
     persistence = state.factor_persistence[m:]
-    past_t, past = _Further.remembered(state, seasonal, steps.withheld)
+    past = _Further.remembered(state, seasonal, steps.withheld)
     own = _Further.of(state, seasonal, steps.time, steps.mean, steps.variance)
-    values, noise, cycle, spread, signal = own
-    red = persistence.smooth_after(past.values, past_t, values, steps.line, past.noise, noise)
+    _, values, noise, cycle, spread, signal = own
+    red = persistence.smooth_after(past.values, past.t, values, model.line, past.noise, noise)
     centre, variance = persistence.leaving_out(red, values, noise)
     lacking = (steps.empty | steps.gappy)[:, None]
     white = 1 - persistence.share
@@ -183,14 +189,7 @@ def _further(state: State, seasonal: bool, steps: StepPosteriors) -> tuple[Array
     return mean, Series(*np.split(series[:-1], 2), series[-1])
 
 
-def _as_values(mean: Array, variance: Array, usual: Array, spread: Array) -> tuple[Array, Array]:
-    """Posteriors under N(0, usual^2) as noisy values in units of `spread`, NaN if unobserved."""
-    left = (variance / usual**2).clip(0, UNOBSERVED)
-    values = np.where(left < UNOBSERVED, mean / spread / (1 - left), np.nan)
-    return values, left / (1 - left) * (usual / spread) ** 2
-
-
-def _given_values(steps: StepPosteriors, mean: Array, variance: Array) -> Array:
+def _given_values(information: Information, gappy: Array, mean: Array, variance: Array) -> Array:
     """The mixing that conditions the further factors on each step's modes and values.
 
     Their `mean`, which it moves, and their `variance` are what the other steps say of them.
@@ -198,17 +197,15 @@ def _given_values(steps: StepPosteriors, mean: Array, variance: Array) -> Array:
     n_steps, size = mean.shape
     m = size - variance.shape[1]
     mixing = np.tile(np.eye(size, dtype=np.float32), (n_steps, 1, 1))
-    gappy = np.flatnonzero(steps.gappy)
 
     def condition(part: slice) -> None:
-        assert steps.information is not None
         rows = gappy[part]
-        precision = steps.information.precision[part]
+        precision = information.precision[part]
         own = precision[:, m:, m:].copy()
         diagonals(own)[:] += 1 / variance[rows]
         covariance = invert(own)[0]
         slopes = -covariance @ precision[:, m:, :m]
-        shift = steps.information.shift[part, m:] + mean[rows, m:] / variance[rows]
+        shift = information.shift[part, m:] + mean[rows, m:] / variance[rows]
         mean[rows, m:] = times_vector(covariance, shift) + times_vector(slopes, mean[rows, :m])
         mixing[rows, :m, m:] = slopes.mT
         mixing[rows, m:, m:] = np.linalg.cholesky(covariance).mT / np.sqrt(variance[rows, :, None])

@@ -32,30 +32,42 @@ LEVEL_PRIOR = 30
 # The variance inflation is an average, which so many outputs and their nearest so many settle.
 SAMPLED_OUTPUTS = 128
 MOST_NEIGHBOURS = 2000
+# So many steps show how a record is spaced.
+SAMPLED_STEPS = 1500
 # On a larger grid the many outputs average their remainders away, and refining gains nothing.
 MAX_REFINED_OUTPUTS = 50_000
 # In a longer record no pattern rests on a single step.
 SHORT_RECORD = 60
+# Below this, kriging changes nothing that is worth its time.
+LEAST_LOCAL_SHARE = 0.02
+# So many steps before the record, a residual owes nothing to it.
+LONG_AGO = 1e9
 # Generalised cross-validation has a pole where a regression takes up all the values.
 MOST_USED = 0.7
 
 
 @dataclass(frozen=True)
 class NoiseModel:
-    """At these times, and as it bears on any `observations`.
+    """As it bears on these `observations`, at their times.
 
-    The rest is learned from those by `calibrated`. `level`, (step, block), is the remainder's
-    variance over the usual. By step, `discount` is how many times less the values tell of the
-    factors than `weights` implies, and `repeated` runs from 0 for gaps that the steps around do not
-    have to 1 for lasting gaps in a persistent residual.
+    `level`, (step, block), is the remainder's variance over the usual, which `calibrated` learns.
     """
 
     state: State
-    time: TimeAxis
-    observations: Observations | None = None
+    observations: Observations
     level: Array | None = None
-    discount: Array | None = None
-    repeated: Array | None = None
+
+    @property
+    def time(self) -> TimeAxis:
+        return self.observations.time
+
+    @property
+    def line(self) -> Array:
+        """The steps as they stand to the record's. Without values, those within it are unknown."""
+        t = self.time.steps
+        if len(self.observations.outputs):
+            return t
+        return t - LONG_AGO * (t <= self.state.time.steps[-1])
 
     @cached_property
     def seasons(self) -> Array:
@@ -63,7 +75,7 @@ class NoiseModel:
 
     @cached_property
     def design(self) -> Array:
-        return self.state.climatology.terms.design(self.time)
+        return self.state.climatology.design(self.time)
 
     def spread(self, outputs: Array) -> Array:
         """(step, output): the remainder's usual standard deviation."""
@@ -78,46 +90,56 @@ class NoiseModel:
         covariance = self.state.climatology.covariance
         if covariance is None:
             return None
-        return CoefficientErrors(self.design, covariance[:, outputs], gain)
+        return CoefficientErrors(np.nan_to_num(self.design), covariance[:, outputs], gain)
 
     @property
     def refined(self) -> bool:
         """Whether the projection takes out what the other steps say of each remainder."""
-        assert self.observations is not None
         few = len(self.observations.outputs) <= MAX_REFINED_OUTPUTS
         return few and not self.state.remainder.white
 
-    def from_other_steps(self, remainder: Array, columns: slice) -> tuple[Array, Array]:
-        """The mean and variance of each observed remainder, given its output's other steps."""
-        assert self.observations is not None
-        outputs = self.observations.outputs[columns]
-        spread = self.spread(outputs)
-        mean, variance = self.state.remainder.persistence[outputs].from_other_steps(
-            remainder / spread, self.time.steps, self.observations.error(columns) / spread**2
-        )
-        variance *= spread**2
-        errors = self.climatology_errors(outputs)
-        return mean * spread, variance if errors is None else variance + errors.variance
+    def innovations(self, y: Array, columns: slice, factors: Array | None) -> tuple[Array, Array]:
+        """Observed anomalies, and the variance of their remainder.
 
-    def from_earlier_steps(self, remainder: Array, outputs: Array) -> tuple[Array, Array]:
-        """The mean and variance of each remainder after the record, given the steps before it."""
+        Given the `factors`, what an output's other steps say of its remainder is taken out of both.
+        """
+        state = self.state
+        outputs = self.observations.outputs[columns]
+        y -= state.climatology.at(self.design, outputs)
+        if factors is None:
+            return y, state.remainder.noise[outputs]
+        spread = self.spread(outputs)
+        if not self.refined:
+            return y, spread**2
+        remainder = (y - factors @ state.factors.patterns[:, outputs]) / spread
+        mean, variance = state.remainder.persistence[outputs].from_other_steps(
+            remainder, self.time.steps, self.observations.error(columns) / spread**2
+        )
+        errors = self.climatology_errors(outputs)
+        return y - mean * spread, variance * spread**2 + (errors.variance if errors else 0.0)
+
+    def recent(self, outputs: Array) -> tuple[Array, Array]:
+        """The standardised remainder at the record's last steps, and those steps."""
         state = self.state
         design, seasons, factors = state.recent_steps
         past = state.recent[:, outputs] - state.climatology.at(design, outputs)
         past -= factors @ state.factors.patterns[:, outputs]
-        spread = state.noise_spread(np.append(seasons, self.seasons), outputs)
-        t = np.append(state.time.steps[-len(past) :], self.time.steps)
-        mean, variance = state.remainder.persistence[outputs].from_earlier_steps(
-            np.vstack([past, remainder]) / spread, t
+        return past / state.noise_spread(seasons, outputs), state.time.steps[-len(past) :]
+
+    def from_earlier_steps(self, remainder: Array, outputs: Array) -> tuple[Array, Array]:
+        """The mean and variance of each remainder after the record, given the steps before it."""
+        past, past_t = self.recent(outputs)
+        spread = self.state.noise_spread(self.seasons, outputs)
+        mean, variance = self.state.remainder.persistence[outputs].from_earlier_steps(
+            np.vstack([past, remainder / spread]), np.append(past_t, self.time.steps)
         )
-        return (mean * spread)[len(past) :], (variance * spread**2)[len(past) :]
+        return mean[len(past) :] * spread, variance[len(past) :] * spread**2
 
     def weights(self, columns: slice, variance: Array) -> Array:
         """The precision of some columns of the observations, whose remainder has this variance.
 
-        It is up to the factor `discount`, which all values of a step share.
+        It is up to a factor that all values of a step share.
         """
-        assert self.observations is not None
         outputs = self.observations.outputs[columns]
         variance = variance + self.state.remainder.estimation[outputs]
         if self.state.remainder.local.later:
@@ -129,13 +151,29 @@ class NoiseModel:
     @cached_property
     def places(self) -> Neighbourhood:
         """The outputs that vary and are observed at some step."""
-        assert self.observations is not None
         usable = np.zeros(len(self._blocks), bool)
         usable[self.observations.outputs[self.observations.count > 0]] = True
         usable &= self.state.outputs.active
         if np.array_equal(usable, self.state.outputs.active):
             return self.state.places
         return Neighbourhood(self.state.places.positions, usable)
+
+    def candidates(self, n_steps: int) -> Array | None:
+        """(output, candidate), padded with -1: observed outputs to krige each one from.
+
+        One that has its own value at all `n_steps` that have any needs none.
+        """
+        lacking = self.state.outputs.active
+        if self.observations.noise is None:
+            lacking = lacking & (self.observations.count < n_steps)
+        wanted = np.flatnonzero(lacking)
+        shares = [local.share for _, local in self.state.remainder.local.by_field(wanted)]
+        if max(shares, default=0) <= LEAST_LOCAL_SHARE or not self.places.spacing:
+            return None
+        candidates = self.places.candidates(wanted)
+        near = np.full((len(lacking), candidates.shape[1]), -1, np.int32)
+        near[wanted] = candidates
+        return near
 
     @cached_property
     def inflation(self) -> Array:
@@ -148,9 +186,12 @@ class NoiseModel:
             inflation[outputs] += correlation.sum() / correlation.shape[0]
         return inflation
 
-    def calibrated(self, values: Matrix, solved: Solved) -> NoiseModel:
-        """With what the observations show of the noise, given their projection."""
-        assert self.observations is not None
+    def calibrated(self, values: Matrix, solved: Solved) -> tuple[NoiseModel, Array, Array]:
+        """With the levels that the observations show, given their projection, and two more by step.
+
+        One is how many times less the values tell of the factors than `weights` implies. The other
+        runs from 0 for gaps that the steps around lack to 1 for lasting ones that repeat an error.
+        """
         n_outputs = len(self._blocks)
         targets = np.concatenate([np.zeros(0, int), *(pair[1] for pair in self._pairs)])
         correlation = sparse.vstack(
@@ -161,7 +202,7 @@ class NoiseModel:
         free = 1 - solved.taken / sums.n_values.sum(axis=1).clip(1)
         level = step_levels(sums.squares, sums.n_values * free[:, None])
         discount = self._values_per_sample(sums, correlation) * level.min(axis=1)
-        return replace(self, level=level, discount=discount, repeated=self._repeated(sums))
+        return replace(self, level=level), discount, self._repeated(sums)
 
     def _values_per_sample(self, sums: _ResidualSums, correlation: sparse.csc_array) -> Array:
         """By step: how many of its values count as one, since their errors are correlated.
@@ -214,7 +255,8 @@ class NoiseModel:
             return np.ones(len(variance))
         learned = (1 - variance / state.factors.spread**2).clip(0, 1)
         persistence = state.factor_persistence
-        alike = steps_per_sample(persistence, persistence, state.climatology.seen.steps)
+        steps = state.climatology.seen.steps[-SAMPLED_STEPS:]
+        alike = steps_per_sample(persistence, persistence, steps)
         seen = state.factors.record.variance[state.seen] / state.factors.spread**2
         n_steps = np.sum(1 - seen.clip(0, 1), axis=0).clip(1)
         used = learned @ (alike.mean(axis=1) / n_steps)
@@ -282,16 +324,10 @@ class NoiseModel:
         values: Array,
         columns: slice,
     ) -> _ResidualSums:
-        assert self.observations is not None
         state = self.state
         outputs = self.observations.outputs[columns]
-        values -= state.climatology.at(self.design, outputs)
+        values, variance = self.innovations(values, columns, factors)
         values -= factors @ state.factors.patterns[:, outputs]
-        usual = self.spread(outputs) ** 2
-        variance = usual.copy()
-        if self.refined:
-            persistent, variance = self.from_other_steps(values, columns)
-            values -= persistent
         variance += state.remainder.estimation[outputs]
         squares = values**2 / (variance + self.observations.error(columns))
         observed = 1.0 * ~np.isnan(squares)
@@ -305,7 +341,7 @@ class NoiseModel:
             squares=np.nan_to_num(squares) @ counted,
             n_values=observed @ counted,
             n_places=(self.observations.count[columns] > 0) @ each,
-            added_precision=np.nan_to_num(observed * usual / variance) @ each,
+            added_precision=np.nan_to_num(observed * self.spread(outputs) ** 2 / variance) @ each,
             in_adjacent_step=np.column_stack([(at > observed) @ each for at in (before, after)]),
             targets=observed @ itself[:, outputs].T,
             neighbours=observed @ correlation[:, outputs].T,

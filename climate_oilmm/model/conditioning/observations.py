@@ -32,6 +32,10 @@ class Observations:
         """A field on the model's own places."""
         return cls(field.time, np.arange(len(count)), field.values, count)
 
+    @classmethod
+    def none(cls, time: TimeAxis) -> Observations:
+        return cls(time, np.zeros(0, int), None, np.zeros(0, int))
+
     def without_field(self) -> Observations:
         """Light enough to send to every worker. Tasks are handed the field's columns instead."""
         return replace(self, values=None) if self.noise is None else self

@@ -18,7 +18,6 @@ from climate_oilmm.core.arrays import (
     Array,
     balanced_normals,
     diagonals,
-    draw_covariance,
     with_covariance,
 )
 from climate_oilmm.core.memory import HELD_VALUES
@@ -48,11 +47,6 @@ class Paths:
     mixing: Array | None = None
     seed: int = 0
 
-    @classmethod
-    def of(cls, draws: Array) -> Paths:
-        """From nothing but deviations, (draw, step, factor)."""
-        return cls(draw_covariance(draws), draws.view, gaussian=len(draws) == 1)
-
     @property
     def n_drawn(self) -> int:
         return self.covariance.shape[1]
@@ -64,7 +58,7 @@ class Paths:
     @cached_property
     def draws(self) -> Array:
         """(step, draw, first factors)."""
-        return np.ascontiguousarray(self.draw().swapaxes(0, 1), float)
+        return np.ascontiguousarray(self.draw())
 
     @cached_property
     def sample(self) -> Array:
@@ -74,11 +68,12 @@ class Paths:
         rng = np.random.default_rng(self.seed)
         if self.gaussian:
             combined = balanced_normals(rng, count, n_draws) @ self.draws / np.sqrt(n_draws)
-            drawn = rescaled(combined.swapaxes(0, 1), self.covariance)
+            drawn = rescaled(combined, self.covariance).swapaxes(0, 1)
         else:
-            drawn = np.tile(self.draws, (max(count // n_draws, 1), 1)).swapaxes(0, 1)
+            drawn = self.draws.swapaxes(0, 1)
         if self.series is None:
             return drawn
+        drawn = np.tile(drawn, (max(count // len(drawn), 1), 1, 1))
         sample = np.empty((len(drawn), n_steps, self.size), np.float32)
         # Each batch is balanced in itself, and small enough for its shocks to be held.
         n_batches = min(1 + 4 * sample.size // HELD_VALUES, len(drawn) // 2)
@@ -110,8 +105,7 @@ class Paths:
             return self.covariance
         series = self.series
         total = np.pad(self.covariance, [(0, 0), *2 * [(0, self.size - self.n_drawn)]])
-        diagonals(total)[:] += series.white + series.slow.sum(axis=0)
-        diagonals(total)[:] += 0.0 if series.steady is None else series.steady.variance
+        diagonals(total)[:] += series.passing + (series.steady.variance if series.steady else 0.0)
         return total if self.mixing is None else self.mixing.mT @ total @ self.mixing
 
     def _total(self, drawn: Array, shocks: Array) -> Array:
@@ -127,12 +121,12 @@ def draw_count(n: int, size: int, most: int = MOST_DRAWS) -> int:
 
 
 def rescaled(draws: Array, covariance: Array) -> Array:
-    """Draws, (draw, step, factor), moved to have exactly this covariance at each step."""
+    """Draws, (step, draw, factor), moved to have exactly this covariance at each step."""
     result = np.zeros(draws.shape)
     uncertain = np.flatnonzero(covariance.any(axis=(1, 2)))
-    for part in stretches(len(uncertain), draws[:, 0].size):
+    for part in stretches(len(uncertain), draws[0].size):
         rows = uncertain[part]
-        result[:, rows] = with_covariance(draws[:, rows], covariance[rows])
+        result[rows] = with_covariance(draws[rows].swapaxes(0, 1), covariance[rows]).swapaxes(0, 1)
     return result
 
 
@@ -159,4 +153,4 @@ def _moved(paths: Paths, observed: PathObservations, gain: Array, covariance: Ar
     normals = np.random.default_rng((paths.seed, 1)).standard_normal((len(draws), len(gain)))
     innovations = draws.reshape(len(draws), -1) @ observed.operator.T
     innovations += normals @ np.linalg.cholesky(observed.noise).T
-    return rescaled(draws - np.tensordot(innovations, gain, 1), covariance)
+    return rescaled((draws - np.tensordot(innovations, gain, 1)).swapaxes(0, 1), covariance)

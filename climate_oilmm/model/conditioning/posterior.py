@@ -16,7 +16,7 @@ from climate_oilmm.core.memory import check_memory
 from climate_oilmm.core.passes import outputs_at_once
 from climate_oilmm.core.threads import in_stretches
 from climate_oilmm.field import TimeAxis
-from climate_oilmm.model.conditioning.factors import StepPosteriors, factor_paths
+from climate_oilmm.model.conditioning.factors import Gaps, StepPosteriors, factor_paths
 from climate_oilmm.model.conditioning.noise import NoiseModel
 from climate_oilmm.model.conditioning.observations import Observations, PathObservations
 from climate_oilmm.model.conditioning.paths import FEWEST_DRAWS, MOST_DRAWS, draw_count, given_path
@@ -26,8 +26,6 @@ from climate_oilmm.model.state import Record, State
 
 # Given observations the factors are a small part of the spread, so fewer draws do.
 FILL_DRAWS = 256
-# So many steps before the record, a residual owes nothing to it.
-LONG_AGO = 1e9
 
 
 @dataclass(frozen=True)
@@ -74,7 +72,18 @@ class Posterior:
         mean, paths = factor_paths(noise, process, steps, count, rng)
         for observations in self.paths:
             mean, paths = given_path(mean, paths, observations)
-        return PosteriorSource.of(noise, steps, mean, paths, process)
+        unknown = steps.variance.sum(axis=1) / np.sum(self.state.factors.spread**2)
+        return PosteriorSource(
+            self.state,
+            self.time,
+            means=mean,
+            joint=process.joint,
+            paths=paths,
+            noise=noise,
+            unknown=unknown.clip(0, 1)[:, None],
+            near=noise.candidates(np.sum(~steps.empty)) if steps.gaps else None,
+            seasonal=process.seasonal,
+        )
 
     def _by_step(self) -> tuple[StepPosteriors, Process, NoiseModel]:
         """What each step's own values say of the factors, and the latent model given that."""
@@ -86,37 +95,27 @@ class Posterior:
         if self.projection is None:
             remedy = "Ask for fewer at a time."
             check_memory(4 * mean.size * FEWEST_DRAWS, f"A prediction of {len(t):,} steps", remedy)
-            # Without its values, a step of the record has a residual that is not known.
-            line = t - LONG_AGO * (t <= self.state.time.steps[-1])
-            steps = StepPosteriors(
-                self.time, line, mean, variance, empty, ~empty, withheld=self.withheld
-            )
-            return steps, self.process, NoiseModel(self.state, self.time)
+            steps = StepPosteriors(self.time, mean, variance, empty, ~empty, None, self.withheld)
+            return steps, self.process, NoiseModel(self.state, Observations.none(self.time))
 
         noise, values, record, information, solved, _ = self.projection
-        assert noise.observations is not None
         mean[~empty] = record.factors[~empty]
         variance[~empty] = record.variance[~empty]
         evidence = record.evidence
         gappy = ~empty
         if noise.observations.noise is None:
             gappy &= information is not None and information.unseen > 0
-        steps = StepPosteriors(self.time, t, mean, variance, empty, gappy)
-        if gappy.any():
-            assert information is not None
-            assert solved is not None
-            noise = noise.calibrated(values, solved)
-            assert noise.discount is not None
-            information = information.discounted(gappy, noise.discount)
+        gaps = None
+        if information and solved and gappy.any():
+            noise, discount, repeated = noise.calibrated(values, solved)
+            information = information.discounted(gappy, discount)
             # A hidden value is the factors themselves plus its own noise.
             solved = information.solved(factors.prior, factors.n_modes, orthogonal_noise=False)
             mean[gappy] = solved.mean
             variance[gappy] = solved.variance
             evidence = solved.evidence.placed(gappy, len(t), evidence)
-            assert noise.repeated is not None
-            steps = steps._replace(
-                information=information, evidence=solved.evidence, repeated=noise.repeated[gappy]
-            )
+            gaps = Gaps(information, solved.evidence, repeated[gappy])
+        steps = StepPosteriors(self.time, mean, variance, empty, gappy, gaps)
         return steps, self.process.including(t[:, None], evidence), noise
 
 
@@ -134,7 +133,7 @@ def _check_memory(state: State, observations: Observations) -> None:
     size = len(state.factors.prior)
     m = state.factors.n_modes
     per_step = 5 * min(p, size**2 // 2) + 20 * m**2
-    per_step += (size // 2 + 4 * m) * draw_count(n, size, FILL_DRAWS)
+    per_step += size**2 // 2 + 8 * m * draw_count(n, size, FILL_DRAWS)
     held = n * per_step + outputs_at_once(n, p) * (size**2 + 10 * n) + in_stretches(n, 4 * size**2)
     if isinstance(observations.values, np.ndarray):
         held += observations.values.nbytes // 8

@@ -42,13 +42,14 @@ class _Sums(NamedTuple):
 def project(state: State, observations: Observations) -> Projection:
     factors = state.factors
     n_modes = factors.n_modes
-    noise = NoiseModel(state, observations.time, observations.without_field())
-    design = state.climatology.design(observations.time)
+    noise = NoiseModel(state, observations.without_field())
     values = Matrix(observations.values)
     counts = observations.count[state.outputs.active[observations.outputs]]
-    complete = observations.noise is None and bool(np.all(counts == len(design)))
-    exact = factors.by_weights and complete and bool(np.isfinite(design).all())
-    sums = values.map(partial(_first_pass, noise, design, exact))
+    # Only the field's own values are part of a complete step, whose projection the modes are.
+    own = observations.noise is None
+    complete = np.all(counts == len(noise.time)) and np.isfinite(noise.design).all()
+    exact = own and factors.by_weights and bool(complete)
+    sums = values.map(partial(_pass, noise, None, exact))
     scores = None
     if sums.weighted is not None:
         scores = np.linalg.solve(state.geometry[0], sums.weighted.T).T
@@ -57,13 +58,13 @@ def project(state: State, observations: Observations) -> Projection:
         return Projection(noise, values, Record.exact(scores, factors.record.evidence.prior))
 
     refined = noise.refined
-    # Only the field's own values are part of a complete step, whose projection the modes are.
-    own = observations.noise is None
     information = sums.information.information()
     solved = information.solved(factors.prior, 0 if refined else n_modes, orthogonal_noise=own)
     log_likelihood = solved.log_likelihood
     for remaining in reversed(range(REFINEMENTS if refined else 0)):
-        information = values.map(partial(_refined_pass, noise, design, solved.mean)).information()
+        information = values.map(
+            partial(_pass, noise, solved.mean, False)
+        ).information.information()
         wanted = 0 if remaining else n_modes
         solved = information.solved(factors.prior, wanted, orthogonal_noise=own)
 
@@ -81,31 +82,17 @@ def project(state: State, observations: Observations) -> Projection:
     return Projection(noise, values, record, information, solved, log_likelihood)
 
 
-def _first_pass(noise: NoiseModel, design: Array, exact: bool, y: Array, columns: slice) -> _Sums:
+def _pass(noise: NoiseModel, factors: Array | None, exact: bool, y: Array, columns: slice) -> _Sums:
+    """Given the `factors` of the pass before, if there was one."""
     state = noise.state
     observations = noise.observations
-    assert observations is not None
     outputs = observations.outputs[columns]
     patterns = state.factors.patterns[:, outputs]
-    y -= state.climatology.at(design, outputs)
+    y, variance = noise.innovations(y, columns, factors)
     information = weighted = None
     if not exact:
-        weights = noise.weights(columns, state.remainder.noise[outputs])
+        weights = noise.weights(columns, variance)
         information = InformationSums.of(y, patterns, weights, len(observations.outputs))
-    if state.factors.by_weights and observations.noise is None:
+    if factors is None and state.factors.by_weights and observations.noise is None:
         weighted = np.nan_to_num(y) @ (patterns * state.outputs.weights[outputs]).T
     return _Sums(information, weighted)
-
-
-def _refined_pass(
-    noise: NoiseModel, design: Array, factors: Array, y: Array, columns: slice
-) -> InformationSums:
-    state = noise.state
-    observations = noise.observations
-    assert observations is not None
-    outputs = observations.outputs[columns]
-    patterns = state.factors.patterns[:, outputs]
-    y -= state.climatology.at(design, outputs)
-    persistent, variance = noise.from_other_steps(y - factors @ patterns, columns)
-    weights = noise.weights(columns, variance)
-    return InformationSums.of(y - persistent, patterns, weights, len(observations.outputs))

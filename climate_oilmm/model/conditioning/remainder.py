@@ -7,21 +7,17 @@ step, and last comes the output's own value, as far as that can be trusted.
 from __future__ import annotations
 
 from dataclasses import dataclass, field
+from functools import partial
 
 import numpy as np
 
 from climate_oilmm.core.arrays import Array
-from climate_oilmm.core.latents.process import Process
 from climate_oilmm.core.residual.local import localise
 from climate_oilmm.core.residual.persistence import Smoothed
-from climate_oilmm.model.conditioning.factors import StepPosteriors
 from climate_oilmm.model.conditioning.noise import NoiseModel
 from climate_oilmm.model.conditioning.paths import Paths
 from climate_oilmm.model.conditioning.series import Series
 from climate_oilmm.model.conditioning.sources import Components, Source
-
-# Below this, kriging changes nothing that is worth its time.
-LEAST_LOCAL_SHARE = 0.02
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -34,29 +30,9 @@ class PosteriorSource(Source):
 
     paths: Paths = field()
     noise: NoiseModel
-    line: Array
     unknown: Array
     near: Array | None
     seasonal: bool
-
-    @classmethod
-    def of(
-        cls, noise: NoiseModel, steps: StepPosteriors, means: Array, paths: Paths, process: Process
-    ) -> PosteriorSource:
-        state = noise.state
-        unknown = steps.variance.sum(axis=1) / np.sum(state.factors.spread**2)
-        return cls(
-            state,
-            steps.time,
-            means=means,
-            joint=process.joint,
-            paths=paths,
-            noise=noise,
-            line=steps.line,
-            unknown=unknown.clip(0, 1)[:, None],
-            near=_candidates(noise, steps) if steps.gappy.any() else None,
-            seasonal=process.seasonal,
-        )
 
     def needs(self, columns: Array) -> Array:
         return columns if self.near is None else localise(self.near[columns], columns)[0]
@@ -75,7 +51,13 @@ class PosteriorSource(Source):
 
         residual = (values - mean) / spread
         error = None if error is None else error / np.nan_to_num(spread, nan=1.0) ** 2
-        red = self._smoothed(needed, residual, error)
+        red = remainder.persistence[needed].smooth_after(
+            *self.noise.recent(needed),
+            residual,
+            self.noise.line,
+            0.0,
+            0.0 if error is None else error,
+        )
         residual -= red.mean
         red = Smoothed(*(part.take(own, axis=-1) for part in red))
         values = values[:, own]
@@ -115,31 +97,16 @@ class PosteriorSource(Source):
         white = variance * white_share + kept**2 * (remainder.estimation[columns] + loadings)
         series = Series(slow, link, white, self.noise.climatology_errors(columns, kept))
         patterns = state.factors.patterns[:, columns]
-        return Components(mean, self.normal(columns), gain, patterns, series)
+        return Components(mean, partial(self.normal, columns), gain, patterns, series)
 
     def _observed(self, needed: Array, values: Array | None) -> tuple[Array, Array | None]:
         """The values at these outputs, and the variance of their errors if they have any."""
         observations = self.noise.observations
-        if observations is not None and observations.noise is not None:
+        if observations.noise is not None:
             return observations.at(needed)
         if values is None:
             return np.full((len(self.time), len(needed)), np.nan), None
         return values, None
-
-    def _smoothed(self, needed: Array, residual: Array, error: Array | None) -> Smoothed:
-        """The standardised red part, given these residuals and the record's last ones."""
-        state = self.state
-        design, seasons, factors = state.recent_steps
-        past = state.recent[:, needed] - state.climatology.at(design, needed)
-        past -= factors @ state.factors.patterns[:, needed]
-        past /= state.noise_spread(seasons, needed)
-        return state.remainder.persistence[needed].smooth_after(
-            past,
-            state.time.steps[-len(past) :],
-            residual,
-            self.line,
-            noise=0.0 if error is None else error,
-        )
 
     def _kriged(
         self, columns: Array, needed: Array, residual: Array, error: Array | None, wanted: Array
@@ -160,21 +127,3 @@ class PosteriorSource(Source):
                 residual, positions, own[at], near[at], wanted[:, at], error
             )
         return mean * size[own], unexplained
-
-
-def _candidates(noise: NoiseModel, steps: StepPosteriors) -> Array | None:
-    """(output, candidate): observed outputs near each one that lacks a value, padded with -1."""
-    state = noise.state
-    observations = noise.observations
-    assert observations is not None
-    lacking = state.outputs.active
-    if observations.noise is None:
-        lacking = lacking & (observations.count < np.sum(~steps.empty))
-    wanted = np.flatnonzero(lacking)
-    shares = [local.share for _, local in state.remainder.local.by_field(wanted)]
-    if max(shares, default=0) <= LEAST_LOCAL_SHARE or not noise.places.spacing:
-        return None
-    candidates = noise.places.candidates(wanted)
-    near = np.full((len(lacking), candidates.shape[1]), -1, np.int32)
-    near[wanted] = candidates
-    return near

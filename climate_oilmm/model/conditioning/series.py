@@ -56,6 +56,11 @@ class Series:
         n_terms = 0 if self.steady is None else self.steady.design.shape[1]
         return (len(self.slow) + 1) * len(self.white) + n_terms
 
+    @property
+    def passing(self) -> Array:
+        """(step, series): the variance of all but the steady errors."""
+        return self.white + self.slow.sum(axis=0)
+
     def scaled(self, gain: Array) -> Series:
         steady = self.steady and replace(self.steady, gain=gain * self.steady.gain)
         return Series(gain**2 * self.slow, self.link, gain**2 * self.white, steady)
@@ -112,7 +117,7 @@ class Series:
     @cached_property
     def _spreads(self) -> list[Array]:
         steady = [] if self.steady is None else [np.sqrt(self.steady.variance)]
-        return [np.sqrt(self.white + self.slow.sum(axis=0)), *steady]
+        return [np.sqrt(self.passing), *steady]
 
 
 def is_pointwise(time: sparse.csr_array) -> bool:

@@ -8,8 +8,9 @@ output. A source works out any set of outputs on request.
 
 from __future__ import annotations
 
-from dataclasses import KW_ONLY, dataclass, replace
-from functools import cached_property
+from collections.abc import Callable
+from dataclasses import KW_ONLY, dataclass
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -23,10 +24,10 @@ from climate_oilmm.model.state import State
 
 @dataclass(frozen=True)
 class Components:
-    """The terms of that equation at some outputs, with the base period's `normal`."""
+    """The terms of that equation at some outputs, and the base period's `normal` on request."""
 
     mean: Array
-    normal: Array
+    normal: Callable[[], Array]
     gain: Array
     patterns: Array
     remainder: Series
@@ -67,38 +68,39 @@ class Source:
 
     @cached_property
     def paths(self) -> Paths:
-        return Paths.of(np.zeros((1, len(self.time), 1)))
+        nothing = np.zeros((len(self.time), 1, 1))
+        return Paths(nothing, nothing.copy, gaussian=True)
 
     def needs(self, columns: Array) -> Array:
         """The columns of `data` that `block` must be given."""
         return columns
 
-    def block(self, columns: Array, values: Array | None) -> Components:
+    def mean(self, columns: Array, values: Array | None) -> Array:
         state = self.state
-        patterns = state.factors.patterns[:, columns]
         mean = state.expected(self.design, columns) + self.offsets(columns)
         if self.means is not None:
-            mean += self.means @ patterns[: self.means.shape[1]]
-        mean = state.settled(mean, self.seasons, columns)
-        nothing = np.zeros_like(mean)
+            mean += self.means @ state.factors.patterns[: self.means.shape[1], columns]
+        return state.settled(mean, self.seasons, columns)
+
+    def block(self, columns: Array, values: Array | None) -> Components:
+        mean = self.mean(columns, values)
+        nothing = np.broadcast_to(0.0, mean.shape)
         remainder = Series(nothing[None], nothing[None], nothing)
-        return Components(mean, self.normal(columns), nothing, patterns[:1], remainder)
+        return Components(mean, partial(self.normal, columns), nothing, nothing[:1], remainder)
 
 
 class Observed(Source):
     """`data` as they are."""
 
-    def block(self, columns: Array, values: Array | None) -> Components:
-        assert values is not None
-        return replace(super().block(columns, None), mean=values)
+    def mean(self, columns: Array, values: Any) -> Array:
+        return values
 
 
 class ClimateNormals(Source):
     """The base period's climatology, with no spread."""
 
-    def block(self, columns: Array, values: Array | None) -> Components:
-        block = super().block(columns, values)
-        return replace(block, mean=block.normal)
+    def mean(self, columns: Array, values: Array | None) -> Array:
+        return self.normal(columns)
 
 
 class BasePeriod(Source):
@@ -127,11 +129,10 @@ class BasePeriod(Source):
         factors /= np.sqrt(by_season[climatology.terms.seasons(state.time[inside]), None])
         factors *= sizes / factors.std(axis=0).clip(1e-300)
         series = np.hstack([factors, climatology.regression.design[in_base, cycles:]])
-        count = min(len(series), draw_count(len(self.time), series.shape[1]))
-        starts = np.arange(count) * len(series) // count
-        offsets = np.rint(self.time.steps - self.time.steps[0]).astype(int)
-        draws = series[(starts[:, None] + offsets) % len(series)]
-        return Paths.of(draws - draws.mean(axis=0))
+        series -= series.mean(axis=0)
+        covariance = series.T @ series / len(series)
+        at_each = np.broadcast_to(covariance, (len(self.time), *covariance.shape))
+        return Paths(at_each, partial(_stretches_of, series, self.time.steps), gaussian=False)
 
     def block(self, columns: Array, values: Array | None) -> Components:
         state = self.state
@@ -149,4 +150,13 @@ class BasePeriod(Source):
         link = np.exp(-np.diff(self.time.steps, append=np.inf)[:, None] / scales)
         patterns = np.vstack([state.factors.patterns[:, columns], trend])
         own = Series(variance * shares, link, variance * (1 - persistence.share))
-        return Components(normal, normal, gain, patterns, own)
+        return Components(normal, normal.copy, gain, patterns, own)
+
+
+def _stretches_of(series: Array, steps: Array) -> Array:
+    """(step, draw, factor), from even starts. The series wraps around."""
+    count = min(len(series), draw_count(len(steps), series.shape[1]))
+    starts = np.arange(count) * len(series) // count
+    draws = series[(starts + np.rint(steps - steps[0]).astype(int)[:, None]) % len(series)]
+    draws -= draws.mean(axis=1, keepdims=True)
+    return draws

@@ -49,16 +49,19 @@ def updated(state: State, process: Process, field: Field) -> State:
     state, window = with_new_breaks(state, window)
     observations = Observations.of(window, statistics.count)
     fresh = condition(Posterior(state, process, window.time), observations).record
-    # StepPosteriors before the first new one only gave context.
+    # The steps before the first new one only gave context.
     first = int(np.searchsorted(window.time.steps, field.time.steps[0]))
     record = state.factors.record.continued(start + first, fresh, first)
-    after = _moments(state, window.values, window.time, record.factors[start:])
-    before = _moments(state, state.recent, old[start:], state.factors.record.factors[start:])
+    changed = start + first
+    moments = _moments(state, window.values[first:], time[changed:], record.factors[changed:])
+    if changed < len(old):
+        factors = state.factors.record.factors[changed:]
+        moments -= _moments(state, state.recent[first:], old[changed:], factors)
     seen = ~record.evidence.empty | np.isin(time.steps, state.climatology.seen.steps)
     state = replace(
         state.with_factors(record=record),
         time=time,
-        climatology=state.climatology.updated(time[seen], after - before),
+        climatology=state.climatology.updated(time[seen], moments),
         recent=np.array(window.values[-RECENT_STEPS:]),
     )
     state.climatology.warn_of_unknown(window.time[first:][statistics.by_step[first:] > 0])

@@ -98,7 +98,12 @@ def evaluate(statistic: Statistic, source: Source, maps: Maps, layout: Layout, l
         # Made now, or each task would make its own.
         _ = source.paths.draws
     # Tasks are handed the values that they need, so the field never travels with a source.
-    job = Job(replace(source, data=None), maps, needs, statistic.function)
+    job = Job(
+        source if source.data is None else replace(source, data=None),
+        maps,
+        needs,
+        statistic.function,
+    )
     data_at = column_reader(source.data, lazy)
     given_at = column_reader(statistic.given, lazy)
     part_of = as_task(job.part) if lazy else job.part

@@ -34,8 +34,7 @@ class _Stage(Source):
         return self.whole.paths
 
     def block(self, columns: Array, values: Array | None) -> Components:
-        plain = super().block(columns, values)
-        mean = plain.normal if self.means is None else plain.mean
+        mean = self.normal(columns) if self.means is None else self.mean(columns, values)
         return replace(self.whole.block(columns, values), mean=mean)
 
 

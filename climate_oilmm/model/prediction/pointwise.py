@@ -61,7 +61,7 @@ class Pointwise:
         columns = self.columns
         spread = anomaly_spread(state, columns) * state.varying(seasons, columns)
         spread *= state.remainder.season_scale[:, columns][seasons]
-        normal = self.transform.moments(self.block.normal, spread)[0]
+        normal = self.transform.moments(self.block.normal(), spread)[0]
         return np.where(normal <= state.marginals.trace[columns], self.transform.floor, normal)
 
     def values(self, deviations: Array) -> Array:
@@ -75,7 +75,7 @@ class Pointwise:
     def members(self, drawn: tuple[Member, ...], measured: tuple[Array, ...]) -> Array:
         return self.values(np.asarray(self._scores(Wanted(False, drawn, measured)).noise))
 
-    def linearised(self, with_normal: bool = False) -> Components:
+    def linearised(self) -> Components:
         """The Gaussian values that have the same means and spreads, and the scores' correlations.
 
         A scenario's shift is taken back out of the mean, since it is applied after the maps.
@@ -85,7 +85,7 @@ class Pointwise:
         return replace(
             block,
             mean=self.mean - slope * np.nan_to_num(self.score_mean - block.mean),
-            normal=self.normal if with_normal else np.zeros(slope.shape),
+            normal=lambda: self.normal,
             gain=slope * block.gain,
             remainder=block.remainder.scaled(slope),
         )

@@ -39,7 +39,7 @@ class Linearised:
 
     @classmethod
     def of(cls, points: Pointwise, maps: Maps, band: slice, wanted: Wanted) -> Linearised:
-        block = points.linearised(maps.as_anomaly or maps.climate is not maps.anomaly)
+        block = points.linearised()
         view = view_of(points.source, maps, band, points.columns, block, wanted)
         if not wanted.spread:
             return cls(view, 0.0)

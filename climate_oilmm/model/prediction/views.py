@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 from scipy import sparse
@@ -79,12 +80,11 @@ def view_of(
     """The part of the outputs in `band` that comes from these columns of the source."""
     space = None if maps.anomaly is None else maps.anomaly[band][:, columns]
 
-    mean = block.mean
     # Where one map serves the anomalies and the climate, observed values stay exact.
     apart = maps.climate is not maps.anomaly
-    mean = along(space, mean - block.normal if maps.as_anomaly or apart else mean)
+    normal: Any = block.normal() if maps.as_anomaly or apart else 0.0
+    mean = along(space, block.mean - normal)
     if apart and maps.climate is not None and not maps.as_anomaly:
-        normal = block.normal
         if maps.homogenised and len(source.state.breaks):
             normal = normal - source.offsets(columns) * source.state.slopes[columns]
         mean = mean + (maps.climate[band][:, columns] @ normal.T).T
