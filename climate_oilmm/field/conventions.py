@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Hashable, Mapping, Sequence
+from functools import cache
 from importlib.metadata import version
 from typing import Any
 
@@ -14,7 +15,6 @@ from climate_oilmm.field.cf import axes
 from climate_oilmm.field.cf.units import temperature_unit
 from climate_oilmm.field.space.places import Places
 from climate_oilmm.field.time.axis import TimeAxis
-from climate_oilmm.field.time.steps import FixedStep
 
 CONVENTIONS = "CF-1.11"
 _UNITS = {"(0 - 1)": "1", "~": "1", "m of water equivalent": "m"}
@@ -35,11 +35,12 @@ def finish(
     present = [places for places in place_sets if set(places.dims) <= set(ds.dims)]
     for places in present:
         ds = _describe_places(places, ds)
-    if time is not None and time.dim in ds.dims:
+    timed = time is not None and time.dim in ds.dims
+    if time is not None and timed:
         ds = _describe_time(time, ds)
-    # CF wants other dimensions ahead of time, unless time is the record dimension.
-    if time is not None and time.dim in ds.dims and any(p.kind != "regular" for p in place_sets):
-        ds.encoding["unlimited_dims"] = {time.dim}
+        # CF wants other dimensions ahead of time, unless time is the record dimension.
+        if any(places.kind != "regular" for places in place_sets):
+            ds.encoding["unlimited_dims"] = {time.dim}
     elif time is None and "init" in ds.dims:
         ds.encoding["unlimited_dims"] = {"init"}
 
@@ -51,8 +52,7 @@ def finish(
     for name, variable in ds.variables.items():
         if name in bounds:
             variable.attrs = {}
-            variable.encoding["_FillValue"] = None
-            variable.encoding["coordinates"] = None
+            variable.encoding |= {"_FillValue": None, "coordinates": None}
         else:
             variable.attrs = _valid_attrs(name, variable, ds)
             _choose_encoding(name, variable, ds)
@@ -61,7 +61,7 @@ def finish(
     attrs |= {"Conventions": CONVENTIONS, "history": history}
     attrs["source"] = f"climate_oilmm {version('climate-oilmm')}"
     attrs["oilmm_settings"] = json.dumps(dict(settings), default=_plain, ensure_ascii=False)
-    if len(present) == 1 and time is not None and time.dim in ds.dims and _are_stations(*present):
+    if timed and len(present) == 1 and _are_stations(*present):
         attrs["featureType"] = "timeSeries"
         ds = _identify_stations(present[0], ds)
     ds.attrs = _writable(attrs)
@@ -93,30 +93,29 @@ def _describe_places(places: Places, ds: xr.Dataset) -> xr.Dataset:
                 attrs["axis"] = axis
     if "elevation" in present:
         present["elevation"].attrs.setdefault("units", "m")
-    if _are_stations(places):
-        for variable in ds.data_vars.variables.values():
-            if variable.ndim > 2 and variable.dims[-1] == places.dims[0]:
-                # CDO would take the last two dimensions for the rows and columns of a grid.
-                variable.attrs["CDI_grid_type"] = "unstructured"
+    mapping = None
     if "grid_mapping" in present:
-        name = roles["grid_mapping"]
-        ds = ds.drop_vars(name).assign({name: ((), np.int32(0), present["grid_mapping"].attrs)})
-        ds.variables[name].encoding["coordinates"] = None
-        for variable in ds.data_vars.variables.values():
-            variable.encoding.pop("grid_mapping", None)
-        bounds = axes.bounds_names(ds)
-        for field, variable in ds.data_vars.variables.items():
-            if field not in (name, *bounds) and set(places.dims) <= set(variable.dims):
-                variable.attrs["grid_mapping"] = name
+        mapping = roles["grid_mapping"]
+        ds = ds.drop_vars(mapping).assign(
+            {mapping: ((), np.int32(0), present["grid_mapping"].attrs)}
+        )
+        ds.variables[mapping].encoding["coordinates"] = None
     elif places.kind == "regular" and "crs" not in ds.variables:
         # As a coordinate, it stays with each variable, where rioxarray looks for it.
-        ds.coords["crs"] = ((), np.int32(0), _wgs84())
-        for variable in ds.data_vars.variables.values():
-            if set(places.dims) <= set(variable.dims):
-                variable.attrs["grid_mapping"] = "crs"
+        mapping = "crs"
+        ds.coords[mapping] = ((), np.int32(0), _wgs84())
+    not_fields = {mapping, *axes.bounds_names(ds)}
+    for name, variable in ds.data_vars.variables.items():
+        variable.encoding.pop("grid_mapping", None)
+        if mapping and name not in not_fields and set(places.dims) <= set(variable.dims):
+            variable.attrs["grid_mapping"] = mapping
+        if _are_stations(places) and variable.ndim > 2 and variable.dims[-1] == places.dims[0]:
+            # CDO would take the last two dimensions for the rows and columns of a grid.
+            variable.attrs["CDI_grid_type"] = "unstructured"
     return ds
 
 
+@cache
 def _wgs84() -> dict[str, Any]:
     """A GIS needs a datum, and a climate grid is far coarser than any two of them differ."""
     import pyproj
@@ -128,21 +127,11 @@ def _describe_time(time: TimeAxis, ds: xr.Dataset) -> xr.Dataset:
     name = f"{time.dim}_bnds"
     bounds = time.bounds()
     if time.notation.calendar:
-        attrs = ds.variables[time.dim].attrs
         if not time.notation.is_cf:
             # Other programs would not take years, yyyymmdd or "months since" for time.
-            keep_days = isinstance(time.time_step, FixedStep)
-            dates = time.notation.as_dates(ds[time.dim].to_numpy(), keep_days=keep_days)
-            bounds = (
-                bounds if bounds is None else time.notation.as_dates(bounds, keep_days=keep_days)
-            )
-            ds = ds.assign_coords({time.dim: dates})
-            attrs = {}
-        ds.variables[time.dim].attrs = attrs | {
-            "standard_name": "time",
-            "long_name": "time",
-            "axis": "T",
-        }
+            ds = ds.assign_coords({time.dim: time.as_dates(ds[time.dim].to_numpy())})
+            bounds = None if bounds is None else time.as_dates(bounds)
+        ds.variables[time.dim].attrs |= {"standard_name": "time", "long_name": "time", "axis": "T"}
     if bounds is not None:
         pair = "bnds" if ds.sizes.get("bnds", 2) == 2 else "time_edge"
         ds[name] = ((time.dim, pair), bounds)
@@ -209,13 +198,15 @@ def _writable(attrs: Mapping) -> dict[str, Any]:
     for key, value in attrs.items():
         if value is None or np.size(np.array(value, dtype=object)) == 0 or str(value) == "":
             continue
-        numbers = isinstance(value, list | tuple) and all(type(v) in (int, float) for v in value)
-        if not (numbers or isinstance(value, str)):
+        if isinstance(value, bytes):
+            value = value.decode(errors="replace")
+        if isinstance(value, list | tuple):
+            numbers = all(type(item) in (int, float) for item in value)
+        else:
             plain = isinstance(value, int | float | np.generic | np.ndarray)
-            if not (plain and np.asarray(value).dtype.kind in "iuf" and np.ndim(value) <= 1):
-                value = value.decode(errors="replace") if isinstance(value, bytes) else str(value)
+            numbers = plain and np.asarray(value).dtype.kind in "iuf" and np.ndim(value) <= 1
         if name := re.sub(r"\W", "_", str(key), flags=re.ASCII).lstrip("_0123456789"):
-            result[name] = value
+            result[name] = value if numbers else str(value)
     return result
 
 

@@ -55,7 +55,6 @@ class Field:
 
     @property
     def lazy(self) -> bool:
-        """Whether the values are a dask array."""
         return isinstance(self.values, da.Array)
 
     @property
@@ -123,16 +122,12 @@ class Field:
                 f"member_dim={member_dim!r} is not a dimension of {names[0]!r} with members. "
                 f"Choose from {axes.listing(ds[names[0]].dims)}."
             )
-        placed = any(
-            axes.is_named(member_dim, role) for role in ("latitude", "longitude", "stations")
-        )
+        placed = any(axes.is_named(member_dim, k) for k in ("latitude", "longitude", "stations"))
         if placed or member_dim in axes.time_dims(ds, ds.dims):
             raise InputError(f"member_dim={member_dim!r} is space or time. Name the ensemble's.")
         labels = ds[member_dim].to_numpy().tolist()
-        each = [
-            cls.from_xarray(ds.isel({member_dim: i}, drop=True), variable, **dims)
-            for i in range(len(labels))
-        ]
+        members = (ds.isel({member_dim: i}, drop=True) for i in range(len(labels)))
+        each = [cls.from_xarray(member, variable, **dims) for member in members]
         first = each[0]
         values = np.concatenate([member.values for member in each])
         field = cls._sorted(first.layout, first.time.repeated(member_dim, labels), [values])
@@ -314,7 +309,7 @@ def _take_columns(values: Any, columns: np.ndarray) -> Any:
     absent = columns < 0
     # An absent place takes a neighbour's column, so that each band reads few other bands.
     last_present = np.maximum.accumulate(np.where(absent, absent.argmin(), np.arange(len(absent))))
-    taken = values[:, columns[np.where(absent, last_present, np.arange(len(absent)))]]
+    taken = values[:, columns[last_present]]
     return np.where(absent, values.dtype.type(np.nan), taken) if absent.any() else taken
 
 

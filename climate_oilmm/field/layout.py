@@ -50,6 +50,11 @@ class Block:
         label = self._level_label
         return f"{self.name}_{label:g}" if label.dtype.kind == "f" else f"{self.name}_{label}"
 
+    @property
+    def levels(self) -> dict[str, int]:
+        """The size of any dimension of levels, as `Places.sizes` gives those of space."""
+        return {self.level[0]: self.places.coords.sizes[self.level[0]]} if self.level else {}
+
     def at_level(self, data: Any) -> Any:
         """Give this block's level of a DataArray or Dataset, where both have levels."""
         if self.level is None or (dim := self.level[0]) not in data.dims:
@@ -99,7 +104,6 @@ class Layout:
 
     @property
     def n_outputs(self) -> int:
-        """The number of columns."""
         return self.slices[-1].stop
 
     @property
@@ -180,18 +184,17 @@ class Layout:
     def moved_to(self, targets: Mapping[Places, Places]) -> "Layout":
         """Give these variables on other places: a target for each of `place_sets`."""
         moved = {}
-        blocks = []
         for source, target in targets.items():
             if self.time_dim in target.dims:
                 raise InputError(f"The target's places lie along {self.time_dim!r}. Rename it.")
             taken = [*target.coords.variables, *target.dims]
             kept = source.placeless_coords.drop_vars(taken, errors="ignore")
             moved[source] = replace(target, coords=target.coords.assign_coords(kept.coords))
+        blocks = []
         for block in self.blocks:
-            space = block.places.dims
             target = targets[block.places]
-            taken = [*space, *target.coords.variables, *target.dims]
-            ahead = min(map(block.dims.index, space), default=len(block.dims))
+            taken = [*block.places.dims, *target.coords.variables, *target.dims]
+            ahead = min(map(block.dims.index, block.places.dims), default=len(block.dims))
             before = [dim for dim in block.dims[:ahead] if dim not in taken]
             after = [dim for dim in block.dims[ahead:] if dim not in taken]
             dims = (*before, *target.dims, *after)
@@ -203,10 +206,9 @@ class Layout:
         nowhere: dict[Places, Places] = {}
         blocks = []
         for block in self.blocks:
-            kept = (self.time_dim, *(block.level or ())[:1])
-            coords = block.places.placeless_coords.drop_dims(
-                {*block.dims} - {*kept}, errors="ignore"
-            )
+            kept = (self.time_dim, *block.levels)
+            dropped = {*block.dims} - {*kept}
+            coords = block.places.placeless_coords.drop_dims(dropped, errors="ignore")
             places = nowhere.setdefault(block.places, Places((), (), coords, {}))
             blocks.append(replace(block, places=places, dims=kept))
         return replace(self, blocks=tuple(blocks))
@@ -228,10 +230,7 @@ class Layout:
             data = block.at_level(self._map_for(block, self.entry(obj, block.name)))
             data = block.places.narrowed(data)
             if quantity is not None:
-                difference = quantity != "value"
-                scale, offset = conversion(
-                    block.name, data.attrs, block.attrs, difference=difference
-                )
+                scale, offset = conversion(block.name, data.attrs, block.attrs, quantity != "value")
                 data = data if (scale, offset) == (1, 0) else data.astype(float) * scale + offset
             single = set(block.dims) - {*block.places.dims, self.time_dim}
             data = data.squeeze([dim for dim in single if data.sizes.get(dim) == 1], drop=True)
@@ -259,44 +258,41 @@ class Layout:
         then the input's own. `quantity` chooses the attributes: "value", "anomaly", "std",
         "anomaly_std", "basis", "probability", "weight" or "flag".
         """
-        labels = {dim: _as_coordinate(dim, entries) for dim, entries in (leading or {}).items()}
+        labels = {
+            dim: xr.Variable(dim, np.asarray(entries), getattr(entries, "attrs", None))
+            for dim, entries in (leading or {}).items()
+        }
         steps = () if time is None else (len(time),)
         expected = (*(label.size for label in labels.values()), *steps, self.n_outputs)
         if values.shape != expected:
             raise ValueError(f"Expected values of shape {expected}, not {values.shape}.")
 
-        results = []
-        for block in {block.name: block for block in self.blocks}.values():
+        results = {}
+        for name, block in {block.name: block for block in self.blocks}.items():
             if time is not None:
                 own_time = time.stamped_like(block.time)
                 labels[self.time_dim] = xr.Variable(self.time_dim, own_time.stamps, own_time.attrs)
             along = xr.Coordinates(labels)
-            places = block.places
             template = block.places.labels
-            levels = {block.level[0]: block.level[1] + 1} if block.level else {}
             if clashes := [dim for dim in labels if dim in template]:
                 template = template.to_dataset().drop_vars(clashes).coords
-            coords = xr.Coordinates(
-                {**along.variables, **template.variables}, {**along.xindexes, **template.xindexes}
-            )
+            indexes = {**along.xindexes, **template.xindexes}
+            coords = xr.Coordinates({**along.variables, **template.variables}, indexes)
             own = [dim for dim in block.dims if time is not None or dim != self.time_dim]
             dims = list(dict.fromkeys([*(leading or {}), *own]))
-            stored = [*labels, *levels, *places.dims]
-            part = values[..., self.columns(block.name)]
-            part = part.reshape((*expected[:-1], *levels.values(), *places.shape))
-            part = part.transpose([stored.index(dim) for dim in dims if dim in stored])
-            if single := tuple(i for i, dim in enumerate(dims) if dim not in stored):
-                part = np.expand_dims(part, single)
-            attrs = result_attrs(block.name, block.attrs, quantity)
-            results.append(xr.DataArray(part, coords, dims, block.name + suffix, attrs))
-            if "grid_mapping" in places.roles:
-                results[-1].encoding = {"grid_mapping": places.roles["grid_mapping"]}
+            sizes = dict(zip(labels, expected, strict=False)) | block.levels | block.places.sizes
+            sizes |= {dim: 1 for dim in dims if dim not in sizes}
+            part = values[..., self.columns(name)].reshape(tuple(sizes.values()))
+            part = part.transpose([list(sizes).index(dim) for dim in dims])
+            attrs = result_attrs(name, block.attrs, quantity)
+            results[name] = xr.DataArray(part, coords, dims, name + suffix, attrs)
+            if mapping := block.places.roles.get("grid_mapping"):
+                results[name].encoding = {"grid_mapping": mapping}
         if self.as_tree:
-            nodes = zip(self.variables, results, strict=True)
-            return xr.DataTree.from_dict({name: result.to_dataset() for name, result in nodes})
+            return self.tree(lambda name: results[name].to_dataset())
         if not self.as_dataset:
-            return results[0]
-        return xr.merge([result.to_dataset() for result in results], "equals", "exact")
+            return results[self.blocks[0].name]
+        return xr.merge([result.to_dataset() for result in results.values()], "equals", "exact")
 
     def finish(
         self, ds: xr.Dataset, time: TimeAxis | None, *, history: str, settings: Mapping
@@ -317,9 +313,8 @@ class Layout:
         Each run of blocks on the same places has an attribute: "layout", "layout_1", and so on.
         """
         stored = xr.Dataset()
-        for i, ((places, dims), run) in enumerate(
-            groupby(self.blocks, lambda b: (b.places, b.dims))
-        ):
+        runs = groupby(self.blocks, lambda block: (block.places, block.dims))
+        for i, ((places, dims), run) in enumerate(runs):
             blocks = list(run)
             tag = f"_{i}" if i else ""
             arrays, coords = records.store_coords(places.coords, tag)
@@ -359,10 +354,8 @@ class Layout:
                 own = ds.rename({f"{name}{tag}": name for name in _TIME_NAMES})
                 time = TimeAxis.from_dataset(own.assign_attrs(run["time"]))
             for name, attrs, level in zip(run["names"], run["attrs"], levels, strict=True):
-                level = level and tuple(level)
-                blocks.append(
-                    Block(name, records.attrs_from_json(attrs), places, dims, level, time)
-                )
+                attrs = records.attrs_from_json(attrs)
+                blocks.append(Block(name, attrs, places, dims, level and tuple(level), time))
         return cls(tuple(blocks), run["time_dim"], run["as_dataset"], run.get("as_tree", False))
 
     def _map_for(self, block: Block, obj: Any) -> xr.DataArray:
@@ -391,7 +384,3 @@ def split_rows(shape: tuple[int, ...], max_places: int) -> tuple[int, ...]:
     n_bands = math.ceil(n_rows / max(1, max_places // math.prod(shape[1:])))
     rows, longer = divmod(n_rows, n_bands)
     return (rows + 1,) * longer + (rows,) * (n_bands - longer)
-
-
-def _as_coordinate(dim: str, entries: Any) -> xr.Variable:
-    return xr.Variable(dim, np.asarray(entries), getattr(entries, "attrs", None))

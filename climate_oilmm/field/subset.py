@@ -36,22 +36,17 @@ def select_outputs(
     shared: dict[Places, Places] = {}
     for name, block in {block.name: block for block in layout.blocks}.items():
         old = block.places
-        # This is the variable's last block, so its level tells how many there are.
-        levels = {block.level[0]: block.level[1] + 1} if block.level else {}
-        sizes = levels | old.sizes
+        sizes = block.levels | old.sizes
         outputs = np.arange(layout.n_outputs)[layout.columns(name)].reshape(tuple(sizes.values()))
         own = {key: labels for key, labels in indexers.items() if key in _selectable(block)}
         table = _select(old.coords.assign({_POSITION: (tuple(sizes), outputs)}), own, options)
         chosen = table[_POSITION]
-        level = next((dim for dim in levels if dim in chosen.dims), None)
+        level = next((dim for dim in block.levels if dim in chosen.dims), None)
         space = {str(dim): size for dim, size in chosen.sizes.items() if dim != level}
         places = Places(tuple(space), tuple(space.values()), table.drop_vars(_POSITION), old.roles)
         dims = [dim for dim in block.dims if dim in table.dims or dim not in {*sizes, *own}]
-        block = replace(
-            block,
-            places=shared.setdefault(old, places),
-            dims=tuple(dict.fromkeys([*dims, *space])),
-        )
+        dims = list(dict.fromkeys([*dims, *space]))
+        block = replace(block, places=shared.setdefault(old, places), dims=tuple(dims))
         each = [(level, i) for i in range(chosen.sizes[level])] if level else [None]
         blocks += [replace(block, level=position) for position in each]
         columns.append(chosen.transpose(..., *space).to_numpy().ravel())
@@ -63,10 +58,8 @@ def _selectable(block: Block) -> list[str]:
 
 
 def _select(table: xr.Dataset, indexers: Mapping[str, Any], options: Mapping) -> xr.Dataset:
-    ranges = {
-        name: "{} to {}".format(*table[name].to_index()[[0, -1]].astype(str)) for name in indexers
-    }
-    held = ", and ".join(f"{name!r} runs from {ends}" for name, ends in ranges.items())
+    ends = {name: table[name].to_index()[[0, -1]].astype(str) for name in indexers}
+    held = ", and ".join(f"{name!r} runs from {a} to {b}" for name, (a, b) in ends.items())
     # xarray refuses a method beside a slice, which needs none.
     slices = {name: labels for name, labels in indexers.items() if isinstance(labels, slice)}
     others = {name: labels for name, labels in indexers.items() if name not in slices}

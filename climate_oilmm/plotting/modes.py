@@ -55,8 +55,9 @@ def draw_scree(summary: pd.DataFrame, ax: Any) -> Figure:
 def draw_spectrum(ax: Axes, series: np.ndarray, time: TimeAxis, title: str) -> None:
     """Power times frequency against the logarithm of the period, so that area is variance."""
     frequency, power, red, limit = spectrum_and_red_noise(series, time.steps)
-    steps, unit = time.period_unit
-    period = 1 / frequency / steps
+    year = time.steps_per_year
+    steps, unit = (year, "years") if year and year < 50 else (time.steps_per_day, "days")
+    period = 1 / frequency / (steps or 1)
     ax.plot(period, frequency * power, color="0.1", lw=1.2, label="Mode")
     ax.plot(period, frequency * red, color=_RED_NOISE, lw=0.9, label="Red noise")
     ax.plot(period, frequency * limit, "--", color=_RED_NOISE, lw=0.7, label="Its 95 % level")
@@ -64,7 +65,7 @@ def draw_spectrum(ax: Axes, series: np.ndarray, time: TimeAxis, title: str) -> N
     ax.margins(x=0)
     _round_ticks(ax.xaxis)
     ax.tick_params(labelsize="small")
-    label_graph(ax, title, x=f"Period ({unit})", y="Power x frequency")
+    label_graph(ax, title, x=f"Period ({unit if steps else 'steps'})", y="Power x frequency")
 
 
 def _round_ticks(axis: Axis) -> None:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Hashable, Iterable
+from functools import cache
 from typing import Any
 
 import cftime
@@ -33,16 +34,17 @@ _NAMES = {
         f"|step|{_LEVELS}|quantile|category|sample|variable|scenario|model|month|season|dayofyear|hour|n?bnds"
     ),
 }
+_AREA_UNITS = r"[ck]?m(eters?)?(\^|\*\*)?2"
 _ELEVATIONS = {"surface_altitude", "altitude", "height_above_mean_sea_level"}
 
 
+@cache  # Reading a dataset asks this hundreds of times, of the same few names.
 def is_named(name: Hashable, role: str) -> bool:
     """Tell whether a name is a customary one for a role."""
     return re.fullmatch(_NAMES[role], str(name), re.IGNORECASE) is not None
 
 
 def is_named_as_space(name: Hashable) -> bool:
-    """Tell whether a name is a customary one for a dimension of space."""
     return any(is_named(name, role) for role in ("latitude", "longitude", "X", "Y", "points"))
 
 
@@ -59,7 +61,7 @@ def is_grid_mapping(variable: xr.Variable) -> bool:
     return "grid_mapping_name" in variable.attrs or "crs_wkt" in variable.attrs
 
 
-def reference(variable: xr.Variable, key: str) -> str:
+def reference(variable: Any, key: str) -> str:
     """Read an attribute that names other variables, wherever xarray has put it."""
     return str(variable.attrs.get(key) or variable.encoding.get(key) or "")
 
@@ -86,16 +88,12 @@ def time_dims(ds: xr.Dataset, dims: Iterable[Hashable]) -> list[str]:
 
 
 def find_time_dim(ds: xr.Dataset, name: str, time_dim: str | None) -> str:
-    """Give the time dimension of the variable `name`."""
     dims = ds.variables[name].dims
-    if time_dim is not None:
-        if time_dim not in dims:
-            raise InputError(
-                f"time_dim={time_dim!r} is not a dimension of {name!r}. "
-                f"Choose from {listing(dims)}."
-            )
-        return time_dim
-    found = time_dims(ds, dims)
+    if time_dim is not None and time_dim not in dims:
+        raise InputError(
+            f"time_dim={time_dim!r} is not a dimension of {name!r}. Choose from {listing(dims)}."
+        )
+    found = time_dims(ds, dims) if time_dim is None else [time_dim]
     if len(found) > 1:
         raise InputError(
             f"{name!r} has several time dimensions: {listing(found)}. Select one value of all but "
@@ -121,10 +119,9 @@ def time_coordinate(ds: xr.Dataset, dim: str) -> tuple[xr.Variable, np.ndarray |
         return xr.Variable(dim, np.arange(ds.sizes[dim])), None
     names = [reference(coordinate, "bounds"), f"{dim}_bnds", f"{dim}_bounds"]
     for bounds in (ds.variables[name] for name in names if name in ds.variables):
-        if bounds.ndim == 2 and dim in bounds.dims and bounds.size == 2 * coordinate.size:
-            numeric = coordinate.dtype.kind in "iuf"
-            if (bounds.dtype.kind in "iuf") == numeric:
-                return coordinate, bounds.transpose(dim, ...).to_numpy()
+        pairs = bounds.ndim == 2 and dim in bounds.dims and bounds.size == 2 * coordinate.size
+        if pairs and (bounds.dtype.kind in "iuf") == (coordinate.dtype.kind in "iuf"):
+            return coordinate, bounds.transpose(dim, ...).to_numpy()
     return grib.find_times(ds, dim) or (coordinate, None)
 
 
@@ -136,10 +133,8 @@ def find_roles(
     The roles are "latitude", "longitude", "X", "Y", "grid_mapping", "elevation", "area" and "id".
     """
     dims = set(dims)
-    cited = ""
-    if field is not None:
-        keys = ("coordinates", "grid_mapping", "cell_measures")
-        cited = " ".join(reference(field, key) for key in keys).replace(":", " ")
+    keys = () if field is None else ("coordinates", "grid_mapping", "cell_measures")
+    cited = " ".join(reference(field, key) for key in keys)
     bounds = bounds_names(ds)
     usable = {
         str(name): variable
@@ -149,16 +144,13 @@ def find_roles(
     roles: dict[str, str] = {}
     for role in ("latitude", "longitude", "X", "Y", "grid_mapping", "elevation", "area", "id"):
         claims = {
-            name: (variable.ndim > 0, name in cited.split(), claim)
+            name: (variable.ndim > 0, name in cited.replace(":", " ").split(), claim)
             for name, variable in usable.items()
             if (claim := _claim(name, variable, role, ds)) and name not in roles.values()
         }
         if claims:
             roles[role] = max(claims, key=claims.__getitem__)
-    measure = re.search(
-        r"area:\s*(\S+)", "" if field is None else reference(field, "cell_measures")
-    )
-    if measure and measure[1] in usable:
+    if (measure := re.search(r"\barea:\s*(\S+)", cited)) and measure[1] in usable:
         roles["area"] = measure[1]
     # One altitude for many places is that of a level, not of the ground.
     several = any(ds.variables[roles[role]].ndim for role in ("latitude", "X") if role in roles)
@@ -219,30 +211,25 @@ def _claim(name: str, variable: xr.Variable, role: str, ds: xr.Dataset) -> int:
     attrs = variable.attrs
     standard_name = str(attrs.get("standard_name", ""))
     units = str(attrs.get("units", "")).lower()
-    if role == "grid_mapping":
-        return 2 if is_grid_mapping(variable) and not variable.ndim else 0
-    if role == "id":
-        marked = str(attrs.get("cf_role")) == "timeseries_id"
-        return (2 if marked else is_named(name, role)) if variable.ndim == 1 else 0
-    if variable.dtype.kind not in "iuf":
-        return 0
-    if role in ("X", "Y"):
-        if variable.dims != (name,):
+    named = role != "grid_mapping" and is_named(name, role)
+    match role:
+        case "grid_mapping":
+            return not variable.ndim and is_grid_mapping(variable)
+        case "id":
+            return variable.ndim == 1 and (
+                2 if str(attrs.get("cf_role")) == "timeseries_id" else named
+            )
+        case _ if variable.dtype.kind not in "iuf":
             return 0
-        return 2 if is_marked(variable, role) else is_named(name, role)
-    if role == "elevation":
-        if name in ds.dims or (not variable.ndim and name.lower() == "height"):
-            return 0
-        if standard_name:
-            return 2 if standard_name in _ELEVATIONS else 0
-        return is_named(name, role)
-    if role == "area":
-        if not variable.ndim:
-            return 0
-        in_area_units = re.fullmatch(r"[ck]?m(eters?)?(\^|\*\*)?2", units) is not None
-        by_name = is_named(name, role) or (in_area_units and name in ds.coords)
-        return 2 if standard_name == "cell_area" else by_name
-    claim = 2 if is_marked(variable, role) else is_named(name, role)
+        case "X" | "Y":
+            return variable.dims == (name,) and (2 if is_marked(variable, role) else named)
+        case "elevation":
+            is_level = name in ds.dims or (not variable.ndim and name.lower() == "height")
+            return not is_level and (2 * (standard_name in _ELEVATIONS) if standard_name else named)
+        case "area":
+            by_units = name in ds.coords and bool(re.fullmatch(_AREA_UNITS, units))
+            return variable.ndim > 0 and (2 if standard_name == "cell_area" else named or by_units)
+    claim = 2 if is_marked(variable, role) else named
     # Rotated and projected axes are often called lat and lon, or given their units.
     if not claim or standard_name.startswith(("grid_", "projection_")):
         return 0

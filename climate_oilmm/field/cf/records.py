@@ -50,16 +50,9 @@ def store_coords(coords: xr.Dataset, tag: str) -> tuple[xr.Dataset, dict[str, An
             plain = np.array(texts, dtype=object).reshape(values.shape)
         key = f"coordinate_{len(entries)}{tag}"
         stored[key] = xr.Variable([dims[dim] for dim in variable.dims], plain)
-        entries.append(
-            {
-                "name": name,
-                "stored_as": key,
-                "form": form,
-                "dims": variable.dims,
-                "dtype": "|O" if values.dtype.kind == "T" else values.dtype.str,
-                "attrs": attrs_to_json(variable.attrs),
-            }
-        )
+        dtype = "|O" if values.dtype.kind == "T" else values.dtype.str
+        entry = {"name": name, "stored_as": key, "form": form, "dims": variable.dims}
+        entries.append(entry | {"dtype": dtype, "attrs": attrs_to_json(variable.attrs)})
     return xr.Dataset(stored), {"variables": entries, "multi_indexes": stacked}
 
 
@@ -74,10 +67,7 @@ def restore_coords(stored: xr.Dataset, description: Mapping[str, Any]) -> xr.Dat
         values = values.astype(entry["dtype"])
         attrs = attrs_from_json(entry["attrs"])
         variables[entry["name"]] = xr.Variable(entry["dims"], values, attrs)
-    coords = xr.Dataset(coords=variables)
-    return (
-        coords.set_index(description["multi_indexes"]) if description["multi_indexes"] else coords
-    )
+    return xr.Dataset(coords=variables).set_index(description["multi_indexes"])
 
 
 def _encode(value: Any) -> Any:

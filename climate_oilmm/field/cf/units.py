@@ -57,7 +57,7 @@ def is_difference(attrs: Mapping) -> bool:
 
 
 def conversion(
-    name: str, source: Mapping, target: Mapping, *, difference: bool = False
+    name: str, source: Mapping, target: Mapping, difference: bool = False
 ) -> tuple[float, float]:
     """Give the scale and offset that take values from one variable's units to another's.
 

@@ -2,29 +2,25 @@
 
 import json
 from dataclasses import asdict, dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 import xarray as xr
 
-from climate_oilmm.errors import InputError
+from climate_oilmm.errors import InputError, warn
 from climate_oilmm.field.cf import axes
 from climate_oilmm.field.cf.metadata import portable_attrs
 from climate_oilmm.field.cf.records import attrs_from_json, attrs_to_json
 from climate_oilmm.field.time.calendars import DAY, Calendar
-from climate_oilmm.field.time.notation import Notation, TimeCoordinate, as_stamps, show
-from climate_oilmm.field.time.steps import (
-    FixedStep,
-    MonthStep,
-    TimeStep,
-    infer_season,
-    infer_time_step,
-)
+from climate_oilmm.field.time.notation import Notation, as_stamps, read_coordinate, show
+from climate_oilmm.field.time.steps import FixedStep, MonthStep, infer_season, infer_time_step
 
 # In steps. A short member's slow modes decorrelate before the next member begins.
 MIN_MEMBER_PERIOD = 1000
 _FREQUENCIES = {"1-yearly": "annual", "3-monthly": "seasonal", "7-daily": "weekly"}
+# The least and most days between consecutive stamps of each frequency.
+_DAYS_APART = {"daily": (1, 1), "monthly": (28, 31), "seasonal": (89, 92), "annual": (360, 366)}
 # Not the locale's, so that a table is the same on every machine.
 MONTHS = ("Jan", "Feb", "Mar", "Apr", "May", "Jun", "Jul", "Aug", "Sep", "Oct", "Nov", "Dec")
 # A DataArray holds no bounds, so its time says which months it is a mean of, from each stamp's own.
@@ -42,18 +38,6 @@ class Members:
     dim: str
     labels: list
     period: float
-
-    @classmethod
-    def of(cls, dim: str, labels: list, span: float, steps_per_year: float | None) -> "Members":
-        """Leave gaps at least as long as the `span` of one member, and keep the seasons."""
-        year = max(steps_per_year or 1, 1)
-        return cls(
-            dim, labels, float(round(np.ceil(max(2 * span, MIN_MEMBER_PERIOD) / year) * year))
-        )
-
-    def laid_out(self, steps: np.ndarray) -> np.ndarray:
-        """Give these true steps, which count from 0, for one member after another."""
-        return (steps + self.period * np.arange(1 - len(self.labels), 1)[:, None]).ravel()
 
     def refuse_early(self, steps: np.ndarray) -> None:
         """Raise for true steps that would be taken for those of an earlier member."""
@@ -90,99 +74,85 @@ class TimeAxis:
     stamps: np.ndarray
     steps: np.ndarray
     notation: Notation
-    time_step: TimeStep
+    time_step: FixedStep | MonthStep
     attrs: dict
     bounded: bool = False
     season: tuple[int, int] | None = None
     members: Members | None = None
 
     @classmethod
-    def from_coordinate(
-        cls, coordinate: xr.Variable, bounds: np.ndarray | None = None
-    ) -> "TimeAxis":
-        """Read a time coordinate and its (n, 2) bounds, keeping the order of the steps."""
-        found = TimeCoordinate.of(coordinate, bounds)
-        instants = found.instants
-        edges = found.edges
-        calendar = found.notation.calendar
+    def from_coordinate(cls, coordinate: xr.Variable, bounds: Any = None) -> "TimeAxis":
+        """Read a time coordinate and any (n, 2) bounds, keeping the order of the steps."""
+        dim = str(coordinate.dims[0])
+        stamps, notation, instants, edges = read_coordinate(coordinate, bounds)
+        calendar = notation.calendar
+        bounded = edges is not None
         order = np.argsort(instants)
-        time_step = infer_time_step(
-            instants[order], None if edges is None else edges[order], calendar
-        )
-        if edges is not None and isinstance(time_step, MonthStep):
+        time_step = infer_time_step(instants[order], edges[order] if bounded else None, calendar)
+        steps = time_step.locate_stamps(instants)
+        if isinstance(time_step, MonthStep) and bounded:
             steps = time_step.locate(edges.mean(axis=1))
-        else:
-            steps = time_step.locate_stamps(instants)
-        if bounds is None and "bounds" in {**coordinate.attrs, **coordinate.encoding}:
-            found.warn_of_lost_bounds(time_step)
-        attrs = portable_attrs(coordinate.attrs)
+        elif isinstance(time_step, MonthStep) and axes.reference(coordinate, "bounds"):
+            _warn_of_lost_bounds(dim, time_step, instants)
         axis = cls(
-            found.dim, found.stamps, steps, found.notation, time_step, attrs, edges is not None
+            dim, stamps, steps, notation, time_step, portable_attrs(coordinate.attrs), bounded
         )
-        axis._refuse_shared_steps(found.stamps)
+        axis._refuse_shared_steps(stamps)
         if calendar is None:
             return axis
-        if edges is not None and isinstance(time_step, MonthStep) and np.ptp(edges[0]) < 15 * DAY:
-            axis = axis._stamped_within(time_step)
+        if isinstance(time_step, MonthStep) and bounded and np.ptp(edges[0]) < 15 * DAY:
+            # Short bounds are widened to whole months, which must still hold their stamps.
+            starts, ends = time_step.intervals(steps).T
+            if ((instants < starts) | (instants > ends)).any():
+                plain = MonthStep(calendar, time_step.origin, time_step.step, time_step.span)
+                axis = replace(axis, stamps=notation.write(starts), time_step=plain)
         return replace(axis, season=infer_season(axis._middles[order], axis._seconds, calendar))
 
     def place(self, coordinate: xr.Variable, bounds: np.ndarray | None = None) -> "TimeAxis":
         """Put the time coordinate of other data on this axis, keeping the order of its steps."""
-        found = TimeCoordinate.of(coordinate, bounds, self.notation)
-        if (found.notation.calendar is None) != (self.notation.calendar is None):
+        stamps, notation, instants, edges = read_coordinate(coordinate, bounds, self.notation)
+        if (notation.calendar is None) != (self.notation.calendar is None):
             raise InputError(
-                f"The data have times such as {show(found.stamps[0])}, but the model has times "
+                f"The data have times such as {show(stamps[0])}, but the model has times "
                 f"such as {show(self.stamps[0])}. Give {self.dim!r} times of the model's kind."
             )
-        if self.notation.calendar and self.regular:
-            # Running means overlap, so their intervals are longer than their step.
-            span = self.time_step.span * self._seconds / self.time_step.step
-            found.check_not_coarser(max(self._seconds, span), self.frequency)
-        steps = by_stamp = self._locate(found.instants, found.notation)
-        if found.edges is not None and self.regular and self.time_step.span:
-            middles = self._from_calendar(found.edges.mean(axis=1), found.notation)
-            steps = self.time_step.locate(middles)
-        if found.notation.is_like(self.notation) and (steps == by_stamp).all():
-            placed = replace(self, stamps=found.stamps, steps=steps)
-        else:
-            placed = self.at_steps(steps)
-        placed._refuse_shared_steps(found.stamps)
+        if notation.calendar and self.regular:
+            self._check_not_coarser(instants, edges)
+        steps = by_stamp = self.time_step.locate_stamps(self._from_calendar(instants, notation))
+        if edges is not None and self.regular and self.time_step.span:
+            steps = self.time_step.locate(self._from_calendar(edges.mean(axis=1), notation))
+        own = notation.is_like(self.notation) and (steps == by_stamp).all()
+        placed = replace(self, stamps=stamps, steps=steps) if own else self.at_steps(steps)
+        placed._refuse_shared_steps(stamps)
         if self.members:
             self.members.refuse_early(steps)
         return placed
 
     def counted_as(self, placed: "TimeAxis") -> "TimeAxis | None":
         """Give these times the steps that they have on another axis, if the two keep in step."""
-        time_step = self.time_step
+        own: Any = self.time_step
         ahead = np.unique(placed.steps - self.steps)
-        monthly = isinstance(time_step, MonthStep)
+        monthly = isinstance(own, MonthStep)
         if len(ahead) > 1 or not (monthly or self.notation.calendar == placed.notation.calendar):
             return None
-        origin: Any = (
-            time_step.origin - (int(ahead[0]) if monthly else ahead.item()) * time_step.step
-        )
-        return replace(
-            self, dim=placed.dim, steps=placed.steps, time_step=replace(time_step, origin=origin)
-        )
+        own = replace(own, origin=own.origin - (int if monthly else float)(ahead[0]) * own.step)
+        return replace(self, dim=placed.dim, steps=placed.steps, time_step=own)
 
     def stamped_like(self, other: "TimeAxis | None") -> "TimeAxis":
         """Give these steps as another axis, which counts steps alike, would write them."""
         if other is None:
             return self
-        return replace(
-            self,
-            stamps=other.at_steps(self.steps).stamps,
-            notation=other.notation,
-            time_step=other.time_step,
-            attrs=other.attrs,
-            bounded=other.bounded,
-        )
+        style = {key: getattr(other, key) for key in ("notation", "time_step", "attrs", "bounded")}
+        return replace(self, stamps=other.at_steps(self.steps).stamps, **style)
 
     def repeated(self, dim: str, labels: list) -> "TimeAxis":
         """Give these times once for each member of an ensemble."""
-        members = Members.of(dim, labels, self.steps.max() + 1, self.steps_per_year)
-        stamps = np.tile(self.stamps, len(labels))
-        return replace(self, stamps=stamps, steps=members.laid_out(self.steps), members=members)
+        # The gaps are at least as long as a member, and keep the seasons.
+        year = max(self.steps_per_year or 1, 1)
+        years = np.ceil(max(2 * (self.steps.max() + 1), MIN_MEMBER_PERIOD) / year)
+        members = Members(dim, labels, float(round(years * year)))
+        steps = np.add.outer(members.period * np.arange(1 - len(labels), 1), self.steps).ravel()
+        return replace(self, stamps=np.tile(self.stamps, len(labels)), steps=steps, members=members)
 
     def __len__(self) -> int:
         return len(self.steps)
@@ -229,15 +199,6 @@ class TimeAxis:
         return calendar.year / self.time_step.step if calendar else None
 
     @property
-    def period_unit(self) -> tuple[float, str]:
-        """The number of steps in a unit that suits the periods of oscillations, and its name."""
-        year = self.steps_per_year
-        day = self.steps_per_day
-        if year is None or day is None:
-            return 1.0, "steps"
-        return (year, "years") if year < 50 else (day, "days")
-
-    @property
     def steps_per_day(self) -> float | None:
         """The mean number of steps in a day, or None for plain numbers."""
         return DAY / self._seconds if self.notation.calendar else None
@@ -253,8 +214,6 @@ class TimeAxis:
     @cached_property
     def day_phase(self) -> np.ndarray | None:
         """The share of the day that has passed at the middle of each interval."""
-        if isinstance(self.time_step, MonthStep):
-            return np.full(len(self), 0.5)
         return self._middles % DAY / DAY if self.notation.calendar else None
 
     @cached_property
@@ -266,9 +225,10 @@ class TimeAxis:
     @cached_property
     def dates(self) -> np.ndarray | None:
         """The stamps as datetime64 or cftime, however the input wrote them."""
-        if self.notation.calendar is None:
-            return None
-        return self.notation.as_dates(self.stamps, keep_days=isinstance(self.time_step, FixedStep))
+        return self.as_dates(self.stamps) if self.notation.calendar else None
+
+    def as_dates(self, stamps: np.ndarray) -> np.ndarray:
+        return self.notation.as_dates(stamps, keep_days=isinstance(self.time_step, FixedStep))
 
     def at_steps(self, steps: Any) -> "TimeAxis":
         """Give any steps, past or future, stamped in the input's convention."""
@@ -313,13 +273,11 @@ class TimeAxis:
         first, last = self._spans(values, numbers_are_years=False)
         if not (isinstance(self.time_step, MonthStep) or self._whole_days):
             return self.at_steps(self.time_step.locate_stamps(first))
-        if (last > first).any():
-            return self.at_steps(self.time_step.locate(first + np.minimum(last - first, DAY) / 2))
-        stamps = as_stamps(values, "times")
-        own_type = stamps.dtype.kind in "iuf" or Notation.of(stamps).is_like(self.notation)
-        return self.at_steps(
-            (self.time_step.locate_stamps if own_type else self.time_step.locate)(first)
-        )
+        if (last == first).all():
+            stamps = as_stamps(values, "times")
+            if stamps.dtype.kind in "iuf" or Notation.of(stamps).is_like(self.notation):
+                return self.at_steps(self.time_step.locate_stamps(first))
+        return self.at_steps(self.time_step.locate(first + np.minimum(last - first, DAY) / 2))
 
     def within(self, period: slice | tuple) -> np.ndarray:
         """Tell which times lie in a period such as ``("1991", "2020")``, both ends included."""
@@ -342,12 +300,12 @@ class TimeAxis:
         if calendar is None:
             return str(self.stamps[i])
         steps = self.elapsed[[i]]
+        start, end = self.time_step.intervals(steps)[0]
         if isinstance(self.time_step, MonthStep):
-            date = calendar.format(self.time_step.intervals(steps).mean()).split()[0]
-            return date.rsplit("-", 1 if self.time_step.step % 12 else 2)[0]
+            return calendar.format((start + end) / 2, 2 if self.time_step.step % 12 else 1)
         if self._whole_days:
             # A day that runs from 18:00 is known by the date on which most of it falls.
-            return calendar.format(self.time_step.intervals(steps)[0, 0] + DAY / 2 - 1).split()[0]
+            return calendar.format(start + DAY / 2 - 1, 3)
         return calendar.format(self.time_step.stamps(steps)[0]).removesuffix(":00")
 
     def label_without_bounds(self, i: int) -> str:
@@ -359,16 +317,13 @@ class TimeAxis:
         running = time_step.span > time_step.step or len(self) == 1
         if calendar is None or not running or end - start <= DAY:
             return self.label(i)
-        date = calendar.format(
-            np.clip(time_step.stamps(self.steps[[i]])[0], start, end - 1)
-        ).split()[0]
+        instant = np.clip(time_step.stamps(self.steps[[i]])[0], start, end - 1)
         if not isinstance(time_step, MonthStep):
-            return date if self._whole_days else self.label(i)
+            return calendar.format(instant, 3) if self._whole_days else self.label(i)
         years = time_step.step % 12 == 0 and (len(self) > 1 or time_step.origin % 12 == 0)
-        return date.rsplit("-", 2 if years else 1)[0]
+        return calendar.format(instant, 1 if years else 2)
 
     def coordinate(self) -> xr.Variable:
-        """Give the time coordinate of a result."""
         return xr.Variable(self.dim, self.stamps, dict(self.attrs))
 
     def bounds(self) -> np.ndarray | None:
@@ -377,13 +332,11 @@ class TimeAxis:
 
     def to_dataset(self) -> xr.Dataset:
         """Describe the axis in plain numbers and JSON, which any netCDF reader leaves alone."""
-        parameters = asdict(self.time_step)
-        parameters.pop("calendar", None)
         description = {
             "dim": self.dim,
             "notation": asdict(self.notation),
             "ruler_kind": "month" if isinstance(self.time_step, MonthStep) else "even",
-            "ruler": parameters,
+            "ruler": {k: v for k, v in asdict(self.time_step).items() if k != "calendar"},
             "attrs": attrs_to_json(self.attrs),
             "bounded": self.bounded,
             "season": self.season,
@@ -394,10 +347,8 @@ class TimeAxis:
             stamps = self.notation.read(self.stamps)
         else:
             stamps = self.stamps.astype(np.int64) if self.stamps.dtype.kind in "Mm" else self.stamps
-        return xr.Dataset(
-            {"steps": ("time_entry", self.steps), "stamps": ("time_entry", stamps)},
-            attrs={"time_axis": json.dumps(description)},
-        )
+        arrays = {"steps": ("time_entry", self.steps), "stamps": ("time_entry", stamps)}
+        return xr.Dataset(arrays, attrs={"time_axis": json.dumps(description)})
 
     @classmethod
     def from_dataset(cls, ds: xr.Dataset) -> "TimeAxis":
@@ -405,11 +356,8 @@ class TimeAxis:
         description = json.loads(ds.attrs["time_axis"])
         notation = Notation(**description["notation"])
         members = description.get("members")
-        time_step: TimeStep
-        if description["ruler_kind"] == "month":
-            time_step = MonthStep(Calendar(notation.calendar_name), **description["ruler"])
-        else:
-            time_step = FixedStep(**description["ruler"])
+        calendar = Calendar(notation.calendar_name)
+        kinds: dict = {"month": partial(MonthStep, calendar), "even": FixedStep}
         stamps = ds["stamps"].to_numpy()
         if notation.kind == "cftime":
             stamps = notation.write(stamps)
@@ -418,7 +366,7 @@ class TimeAxis:
             stamps=stamps.astype(description["stamp_dtype"]),
             steps=ds["steps"].to_numpy(),
             notation=notation,
-            time_step=time_step,
+            time_step=kinds[description["ruler_kind"]](**description["ruler"]),
             attrs=attrs_from_json(description["attrs"]),
             bounded=description["bounded"],
             season=tuple(description["season"]) if description["season"] else None,
@@ -442,18 +390,7 @@ class TimeAxis:
 
     @property
     def _whole_days(self) -> bool:
-        return (
-            self.notation.calendar is not None and self.regular and self.time_step.step % DAY == 0
-        )
-
-    def _stamped_within(self, months: MonthStep) -> "TimeAxis":
-        """Short bounds are widened to whole months, which must still hold their stamps."""
-        starts, ends = months.intervals(self.steps).T
-        instants = self.notation.read(self.stamps)
-        if ((starts <= instants) & (instants <= ends)).all():
-            return self
-        plain = MonthStep(months.calendar, months.origin, months.step, months.span)
-        return replace(self, stamps=self.notation.write(starts), time_step=plain)
+        return bool(self.notation.calendar) and self.regular and self.time_step.step % DAY == 0
 
     def _coarsen(self, instants: np.ndarray) -> np.ndarray:
         """Drop the detail that the spacing makes meaningless, such as the day of a month."""
@@ -490,9 +427,6 @@ class TimeAxis:
         notation = self.notation if stamps.dtype.kind in "iuf" else Notation.of(stamps)
         return np.tile(self._from_calendar(notation.read(stamps), notation), (2, 1))
 
-    def _locate(self, instants: np.ndarray, notation: Notation) -> np.ndarray:
-        return self.time_step.locate_stamps(self._from_calendar(instants, notation))
-
     def _from_calendar(self, instants: np.ndarray, notation: Notation) -> np.ndarray:
         """Move instants to this axis's calendar, keeping their dates."""
         source = notation.calendar
@@ -500,6 +434,24 @@ class TimeAxis:
         if source is None or target is None or source == target:
             return instants
         return target.join(*source.split(instants), clip=isinstance(self.time_step, MonthStep))
+
+    def _check_not_coarser(self, instants: np.ndarray, edges: np.ndarray | None) -> None:
+        """Catch means over longer intervals, which would otherwise pass as a record with holes."""
+        # Running means overlap, so their intervals are longer than their step.
+        days = self._seconds / DAY * max(1, self.time_step.span / self.time_step.step)
+        if edges is not None and (length := np.median(np.diff(edges)) / DAY) > 1.5 * days:
+            raise InputError(
+                f"Each value of the data covers {length:.3g} days, but the model is "
+                f"{self.frequency}. Give it {self.frequency} data."
+            )
+        if edges is None and len(instants) > 2:
+            gaps = np.diff(np.sort(instants)) / DAY
+            for name, (least, most) in _DAYS_APART.items():
+                if gaps.min() >= least > 1.4 * days and np.median(gaps) <= most:
+                    warn(
+                        f"The data look {name}, but each value is read as one {self.frequency} "
+                        f"step. If they are {name} means, give {self.frequency} data instead."
+                    )
 
     def _refuse_shared_steps(self, stamps: np.ndarray) -> None:
         shared = np.flatnonzero(np.diff(self.steps[self._order]) == 0)
@@ -510,6 +462,17 @@ class TimeAxis:
                 f"{self.frequency} step, {self.label(first)}. Drop one, or average finer data to "
                 f"{self.frequency} values with data.resample."
             )
+
+
+def _warn_of_lost_bounds(dim: str, months: MonthStep, instants: np.ndarray) -> None:
+    """Only the absent bounds could say whether 1 February stands for January."""
+    if not months.calendar.split(instants)[1].any() and (
+        months.step == 1 or not months.origin % 12
+    ):
+        warn(
+            f"{dim!r} names bounds that were not passed, so each stamp is read as the "
+            "start of its interval. If it is the end, pass the Dataset that holds the bounds."
+        )
 
 
 def season_attrs(time: TimeAxis) -> dict[str, str]:
@@ -535,13 +498,10 @@ def season_name(time: TimeAxis) -> str | None:
     """As in Dec 2015-Feb 2016 or Jun-Aug 2016, for several months that are not whole years."""
     if not isinstance(time.time_step, MonthStep):
         return None
-    edges = time.time_step.intervals(time.steps)
-    calendar = time.time_step.calendar
-    (year, first), (last_year, last) = (
-        map(int, calendar.format(instant).split()[0].rsplit("-", 2)[:2])
-        for instant in (edges.min() + 1, edges.max() - 1)
-    )
-    if (year, first) == (last_year, last) or (first, last) == (1, 12):
+    months = time.time_step.first_months(time.steps)
+    year, first = divmod(months.min(), 12)
+    last_year, last = divmod(months.max() + time.time_step.span - 1, 12)
+    if (year, first) == (last_year, last) or (first, last) == (0, 11):
         return None
-    start = MONTHS[first - 1] if year == last_year else f"{MONTHS[first - 1]} {year}"
-    return f"{start}-{MONTHS[last - 1]} {last_year}"
+    start = MONTHS[first] if year == last_year else f"{MONTHS[first]} {year}"
+    return f"{start}-{MONTHS[last]} {last_year}"

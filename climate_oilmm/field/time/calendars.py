@@ -5,6 +5,7 @@ number ``12 * year + month - 1``.
 """
 
 import re
+import time
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
@@ -36,7 +37,6 @@ class Calendar:
         return _YEAR_DAYS.get(self.name, 365.2425) * DAY
 
     def month_start(self, months: Any) -> np.ndarray:
-        """Give the instants at which months begin."""
         months = np.asarray(months, dtype=np.int64)
         if self.name == GREGORIAN:
             return (months - _EPOCH_MONTH).astype("M8[M]").astype("M8[s]").astype(np.float64)
@@ -44,7 +44,6 @@ class Calendar:
         return np.array([_month_start(int(month), self.name) for month in distinct])[where]
 
     def month_of(self, instants: Any) -> np.ndarray:
-        """Give the months in which instants lie."""
         # No calendar strays a whole month from its mean pace.
         guess = np.floor(instants / (self.year / 12)).astype(np.int64) + _EPOCH_MONTH
         guess = guess - (instants < self.month_start(guess))
@@ -57,17 +56,15 @@ class Calendar:
 
     def join(self, months: Any, seconds: Any, *, clip: bool = False) -> np.ndarray:
         """Undo `split`. A day past the month's end is an error, or with `clip` its last day."""
-        months = np.asarray(months)
-        seconds = np.asarray(seconds)
         start = self.month_start(months)
         length = self.month_start(months + 1) - start
         beyond = seconds >= length
         if beyond.any() and not clip:
-            month = months[beyond][0]
-            day = int(seconds[beyond][0] // DAY) + 1
+            month, into = (np.extract(beyond, each)[0] for each in (months, seconds))
+            date = f"{month // 12:04d}-{month % 12 + 1:02d}-{int(into // DAY) + 1:02d}"
             raise InputError(
-                f"{month // 12:04d}-{month % 12 + 1:02d}-{day:02d} is not a date of the "
-                f"{self.name!r} calendar. Leave it out, or use convert_calendar({self.name!r})."
+                f"{date} is not a date of the {self.name!r} calendar. "
+                f"Leave it out, or use convert_calendar({self.name!r})."
             )
         return start + np.where(beyond, length - DAY + seconds % DAY, seconds)
 
@@ -83,11 +80,9 @@ class Calendar:
         return (instants - start) / (self.month_start(january + 12) - start)
 
     def from_cftime(self, dates: np.ndarray) -> np.ndarray:
-        """Give the instants of cftime dates of this calendar."""
         return np.asarray(cftime.date2num(dates, _EPOCH, self.name), dtype=np.float64)
 
     def to_cftime(self, instants: np.ndarray) -> np.ndarray:
-        """Give instants as cftime dates."""
         if not instants.size:
             return np.empty(instants.shape, dtype=object)
         return np.asarray(cftime.num2date(instants, _EPOCH, self.name))
@@ -102,14 +97,13 @@ class Calendar:
             end = first + (DAY, 3600.0, 60.0, 1.0)[n_parts - 3]
         return first, end - 1e-3
 
-    def format(self, instant: float) -> str:
-        """Write an instant as "1991-01-31 06:00:00"."""
+    def format(self, instant: float, n_parts: int = 6) -> str:
+        """Write an instant as "1991-01-31 06:00:00", or only its first parts."""
         months, seconds = self.split(np.round(instant))
-        year, month = divmod(int(months), 12)
-        minutes, second = divmod(int(seconds), 60)
-        hours, minute = divmod(minutes, 60)
-        day, hour = divmod(hours, 24)
-        return f"{year:04d}-{month + 1:02d}-{day + 1:02d} {hour:02d}:{minute:02d}:{second:02d}"
+        # Any month's days and hours are those of January 1970.
+        rest = time.strftime("%d %H:%M:%S", time.gmtime(int(seconds)))
+        text = f"{months // 12:04d}-{months % 12 + 1:02d}-{rest}"
+        return text[: len(text) - 3 * (6 - n_parts)]
 
 
 def parse_date(text: str) -> tuple[int, float, int]:

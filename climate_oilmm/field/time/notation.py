@@ -10,10 +10,9 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from climate_oilmm.errors import InputError, warn
+from climate_oilmm.errors import InputError
 from climate_oilmm.field.cf.units import SINCE
 from climate_oilmm.field.time.calendars import DAY, GREGORIAN, Calendar, parse_date
-from climate_oilmm.field.time.steps import MonthStep, TimeStep
 
 # Whole and fractional months and years are exact in a calendar of equal months.
 _EQUAL_MONTHS = "360_day"
@@ -24,8 +23,6 @@ _YEARS = re.compile(
 )
 # datetime64[ns] overflows this many seconds from 1970, in the year 2262.
 _LAST_NANOSECOND_INSTANT = 9.2e9
-# The least and most days between consecutive stamps of each frequency.
-_DAYS_APART = {"daily": (1, 1), "monthly": (28, 31), "seasonal": (89, 92), "annual": (360, 366)}
 
 
 @dataclass(frozen=True)
@@ -94,9 +91,7 @@ class Notation:
         if stamps.dtype.kind == "m":
             return stamps / np.timedelta64(1, "s")
         numbers = stamps.astype(np.float64)
-        if self.kind == "number":
-            return numbers
-        if self.kind in ("elapsed", "year"):
+        if self.kind in ("number", "elapsed", "year"):
             zero, unit = self._scale()
             if self.calendar_name == _EQUAL_MONTHS and unit > DAY:
                 # 1990.083 is meant as the start of February, not the last hours of January.
@@ -122,9 +117,7 @@ class Notation:
             stamps = np.round(instants * 1e6).astype(np.int64).astype(f"{dtype.kind}8[us]")
             fits = "ns" not in self.dtype or (abs(instants) < _LAST_NANOSECOND_INSTANT).all()
             return stamps.astype(dtype) if fits else stamps
-        if self.kind == "number":
-            numbers = instants
-        elif self.kind in ("elapsed", "year"):
+        if self.kind in ("number", "elapsed", "year"):
             zero, unit = self._scale()
             numbers = (instants - zero) / unit
         else:
@@ -136,16 +129,16 @@ class Notation:
                 numbers = 100 * (100 * numbers + 1 + seconds // DAY) + seconds % DAY / 3600
         if dtype.kind == "f":
             return numbers.astype(dtype)
-        if (numbers % 1).any():
-            return numbers
         whole = numbers.astype(np.int64)
-        return whole.astype(dtype) if (whole.astype(dtype) == whole).all() else whole
+        return next(
+            each for each in (whole.astype(dtype), whole, numbers) if (each == numbers).all()
+        )
 
     def is_like(self, other: "Notation") -> bool:
         """Tell whether two notations differ in precision at most."""
         return replace(self, dtype=other.dtype) == other
 
-    def as_dates(self, stamps: np.ndarray, *, keep_days: bool) -> np.ndarray:
+    def as_dates(self, stamps: np.ndarray, keep_days: bool) -> np.ndarray:
         """Give stamps as datetime64, or as cftime where they are so or `keep_days` needs it."""
         if stamps.dtype.kind in "MO":
             return stamps
@@ -160,16 +153,14 @@ class Notation:
     def is_cf(self) -> bool:
         """Whether stamps written this way are times that CF readers decode."""
         since = SINCE.fullmatch(self.units)
-        return (
-            since[1].lower() not in _LONG_UNITS if since else self.kind in ("datetime64", "cftime")
-        )
+        return since[1].lower() not in _LONG_UNITS if since else np.dtype(self.dtype).kind in "MO"
 
     def _scale(self) -> tuple[float, float]:
         """Give the instant of the number zero, and the seconds in one unit."""
         calendar = Calendar(self.calendar_name)
         since = SINCE.fullmatch(self.units)
         if since is None:
-            return float(calendar.month_start(0)), calendar.year
+            return (float(calendar.month_start(0)), calendar.year) if self.calendar else (0, 1)
         if unit := _LONG_UNITS.get(since[1].lower()):
             month, seconds, _ = parse_date(re.split("[ T]", since[2])[0])
             return float(calendar.join(month, seconds, clip=True)), unit
@@ -229,72 +220,28 @@ def _look_like_years(numbers: np.ndarray) -> bool:
     return bool(monthly or not (numbers % 1).any())
 
 
-@dataclass(frozen=True, eq=False)
-class TimeCoordinate:
-    """A time coordinate as found: its stamps, their instants, and (n, 2) instants of any bounds."""
-
-    dim: str
-    stamps: np.ndarray
-    notation: Notation
-    instants: np.ndarray
-    edges: np.ndarray | None
-
-    @classmethod
-    def of(
-        cls, coordinate: xr.Variable, bounds: np.ndarray | None, expected: Notation | None = None
-    ) -> "TimeCoordinate":
-        """Read a coordinate, and refuse a repeated stamp."""
-        dim = str(coordinate.dims[0])
-        zoned = isinstance(coordinate.dtype, pd.DatetimeTZDtype)
-        stamps = as_stamps(coordinate.to_index() if zoned else coordinate.to_numpy(), dim).copy()
-        notation = Notation.of(stamps, dim, coordinate.attrs)
-        # A few bare numbers say little about their notation, so that of a known record decides.
-        bare = stamps.dtype.kind in "iuf" and notation.kind != "elapsed"
-        if bare and expected and expected.kind == "number":
-            notation = expected
-        if expected and (expected.kind, notation.kind) == ("year", "number"):
-            notation = expected if stamps.min() > 1000 else notation
-
-        instants = notation.read(stamps)
-        _, first, counts = np.unique(instants, return_index=True, return_counts=True)
-        if (repeated := first[counts > 1]).size:
-            more = f" and {len(repeated) - 1} more" if len(repeated) > 1 else ""
-            raise InputError(
-                f"{dim!r} repeats the stamp {show(stamps[repeated[0]])}{more}. "
-                f"Keep one of each: data.drop_duplicates({dim!r})"
-            )
-        if bounds is None:
-            return cls(dim, stamps, notation, instants, None)
-        edges = np.sort(notation.read(as_stamps(bounds, f"{dim}_bnds")), axis=1)
-        return cls(dim, stamps, notation, instants, edges)
-
-    def warn_of_lost_bounds(self, time_step: TimeStep) -> None:
-        """Warn where only the absent bounds could say whether 1 February stands for January."""
-        if not isinstance(time_step, MonthStep) or time_step.calendar.split(self.instants)[1].any():
-            return
-        if time_step.step == 1 or time_step.origin % 12 == 0:
-            warn(
-                f"{self.dim!r} names bounds that were not passed, so each stamp is read as the "
-                "start of its interval. If it is the end, pass the Dataset that holds the bounds."
-            )
-
-    def check_not_coarser(self, step_seconds: float, frequency: str) -> None:
-        """Catch means over longer intervals, which would otherwise pass as a record with holes."""
-        if self.edges is not None:
-            length = float(np.median(self.edges[:, 1] - self.edges[:, 0]))
-            if length > 1.5 * step_seconds:
-                raise InputError(
-                    f"Each value of the data covers {length / DAY:.3g} days, but the model is "
-                    f"{frequency}. Give it {frequency} data."
-                )
-        elif len(self.instants) > 2:
-            gaps = np.diff(np.sort(self.instants)) / DAY
-            for name, (least, most) in _DAYS_APART.items():
-                if gaps.min() >= least > 1.4 * step_seconds / DAY and np.median(gaps) <= most:
-                    warn(
-                        f"The data look {name}, but each value is read as one {frequency} step. "
-                        f"If they are {name} means, give {frequency} data instead."
-                    )
+def read_coordinate(
+    coordinate: xr.Variable, bounds: np.ndarray | None, expected: Notation | None = None
+) -> tuple[np.ndarray, Notation, np.ndarray, Any]:
+    """Give the stamps, their notation, their instants, and the (n, 2) instants of any bounds."""
+    dim = str(coordinate.dims[0])
+    zoned = isinstance(coordinate.dtype, pd.DatetimeTZDtype)
+    stamps = as_stamps(coordinate.to_index() if zoned else coordinate.to_numpy(), dim).copy()
+    notation = Notation.of(stamps, dim, coordinate.attrs)
+    # A few bare numbers say little about their notation, so that of a known record decides.
+    if expected and stamps.dtype.kind in "iuf" and notation.kind != "elapsed":
+        years = (expected.kind, notation.kind) == ("year", "number") and stamps.min() > 1000
+        notation = expected if years or expected.kind == "number" else notation
+    instants = notation.read(stamps)
+    _, first, counts = np.unique(instants, return_index=True, return_counts=True)
+    if (repeated := first[counts > 1]).size:
+        more = f" and {len(repeated) - 1} more" if len(repeated) > 1 else ""
+        raise InputError(
+            f"{dim!r} repeats the stamp {show(stamps[repeated[0]])}{more}. "
+            f"Keep one of each: data.drop_duplicates({dim!r})"
+        )
+    edges = None if bounds is None else np.sort(notation.read(as_stamps(bounds, f"{dim}_bnds")))
+    return stamps, notation, instants, edges
 
 
 def show(stamp: Any) -> str:

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 from itertools import product
+from typing import Any
 
 import numpy as np
 
@@ -55,7 +56,7 @@ class FixedStep:
 
 @dataclass(frozen=True)
 class MonthStep:
-    """Steps of whole calendar months.
+    """Steps of whole calendar months, with the methods of `FixedStep`.
 
     The interval of step k starts with the month ``origin + k * step`` and lasts `span` months.
     Its stamp lies in a window of `window_length` months that starts `window_start` months into
@@ -79,18 +80,15 @@ class MonthStep:
         return self.origin + np.floor(steps * self.step + 1e-9).astype(np.int64)
 
     def stamps(self, steps: np.ndarray) -> np.ndarray:
-        """Give the instants at which steps are stamped."""
         months = self.first_months(steps) + self.window_start
         start = self.calendar.month_start(months)
         into = self.fraction * (self.calendar.month_start(months + self.window_length) - start)
         return start + (into // DAY * DAY if self.whole_day else into) + self.offset
 
     def intervals(self, steps: np.ndarray) -> np.ndarray:
-        """Give the instants at which steps start and end, as (n, 2)."""
         return self.calendar.month_start(self.first_months(steps)[:, None] + [0, self.span])
 
     def locate(self, instants: np.ndarray) -> np.ndarray:
-        """Give the steps whose intervals hold instants."""
         # With one value a year, a date outside its season means the value of that calendar year.
         early = max(0, min(self.origin % 12, self.step - self.span)) if self.step % 12 == 0 else 0
         months = self.calendar.month_of(instants)
@@ -101,7 +99,6 @@ class MonthStep:
         return ((months - self.origin + early) // self.step).astype(np.float64)
 
     def locate_stamps(self, instants: np.ndarray) -> np.ndarray:
-        """Give the steps of instants that may follow these steps' own stamping convention."""
         first = self.stamps(np.zeros(1))
         steps = np.round((instants - first) / (self.step * self.calendar.year / 12)) + 0.0
         if (abs(self.stamps(steps) - instants) <= DAY / 24).all():
@@ -112,14 +109,10 @@ class MonthStep:
 TimeStep = FixedStep | MonthStep
 
 
-def infer_time_step(
-    stamps: np.ndarray, bounds: np.ndarray | None, calendar: Calendar | None
-) -> TimeStep:
-    """Find the time step of sorted, distinct instants and their (n, 2) bounds."""
-    if calendar is None:
-        return _infer_from_exact_stamps(stamps, bounds, calendar)
+def infer_time_step(stamps: np.ndarray, bounds: Any, calendar: Calendar | None) -> TimeStep:
+    """Find the time step of sorted, distinct instants and any (n, 2) bounds."""
     # Float32 days since 1900 come in multiples of 5.6 minutes, so they miss whole hours.
-    grain = np.gcd.reduce(np.round(np.diff(stamps) * 128).astype(np.int64)) / 128
+    grain = np.gcd.reduce(np.round(np.diff(stamps) * 128).astype(np.int64)) / 128 if calendar else 0
     for unit in (3600, 1800, 900, 600, 300):
         meant = np.round(stamps / unit) * unit
         if 0 < abs(stamps - meant).max() < 0.99 * grain < unit / 2.5 and np.diff(meant).all():
@@ -131,39 +124,35 @@ def infer_time_step(
 
 
 def _infer_from_exact_stamps(
-    stamps: np.ndarray, bounds: np.ndarray | None, calendar: Calendar | None
+    stamps: np.ndarray, bounds: Any, calendar: Calendar | None
 ) -> TimeStep:
-    span = None if bounds is None else float(np.median(bounds[:, 1] - bounds[:, 0]))
-    if len(stamps) > 1:
-        step, regular = _step_length(stamps)
-    else:
-        step = span or (DAY if calendar else 1.0)
-        regular = True
+    starts, ends = (stamps, stamps) if bounds is None else bounds.T
+    before = float(np.median(stamps - starts))
+    span = float(np.median(ends - starts))
+    step, regular = _step_length(stamps, span or (DAY if calendar else 1.0))
+    origin = float(stamps[0])
     if calendar is None:
-        return _fixed_step(stamps, bounds, step, regular)
+        return FixedStep(origin, step, before, span, regular)
 
-    middles = stamps if bounds is None else bounds.mean(axis=1)
+    middles = (starts + ends) / 2
     typical = float(np.median(np.diff(middles))) if len(stamps) > 1 else step
     if typical >= 27.5 * DAY:
         # Steps of exactly 28 or 30 days slide through the months, and are not months.
         slides = regular and step > 20 * DAY and _slides(stamps, step, calendar)
-        if not slides and (monthly := _month_step(stamps, bounds, calendar)):
+        if not slides and (monthly := _month_step(stamps, middles, span, calendar)):
             return monthly
     near_daily = abs(typical / DAY - 1) < 0.2 and not (regular and step > 0.8 * DAY)
     if near_daily and (np.diff(middles // DAY) > 0).all():
         # Daily values whose hour of observation moves.
         step = DAY
         regular = True
-    for unit in (3600.0, 60.0, 1.0):
-        whole = max(round(step / unit), 1) * unit
-        if abs(whole - step) * (stamps[-1] - stamps[0] + step) / step <= STAMP_TOLERANCE * step:
-            step = whole
-            break
-    time_step = _fixed_step(stamps, bounds, step, regular)
+    wholes = (max(round(step / unit), 1) * unit for unit in (3600.0, 60.0, 1.0))
+    reach = STAMP_TOLERANCE * step**2 / (np.ptp(stamps) + step)
+    step = next((whole for whole in wholes if abs(whole - step) <= reach), step)
     if regular and not span and step % DAY == 0:
-        origin = round(stamps[0] / 60) * 60.0 if np.ptp(stamps % DAY) else float(stamps[0])
+        origin = round(origin / 60) * 60.0 if np.ptp(stamps % DAY) else origin
         return FixedStep(origin, step, before=origin % DAY, span=step)
-    return time_step
+    return FixedStep(origin, step, before, span, regular)
 
 
 def infer_season(middles: np.ndarray, step: float, calendar: Calendar) -> tuple[int, int] | None:
@@ -185,8 +174,10 @@ def infer_season(middles: np.ndarray, step: float, calendar: Calendar) -> tuple[
     return int(first), 229 if last == 228 else int(last)
 
 
-def _step_length(stamps: np.ndarray) -> tuple[float, bool]:
+def _step_length(stamps: np.ndarray, alone: float) -> tuple[float, bool]:
     """Give the step, and whether every stamp is a whole number of steps from the first."""
+    if len(stamps) == 1:
+        return alone, True
     gaps = np.diff(stamps)
     typical = float(np.quantile(gaps, 0.5, method="lower"))
     # One stray stamp must not turn the record into a fine lattice that is nearly all holes.
@@ -199,31 +190,17 @@ def _step_length(stamps: np.ndarray) -> tuple[float, bool]:
     return typical, False
 
 
-def _fixed_step(
-    stamps: np.ndarray, bounds: np.ndarray | None, step: float, regular: bool
-) -> FixedStep:
-    if bounds is None:
-        return FixedStep(float(stamps[0]), step, regular=regular)
-    before = float(np.median(stamps - bounds[:, 0]))
-    span = float(np.median(bounds[:, 1] - bounds[:, 0]))
-    return FixedStep(float(stamps[0]), step, before, span, regular)
-
-
 def _slides(stamps: np.ndarray, step: float, calendar: Calendar) -> bool:
     exact = np.allclose(np.diff(stamps) / step, np.round(np.diff(stamps) / step), 0, 1e-6)
     return bool(exact and len(stamps) > 4 and np.ptp(calendar.split(stamps)[1]) > 1.5 * DAY)
 
 
 def _month_step(
-    stamps: np.ndarray, bounds: np.ndarray | None, calendar: Calendar
+    stamps: np.ndarray, middles: np.ndarray, seconds: float, calendar: Calendar
 ) -> MonthStep | None:
-    span = 0
-    if bounds is not None:
-        span = round(float(np.median(bounds[:, 1] - bounds[:, 0])) / (calendar.year / 12))
-    if bounds is not None and span:
-        months = calendar.month_of(bounds.mean(axis=1) - (span - 1) * calendar.year / 24)
-    else:
-        months = calendar.month_of(stamps if bounds is None else bounds.mean(axis=1))
+    """For intervals of this many `seconds`. None if the stamps keep to no place in the month."""
+    span = round(seconds / (calendar.year / 12))
+    months = calendar.month_of(middles - max(span - 1, 0) * calendar.year / 24)
     step = int(np.gcd.reduce(np.diff(months))) or span or 1
     if not span:
         span = step if step < 12 else 1
@@ -232,23 +209,15 @@ def _month_step(
         months = months - min(int(share * span), span - 1)
 
     steps = (months - months[0]) / step
-    base = MonthStep(calendar, int(months[0]), step, span)
     windows = [(int(np.median(calendar.month_of(stamps) - months)), 1), (0, span)]
-    best = base
-    best_score = -1.0
-    share_near = 0.0
-    for (start, length), fraction, whole_day in product(windows, (0.0, 1.0, 0.5), (False, True)):
-        time_step = replace(
-            base, window_start=start, window_length=length, fraction=fraction, whole_day=whole_day
-        )
-        misses = stamps - time_step.stamps(steps)
+    misses = {}
+    for window, fraction, whole_day in product(windows, (0.0, 1.0, 0.5), (False, True)):
+        convention = MonthStep(calendar, int(months[0]), step, span, *window, fraction, whole_day)
+        apart = stamps - convention.stamps(steps)
         # Where two conventions were joined, the later one is to be continued.
-        offset = float(np.quantile(misses[-24:], 0.5, method="lower"))
-        offset = round(offset / 60) * 60.0 if np.ptp(misses[-24:]) else offset
-        score = float(np.mean(abs(misses - offset) < 600))
-        if score > best_score:
-            best = replace(time_step, offset=offset)
-            best_score = score
-            share_near = float(np.mean(abs(misses - offset) <= 2 * DAY))
+        offset = float(np.quantile(apart[-24:], 0.5, method="lower"))
+        offset = round(offset / 60) * 60.0 if np.ptp(apart[-24:]) else offset
+        misses[replace(convention, offset=offset)] = abs(apart - offset)
+    best = max(misses, key=lambda convention: np.mean(misses[convention] < 600))
     consecutive = len(months) > 1 and np.diff(months).min() == np.median(np.diff(months)) == 1
-    return best if share_near >= 0.5 or consecutive else None
+    return best if np.mean(misses[best] <= 2 * DAY) >= 0.5 or consecutive else None

@@ -116,9 +116,7 @@ class Terms:
     def design(self, time: TimeAxis) -> np.ndarray:
         columns = [np.ones(len(time))]
         for yearly, daily, sine in self.waves:
-            assert time.year_phase is not None
-            assert time.day_phase is not None
-            angle = 2 * np.pi * (yearly * time.year_phase + daily * time.day_phase)
+            angle = 2 * np.pi * np.dot([yearly, daily], np.array([time.year_phase, time.day_phase]))
             columns.append(np.sin(angle) if sine else np.cos(angle))
         if self.trend:
             columns.append(2 * (time.elapsed - self.centre) / self.span + self.bend_at(time)[0])
@@ -170,14 +168,12 @@ class Terms:
         return [*groups, [self.n_cycles]] if self.trend else groups
 
     def describe(self, time: TimeAxis) -> str:
-        parts = ["mean"]
-        if self.annual:
-            parts.append(f"annual cycle ({self.annual} harmonics)")
-        if any(daily for _, daily, _ in self.waves):
-            parts.append("daily cycle")
-        if self.trend:
-            parts.append("trend")
-        text = ", ".join(parts)
+        held = {
+            f"annual cycle ({self.annual} harmonics)": self.annual,
+            "daily cycle": any(daily for _, daily, _ in self.waves),
+            "trend": self.trend,
+        }
+        text = ", ".join(["mean", *filter(held.get, held)])
         per_year = time.steps_per_year or 0
         if not self.annual and self.cyclic and self.span < TWO_CYCLES * per_year:
             text += "; no annual cycle, as the record is under two years"
