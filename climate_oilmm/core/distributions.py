@@ -15,8 +15,6 @@ from climate_oilmm.core.arrays import Array
 
 # Evenly spread, so that a mean over the quantiles at these levels is one over the distribution.
 LEVELS = (np.arange(50) + 0.5) / 50
-# Quantiles that are smooth in their normal score follow from those at a few even scores.
-FEW_LEVELS = ndtr(np.linspace(ndtri(LEVELS[0]), ndtri(LEVELS[-1]), 7))
 # A point mass is the limit of a Gaussian with this spread.
 TINY = np.float64(1e-100)
 # The draws of so many outputs' mixtures are held at once: 4 MB for a thousand draws.
@@ -155,12 +153,15 @@ class Quantiles(Ensemble):
 
     @classmethod
     def through(cls, quantiles: Array, expected: Array | None = None) -> Quantiles:
-        """From those at `LEVELS` or at `FEW_LEVELS`."""
-        if len(quantiles) == len(FEW_LEVELS):
-            units = np.eye(len(FEW_LEVELS))
-            weights = [np.interp(ndtri(LEVELS), ndtri(FEW_LEVELS), unit) for unit in units]
+        """From those at `LEVELS`, or at fewer `even_levels`."""
+        if (count := len(quantiles)) < len(LEVELS):
+            nodes = ndtri(even_levels(count))
+            weights = [np.interp(ndtri(LEVELS), nodes, unit) for unit in np.eye(count)]
             quantiles = np.tensordot(weights, quantiles, (0, 0))
         return cls(quantiles, expected)
+
+    def quantile(self, levels: Array) -> Array:
+        return self.members if levels is LEVELS else super().quantile(levels)
 
     def cdf(self, values: Array, strict: Array | bool = False) -> Array:
         table = self.members
@@ -232,6 +233,11 @@ class Transformed(Distribution):
         return np.where(self.scores.std > 0, values, self.mean)
 
 
+def even_levels(count: int) -> Array:
+    """Over the range of `LEVELS`, evenly spread in normal score, in which quantiles are smooth."""
+    return ndtr(np.linspace(ndtri(LEVELS[0]), ndtri(LEVELS[-1]), count))
+
+
 def tercile_outcomes(observed: Array, edges: Array) -> Array:
     """(category, ...): one for the category observed, zero for the others, NaN if not known."""
     low, high = observed > edges
@@ -242,9 +248,13 @@ def tercile_outcomes(observed: Array, edges: Array) -> Array:
 def order_statistics(ordered: Array, levels: Array, count: Array | int) -> Array:
     """Hazen's quantiles of the first `count` values along the first axis, which are in order."""
     rank = np.clip(levels * count - 0.5, 0, count - 1)
-    low = np.take_along_axis(ordered, np.floor(rank).astype(int), 0)
-    high = np.take_along_axis(ordered, np.ceil(rank).astype(int), 0)
-    return low + rank % 1 * (high - low)
+    whole = rank.astype(int)
+    fraction = rank - whole
+    # Flat indices are several times as fast as take_along_axis.
+    size = ordered[0].size
+    at = whole * size + np.arange(size).reshape(ordered.shape[1:])
+    low = ordered.take(at)
+    return low + fraction * (ordered.take(at + size * (fraction > 0)) - low)
 
 
 def _along_first(levels: Array, like: Array) -> Array:

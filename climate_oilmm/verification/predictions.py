@@ -17,7 +17,7 @@ from scipy import sparse
 from tqdm import tqdm
 
 from climate_oilmm.core.arrays import Array, rows_at
-from climate_oilmm.core.distributions import FEW_LEVELS, LEVELS
+from climate_oilmm.core.distributions import LEVELS, even_levels
 from climate_oilmm.core.memory import BAND_VALUES, check_memory
 from climate_oilmm.core.threads import one_blas_thread
 from climate_oilmm.errors import InputError
@@ -35,10 +35,12 @@ from climate_oilmm.verification.forecasts import RollingForecasts
 from climate_oilmm.verification.schedule import Schedule
 
 # Positions along the first axis of `Predictions.statistics`. Only some have quantiles.
-MEAN = 0
-STD = 1
-EDGES = slice(2, 4)
+EDGES = slice(0, 2)
+MEAN = 2
+STD = 3
 FIRST_QUANTILE = 4
+# These give the CRPS of a skewed variable, or of one that is often at its floor, within 1 %.
+FEW_LEVELS = even_levels(15)
 # The spread that tercile edges have is worked out anew once the past has grown by this share.
 EDGES_GROWTH = 0.25
 # Statistics beyond the first size go to a temporary file. Beyond the second they would take days.
@@ -131,10 +133,9 @@ class Predictions:
             for name in layout.variables:
                 one = forecast.only(name) if len(layout.variables) > 1 else forecast
                 own = values[..., layout.columns(name)]
-                own[[MEAN, STD]] = one.moments()
+                levels = self.levels(name)
+                own[MEAN : FIRST_QUANTILE + len(levels)] = one.moments(levels)
                 own[EDGES] = _edges(one, edges.setdefault(name, {}), not self.is_empirical(name))
-                if len(levels := self.levels(name)):
-                    own[FIRST_QUANTILE:][: len(levels)] = one.quantiles(levels)
             return values
 
         return self._along_init(statistics_of, count)
@@ -143,7 +144,7 @@ class Predictions:
     def moments(self) -> Any:
         """The mean and the spread as they would be issued."""
         if not self.template.maps.errors:
-            return self.statistics[: STD + 1]
+            return self.statistics[MEAN : STD + 1]
         return self._along_init(lambda forecast, _: forecast.moments(), 2)
 
     def sample(self, count: int, rng: np.random.Generator) -> Any:

@@ -14,6 +14,7 @@ from climate_oilmm.verification.scores import (
     CONFIDENCE,
     COVERAGE,
     FORECASTERS,
+    GROUPS,
     THRESHOLDS,
     ScoreSums,
     binned_scores,
@@ -58,6 +59,7 @@ _LAST_DIMS = {
 _COORDINATES = {
     "threshold": "probability from which the category is announced",
     "rank": "tenth of the forecast distribution",
+    "start_month": "month of the last step seen",
 }
 _SUMMARY = ("rmse", "acc", "crps", "crps_skill", "rps_skill", "coverage")
 
@@ -73,11 +75,15 @@ def score_dataset(
     units = {str(block.attrs.get("units") or "") for block in layout.blocks}
     data_units = units.pop() if len(units) == 1 else ""
     units_of = {"rmse": data_units, "crps": data_units, "ignorance": "bit"}
-    labels = {"forecaster": list(FORECASTERS), "baseline": list(BASELINES), "category": CATEGORIES}
-    scores = xr.Dataset(coords=labels | {"lead": lead, "threshold": THRESHOLDS})
-    scores.coords["rank"] = np.arange(1, COARSE_BINS + 1, dtype=np.int32)
-    for name, wording in _COORDINATES.items():
-        scores[name].attrs = {"long_name": wording}
+    coords: dict = {
+        "forecaster": list(FORECASTERS),
+        "baseline": list(BASELINES),
+        "category": CATEGORIES,
+        "lead": lead,
+        "threshold": _axis("threshold", THRESHOLDS),
+        "rank": _axis("rank", np.arange(1, COARSE_BINS + 1, dtype=np.int32)),
+    }
+    scores: dict[str, xr.Variable] = {}
 
     def put(suffix: str, dims: tuple, values: dict[str, np.ndarray], wording: str = "") -> None:
         for name, value in values.items():
@@ -90,7 +96,7 @@ def score_dataset(
     by_start = np.stack([sums.by_start for sums in variables], axis=-1)
     ranks = np.stack([sums.ranks for sums in variables], axis=-2)
     for name, groups in variables[0].groups.items():
-        member = (groups[..., None] == np.arange(groups.max() + 1)).astype(float)
+        member = (groups[..., None] == np.arange(GROUPS[name])).astype(float)
         binned = np.stack([sums.binned[name] for sums in variables], axis=-3)
         found = scores_of(np.einsum("itmlv,ilg->tmlvg", by_start, member))
         found |= binned_scores(binned)
@@ -101,14 +107,6 @@ def score_dataset(
             found["hit_rate"] = roc_rate(binned[2])
             found["false_alarm_rate"] = roc_rate(binned[0] - binned[2])
         put("" if name == "all" else f"_by_{name}", ("forecaster", "lead", "variable", name), found)
-    scores = scores.squeeze("all")
-    if "season" in scores.dims:
-        months = np.unique(variables[0].groups["start_month"]).astype(np.int32)
-        scores = scores.isel(start_month=months).pad(season=(0, 4 - scores.sizes["season"]))
-        attrs = {"long_name": "month of the last step seen"}
-        scores = scores.assign_coords(
-            season=list(SEASONS), start_month=("start_month", months, attrs)
-        )
 
     for key in variables[0].by_place:
         name, seasonal, _ = key.partition("_by_season")
@@ -134,9 +132,14 @@ def score_dataset(
         wording = f", model minus baseline, {word} {CONFIDENCE * 100:.0f} % limit"
         put(f"_difference_{word}", dims, {k: v[side] for k, v in limits.items()}, wording)
 
+    ds = xr.Dataset(scores, coords).squeeze("all")
+    if "season" in ds.dims:
+        months = np.unique(variables[0].groups["start_month"]).astype(np.int32)
+        ds = ds.isel(start_month=months)
+        ds = ds.assign_coords(season=list(SEASONS), start_month=_axis("start_month", months))
     if layout.as_dataset or len(layout.blocks) > 1:
-        return scores.assign_coords(variable=list(layout.names))
-    return scores.squeeze("variable")
+        return ds.assign_coords(variable=list(layout.names))
+    return ds.squeeze("variable")
 
 
 def score_table(
@@ -159,6 +162,10 @@ def score_table(
     lower, upper = interval(_gain(skill))
     gains = {"model_gain": _gain(table["crps_skill"].to_numpy()), "lower": lower, "upper": upper}
     return table.join(pd.DataFrame(gains, index=list(BASELINES)))
+
+
+def _axis(name: str, values: np.ndarray) -> xr.Variable:
+    return xr.Variable(name, values, {"long_name": _COORDINATES[name]})
 
 
 def _gain(by_forecaster: np.ndarray) -> np.ndarray:

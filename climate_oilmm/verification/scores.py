@@ -44,6 +44,8 @@ LEAST_PROBABILITY = 0.001
 FINE_BINS = 200
 COARSE_BINS = 10
 THRESHOLDS = np.arange(101) / 100
+# The ways to group the forecasts, and how many labels each has. Months count from one.
+GROUPS = {"all": 1, "season": 4, "start_month": 13}
 # Each of these takes as much memory as four other maps.
 BY_SEASON_AND_PLACE = ("acc", "crps_skill", "rps_skill")
 
@@ -87,8 +89,8 @@ class ScoreSums:
         self.by_start = np.zeros((n_starts, len(TERMS), n_forecasters, n_leads))
         self.ranks = np.zeros((n_starts, n_forecasters, n_leads, COARSE_BINS))
         self.binned = {
-            name: np.zeros((3, n_forecasters, 3, n_leads, labels.max() + 1, FINE_BINS))
-            for name, labels in groups.items()
+            name: np.zeros((3, n_forecasters, 3, n_leads, GROUPS[name], FINE_BINS))
+            for name in groups
         }
         self.by_place: dict[str, Array] = {}
 
@@ -103,31 +105,25 @@ class ScoreSums:
         """Score every start at a band of places."""
         sums = cls(shape, groups)
         # Sums by place are kept for each season, or for all starts if there are no seasons.
-        seasons = groups.get("season", np.zeros(shape, int))
-        size = (
-            len(TERMS),
-            len(FORECASTERS),
-            shape[1],
-            4 if "season" in groups else 1,
-            len(weights),
-        )
+        finest = "season" if "season" in groups else "all"
+        size = (len(TERMS), len(FORECASTERS), shape[1], GROUPS[finest], len(weights))
         by_season = np.zeros(size if groups else 0)
         bins = np.zeros((len(FORECASTERS), 3, *shape, len(weights)) if groups else 0, np.uint8)
         occurred = np.zeros(bins.shape[1:], bool)
         rng = np.random.default_rng(0)
         for batch in batches:
             starts = batch.starts
-            for k, (terms, probability, outcome, pit) in enumerate(
-                _terms(batch, rng, bool(groups))
-            ):
+            by_forecaster = _terms(batch, rng, detailed=bool(groups))
+            for k, (terms, probability, outcome, pit) in enumerate(by_forecaster):
                 sums.by_start[starts, : len(terms), k] = (terms @ weights).swapaxes(0, 1)
                 if not groups:
                     continue
-                for (start, lead), season in np.ndenumerate(seasons[starts]):
+                for (start, lead), season in np.ndenumerate(groups[finest][starts]):
                     by_season[:, k, lead, season] += terms[:, start, lead]
                 ranks = _bin_of(pit, COARSE_BINS)
                 sums.ranks[starts, k] = _histogram(ranks, COARSE_BINS, terms[0] * weights)[0]
-                bins[k, :, starts] = own = _bin_of(probability, FINE_BINS)
+                own = _bin_of(probability, FINE_BINS)
+                bins[k, :, starts] = own
                 occurred[:, starts] = outcome
                 weight = outcome.sum(axis=0) * weights
                 binned = _histogram(own, FINE_BINS, weight, weight * probability, weight * outcome)
@@ -270,17 +266,25 @@ def _roc_area(weight: Array, occurred: Array) -> Array:
     return (occurred * lower).sum(axis=-1) / (occurred.sum(axis=-1) * absent.sum(axis=-1))
 
 
+@np.errstate(invalid="ignore")
 def _roc_by_place(bins: Array, occurred: Array) -> Array:
-    """Both end in (category, start, lead, place), and `bins` begins with the forecaster."""
-    bins = np.moveaxis(bins, -3, -1)
-    occurred = np.moveaxis(occurred, -3, -1)
-    scored = occurred.max(axis=0)
-    areas = np.empty(bins.shape[:-1])
-    for forecaster, category, lead in np.ndindex(bins.shape[:3]):
-        own = bins[forecaster, category, lead]
-        counts = _histogram(own, FINE_BINS, scored[lead], occurred[category, lead])
-        areas[forecaster, category, lead] = _roc_area(*counts)
-    return areas
+    """Both end in (category, start, lead, place), and `bins` begins with the forecaster.
+
+    The area is Mann and Whitney's U over the number of pairs. Ties are ranked both ways round.
+    """
+    occurred = np.ascontiguousarray(np.moveaxis(occurred, -3, -1))
+    scored = occurred.any(axis=0)
+    n_events = occurred.sum(axis=-1)
+    ranks = np.arange(occurred.shape[-1], dtype=float)
+    rank_sums = np.zeros((len(bins), *n_events.shape))
+    for k, category in np.ndindex(bins.shape[:2]):
+        own = np.moveaxis(bins[k, category], 0, -1).astype(np.int32, order="C")
+        keys = 2 * np.where(scored, own, FINE_BINS)
+        events_last = np.sort(keys + occurred[category]) & 1
+        events_first = np.sort(keys - occurred[category]) & 1
+        rank_sums[k, category] = (events_last + events_first) @ ranks / 2
+    n_pairs = n_events * (scored.sum(axis=-1) - n_events)
+    return (rank_sums - n_events * (n_events - 1) / 2) / n_pairs
 
 
 def _bin_of(probability: Array, count: int) -> Array:

@@ -59,3 +59,8 @@ def test_each_field_has_its_own_gaps_and_positions():
     found = model.outliers({"sea": sea, "land": land}).groupby("variable").first()
     for name, place in {"sea": SEA[0, 2, 3], "land": LAND[0, 4]}.items():
         assert_allclose(found.loc[name, ["latitude", "longitude"]].tolist(), [place.lat, place.lon])
+
+
+def test_a_field_that_begins_after_the_start_is_refused():
+    with pytest.raises(co.InputError, match="'land' begins at 1996-03"):
+        co.hindcast({"sea": SEA, "land": LAND[62:]}, start="1996", steps=2, **QUICK)

@@ -102,3 +102,34 @@ def test_years_left_out_do_not_put_the_base_period_beyond_the_data(make_grid):
     with warnings.catch_warnings():
         warnings.filterwarnings("error", "base_period")
         co.hindcast(years, leave_out=4, steps=2, every=4, base_period=("1982", "1997"), **PLAIN)
+
+
+@pytest.mark.parametrize("distribution", ["skewed", "floored"])
+def test_a_variable_that_is_not_normal_is_scored_in_its_own_shape(distribution):
+    rng = np.random.default_rng(0)
+    scores = 0.6 * rng.standard_normal((601, 1)) + 0.8 * rng.standard_normal((601, 20))
+    values = np.exp(scores / 2) if distribution == "skewed" else scores.clip(0)
+    coords = {"time": xr.date_range("1950", periods=601, freq="MS"), "station": np.arange(20)}
+    data = xr.DataArray(values - 2, coords, name="t")
+    options = {"distribution": distribution, **PLAIN}
+    past = co.hindcast(data, start="2000", steps=1, **options)
+    issued = co.fit(data[:600], **options).forecast(1)
+
+    # A Gaussian would give a half.
+    mean = issued.mean[0].drop_vars("time")
+    assert issued.exceedance(mean).mean() < 0.45
+    assert_allclose(past.exceedance(mean)[0], issued.exceedance(mean), atol=0.025)
+    crps = past.summary().loc["model", "crps"]
+    assert_allclose(crps, issued.verify(data).crps.mean(), rtol=0.02)
+
+
+def test_the_terciles_of_a_late_start_are_those_of_the_updated_model(grid):
+    warming = (grid + 0.1 * np.arange(144)[:, None, None]).rename("tas")
+    past = co.hindcast(warming, start="1996", steps=2, every=10, **PLAIN)
+    model = co.fit(warming[:72], **PLAIN)
+    for first in range(72, 142, 10):
+        model = model.update(warming[first : first + 10])
+    issued = model.forecast(2)
+    assert_allclose(past.terciles().isel(init=-1), issued.terciles(), atol=0.04)
+    observed = warming[142:].values > issued.tercile_edges().sel(edge="upper").values
+    assert_allclose(past.observed_terciles().fillna(0).sel(category="above")[-1], observed)

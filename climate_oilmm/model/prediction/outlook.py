@@ -11,7 +11,7 @@ import xarray as xr
 from scipy import sparse
 
 from climate_oilmm.core.arrays import Array
-from climate_oilmm.core.distributions import FEW_LEVELS, LEVELS, Quantiles, tercile_outcomes
+from climate_oilmm.core.distributions import LEVELS, Quantiles, even_levels, tercile_outcomes
 from climate_oilmm.errors import InputError
 from climate_oilmm.field import Layout, TimeAxis
 from climate_oilmm.model.prediction.affine import Windows
@@ -19,6 +19,8 @@ from climate_oilmm.model.prediction.observing import Observing
 from climate_oilmm.model.prediction.predictive import Predictive
 from climate_oilmm.model.prediction.terciles import CATEGORIES, Terciles
 
+# Without a floor, these few quantiles give the others.
+SMOOTH_LEVELS = even_levels(7)
 # A typical error of so many times the width of the forecast's 98 % interval is not weather.
 IMPLAUSIBLE_WIDTHS = 3.0
 _SCORES = {
@@ -47,7 +49,7 @@ class Outlook:
     @classmethod
     def of(cls, predictive: Predictive, time: TimeAxis) -> Outlook:
         may_tie = predictive.floored.any() or predictive.maps.reduction
-        levels = LEVELS if may_tie else FEW_LEVELS
+        levels = LEVELS if may_tie else SMOOTH_LEVELS
         terciles = Terciles(predictive)
         return cls(
             Observing.of(predictive, time),

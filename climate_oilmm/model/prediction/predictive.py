@@ -191,9 +191,11 @@ class Predictive:
     def std(self) -> Any:
         return self._evaluate(Statistic(attrgetter("std"), Wanted(spread=True)))
 
-    def moments(self) -> Any:
-        """The mean and the standard deviation, stacked, in one pass."""
-        return self._evaluate(Statistic(_moments, Wanted(spread=True), (2,), n_results=2))
+    def moments(self, levels: Array | tuple = ()) -> Any:
+        """The mean, the standard deviation and any quantiles, stacked, in one pass."""
+        count = 2 + len(levels)
+        moments = partial(_moments, levels)
+        return self._evaluate(Statistic(moments, Wanted(spread=True), (count,), n_results=count))
 
     def std_of_sum(self, weights: Array) -> Any:
         """By output: the spread of a sum over the times, whose weights may have either sign."""
@@ -255,8 +257,9 @@ class Predictive:
             )
 
 
-def _moments(distribution: Distribution) -> Array:
-    return np.stack([distribution.mean, distribution.std])
+def _moments(levels: Array, distribution: Distribution) -> Array:
+    quantiles = distribution.quantile(levels) if len(levels) else ()
+    return np.stack([distribution.mean, distribution.std, *quantiles])
 
 
 def _tails(above: tuple[bool, ...], distribution: Distribution, edges: Array) -> Array:
