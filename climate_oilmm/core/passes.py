@@ -9,6 +9,7 @@ from __future__ import annotations
 import sys
 import uuid
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cache, partial
 from importlib import import_module
@@ -52,9 +53,8 @@ def map_bands(
         batch = max(sum(client.nthreads().values()), 1) if client else CPU_COUNT
     task = as_task(function)
     tasks = (task(*band) for band in bands)
-    batches = iter(lambda: list(islice(tasks, batch)), [])
-    for results in stream_threads(lambda some: dask.compute(*some), batches, ahead=1):
-        yield from results
+    while some := list(islice(tasks, batch)):
+        yield from dask.compute(*some)
 
 
 def lazy_bands(
@@ -182,10 +182,15 @@ class Matrix:
         batch = len(starts) if cluster_client() else 4 * CPU_COUNT
         over_band = partial(_map_tiles, function, self.less, tile_width)
         total: Any = None
-        with one_blas_thread():
+
+        def merge(start: int, result: Any) -> None:
+            nonlocal total
+            total = _merge(total, result, start, p)
+
+        # Merged in a thread of its own, so that the next bands need not wait.
+        with one_blas_thread(), ThreadPoolExecutor(1) as merger:
             results = map_bands(over_band, zip(blocks, starts, strict=True), lazy, batch)
-            for start, result in zip(starts, results, strict=True):
-                total = _merge(total, result, start, p)
+            list(merger.map(merge, starts, results))
         return total
 
     def columns(self, chosen: Array) -> Array:

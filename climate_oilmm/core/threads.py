@@ -54,15 +54,13 @@ def map_threads(
         return list(pool.map(function, items))
 
 
-def stream_threads(
-    function: Callable[[Item], Result], items: Iterable[Item], ahead: int = CPU_COUNT
-) -> Iterator[Result]:
-    """Results in order. So many more are worked on while the caller uses one."""
-    with ThreadPoolExecutor(ahead) as pool:
+def stream_threads(function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
+    """Results in order. The next few are worked on while the caller uses one."""
+    with ThreadPoolExecutor(CPU_COUNT) as pool:
         running: deque[Future[Result]] = deque()
         for item in items:
             running.append(pool.submit(function, item))
-            if len(running) > ahead:
+            if len(running) > CPU_COUNT:
                 yield running.popleft().result()
         while running:
             yield running.popleft().result()

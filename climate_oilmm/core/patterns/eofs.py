@@ -11,6 +11,7 @@ import numpy as np
 from scipy.linalg import eigh
 
 from climate_oilmm.core.arrays import Array
+from climate_oilmm.core.memory import HELD_VALUES
 from climate_oilmm.core.passes import Matrix, Summed
 
 # Past this many steps the n x n Gram matrix costs more than a few randomised passes.
@@ -36,14 +37,22 @@ class Spectrum:
     def split(self, anomalies: Array) -> tuple[Array, Array]:
         """The (factor, output) patterns of some outputs' anomalies, and what the patterns leave."""
         patterns = self.analysis.T @ anomalies
-        return patterns, anomalies - self.scores @ patterns
+        explained = self.scores @ patterns
+        return patterns, np.subtract(anomalies, explained, out=explained)
 
 
-def anomaly_gram(y: Array, design: Array, active: Array, weights: Array) -> Array:
-    """A W A', (n, n), for the anomalies A of y from an orthonormal `design`. Overwrites y."""
-    weighted = _anomalies(y, design, active)
-    weighted *= np.sqrt(weights)
-    return weighted @ weighted.T
+def gram_dtype(matrix: Matrix) -> type:
+    """For large float32 data, float32 halves the time, and the tiles' errors average out."""
+    return np.float32 if matrix.values.dtype == np.float32 and matrix.size > HELD_VALUES else float
+
+
+def gram_of(anomalies: Array, weights: Array, dtype: type) -> Array:
+    """A W A', (n, n), for one tile's anomalies A, which it overwrites, multiplied in `dtype`."""
+    anomalies *= np.sqrt(weights)
+    # In some units the squares would be out of float32's range.
+    size = np.linalg.norm(anomalies) or 1.0
+    scaled = np.multiply(anomalies, 1 / size, out=np.empty(anomalies.shape, dtype))
+    return np.multiply(scaled @ scaled.T, size**2, dtype=float)
 
 
 def spectrum_of_gram(gram: Array) -> Spectrum:
@@ -70,37 +79,32 @@ def find_spectrum(
 ) -> Spectrum:
     """The EOFs of the anomalies from an orthonormal `design`: at least the leading `count`."""
     n = matrix.shape[0]
-    tile = partial(_gram_tile, design, weights, active)
+    dtype = gram_dtype(matrix)
+
+    def gram_tile(basis: Array | None, y: Array, columns: slice) -> _Sum:
+        """The tile's part of the Gram matrix, or of that times a `basis`."""
+        y[:, ~active[columns]] = 0.0
+        y -= design @ (design.T @ y)
+        if basis is None:
+            return _Sum(gram_of(y, weights[columns], dtype))
+        return _Sum(y @ (weights[columns, None] * (y.T @ basis)))
+
+    def multiply(basis: Array | None) -> Array:
+        return matrix.map(partial(gram_tile, basis)).total
+
     if n <= GRAM_STEPS:
-        return spectrum_of_gram(matrix.map(partial(tile, None)).total)
+        return spectrum_of_gram(multiply(None))
     most = min(n - design.shape[1], int(active.sum()))
-    return randomised_spectrum(
-        lambda basis: matrix.map(partial(tile, basis)).total, n, count, POWER_PASSES, most
-    )
+    return randomised_spectrum(multiply, n, count, POWER_PASSES, most)
 
 
 class _Sum(NamedTuple):
     total: Summed
 
 
-def _gram_tile(
-    design: Array, weights: Array, active: Array, basis: Array | None, y: Array, columns: slice
-) -> _Sum:
-    """The tile's part of the Gram matrix, or of that times a `basis`."""
-    if basis is None:
-        return _Sum(anomaly_gram(y, design, active[columns], weights[columns]))
-    anomalies = _anomalies(y, design, active[columns])
-    return _Sum(anomalies @ (weights[columns, None] * (anomalies.T @ basis)))
-
-
-def _anomalies(y: Array, design: Array, active: Array) -> Array:
-    y[:, ~active] = 0.0
-    y -= design @ (design.T @ y)
-    return y
-
-
 def _spectrum(values: Array, vectors: Array, images: Array, most: int | None) -> Spectrum:
-    found = int(np.sum(values > RANK_TOLERANCE * max(values[0], 0)))
+    # Rounding scatters the zero eigenvalues about as far above zero as below it.
+    found = int(np.sum(values > max(RANK_TOLERANCE * values[0], -4 * values[-1], 0)))
     scale = signs_in_time(vectors[:, :found]) / np.sqrt(values[:found])
     rank = most if most is not None and found == len(values) else found
     return Spectrum(images[:, :found] * scale, vectors[:, :found] * scale, rank)

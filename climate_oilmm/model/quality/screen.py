@@ -10,6 +10,7 @@ import numpy as np
 from climate_oilmm.core.arrays import Array
 from climate_oilmm.core.passes import Matrix, Summed
 from climate_oilmm.core.patterns.columns import ColumnStatistics, tile_statistics
+from climate_oilmm.core.patterns.eofs import gram_dtype, gram_of
 from climate_oilmm.core.residual.remainder import season_window
 from climate_oilmm.errors import warn
 from climate_oilmm.field import Field
@@ -106,6 +107,7 @@ def describe_record(
     design = terms.design(field.time)
     seasons = terms.seasons(field.time)
     window = season_window(seasons, terms.n_seasons)
+    dtype = gram_dtype(Matrix(field.values))
 
     def describe(y: Array, columns: slice) -> _Described:
         statistics = tile_statistics(y, seasons)
@@ -115,8 +117,8 @@ def describe_record(
         climate, anomalies = trimmed_regression(design, window, y)
         if weights is None or np.any(statistics.count[varying] < len(y)):
             return _Described(statistics, climate, None)
-        anomalies *= np.sqrt(weights[columns] * varying)
-        return _Described(statistics, climate, anomalies @ anomalies.T)
+        gram = gram_of(anomalies, weights[columns] * varying, dtype)
+        return _Described(statistics, climate, gram)
 
     statistics, climate, gram = Matrix(field.values).map(describe)
     checks.refuse_invalid_values(field, statistics)
