@@ -13,6 +13,7 @@ from climate_oilmm.core.arrays import Array
 from climate_oilmm.core.latents.process import Process
 from climate_oilmm.core.threads import one_blas_thread
 from climate_oilmm.field import Layout, TimeAxis
+from climate_oilmm.model.guidance.guidance import Guidance
 from climate_oilmm.model.guidance.guide import Guide
 from climate_oilmm.model.state import State
 
@@ -69,6 +70,10 @@ class Fitted:
     @property
     def mode_numbers(self) -> Array:
         return np.arange(1, self.state.factors.n_modes + 1)
+
+    @cached_property
+    def guidance(self) -> Guidance:
+        return Guidance(self.guides, self.state)
 
     @cached_property
     def modes(self) -> Array:

@@ -22,7 +22,7 @@ from climate_oilmm.model.conditioning.sources import Source
 from climate_oilmm.model.conditioning.stations import station_observations
 from climate_oilmm.model.conditioning.updating import updated
 from climate_oilmm.model.fitted import Fitted
-from climate_oilmm.model.guidance.guide import updated_guides
+from climate_oilmm.model.guidance.guidance import Guidance
 from climate_oilmm.model.marginals.scores import refuse_negative, scored
 from climate_oilmm.model.predictors import warn_of_idle_predictors
 from climate_oilmm.model.quality.checks import check_values, warn_of_other_months
@@ -49,7 +49,7 @@ def predict(
         given = "" if predictors is None else "as given, and otherwise "
         remark = f" (later values of the predictors {given}forecast from their own past)"
     posterior, words = with_guidance(
-        Posterior(fitted.state, process, time), fitted.guides, guidance
+        Posterior(fitted.state, process, time), fitted.guidance, guidance
     )
     generator = np.random.default_rng(rng)
     forecast = Forecast(posterior, deepcopy(generator))
@@ -67,7 +67,7 @@ def fill(
     posterior = condition(prior, Observations.of(screened, statistics.count))
     words = ""
     if guidance is not None:
-        posterior, words = with_guidance(posterior, fitted.guides, guidance)
+        posterior, words = with_guidance(posterior, fitted.guidance, guidance)
     source = posterior.field(np.random.default_rng(rng))
     # A value that was set aside is a gap like any other.
     data = errors.removed_from(field).values.copy()
@@ -102,7 +102,7 @@ def update(fitted: Fitted, field: Field, *, predictors: Any = None, guidance: An
         state=state,
         process=process.given(state.time.steps[:, None], state.factors.record.evidence),
         order=np.arange(len(state.time)),
-        guides=updated_guides(fitted.guides, guidance, state),
+        guides=Guidance(fitted.guides, state).updated(guidance),
     )
 
 

@@ -27,7 +27,6 @@ from climate_oilmm.model.analysis.regression import associate, trend_error, tren
 from climate_oilmm.model.breaks.table import break_table, homogenised, station_residuals
 from climate_oilmm.model.conditioning.sources import Source
 from climate_oilmm.model.fitted import Fitted
-from climate_oilmm.model.guidance.trust import trust_table
 from climate_oilmm.model.marginals.scores import scored
 from climate_oilmm.model.members import by_member
 from climate_oilmm.model.prediction.basis import regridded_basis
@@ -480,7 +479,7 @@ class Model:
         """Maps of the basis and the reconstruction, and plots of the modes."""
         from climate_oilmm.plotting import ModelPlots
 
-        return ModelPlots(self, self._fitted, regridded_basis, trust_table, station_residuals)
+        return ModelPlots(self, self._fitted, regridded_basis, station_residuals)
 
     def __repr__(self) -> str:
         return repr(self.summary())

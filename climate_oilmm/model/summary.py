@@ -14,7 +14,6 @@ from climate_oilmm.field import Layout
 from climate_oilmm.model.analysis.modes import Sampling
 from climate_oilmm.model.breaks.table import describe_breaks
 from climate_oilmm.model.fitted import Fitted
-from climate_oilmm.model.guidance.trust import describe
 
 
 class Summary(pd.DataFrame):
@@ -93,7 +92,7 @@ def _facts(fitted: Fitted) -> dict[str, str]:
         "rotation": report.rotation,
         "latent": settings["latent"],
         "predictors": settings["predictors"],
-        "guidance": describe(fitted.guides, state),
+        "guidance": fitted.guidance.describe(),
         "residual": "white noise" if state.remainder.white else residual,
         "log likelihood": likelihood,
     }

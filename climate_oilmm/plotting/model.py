@@ -52,7 +52,6 @@ class ModelPlots:
     _model: Any
     _fitted: Any
     _regridded_basis: Callable
-    _trust_table: Callable
     _station_residuals: Callable
 
     def basis(
@@ -360,7 +359,7 @@ class ModelPlots:
         guides = self._fitted.guides
         if not guides:
             raise InputError("The model has no guidance to trust. Fit it with guidance=.")
-        trust = self._trust_table(guides, self._fitted.state)
+        trust = self._fitted.guidance.trust().table()
         shown = self._variable(variable)
         has_places = any(guide.region is None for guide in guides)
         maps = []

@@ -3,19 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Collection
-from functools import cache, partial
+from functools import partial
+from itertools import compress
 from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
 
 from climate_oilmm.core.arrays import Array, rows_at
-from climate_oilmm.errors import warn
 from climate_oilmm.field import TimeAxis
 from climate_oilmm.model.conditioning.observations import PathObservations
 from climate_oilmm.model.conditioning.posterior import Posterior, condition
-from climate_oilmm.model.guidance.guide import Guide, at_own_lead, has_several_leads, read_guidance
-from climate_oilmm.model.guidance.reading import Forecasts
+from climate_oilmm.model.guidance.guidance import Guidance
 from climate_oilmm.model.guidance.trust import Signal, Trust
 from climate_oilmm.model.state import State
 
@@ -35,45 +34,29 @@ class _StepGuidance(NamedTuple):
     last: Array
 
 
-def with_guidance(
-    posterior: Posterior, guides: tuple[Guide, ...], given: Any
-) -> tuple[Posterior, str]:
+def with_guidance(posterior: Posterior, guidance: Guidance, given: Any) -> tuple[Posterior, str]:
     """Given the guidance at the steps that have no values, with the words for a history."""
-    state = posterior.state
     time = posterior.time
-    found = read_guidance(guides, given, state)
-    if not guides:
+    found = guidance.read(given)
+    if not guidance.guides:
         return posterior, ""
     seen, factors = _observed_factors(posterior)
-    wanted = ~np.isin(time.steps, seen)
-    if not wanted.any():
+    horizon = _steps_ahead(posterior.state, seen, time) * ~np.isin(time.steps, seen)
+    if not horizon.any():
         return posterior, ""
-    horizon = _steps_ahead(state, seen, time) * wanted
-    signals = np.array([_issued(guide, guides, found, time, horizon, state) for guide in guides])
-    ahead = np.array([guide.steps_ahead for guide in guides])
-    present = ~np.isnan(signals[:, :, 0])
-    # Of several starts, the latest counts.
-    latest = np.where(present, ahead[:, None], np.inf).min(axis=0)
-    present &= ahead[:, None] == latest
-    words = _report_absent(guides, found, present, horizon, time)
+    anomalies, words = guidance.latest(found, time, horizon)
+    present = ~np.isnan(anomalies[:, :, 0])
     rows = np.flatnonzero(present.any(axis=0))
-    if not len(rows):
-        return posterior, words
-
-    @cache
-    def trust_in(names: tuple[str, ...], age: float) -> Trust:
-        own = [guide for name in names for guide in guides if guide.name == name]
-        return Trust.learn(own, state, age)
-
     each = []
     for row, nearest in zip(rows, rows_at(seen, time.steps[rows], np.inf), strict=True):
-        here = np.flatnonzero(present[:, row])
-        age = time.steps[row] - seen[nearest] - latest[row]
-        names = tuple(guides[g].name for g in here)
-        trust = trust_in(names, float(min(max(age, -OLDEST), OLDEST)))
+        guides = list(compress(guidance.guides, present[:, row]))
+        names = tuple(guide.name for guide in guides)
+        ahead = guides[0].steps_ahead
+        age = time.steps[row] - seen[nearest] - ahead
+        trust = guidance.trust(names, np.clip(age, -OLDEST, OLDEST))
         last = factors[nearest] * (abs(age) <= OLDEST)
-        each.append(_StepGuidance(trust, latest[row], names, signals[here, row], last))
-    return condition(posterior, _observations(each, rows, time)), words
+        each.append(_StepGuidance(trust, ahead, names, anomalies[present[:, row], row], last))
+    return condition(posterior, _observations(each, rows, time)) if each else posterior, words
 
 
 def _steps_ahead(state: State, seen: Array, time: TimeAxis) -> Array:
@@ -101,32 +84,6 @@ def _observations(
     names = tuple(name for own in by_step for name in own.names)
     joined = _joined(each, rows, time.steps, by_step[0].trust.persistence)
     return PathObservations(*joined, names, partial(_observations, by_step, rows, time))
-
-
-def _issued(
-    guide: Guide,
-    guides: tuple[Guide, ...],
-    found: dict[str, Forecasts],
-    time: TimeAxis,
-    horizon: Array,
-    state: State,
-) -> Array:
-    """(step, factor): the guide's anomalies, and NaN where none had been issued."""
-    signal = np.full((len(time), guide.record.shape[1]), np.nan)
-    offered = at_own_lead(guide, guides, found)
-    if offered is None:
-        return signal
-    allowed = horizon > 0
-    if not np.isnan(offered.lead):
-        allowed &= horizon <= 1 + offered.lead
-    elif has_several_leads(guide, guides):
-        allowed &= horizon == guide.steps_ahead
-    rows = np.isin(offered.time.steps, time.steps[allowed])
-    if rows.any():
-        steps, factors = guide.factors(offered.time[rows], offered.values[rows], state)
-        usable = np.searchsorted(time.steps, steps)
-        signal[usable] = guide.anomalies(time[usable], factors)
-    return signal
 
 
 def _joined(
@@ -161,36 +118,3 @@ def _observed_factors(posterior: Posterior) -> tuple[Array, Array]:
         factors = np.vstack([posterior.record.factors[observed], factors])
     steps, first = np.unique(steps, return_index=True)
     return steps, factors[first] - state.cycles.at(state.time.at_steps(steps))
-
-
-def _report_absent(
-    guides: tuple[Guide, ...],
-    found: dict[str, Forecasts],
-    present: Array,
-    horizon: Array,
-    time: TimeAxis,
-) -> str:
-    """Steps beyond a model's last lead need none, unless it was given for them."""
-    words = []
-    for name in dict.fromkeys(guide.name for guide in guides):
-        own = [at for at, guide in enumerate(guides) if guide.name == name]
-        offered = [1 + past.lead for past in found[name].leads] if name in found else []
-        reach = np.nanmax([guides[own[-1]].steps_ahead, *offered])
-        if guides[own[0]].lead is None and np.isnan(offered).all():
-            reach = np.inf
-        expected = horizon <= reach
-        if name in found and not present[own].any():
-            for past in found[name].leads:
-                expected |= np.isin(time.steps, past.time.steps)
-        absent = (horizon > 0) & expected & ~present[own].any(axis=0)
-        if not absent.any():
-            words.append(f"{'with' if present[own].any() else 'without'} the guidance {name!r}")
-            continue
-        which = f"{absent.sum()} of the times, from {time.label(int(absent.argmax()))}"
-        words.append(f"without the guidance {name!r} at {which}")
-        warn(
-            f"The guidance {name!r} is absent at {which}, so those are forecast without it. Pass "
-            "guidance= for them, at leads and in seasons that were fitted. Its start may be no "
-            "later than the step after the data's last: update the model first."
-        )
-    return f" ({'; '.join(words)})"

@@ -17,7 +17,7 @@ from climate_oilmm.errors import InputError, warn
 from climate_oilmm.field import Layout, TimeAxis
 from climate_oilmm.field.time.terms import MIN_TREND_STEPS, TWO_CYCLES, Terms
 from climate_oilmm.model.guidance.projection import Projector
-from climate_oilmm.model.guidance.reading import AtLead, Forecasts, read_forecasts
+from climate_oilmm.model.guidance.reading import AtLead, read_forecasts
 from climate_oilmm.model.quality.baseline import LONG_TAIL
 from climate_oilmm.model.quality.gross_errors import GrossErrors, gross_errors_in
 from climate_oilmm.model.state import State
@@ -68,16 +68,17 @@ class Guide:
         projection = projector.matrix(np.nan_to_num(standard), ~np.isnan(scale))
         scale[~projection.any(axis=1)] = np.nan
         nothing = np.empty(0), np.empty((0, projection.shape[1]))
-        guide = cls(name, layout, terms, coefficients, scale, projection, *nothing)
-        guide = replace(guide, lead=None if np.isnan(lead) else lead, region=projector.region)
-        return guide.including(*guide.factors(time, values, state))
+        known = None if np.isnan(lead) else lead, projector.region
+        guide = cls(name, layout, terms, coefficients, scale, projection, *nothing, *known)
+        return guide.including(past._replace(values=values), state)
 
     @property
     def steps_ahead(self) -> float:
         return 1 + (self.lead or 0)
 
-    def factors(self, time: TimeAxis, values: Array, state: State) -> tuple[Array, Array]:
+    def factors(self, forecasts: AtLead, state: State) -> tuple[Array, Array]:
         """The steps that have values at half of the places in use, and the factors at those."""
+        _, time, values = forecasts
         standard = (values - self.terms.design(time) @ self.coefficients) / self.scale
         present = 2 * np.isfinite(standard).sum(axis=1) >= np.isfinite(self.scale).sum()
         if len(self.steps):
@@ -103,15 +104,18 @@ class Guide:
         _warn_of(errors, values[present][sound], self.name, self.layout, time)
         return time.steps, np.nan_to_num(standard) @ self.projection
 
-    def including(self, steps: Array, factors: Array) -> Guide:
+    def including(self, forecasts: AtLead, state: State) -> Guide:
         """With these in its record too."""
+        if not len(forecasts.time):
+            return self
+        steps, factors = self.factors(forecasts, state)
         steps, first = np.unique(np.concatenate([steps, self.steps]), return_index=True)
         return replace(self, steps=steps, record=np.vstack([factors, self.record])[first])
 
     def anomalies(self, time: TimeAxis, factors: Array) -> Array:
         """Factors less the climatology of the record as it now stands."""
         then = self.terms.design(time.at_steps(self.steps))
-        return factors - self.terms.design(time) @ np.linalg.lstsq(then, self.record)[0]
+        return factors - self.terms.design(time) @ masked_regression(then, self.record).coefficients
 
 
 def fit_guides(given: Any, region: Any, state: State) -> tuple[Guide, ...]:
@@ -123,7 +127,7 @@ def fit_guides(given: Any, region: Any, state: State) -> tuple[Guide, ...]:
     guides: list[Guide] = []
     too_few = {}
     for name, forecasts in models.items():
-        paired = [_among(past, state.climatology.seen.steps) for past in forecasts.leads]
+        paired = [past.among(state.climatology.seen.steps) for past in forecasts.leads]
         usable = [past for past in paired if _is_enough(past.time, state)]
         guides += [Guide.fit(past, projectors[name], state) for past in usable]
         if not usable:
@@ -140,48 +144,6 @@ def fit_guides(given: Any, region: Any, state: State) -> tuple[Guide, ...]:
     return tuple(guides)
 
 
-def read_guidance(guides: tuple[Guide, ...], given: Any, state: State) -> dict[str, Forecasts]:
-    return read_forecasts(given, state.time, {guide.name: guide.layout for guide in guides})
-
-
-def has_several_leads(guide: Guide, guides: tuple[Guide, ...]) -> bool:
-    """Whether its dynamical model was fitted at other leads too."""
-    return sum(other.name == guide.name for other in guides) > 1
-
-
-def at_own_lead(
-    guide: Guide, guides: tuple[Guide, ...], given: dict[str, Forecasts]
-) -> AtLead | None:
-    """The forecasts that are for this guide. Where either lacks starts, one lead matches one."""
-    if guide.name not in given or not given[guide.name].leads:
-        return None
-    offered = given[guide.name].leads
-    if guide.lead is None or np.isnan(offered[0].lead):
-        alone = not has_several_leads(guide, guides)
-        return offered[0] if alone or np.isnan(offered[0].lead) else None
-    return next((forecasts for forecasts in offered if forecasts.lead == guide.lead), None)
-
-
-def updated_guides(guides: tuple[Guide, ...], given: Any, state: State) -> tuple[Guide, ...]:
-    """With the forecasts of the steps that have been observed since."""
-    found = read_guidance(guides, given, state)
-    updated = []
-    for guide in guides:
-        offered = at_own_lead(guide, guides, found)
-        several = has_several_leads(guide, guides)
-        if offered is not None and several and np.isnan(offered.lead):
-            raise InputError(
-                f"The guidance {guide.name!r} was fitted at several leads. Give it with its starts "
-                "and leads, as it was given to fit."
-            )
-        if offered is not None:
-            new = _among(offered, np.setdiff1d(state.climatology.seen.steps, guide.steps))
-            if len(new.time):
-                guide = guide.including(*guide.factors(new.time, new.values, state))
-        updated.append(guide)
-    return tuple(updated)
-
-
 def _is_enough(time: TimeAxis, state: State) -> bool:
     """Under two years the guidance's own annual cycle would pass for an anomaly."""
     if len(time) < LEAST_STEPS:
@@ -189,11 +151,6 @@ def _is_enough(time: TimeAxis, state: State) -> bool:
     seasonal = state.climatology.terms.annual or state.cycles.terms.annual
     span = np.ptp(time.elapsed) + 1
     return bool(not seasonal or span >= TWO_CYCLES * (time.steps_per_year or 0))
-
-
-def _among(forecasts: AtLead, steps: Array) -> AtLead:
-    rows = np.isin(forecasts.time.steps, steps)
-    return AtLead(forecasts.lead, forecasts.time[rows], forecasts.values[rows])
 
 
 def _warn_of(errors: GrossErrors, values: Array, name: str, layout: Layout, time: TimeAxis) -> None:

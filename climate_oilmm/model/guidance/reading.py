@@ -36,6 +36,10 @@ class AtLead(NamedTuple):
     time: TimeAxis
     values: Array
 
+    def among(self, steps: Array) -> AtLead:
+        rows = np.isin(self.time.steps, steps)
+        return AtLead(self.lead, self.time[rows], self.values[rows])
+
 
 class Forecasts(NamedTuple):
     """One dynamical model, by increasing lead. An index has one output, and no places."""

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from itertools import accumulate, pairwise
+from typing import NamedTuple
 
 import numpy as np
+from scipy import sparse
 
 from climate_oilmm.core.arrays import Array
 
@@ -21,33 +22,34 @@ WIDTHS = np.array([0, 0.03, 0.06, 0.12, 0.25, 0.5, 1.0])
 SWEEPS = 5
 
 
-def pooled_weights(groups: list[Array], target: Array, clusters: Array) -> list[Array]:
-    """Posterior means. Each group is (term, case, value), and the first has the one main term.
+class Group(NamedTuple):
+    """`terms` is (term, case, value), for those of the target's values that lie `at` a slice."""
+
+    terms: Array
+    at: slice = slice(None)
+
+
+def pooled_weights(groups: list[Group], target: Array, clusters: Array) -> list[Array]:
+    """Posterior means, by group. The first group has the one main term.
 
     Values and cases are not independent, so each group's noise is set by the scatter of its scores
     between `clusters`, which number the cases' starts in order.
     """
-    terms = np.concatenate(groups)
-    flat = terms.reshape(len(terms), -1)
-    gram = flat @ flat.T
-    moments = flat @ target.ravel()
-    ends = accumulate(map(len, groups), initial=0)
-    parts = [slice(*pair) for pair in pairwise(ends)]
-    weights = np.zeros(len(terms))
-    weights[0] = moments[0] / (gram[0, 0] + 1e-300)
+    grams = [np.tensordot(terms, terms, ([1, 2], [1, 2])) for terms, _ in groups]
+    weights = [np.zeros(len(gram)) for gram in grams]
+    weights[0] += np.vdot(groups[0].terms, target) / (grams[0].item() + 1e-300)
+    left = target - weights[0] * groups[0].terms[0]
+    by_cluster = sparse.csr_array((np.ones(len(target)), (clusters, np.arange(len(target)))))
     for _ in range(SWEEPS):
-        left = target - np.tensordot(weights, terms, 1)
-        scores = np.zeros((clusters.max() + 1, len(terms)))
-        np.add.at(scores, clusters, np.einsum("acv,cv->ca", terms, left))
-        scatter = _serial(scores) * np.sum(scores**2, axis=0)
-        for at in parts:
-            size = np.trace(gram[at, at])
-            if size > 0:
-                noise = scatter[at].sum() / size + 1e-12 * size
-                own = moments[at] - gram[at] @ weights + gram[at, at] @ weights[at]
-                estimate = _departures if at.start else _slope
-                weights[at] = estimate(gram[at, at] / noise, own / noise)
-    return [weights[at] for at in parts]
+        scores = [by_cluster @ np.vecdot(terms, left[:, at]).T for terms, at in groups]
+        for i, ((terms, at), gram) in enumerate(zip(groups, grams, strict=True)):
+            if (size := np.trace(gram)) > 0:
+                noise = _scatter(scores[i]) / size + 1e-12 * size
+                moments = np.tensordot(terms, left[:, at]) + gram @ weights[i]
+                new = (_departures if i else _slope)(gram / noise, moments / noise)
+                left[:, at] -= np.tensordot(new - weights[i], terms, 1)
+                weights[i] = new
+    return weights
 
 
 def _slope(precision: Array, shift: Array) -> Array:
@@ -71,7 +73,8 @@ def _average(values: Array, log_odds: Array) -> Array:
     return odds @ values / odds.sum()
 
 
-def _serial(series: Array) -> Array:
-    """By column: how many times the variance of its sum exceeds that of independent steps."""
-    red = (series[1:] * series[:-1]).sum(axis=0) / ((series**2).sum(axis=0) + 1e-300)
-    return (1 + red.clip(0, 0.9)) / (1 - red.clip(0, 0.9))
+def _scatter(series: Array) -> float:
+    """The variance of each column's sum, allowing for persistence, in total."""
+    squares = np.sum(series**2, axis=0)
+    red = np.clip(np.sum(series[1:] * series[:-1], axis=0) / (squares + 1e-300), 0, 0.9)
+    return squares @ ((1 + red) / (1 - red))
