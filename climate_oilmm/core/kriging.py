@@ -55,14 +55,14 @@ class Neighbourhoods:
             steps = all_steps[start : start + BATCH]
             columns = all_columns[start : start + BATCH]
             near = candidates[columns]
-            chosen = seen[steps[:, None], near]
+            # Where too few are seen, the last padding makes up the count.
+            chosen = np.pad(seen[steps[:, None], near], ((0, 0), (0, count)), constant_values=True)
             chosen &= chosen.cumsum(axis=1, dtype=np.int16) <= count
             # Gaps last, so a target keeps its neighbours over runs of steps.
             changed = (chosen[1:] != chosen[:-1]).any(axis=1) | (columns[1:] != columns[:-1])
             first = np.append(True, changed)
-            order = np.argsort(~chosen[first], axis=1, kind="stable")[:, :count]
-            members = np.take_along_axis(np.where(chosen[first], near[first], -1), order, axis=1)
-            places = np.vstack([members.T, targets[columns[first]]])
+            members = np.pad(near[first], ((0, 0), (0, count)), constant_values=-1)[chosen[first]]
+            places = np.vstack([members.reshape(-1, count).T, targets[columns[first]]])
             points = positions.take(places, axis=1)
             offsets = (points[:, :row] - points[:, row, None] for row in range(len(places)))
             distances = np.sqrt(np.vstack([np.einsum("ikg,ikg->kg", x, x) for x in offsets]))
@@ -79,7 +79,8 @@ class Neighbourhoods:
         """
         size, n_sets = self.places.shape
         members = self.places[:-1]
-        joint = np.ones((size, size, n_sets))
+        joint = np.empty((size, size, n_sets))
+        joint[np.diag_indices(size)] = 1.0
         joint[np.tril_indices(size, -1)] = correlation(self.distances)
         joint[-1, :-1][members == self.places[-1]] = 1.0
         members = members.take(self.group, axis=1)
