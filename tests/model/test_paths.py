@@ -68,11 +68,13 @@ def test_a_views_variance_is_the_dense_one(time, mixed, varying):
 @pytest.mark.parametrize("gaussian", [False, True])
 def test_the_sample_has_the_dense_covariance(gaussian):
     paths, dense = example(mixed=True)
-    sample = replace(paths, gaussian=gaussian).sample.reshape(-1, N * K)
+    sample = (
+        replace(paths, gaussian=gaussian).sample(1000, np.random.default_rng(0)).reshape(-1, N * K)
+    )
     dense = dense.reshape(N * K, -1)
     spread = np.sqrt(np.diag(dense))
     assert np.abs((np.cov(sample.T) - dense) / np.outer(spread, spread)).mean() < 0.04
-    assert_allclose(sample.std(axis=0), spread, rtol=0.1)
+    assert_allclose(sample.std(axis=0), spread, rtol=0.01)
 
 
 def test_observing_a_path_is_the_kalman_update(monkeypatch):
@@ -81,8 +83,8 @@ def test_observing_a_path_is_the_kalman_update(monkeypatch):
     dense = dense.reshape(N * K, -1)
     operator = np.random.default_rng(2).normal(size=(3, N * K))
     observed = PathObservations(sparse.csr_array(operator), np.ones(3), np.eye(3), (), None)
-    mean, given = given_path(np.zeros((N, K)), paths, observed)
+    mean, given = given_path(np.zeros((N, K)), paths, observed, 0)
     gain = np.linalg.solve(operator @ dense @ operator.T + np.eye(3), operator @ dense)
     assert_allclose(mean.ravel(), gain.sum(axis=0))
     expected = (dense - gain.T @ operator @ dense).reshape(N, K, N, K)[range(N), :, range(N)]
-    assert_allclose(draw_covariance(given.sample), expected, atol=1e-5)
+    assert_allclose(draw_covariance(given.draws.swapaxes(0, 1)), expected, atol=1e-5)

@@ -54,7 +54,7 @@ def outlooks(model):
 def many_members(prediction):
     """10,000, drawn in one batch for speed, and alike for all views of one prediction."""
     inner = prediction._predictive
-    wanted = members(inner.source, [np.arange(10_000) % len(inner.source.paths.sample)], 1)
+    wanted = members(inner.source, 10_000, np.random.default_rng(1), batch=10_000)
     statistic = Statistic(attrgetter("members"), wanted, (10_000,))
     values = evaluate(statistic, inner.source, inner.maps, inner.layout, lazy=False)
     return np.asarray(values).reshape(-1, *prediction.mean.shape)

@@ -78,7 +78,7 @@ def factor_paths(
         mixing *= np.sqrt(optimism)[:, None, None]
     series = replace(series, steady=climatology_errors(state, steps, left))
     draw = partial(_rescaled_draws, modes, covariance)
-    return mean, Paths(covariance, draw, modes.gaussian, series, mixing, int(rng.integers(2**62)))
+    return mean, Paths(covariance, draw, modes.gaussian, series, mixing)
 
 
 def _modes(
@@ -105,7 +105,7 @@ def _modes(
 
 
 def _rescaled_draws(modes: ModePaths, covariance: Array) -> Array:
-    return rescaled(modes.draws.swapaxes(0, 1), covariance)
+    return rescaled(modes.draws.swapaxes(0, 1).astype(float, "C"), covariance)
 
 
 class _Further(NamedTuple):

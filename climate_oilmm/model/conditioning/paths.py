@@ -37,7 +37,7 @@ TAPER_STEPS = 12
 class Paths:
     """`covariance` is that of the draws at each step. `draw` makes them, if they are ever needed.
 
-    They stand for a normal distribution if `gaussian`. `seed` fixes the `sample`.
+    They stand for a normal distribution if `gaussian`.
     """
 
     covariance: Array
@@ -45,7 +45,6 @@ class Paths:
     gaussian: bool
     series: Series | None = None
     mixing: Array | None = None
-    seed: int = 0
 
     @property
     def n_drawn(self) -> int:
@@ -60,26 +59,25 @@ class Paths:
         """(step, draw, first factors)."""
         return np.ascontiguousarray(self.draw())
 
-    @cached_property
-    def sample(self) -> Array:
-        """(member, step, factor): the fixed paths from which all samples take theirs."""
+    def sample(self, count: int, rng: np.random.Generator) -> Array:
+        """(path, step, factor), in random order: at least `count`, if so many can be held."""
         n_steps, n_draws, _ = self.draws.shape
-        count = draw_count(n_steps, self.size)
-        rng = np.random.default_rng(self.seed)
+        count = draw_count(n_steps, self.size, min(max(count, FEWEST_DRAWS), MOST_DRAWS))
         if self.gaussian:
-            combined = balanced_normals(rng, count, n_draws) @ self.draws / np.sqrt(n_draws)
-            drawn = rescaled(combined, self.covariance).swapaxes(0, 1)
+            normals = balanced_normals(rng, count, n_draws)[rng.permutation(count)]
+            sample = (normals @ self.draws / np.sqrt(n_draws)).swapaxes(0, 1)
         else:
-            drawn = self.draws.swapaxes(0, 1)
+            sample = self.draws[:, np.resize(rng.permutation(n_draws), count)].swapaxes(0, 1)
         if self.series is None:
-            return drawn
-        drawn = np.tile(drawn, (max(count // len(drawn), 1), 1, 1))
-        sample = np.empty((len(drawn), n_steps, self.size), np.float32)
-        # Each batch is balanced in itself, and small enough for its shocks to be held.
-        n_batches = min(1 + 4 * sample.size // HELD_VALUES, len(drawn) // 2)
-        for members in np.array_split(rng.permutation(len(drawn)), n_batches):
-            shocks = balanced_normals(rng, len(members), self.series.n_shocks, self.size, exact=0)
-            sample[members] = self._total(drawn[members], shocks)
+            return sample
+        drawn = sample
+        sample = np.empty((count, n_steps, self.size), np.float32)
+        for rows in np.array_split(rng.permutation(count), 1 + 4 * sample.size // HELD_VALUES):
+            shocks = balanced_normals(rng, len(rows), self.series.n_shocks, self.size, exact=0)
+            sample[rows] = self._total(drawn[rows], shocks)
+        # Chance correlations are taken out, where the paths are too many for that to distort them.
+        if count > 4 * self.size:
+            rescaled(sample.swapaxes(0, 1), self.step_covariances())
         return sample
 
     def unmixed(self, loadings: Array, steps: Array | slice = slice(None)) -> Array:
@@ -117,20 +115,23 @@ class Paths:
 
 def draw_count(n: int, size: int, most: int = MOST_DRAWS) -> int:
     """For so many steps and factors. Fewer draws than factors could not have their covariance."""
-    return 2 * int(max(np.clip(HELD_VALUES // (n * size), FEWEST_DRAWS, most) // 2, size + 1))
+    return 2 * int(max(np.clip(HELD_VALUES // (n * size), FEWEST_DRAWS, most) // 2, size // 2 + 1))
 
 
 def rescaled(draws: Array, covariance: Array) -> Array:
-    """Draws, (step, draw, factor), moved to have exactly this covariance at each step."""
-    result = np.zeros(draws.shape)
-    uncertain = np.flatnonzero(covariance.any(axis=(1, 2)))
+    """Draws, (step, draw, factor), moved in place to have this covariance at each step."""
+    certain = ~covariance.any(axis=(1, 2))
+    draws[certain] = 0.0
+    uncertain = np.flatnonzero(~certain)
     for part in stretches(len(uncertain), draws[0].size):
         rows = uncertain[part]
-        result[rows] = with_covariance(draws[rows].swapaxes(0, 1), covariance[rows]).swapaxes(0, 1)
-    return result
+        draws[rows] = with_covariance(draws[rows].swapaxes(0, 1), covariance[rows]).swapaxes(0, 1)
+    return draws
 
 
-def given_path(mean: Array, paths: Paths, observed: PathObservations) -> tuple[Array, Paths]:
+def given_path(
+    mean: Array, paths: Paths, observed: PathObservations, seed: int
+) -> tuple[Array, Paths]:
     """The Kalman update. It links all factors, so that all are drawn from then on."""
     operator = observed.operator
     cross = np.empty((operator.shape[0], *mean.shape))
@@ -143,14 +144,17 @@ def given_path(mean: Array, paths: Paths, observed: PathObservations) -> tuple[A
     gain = np.linalg.solve(operator @ flat.T + observed.noise, flat).reshape(cross.shape)
     mean = mean + np.tensordot(observed.values - operator @ mean.ravel(), gain, 1)
     covariance = paths.step_covariances() - gain.transpose(1, 2, 0) @ cross.swapaxes(0, 1)
-    draw = partial(_moved, paths, observed, gain, covariance)
-    return mean, Paths(covariance, draw, paths.gaussian, seed=paths.seed + 1)
+    draw = partial(_moved, paths, observed, gain, covariance, seed)
+    return mean, Paths(covariance, draw, paths.gaussian)
 
 
-def _moved(paths: Paths, observed: PathObservations, gain: Array, covariance: Array) -> Array:
+def _moved(
+    paths: Paths, observed: PathObservations, gain: Array, covariance: Array, seed: int
+) -> Array:
     """By Matheron's rule: each draw moves by the Kalman gain times its own innovation."""
-    draws = paths.sample
-    normals = np.random.default_rng((paths.seed, 1)).standard_normal((len(draws), len(gain)))
+    rng = np.random.default_rng(seed)
+    draws = paths.sample(MOST_DRAWS, rng)
+    normals = rng.standard_normal((len(draws), len(gain)))
     innovations = draws.reshape(len(draws), -1) @ observed.operator.T
     innovations += normals @ np.linalg.cholesky(observed.noise).T
     return rescaled((draws - np.tensordot(innovations, gain, 1)).swapaxes(0, 1), covariance)

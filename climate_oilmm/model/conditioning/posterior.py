@@ -71,7 +71,7 @@ class Posterior:
         count = draw_count(len(self.time), steps.mean.shape[1], most)
         mean, paths = factor_paths(noise, process, steps, count, rng)
         for observations in self.paths:
-            mean, paths = given_path(mean, paths, observations)
+            mean, paths = given_path(mean, paths, observations, int(rng.integers(2**63)))
         unknown = steps.variance.sum(axis=1) / np.sum(self.state.factors.spread**2)
         return PosteriorSource(
             self.state,

@@ -15,9 +15,6 @@ from climate_oilmm.model.conditioning.noise import NoiseModel
 from climate_oilmm.model.conditioning.observations import Observations
 from climate_oilmm.model.state import Record, State
 
-# Each further pass takes out what the other steps say of an output's remainder. Two settle it.
-REFINEMENTS = 2
-
 
 class Projection(NamedTuple):
     """The factors at each step, from its own values. The rest is None where they are exact.
@@ -57,16 +54,17 @@ def project(state: State, observations: Observations) -> Projection:
         assert scores is not None
         return Projection(noise, values, Record.exact(scores, factors.record.evidence.prior))
 
-    refined = noise.refined
     information = sums.information.information()
-    solved = information.solved(factors.prior, 0 if refined else n_modes, orthogonal_noise=own)
+    solved = information.solved(
+        factors.prior, 0 if noise.refined else n_modes, orthogonal_noise=own
+    )
     log_likelihood = solved.log_likelihood
-    for remaining in reversed(range(REFINEMENTS if refined else 0)):
-        information = values.map(
-            partial(_pass, noise, solved.mean, False)
-        ).information.information()
-        wanted = 0 if remaining else n_modes
-        solved = information.solved(factors.prior, wanted, orthogonal_noise=own)
+    if noise.refined:
+        # Take out what the other steps say of each output's remainder. One pass settles that.
+        refined = values.map(partial(_pass, noise, solved.mean, False)).information
+        assert refined is not None
+        information = refined.information()
+        solved = information.solved(factors.prior, n_modes, orthogonal_noise=own)
 
     evidence = solved.evidence
     if evidence.covariance is not None:

@@ -51,12 +51,9 @@ class PosteriorSource(Source):
 
         residual = (values - mean) / spread
         error = None if error is None else error / np.nan_to_num(spread, nan=1.0) ** 2
+        added = 0.0 if error is None else error
         red = remainder.persistence[needed].smooth_after(
-            *self.noise.recent(needed),
-            residual,
-            self.noise.line,
-            0.0,
-            0.0 if error is None else error,
+            *self.noise.recent(needed), residual, self.noise.line, noise=added
         )
         residual -= red.mean
         red = Smoothed(*(part.take(own, axis=-1) for part in red))

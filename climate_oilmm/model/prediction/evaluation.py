@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import functools
 import operator
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from itertools import accumulate, pairwise
 from typing import Any
@@ -63,10 +63,13 @@ class Statistic:
     n_results: int = 1
 
 
-def members(source: Source, batches: Iterable[Array], seed: int) -> Wanted:
-    """Joint samples, where each batch lists some of the source's paths."""
-    drawn = tuple(Drawn(draws, seed, number) for number, draws in enumerate(batches))
-    measured = tuple(source.scenario.measure(source, m) for m in drawn) if source.scenario else ()
+def members(source: Source, count: int, rng: np.random.Generator, batch: int = 1) -> Wanted:
+    """Joint samples, in batches of this size."""
+    paths = source.paths.sample(count, rng)
+    seed = int(rng.integers(2**63))
+    batches = np.split(np.arange(count) % len(paths), range(batch, count, batch))
+    drawn = tuple(Drawn(paths, rows, seed, number) for number, rows in enumerate(batches))
+    measured = tuple(map(source.scenario.measure, drawn)) if source.scenario else ()
     return Wanted(False, drawn, measured)
 
 
@@ -206,11 +209,9 @@ def _needs(wanted: Wanted, source: Source, maps: Maps, kind: Kind) -> tuple[Want
     count = len(wanted.members) if maps.reduction else 0
     no_formula = _layered(kind, wanted) and wanted.spread and maps.mixes
     if not wanted.members and (maps.reduction or no_formula):
-        n_steps = len(source.time)
         count = sample_size(source)
-        draws = np.arange(count) * len(source.paths.sample) // count
-        batch = 2 + BATCH_STEPS // n_steps * 2
-        wanted = members(source, np.split(draws, range(batch, count, batch)), 0)
+        batch = 2 + BATCH_STEPS // len(source.time) * 2
+        wanted = members(source, count, np.random.default_rng(0), batch)
     conditions = source.scenario.conditions if source.scenario else ()
     return replace(wanted, members=(*conditions, *wanted.members)), count + len(conditions)
 

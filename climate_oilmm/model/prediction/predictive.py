@@ -225,8 +225,7 @@ class Predictive:
         check_memory(
             count * max(4 * row, 2 * whole_field), f"A sample of {count:,} members", remedy
         )
-        draws = np.resize(rng.permutation(len(self.source.paths.sample)), count)
-        wanted = members(self.source, draws[:, None], int(rng.integers(2**63)))
+        wanted = members(self.source, count, rng)
         return self._evaluate(Statistic(attrgetter("members"), wanted, (count,)))
 
     def _means(self, runs: Array | list[Array], action: str) -> Predictive:

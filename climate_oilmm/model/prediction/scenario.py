@@ -15,7 +15,6 @@ import numpy as np
 from scipy import sparse
 
 from climate_oilmm.core.arrays import Array
-from climate_oilmm.model.conditioning.sources import Source
 from climate_oilmm.model.prediction.shocks import Drawn
 from climate_oilmm.model.prediction.views import View
 
@@ -44,7 +43,8 @@ class Condition:
         of_shocks = sum(weights.power(2).sum() for weights in self.weights.values())
         return float(np.sqrt(np.sum(self.loadings * self.covariance) + of_shocks))
 
-    def factors(self, source: Source) -> Array:
+    @property
+    def factors(self) -> Array:
         return self.covariance[None]
 
     def shocks(self, key: int, rows: int, places: Array) -> Array:
@@ -78,10 +78,10 @@ class Scenario:
         self.draws = np.column_stack([c.draws for c in conditions]) @ self.whiten
         self.surprise = (self.distances * spread) @ self.whiten
 
-    def measure(self, source: Source, member: Drawn) -> Array:
+    def measure(self, member: Drawn) -> Array:
         """The whitened z of members of a sample."""
         rng = np.random.default_rng((member.seed, member.number))
-        z = member.factors(source).reshape(len(member.draws), -1) @ self._loadings.T
+        z = member.factors.reshape(len(member.rows), -1) @ self._loadings.T
         z = z + np.sqrt(self.noise) * rng.standard_normal(z.shape)
         for key, (rows, places, weights) in self._sets.items():
             z += (weights @ member.shocks(key, rows, places).reshape(len(z), -1).T).T

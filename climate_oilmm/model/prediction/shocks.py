@@ -24,7 +24,8 @@ NOISE_TILE = 64
 class Member(Protocol):
     """One member or a batch of them, which is the first axis of what it gives."""
 
-    def factors(self, source: Source) -> Array:
+    @property
+    def factors(self) -> Array:
         """(batch, step, factor)."""
 
     def shocks(self, key: int, rows: int, places: Array) -> Array:
@@ -33,24 +34,26 @@ class Member(Protocol):
 
 @dataclass(frozen=True)
 class Drawn:
-    """Members of a sample: some of the source's paths, and normal shocks in opposite pairs."""
+    """Members of a sample: some `rows` of sampled `paths`, and normal shocks in opposite pairs."""
 
-    draws: Array
+    paths: Array
+    rows: Array
     seed: int
     number: int
 
-    def factors(self, source: Source) -> Array:
-        return source.paths.sample[self.draws]
+    @property
+    def factors(self) -> Array:
+        return self.paths[self.rows]
 
     def shocks(self, key: int, rows: int, places: Array) -> Array:
         tiles, starts = np.unique(places // NOISE_TILE, return_index=True)
-        half = (len(self.draws) + 1) // 2
+        half = (len(self.rows) + 1) // 2
         parts = [np.empty((half, 0, rows))]
         for tile, part in zip(tiles, np.split(places, starts[1:]), strict=False):
             rng = np.random.default_rng((self.seed, key, self.number, tile))
             parts.append(rng.standard_normal((half, NOISE_TILE, rows))[:, part % NOISE_TILE])
         shocks = np.concatenate(parts, axis=1).mT
-        return np.concatenate([shocks, -shocks[: len(self.draws) - half]])
+        return np.concatenate([shocks, -shocks[: len(self.rows) - half]])
 
 
 def sharing(source: Source, columns: Array) -> tuple[sparse.csr_array, Array]:

@@ -152,7 +152,7 @@ def _own_shape(points: Pointwise) -> list[Array]:
 def _members(points: Pointwise, wanted: Wanted) -> Iterator[Array]:
     source = points.source
     drawn = wanted.members[len(source.scenario.conditions) if source.scenario else 0 :]
-    at_once = 1 + HELD_STEPS // (len(source.time) * len(drawn[0].factors(source))) if drawn else 1
+    at_once = 1 + HELD_STEPS // (len(source.time) * len(drawn[0].factors)) if drawn else 1
     for start in range(0, len(drawn), at_once):
         some = slice(start, start + at_once)
         yield points.members(drawn[some], wanted.measured[some])

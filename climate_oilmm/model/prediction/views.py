@@ -172,4 +172,4 @@ def _deviations(
         shocks = member.shocks(OWN, n_shocks, columns)
         if len(knots):
             shocks = alone * shocks + along(field, member.shocks(SHARED, n_shocks, knots))
-        yield block.gain * (member.factors(source) @ block.patterns) + block.remainder.drawn(shocks)
+        yield block.gain * (member.factors @ block.patterns) + block.remainder.drawn(shocks)
