@@ -245,6 +245,10 @@ def default_kernel(spacing: float, *, weak: bool) -> Kernel:
     return Matern(0.5, scale=3 * spacing) + Matern(1.5, variance=0.03)
 
 
+def has_linear_form(kernel: Kernel) -> bool:
+    return all(isinstance(term, Matern | Periodic | Linear) for term in kernel.terms())
+
+
 def periodic_part(kernel: Kernel, t: Array, values: Array) -> Array:
     """What the kernel's periodic terms can fit of (step, series) values, by least squares."""
     terms = [term for term in kernel.terms() if isinstance(term, Periodic)]

@@ -25,14 +25,16 @@ def with_barrier(n, seed=0):
 
 def test_samples_show_a_spring_barrier():
     data = fields.grid(480, (3, 3)) * 0.05 + with_barrier(480)[:, None, None]
-    members = co.fit(data, n_modes=1).forecast(36).spatial_mean().sample(600).values
+    forecast = co.fit(data, n_modes=1).forecast(36).spatial_mean()
+    members = forecast.sample(600).values
     truth = with_barrier(24_000, seed=1).reshape(-1, 24)
     for month in (1, 7):
         found, expected = (
             np.corrcoef(a[:, [month, month + 4]].T)[0, 1] for a in (members[:, 12:], truth)
         )
         assert found == pytest.approx(expected, abs=0.15)
-    assert_allclose(members[:, 24:].std(axis=0), truth.std(axis=0)[:12], rtol=0.25)
+    assert_allclose(members.std(axis=0), forecast.std, rtol=0.12)
+    assert_allclose(forecast.std[24:], truth.std(axis=0)[:12], rtol=0.25)
 
 
 def test_priors_widen_only_for_the_parents_that_matter():

@@ -6,6 +6,7 @@ import xarray as xr
 from scipy import stats
 
 import climate_oilmm as co
+from climate_oilmm.core.gpar.chain import Steps
 from climate_oilmm.core.gpar.dense import kernel_matrix
 from climate_oilmm.core.residual.persistence import Persistence
 from tests.model.known_fields import PLACES, WAVES, field, network, red
@@ -31,7 +32,7 @@ def dense_covariance(model, n):
     x = np.arange(n, dtype=float)[:, None]
     for layer, theta in zip(process.record.chain.layers, process.record.thetas, strict=True):
         in_time = kernel_matrix(layer.kernel, theta[layer.time], x, x)
-        in_time += np.diag(layer.noise(theta, x[:, 0]))
+        in_time += np.diag(layer.noise(theta, Steps(x, process.record.chain, x[:, :0])))
         pattern = basis[:, layer.mode] * process.units.scale[layer.mode]
         covariance += np.kron(in_time, np.outer(pattern, pattern))
     return covariance

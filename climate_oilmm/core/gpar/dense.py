@@ -4,10 +4,10 @@ from functools import cached_property
 
 import numpy as np
 from scipy.linalg import solve_triangular
-from scipy.linalg.lapack import dpotri, dtrtri
+from scipy.linalg.lapack import dpotrf, dpotri, dtrtri
 from scipy.spatial.distance import cdist
 
-from climate_oilmm.core.arrays import Array, symmetric_root
+from climate_oilmm.core.arrays import Array
 from climate_oilmm.core.kernels import Kernel
 from climate_oilmm.errors import InputError
 
@@ -20,11 +20,8 @@ def factorise(covariance: Array, mode: int) -> Array:
     """The Cholesky factor, with at most a part in 10,000 of jitter."""
     for jitter in (0.0, 1e-10, 1e-7, 1e-4):
         padding = jitter * np.mean(np.diag(covariance)) * np.eye(len(covariance)) if jitter else 0
-        try:
-            factor = np.linalg.cholesky(covariance + padding)
-        except np.linalg.LinAlgError:
-            continue
-        if np.isfinite(np.diag(factor)).all():
+        factor, failed = dpotrf((covariance + padding).T, lower=True, overwrite_a=True)
+        if not failed and np.isfinite(np.diag(factor)).all():
             return factor
     raise InputError(
         f"The kernel matrix of mode {mode + 1} is not positive definite, even with jitter. "
@@ -32,19 +29,18 @@ def factorise(covariance: Array, mode: int) -> Array:
     )
 
 
-def inverse_triangle(factor: Array) -> Array:
-    return dtrtri(factor, lower=True)[0] if len(factor) else factor
+def inverse_root(matrix: Array, mode: int) -> Array:
+    """The upper triangle R for which R R' is the matrix's inverse."""
+    return dtrtri(factorise(matrix, mode), lower=True)[0].T if len(matrix) else matrix
 
 
 def inverse_from_factor(factor: Array) -> Array:
-    upper = np.triu(dpotri(factor.T, lower=False)[0])
-    return upper + np.triu(upper, 1).T
+    lower = dpotri(factor, lower=True)[0]
+    return lower + np.tril(lower, -1).T
 
 
 class DenseProcess:
-    """The same operations as `StateSpaceProcess`, for any kernel and any inputs."""
-
-    state_size = 1
+    """The counterpart of `StateSpaceProcess` for any kernel and any inputs."""
 
     def __init__(self, kernel: Kernel, theta: Array, x: Array, noise: Array, mode: int) -> None:
         self.kernel = kernel
@@ -52,6 +48,11 @@ class DenseProcess:
         self.x = x
         self.factor = factorise(kernel_matrix(kernel, theta, x, x) + np.diag(noise), mode)
         self.std = np.diag(self.factor)
+
+    def filter(self, values: Array) -> tuple[Array, Array]:
+        """The only state is K^-1 values."""
+        white = self.whiten(values)
+        return white, self.whiten_transposed(white)[None]
 
     def whiten(self, values: Array) -> Array:
         return solve_triangular(self.factor, values, lower=True, check_finite=False)
@@ -63,12 +64,9 @@ class DenseProcess:
     def precision_diagonal(self) -> Array:
         return np.diag(inverse_from_factor(self.factor))
 
-    def conditional(self, x: Array, values: Array) -> tuple[Array, Array]:
-        """At other inputs: the noise-free mean given each column, and the covariance."""
-        cross = self.whiten(kernel_matrix(self.kernel, self.theta, self.x, x))
-        covariance = kernel_matrix(self.kernel, self.theta, x, x) - cross.T @ cross
-        return cross.T @ self.whiten(values), covariance
+    def mean_at(self, x: Array, summary: Array) -> Array:
+        return kernel_matrix(self.kernel, self.theta, x, self.x) @ summary
 
-    def extend(self, x: Array, values: Array, normals: Array) -> tuple[Array, Array]:
-        means, covariance = self.conditional(x, values)
-        return means, symmetric_root(covariance) @ normals[:, 1:, 0].T
+    def covariance_at(self, x: Array) -> Array:
+        white = self.whiten(kernel_matrix(self.kernel, self.theta, self.x, x))
+        return kernel_matrix(self.kernel, self.theta, x, x) - white.T @ white

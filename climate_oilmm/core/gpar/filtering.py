@@ -37,9 +37,9 @@ def later_log_ratios(record: Conditioned, x: Array, evidence: Evidence, covariat
         mean, variance = np.empty((2, len(x), m))
         links = np.empty((len(x), m, m))
         for mode, function in enumerate(record.functions):
-            slopes = function.features.slopes(x[:, 0], table[first:], function.weights)
+            slopes = function.tangent(steps, table)[first:]
             links[:, mode] = slopes[:, :m]
-            from_parents = slopes[:, : chain.depth * m] ** 2 * parent_variance
+            from_parents = slopes**2 * parent_variance
             of_step = noise[:, mode] + from_parents[:, :m].sum(axis=1)
             of_past = from_parents[:, m:].sum(axis=1) + steps.no_predecessor[first:]
             added = np.append(training.noise[:, mode], of_step + of_past)
@@ -56,13 +56,13 @@ def _one_step_ahead(
     function: LayerFunction, steps: Steps, target: Array, table: Array, added: Array, first: int
 ) -> tuple[Array, Array]:
     """The mean and variance of each target from `first` on, by recursive least squares."""
-    design, residual = function.features(steps.x[:, 0], table)
-    process = function.process(steps, added + residual)
-    white = process.whiten(np.column_stack([target, design]))[first:]
+    columns, residual = function.features(steps.t, table, target)
+    process = function.features.process(steps, added + residual)
+    white = process.whiten(columns)[first:]
     weights = function.weights.copy()
     covariance = function.root @ function.root.T
     errors, inflation = np.empty((2, len(white)))
-    for step, (value, features) in enumerate(zip(white[:, 0], white[:, 1:], strict=True)):
+    for step, (value, features) in enumerate(zip(white[:, -1], white[:, :-1], strict=True)):
         gain = covariance @ features
         errors[step] = value - features @ weights
         inflation[step] = 1 + features @ gain

@@ -7,23 +7,15 @@ Each solver contracts it with the derivatives of K in its own way. `by_x` is a d
 """
 
 import functools
-from collections.abc import Callable
-from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
-from scipy.linalg import solve_triangular
-from scipy.linalg.lapack import dtrtri
+from scipy.linalg import cho_solve
 from scipy.special import ndtri
 
-from climate_oilmm.core.arrays import LOG_2PI, Array
+from climate_oilmm.core.arrays import LOG_2PI, Array, diagonals
 from climate_oilmm.core.gpar.chain import Layer, Steps
-from climate_oilmm.core.gpar.dense import (
-    DenseProcess,
-    factorise,
-    inverse_from_factor,
-    inverse_triangle,
-)
+from climate_oilmm.core.gpar.dense import DenseProcess, factorise, inverse_from_factor, inverse_root
 from climate_oilmm.core.gpar.state_space import StateSpaceProcess
 from climate_oilmm.core.kernels import Matern
 
@@ -63,253 +55,226 @@ def rbf_gradient(weighted: Array, a: Array, b: Array) -> Array:
     return weighted @ b - weighted.sum(axis=1)[:, None] * a
 
 
-class Features:
-    """The nonlinear kernel is projected on inducing points; the residual is added as noise.
-
-    This is the fully independent training conditional of Snelson and Ghahramani. With the
-    training parents as `points`, and so in the dense solver, there is no residual.
-    """
-
-    def __init__(self, layer: Layer, theta: Array, points: Array | None = None) -> None:
-        self.layer = layer
-        self.theta = theta
-        self.time_terms = [
-            (term, at)
-            for term, at in layer.terms
-            if points is None and not isinstance(term, Matern)
-        ]
-        self.variance = 0.0
-        if len(layer.nonlinear_columns):
-            self.variance = np.exp(theta[layer.nonlinear][0])
-            self.length_scales = np.exp(theta[layer.nonlinear][1:])
-            if points is None:
-                points = inducing_points(len(self.length_scales))
-            self.points = points / self.length_scales
-            self.K_uu = rbf(self.points, self.points)
-            factor = np.linalg.cholesky(self.K_uu + INDUCING_JITTER * np.eye(len(self.points)))
-            self.inverse_factor = dtrtri(factor, lower=True)[0]
-
-    def _scaled(self, table: Array) -> Array:
-        return table.take(self.layer.nonlinear_columns, axis=1) / self.length_scales
-
-    def evaluate(self, t: Array, table: Array) -> tuple[list[Array], Array, Array]:
-        """Blocks [linear, nonlinear, time...], the residual variance, and K_fu."""
-        linear = table.take(self.layer.linear_columns, axis=1)
-        linear *= self.layer.linear_amplitudes(self.theta, t)
-        blocks, residual, K_fu = self.without_linear(t, table)
-        return [linear, *blocks], residual, K_fu
-
-    def without_linear(self, t: Array, table: Array) -> tuple[list[Array], Array, Array]:
-        """The same, without the linear block."""
-        K_fu = nonlinear = np.empty((len(table), 0))
-        if self.variance:
-            K_fu = rbf(self._scaled(table), self.points)
-            nonlinear = K_fu @ (np.sqrt(self.variance) * self.inverse_factor.T)
-        residual = (self.variance - np.einsum("tk,tk->t", nonlinear, nonlinear)).clip(0)
-        in_time = [term.features(self.theta[at], t)[0] for term, at in self.time_terms]
-        return [nonlinear, *in_time], residual, K_fu
-
-    def __call__(self, t: Array, table: Array) -> tuple[Array, Array]:
-        blocks, residual, _ = self.evaluate(t, table)
-        return np.hstack(blocks), residual
-
-    def slopes(self, t: Array, table: Array, weights: Array) -> Array:
-        """The derivative of features . weights by each column of the table."""
-        layer = self.layer
-        count = len(self.layer.linear_columns)
-        by_harmonic = np.eye(3)[:, layer.linear_harmonics] * layer.linear_amplitudes(self.theta)
-        slopes = layer.harmonics(t)[:, :3] @ (by_harmonic * weights[:count] @ layer.to_table)
-        if self.variance:
-            scaled = self._scaled(table)
-            coefficients = weights[count : count + len(self.points)] @ self.inverse_factor
-            weighted = rbf(scaled, self.points) * coefficients * np.sqrt(self.variance)
-            by_scaled = rbf_gradient(weighted, scaled, self.points)
-            slopes[:, self.layer.nonlinear_columns] += by_scaled / self.length_scales
-        return slopes
-
-    def pull_back(
-        self, t: Array, table: Array, blocks: list[Array], K_fu: Array, by_variances: Array,
-        by_features: Callable[[slice], Array], by_noise: Array,
-    ) -> tuple[Array, Callable[[], Array]]:  # fmt: skip
-        """Carry derivatives to `theta` and the table.
-
-        They are given by each feature's log variance, by any of the features, and by the noise.
-        """
-        layer = self.layer
-        ends = np.cumsum([0, *(block.shape[1] for block in blocks)])
-        linear, nonlinear, *in_time = (slice(*pair) for pair in pairwise(ends))
-        by_theta = np.zeros_like(self.theta)
-        by_parents = np.zeros((len(t), 0))
-        by_theta[layer.linear] = np.bincount(
-            layer.linear_groups, by_variances[linear], layer.linear.stop - layer.linear.start
-        )
-        for (term, at), own in zip(self.time_terms, in_time, strict=True):
-            by_theta[at] = term.features(self.theta[at], np.zeros(0))[1] @ by_variances[own]
-        if self.variance:
-            scaled = self._scaled(table)
-            points = self.points
-            inverse = self.inverse_factor
-            total = by_features(nonlinear) - 2 * by_noise[:, None] * blocks[1]
-            overlap = blocks[1].T @ total
-            weighted = K_fu * (total @ (np.sqrt(self.variance) * inverse))
-            by_K_uu = -(inverse.T @ overlap @ inverse) * self.K_uu
-            by_scaled = rbf_gradient(weighted, scaled, points)
-            by_points = rbf_gradient(weighted.T, points, scaled)
-            by_points += rbf_gradient((by_K_uu + by_K_uu.T) / 2, points, points)
-            by_theta[layer.nonlinear.start] = np.trace(overlap) / 2 + self.variance * by_noise.sum()
-            by_scales = np.einsum("tk,tk->k", by_scaled, scaled) + (by_points * points).sum(axis=0)
-            by_theta[layer.nonlinear][1:] = -by_scales
-            by_parents = by_scaled / self.length_scales
-
-        def by_table() -> Array:
-            total = (by_features(linear) * layer.linear_amplitudes(self.theta, t)) @ layer.to_table
-            total[:, layer.nonlinear_columns] += by_parents
-            return total
-
-        return by_theta, by_table
-
-
 class Likelihood(NamedTuple):
-    """The derivative by the table is worked out on request, as only a moving basis needs it."""
+    """The derivative by the table is that by its `linear_columns` and its `nonlinear_columns`."""
 
     value: float
     by_theta: Array
     by_target: Array
-    by_table: Callable[[], Array]
+    by_linear: Array
+    by_nonlinear: Array
 
 
-def dense_likelihood(
-    layer: Layer, theta: Array, steps: Steps, target: Array, table: Array, noise: Array
-) -> Likelihood:
-    in_time, by_time = layer.kernel.evaluate(theta[layer.time], *steps.pairs)
-    t = steps.x[:, 0]
-    amplitudes = layer.linear_amplitudes(theta, t)
-    linear = table[:, layer.linear_columns] * amplitudes
-    K = in_time + linear @ linear.T
-    if len(layer.nonlinear_columns):
-        length_scales = np.exp(theta[layer.nonlinear][1:])
-        scaled = table[:, layer.nonlinear_columns] / length_scales
-        nonlinear = np.exp(theta[layer.nonlinear][0]) * rbf(scaled, scaled)
-        K += nonlinear
-    K[np.diag_indices_from(K)] += noise + layer.noise(theta, t)
-    factor = factorise(K, layer.mode)
-    white = solve_triangular(factor, target, lower=True, check_finite=False)
-    a = solve_triangular(factor, white, lower=True, trans="T", check_finite=False)
-    value = -np.log(np.diag(factor)).sum() - (white @ white + len(target) * LOG_2PI) / 2
+class Features:
+    """The linear ones, the nonlinear ones, and those of the terms in time that have no state.
 
-    by_K = (np.outer(a, a) - inverse_from_factor(factor)) / 2
-    by_theta = np.zeros_like(theta)
-    layer.pull_back_noise(theta, t, np.diag(by_K), by_theta)
-    by_theta[layer.time] = [np.vdot(by_K, slope) for slope in by_time]
-    pulled = by_K @ linear
-    np.add.at(by_theta[layer.linear], layer.linear_groups, (pulled * linear).sum(axis=0))
-    by_table = (2 * pulled * amplitudes) @ layer.to_table
-    if len(layer.nonlinear_columns):
-        weighted = by_K * nonlinear
-        by_scaled = 2 * rbf_gradient(weighted, scaled, scaled)
-        by_theta[layer.nonlinear] = [weighted.sum(), *-(by_scaled * scaled).sum(axis=0)]
-        by_table[:, layer.nonlinear_columns] += by_scaled / length_scales
-    return Likelihood(float(value), by_theta, -a, lambda: by_table)
+    The nonlinear kernel is projected on inducing points, and the residual is added as noise. This
+    is the fully independent training conditional of Snelson and Ghahramani. The dense solver has
+    the training `table`'s parents as its points, and so no residual.
+    """
+
+    def __init__(self, layer: Layer, theta: Array, table: Array) -> None:
+        self.layer = layer
+        self.theta = theta
+        self.amplitudes = layer.linear_amplitudes(theta)
+        self.matern_terms = [(k, at) for k, at in layer.terms if isinstance(k, Matern)]
+        self.time_terms = [t for t in layer.terms if not (layer.dense or t in self.matern_terms)]
+        self.variance = np.exp(theta[layer.nonlinear][:1]).sum()
+        self.length_scales = np.exp(theta[layer.nonlinear][1:])
+        self.points = self.K_uu = self.root_uu = np.empty((0, 0))
+        if self.variance:
+            thinned = table[:: -(-len(table) // MAX_DENSE_POINTS), layer.nonlinear_columns]
+            points = thinned if layer.dense else inducing_points(len(self.length_scales))
+            self.points = points / self.length_scales
+            self.K_uu = rbf(self.points, self.points)
+            jitter = INDUCING_JITTER * np.eye(len(points))
+            self.root_uu = inverse_root(self.K_uu + jitter, layer.mode)
+        self.linear = slice(len(self.amplitudes))
+        self.nonlinear = slice(self.linear.stop, self.linear.stop + len(self.points))
+
+    def scaled(self, table: Array) -> Array:
+        return table[:, self.layer.nonlinear_columns] / self.length_scales
+
+    def in_time(self, t: Array) -> Array:
+        parts = (term.features(self.theta[at], t)[0] for term, at in self.time_terms)
+        return np.hstack([np.empty((len(t), 0)), *parts])
+
+    def of_parents(self, table: Array) -> tuple[Array, Array]:
+        """The nonlinear features, and the residual variance."""
+        if not self.variance:
+            return table[:, :0], np.zeros(len(table))
+        values = rbf(self.scaled(table), self.points) @ (self.variance**0.5 * self.root_uu)
+        return values, (self.variance - np.einsum("tk,tk->t", values, values)).clip(0)
+
+    def __call__(self, t: Array, table: Array, *last: Array) -> tuple[Array, Array]:
+        """(step, feature), with any `last` columns after them, and the residual variance."""
+        nonlinear, residual = self.of_parents(table)
+        rest = np.column_stack([nonlinear, self.in_time(t), *last])
+        # The linear ones are most, so they are gathered straight into the whole array.
+        spare = np.zeros(rest.shape[1], int)
+        columns = table.take(np.append(self.layer.linear_columns, spare), axis=1)
+        columns *= np.append(self.amplitudes, spare)
+        columns[:, self.linear.stop :] = rest
+        return columns, residual
+
+    def process(self, steps: Steps, added_noise: Array) -> DenseProcess | StateSpaceProcess:
+        """The rest of the layer: its part in time, plus its noise."""
+        layer = self.layer
+        noise = added_noise + layer.noise(self.theta, steps)
+        if layer.dense:
+            return DenseProcess(layer.kernel, self.theta[layer.time], steps.x, noise, layer.mode)
+        terms = [(term.nu, *self.theta[at]) for term, at in self.matern_terms]
+        return StateSpaceProcess(terms, steps, noise)
+
+    def pull_back(self, table: Array, values: Array, by_values: Array) -> tuple[Array, Array]:
+        """From the nonlinear features to their log variance and log length scales, and parents."""
+        scaled = self.scaled(table)
+        points = self.points
+        root = self.root_uu
+        overlap = values.T @ by_values
+        weighted = rbf(scaled, points) * (by_values @ (self.variance**0.5 * root.T))
+        by_K_uu = -(root @ overlap @ root.T) * self.K_uu
+        by_scaled = rbf_gradient(weighted, scaled, points)
+        by_points = rbf_gradient(weighted.T, points, scaled)
+        by_points += rbf_gradient((by_K_uu + by_K_uu.T) / 2, points, points)
+        by_scales = np.einsum("tk,tk->k", by_scaled, scaled) + (by_points * points).sum(axis=0)
+        return np.append(np.trace(overlap) / 2, -by_scales), by_scaled / self.length_scales
+
+
+def _regress(white: Array, std: Array, mode: int) -> tuple[Array, Array, float]:
+    """From whitened [features, target]: the weights' mean and root, and the log likelihood."""
+    gram = white.T @ white
+    root = inverse_root(gram[:-1, :-1] + np.eye(len(gram) - 1), mode)
+    explained = gram[-1, :-1] @ root
+    misfit = gram[-1, -1] - explained @ explained
+    value = np.log(np.diag(root)).sum() - np.log(std).sum() - (misfit + len(std) * LOG_2PI) / 2
+    return root @ explained, root, float(value)
 
 
 def state_space_likelihood(
     layer: Layer, theta: Array, steps: Steps, target: Array, table: Array, noise: Array
 ) -> Likelihood:
     """K is a state-space part plus features, which the Woodbury identity takes care of."""
-    features = Features(layer, theta)
-    t = steps.x[:, 0]
-    blocks, residual, K_fu = features.evaluate(t, table)
-    process = StateSpaceProcess(
-        layer.matern_terms(theta), steps.gaps, noise + residual + layer.noise(theta, t)
-    )
-    white = process.whiten(np.hstack([target[:, None], *blocks]))
-    gram = white.T @ white
-    factor = factorise(gram[1:, 1:] + np.eye(len(gram) - 1), layer.mode)
-    inverse = inverse_triangle(factor)
-    explained = inverse @ gram[1:, 0]
-    weights = inverse.T @ explained
-    misfit = gram[0, 0] - explained @ explained
-    log_determinant = process.log_determinant + 2 * np.log(np.diag(factor)).sum()
-    value = -(log_determinant + misfit + len(target) * LOG_2PI) / 2
+    features = Features(layer, theta, table)
+    columns, residual = features(steps.t, table, target)
+    process = features.process(steps, noise + residual)
+    assert isinstance(process, StateSpaceProcess)
+    white, states = process.filter(columns)
+    weights, root, value = _regress(white, process.std, layer.mode)
 
-    # K^-1 - a a' is the state-space inverse less the outer products of these columns, solved.
-    mix = np.zeros_like(gram)
-    mix[0, 0] = 1.0
-    mix[1:, 0] = -weights
-    mix[1:, 1:] = inverse.T
-    solved, by_noise, by_terms = process.gradients(white @ mix)
-    by_variances = (np.einsum("ab,ab->a", mix[1:], mix[1:]) - 1) / 2
-    by_theta, by_table = features.pull_back(
-        t, table, blocks, K_fu, by_variances, lambda at: solved @ -mix[1:][at].T, by_noise
-    )
-    layer.pull_back_noise(theta, t, by_noise, by_theta)
-    places = [at for term, at in layer.terms if isinstance(term, Matern)]
-    for at, by_term in zip(places, by_terms, strict=True):
+    # The posterior second moment of [w, -1], which takes the columns to the layer's error.
+    moment = np.outer(np.append(weights, -1), np.append(weights, -1))
+    moment[:-1, :-1] += root @ root.T
+    solved, by_noise, by_terms = process.gradients(white, states, moment)
+    by_variances = (np.diag(moment) - 1) / 2
+    by_theta = layer.pull_back(theta, steps, by_noise, by_variances[features.linear])
+    for (_, at), by_term in zip(features.matern_terms, by_terms, strict=False):
         by_theta[at] = by_term
-    return Likelihood(float(value), by_theta, -solved[:, 0], by_table)
+    first = features.nonlinear.stop
+    for term, at in features.time_terms:
+        log_slopes = term.features(theta[at], np.zeros(0))[1]
+        by_theta[at] = log_slopes @ by_variances[first : first + log_slopes.shape[1]]
+        first += log_slopes.shape[1]
+    by_nonlinear = table[:, :0]
+    if features.variance:
+        values = columns[:, features.nonlinear]
+        by_values = -solved[:, features.nonlinear] - 2 * by_noise[:, None] * values
+        by_theta[layer.nonlinear], by_nonlinear = features.pull_back(table, values, by_values)
+        by_theta[layer.nonlinear.start] += features.variance * by_noise.sum()
+    by_linear = solved[:, features.linear] * -features.amplitudes
+    return Likelihood(value, by_theta, -solved[:, -1], by_linear, by_nonlinear)
 
 
-def dense_log_densities(
-    layer: Layer, theta: Array, steps: Steps, targets: Array, tables: Array
-) -> Array:
-    """The exact log likelihood, up to a constant, of each of a stack of targets and tables."""
-    linear = tables[..., layer.linear_columns] * layer.linear_amplitudes(theta, steps.x[:, 0])
-    K = linear @ linear.mT
-    K += layer.kernel.evaluate(theta[layer.time], *steps.pairs)[0]
-    K += np.diag(layer.noise(theta, steps.x[:, 0]) + steps.no_predecessor)
+class _DenseKernel:
+    """A layer's exact covariance `K` and its parts, for one table or a stack of them."""
+
+    def __init__(self, layer: Layer, theta: Array, steps: Steps, table: Array, noise: Array):
+        in_time, self.by_time = layer.kernel.evaluate(theta[layer.time], *steps.pairs)
+        self.linear = table[..., layer.linear_columns] * layer.linear_amplitudes(theta)
+        self.K = self.linear @ self.linear.mT + in_time
+        diagonals(self.K)[:] += noise + layer.noise(theta, steps)
+        self.length_scales = np.exp(theta[layer.nonlinear][1:])
+        self.scaled = table[..., layer.nonlinear_columns] / self.length_scales
+        if len(layer.nonlinear_columns):
+            self.nonlinear = np.exp(theta[layer.nonlinear][0]) * rbf(self.scaled, self.scaled)
+            self.K += self.nonlinear
+
+
+def dense_likelihood(
+    layer: Layer, theta: Array, steps: Steps, target: Array, table: Array, noise: Array
+) -> Likelihood:
+    kernel = _DenseKernel(layer, theta, steps, table, noise)
+    factor = factorise(kernel.K, layer.mode)
+    a = cho_solve((factor, True), target, check_finite=False)
+    value = -np.log(np.diag(factor)).sum() - (a @ target + len(target) * LOG_2PI) / 2
+
+    by_K = (np.outer(a, a) - inverse_from_factor(factor)) / 2
+    pulled = by_K @ kernel.linear
+    by_theta = layer.pull_back(theta, steps, np.diag(by_K), (pulled * kernel.linear).sum(axis=0))
+    by_theta[layer.time] = [np.vdot(by_K, slope) for slope in kernel.by_time]
+    by_scaled = kernel.scaled
     if len(layer.nonlinear_columns):
-        scaled = tables[..., layer.nonlinear_columns] / np.exp(theta[layer.nonlinear][1:])
-        K += np.exp(theta[layer.nonlinear][0]) * rbf(scaled, scaled)
-    factor = np.linalg.cholesky(K)
-    white = np.empty_like(targets)
-    for t in range(targets.shape[1]):
-        known = np.einsum("si,si->s", factor[:, t, :t], white[:, :t])
-        white[:, t] = (targets[:, t] - known) / factor[:, t, t]
-    return -np.log(np.einsum("sii->si", factor)).sum(axis=1) - (white**2).sum(axis=1) / 2
+        weighted = by_K * kernel.nonlinear
+        by_scaled = 2 * rbf_gradient(weighted, kernel.scaled, kernel.scaled)
+        by_theta[layer.nonlinear] = [weighted.sum(), *-(by_scaled * kernel.scaled).sum(axis=0)]
+    by_linear = 2 * pulled * layer.linear_amplitudes(theta)
+    return Likelihood(float(value), by_theta, -a, by_linear, by_scaled / kernel.length_scales)
+
+
+def dense_log_densities(layer: Layer, theta: Array, steps: Steps, tables: Array) -> Array:
+    """The exact log likelihood, up to a constant, of the mode in each of a stack of tables."""
+    factor = np.linalg.cholesky(_DenseKernel(layer, theta, steps, tables, steps.no_predecessor).K)
+    white = tables[:, :, layer.mode].copy()
+    # numpy has no triangular solver for stacks.
+    for t in range(white.shape[1]):
+        white[:, t] = (white[:, t] - np.vecdot(factor[:, t, :t], white[:, :t])) / factor[:, t, t]
+    return -np.log(diagonals(factor)).sum(axis=1) - (white**2).sum(axis=1) / 2
 
 
 class LayerFunction:
-    """The weights of a layer's features are N(`weights`, `root` `root`') given the record."""
+    """The weights of a layer's features are N(`weights`, `root` `root`') given the record.
+
+    The mean function has `slopes` on the table's columns, a `nonlinear` part, and one in time.
+    `summary` is what `process.mean_at` needs of the record's features.
+    """
 
     def __init__(
         self, layer: Layer, theta: Array, steps: Steps, target: Array, table: Array, noise: Array
     ) -> None:
         self.layer = layer
         self.theta = theta
-        mode = layer.mode
-        stride = -(-len(table) // MAX_DENSE_POINTS)
-        points = table[::stride, layer.nonlinear_columns] if layer.dense else None
-        self.features = Features(layer, theta, points)
-        design, residual = self.features(steps.x[:, 0], table)
-        process = self.process(steps, noise + residual)
-        white = process.whiten(np.column_stack([target, design]))
-        gram = white.T @ white
-        self.state_size = process.state_size
-        self.root = inverse_triangle(factorise(gram[1:, 1:] + np.eye(len(gram) - 1), mode)).T
-        self.weights = self.root @ (self.root.T @ gram[1:, 0])
+        self.features = features = Features(layer, theta, table)
+        columns, residual = features(steps.t, table, target)
+        self.process = features.process(steps, noise + residual)
+        white, states = self.process.filter(columns)
+        self.summary = states[-1, :, :-1].copy()
+        self.weights, self.root, self.log_likelihood = _regress(white, self.process.std, layer.mode)
+        self.slopes = np.zeros(table.shape[1])
+        self.slopes[layer.linear_columns] = self.weights[features.linear] * features.amplitudes
+        root = features.variance**0.5 * features.root_uu
+        self._on_points = root @ self.weights[features.nonlinear]
 
-    def process(self, steps: Steps, added_noise: Array) -> DenseProcess | StateSpaceProcess:
-        """The part in time, plus the layer's noise."""
-        layer = self.layer
-        theta = self.theta
-        noise = added_noise + layer.noise(theta, steps.x[:, 0])
-        if layer.dense:
-            return DenseProcess(layer.kernel, theta[layer.time], steps.x, noise, layer.mode)
-        return StateSpaceProcess(layer.matern_terms(theta), steps.gaps, noise)
+    def nonlinear(self, table: Array) -> Array:
+        return rbf(self.features.scaled(table), self.features.points) @ self._on_points
 
-    def of_parents(self, modes: Array) -> Array:
-        """For a nonlinear layer: the mean of the part that depends on its step's modes, (k, m)."""
+    def nonlinear_slopes(self, table: Array) -> Array:
+        """(step, nonlinear column)."""
         features = self.features
-        layer = self.layer
-        count = len(layer.linear_columns)
-        now = layer.linear_columns < modes.shape[1]
-        slopes = layer.linear_amplitudes(self.theta) * self.weights[:count]
-        coefficients = self.weights[count : count + len(features.points)] @ features.inverse_factor
-        K_fu = rbf(modes[:, layer.nonlinear_columns] / features.length_scales, features.points)
-        linear = modes[:, layer.linear_columns[now]] @ slopes[now]
-        return linear + K_fu @ coefficients * np.sqrt(features.variance)
+        scaled = features.scaled(table)
+        weighted = rbf(scaled, features.points) * self._on_points
+        return rbf_gradient(weighted, scaled, features.points) / features.length_scales
 
-    def moments(self, t: Array, table: Array) -> tuple[Array, Array]:
-        """The mean and variance of the function."""
+    def mean(self, t: Array, table: Array) -> Array:
+        in_time = self.features.in_time(t) @ self.weights[self.features.nonlinear.stop :]
+        return table @ self.slopes + self.nonlinear(table) + in_time
+
+    def variance(self, t: Array, table: Array) -> Array:
         design, residual = self.features(t, table)
-        return design @ self.weights, residual + np.sum((design @ self.root) ** 2, axis=1)
+        spread = design @ self.root
+        return residual + np.vecdot(spread, spread)
+
+    def tangent(self, steps: Steps, table: Array) -> Array:
+        """The mean's derivative by each column of `steps.with_lags`."""
+        slopes = steps.seasons @ self.slopes.reshape(-1, steps.chain.width)
+        slopes[:, self.layer.nonlinear_columns] += self.nonlinear_slopes(table)
+        return slopes[:, : steps.chain.width - steps.chain.n_covariates]

@@ -10,13 +10,14 @@ import numpy as np
 
 from climate_oilmm.core.arrays import Array
 from climate_oilmm.core.checks import input_order
-from climate_oilmm.core.gpar.chain import Chain, Steps, has_linear_form
+from climate_oilmm.core.gpar.chain import Chain, Steps
 from climate_oilmm.core.gpar.conditioned import Conditioned
 from climate_oilmm.core.gpar.filtering import later_log_ratios
+from climate_oilmm.core.gpar.forecast import MANY_DRAWS
 from climate_oilmm.core.gpar.training import Objective, fit_layers, pooled
-from climate_oilmm.core.kernels import Extent, default_kernel, periodic_part
+from climate_oilmm.core.kernels import Extent, default_kernel, has_linear_form, periodic_part
 from climate_oilmm.core.latents.evidence import Evidence
-from climate_oilmm.core.latents.process import Drivers, Process
+from climate_oilmm.core.latents.process import Drivers, ModePaths, Process
 from climate_oilmm.core.threads import one_blas_thread
 from climate_oilmm.errors import InputError
 
@@ -30,6 +31,8 @@ TWO_ROUND_STEPS = 1500
 # every step. Segments from all over the record keep one calm season from setting the noise.
 SEGMENTS = 4
 SEGMENT_STEPS = 500
+# Up to this many steps ahead, a long fill can afford as many draws as a forecast has.
+SHORT_FORECAST = 240
 # From the name in a saved model to the field of a `Chain`.
 STORED_OPTIONS = {
     "n_modes": "n_modes",
@@ -140,7 +143,7 @@ class ChainProcess(Process):
         chain = record.chain
         n = len(record.x)
         rows: Any = slice(None)
-        length = max(SEGMENT_STEPS, 20 * max((w[-1] for w in chain.windows), default=0))
+        length = max(SEGMENT_STEPS, 20 * max(window[-1] for window in chain.windows))
         length = max(length, round((chain.period or 0) / chain.extent.spacing / SEGMENTS))
         if self.options.pooled and n > SEGMENTS * length:
             unknown = np.cumsum(np.append(0, record.evidence.unexplained.mean(axis=1)))
@@ -186,6 +189,21 @@ class ChainProcess(Process):
         draws = record.draws(x, rng, count, covariates, self.withheld)
         draws *= self.units.scale
         return draws
+
+    def paths(self, x: Array, rng: np.random.Generator, count: int) -> ModePaths:
+        gaussian = not self.record.chain.nonlinear_layers
+        later = self._placed(x)[:, 0] > self.record.to_last_evidence.x[-1, 0]
+        # So many balanced draws have the exact covariance of a year or so. Later steps need more.
+        few = later.sum() * len(self.units.scale) <= MANY_DRAWS // 4
+        enough = MANY_DRAWS if few else 2 * MANY_DRAWS
+        count = min(count, enough) if later.all() else count
+        paths = ModePaths.of(self.draws(x, rng, count), gaussian)
+        if 2 * count <= enough and 0 < later.sum() <= SHORT_FORECAST:
+            # So few draws would leave the spread noisy past the last values, where it is largest.
+            ahead = ModePaths.of(self.draws(x[later], rng, enough))
+            paths.mean[later] = ahead.mean
+            paths.covariance[later] = ahead.covariance
+        return paths
 
     def modes(self, x: Array, evidence: Evidence) -> Array:
         if evidence.covariance is None:
@@ -240,7 +258,7 @@ class ChainProcess(Process):
         for layer, theta in zip(self.record.chain.layers, self.record.thetas, strict=True):
             chosen = np.exp(theta[[prior.name == "scale" for prior in layer.priors]])
             scales.append(", ".join(f"{scale:.3g}" for scale in chosen))
-            noise.append(layer.noise(theta, self.record.x[:, 0]).mean())
+            noise.append(layer.noise(theta, self.record.steps).mean())
             ends = sorted({int(end) + 1 for end in (*layer.parents[:1], *layer.parents[-1:])})
             parents.append("-".join(map(str, ends)) or "none")
         return {
@@ -254,17 +272,15 @@ class ChainProcess(Process):
         record = self.record
         scale = self.units.scale
         m = self.record.chain.n_modes
-        if not (windows := record.chain.windows):
+        if not record.chain.lags:
             return None
         table = record.steps.table(record.evidence.mean)
-        t = record.x[:, 0]
-        by_step = (f.features.slopes(t, table, f.weights) for f in record.functions)
-        slopes = np.array([own.mean(axis=0) for own in by_step])
-        by_lag = np.zeros((max(window[-1] for window in windows), m, m))
-        for block, window in enumerate(windows, start=1):
-            by_lag[np.array(window) - 1] += slopes[:, block * m : (block + 1) * m] / len(window)
+        slopes = np.array([f.tangent(record.steps, table).mean(axis=0) for f in record.functions])
+        now, *by_lag = np.einsum(
+            "wl,awb->lab", record.chain.window_weights, slopes.reshape(m, -1, m)
+        )
         # What the past does to a mode, it does through that mode to those later in the chain.
-        return np.linalg.solve(np.eye(m) - slopes[:, :m], by_lag) * np.outer(scale, 1 / scale)
+        return np.linalg.solve(np.eye(m) - now, by_lag) * np.outer(scale, 1 / scale)
 
     def parents(self, mode: int) -> list[int]:
         return self.record.chain.layers[mode].parents.tolist()

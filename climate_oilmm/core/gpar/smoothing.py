@@ -12,8 +12,7 @@ Where the record is short enough, they then start an elliptical slice sampler on
 
 from __future__ import annotations
 
-import operator
-from functools import cached_property, reduce
+from functools import cached_property
 
 import numpy as np
 from scipy.linalg import cho_solve, cho_solve_banded, cholesky_banded, solve_triangular
@@ -22,7 +21,7 @@ from climate_oilmm.core.arrays import LOG_2PI, Array, balanced_normals, draw_cov
 from climate_oilmm.core.gpar.chain import Chain, Steps
 from climate_oilmm.core.gpar.layer import LayerFunction, dense_log_densities
 from climate_oilmm.core.latents.evidence import Evidence
-from climate_oilmm.core.stacks import invert
+from climate_oilmm.core.recursion import as_band
 from climate_oilmm.core.threads import map_threads, stretches
 
 # The direct solve holds (steps x modes) x unknowns values.
@@ -72,6 +71,7 @@ class Smoother:
         parents = evidence.unexplained[self.rows, :-1].max(axis=1, initial=0)
         self.nonlinear = np.flatnonzero(bool(self.curved) & (parents > NONLINEAR_SHARE))
         self.mean = evidence.mean
+        self.processes = [function.process for function in functions]
         if self.unknowns:
             self._linearise(hide_parents=True)
             self._find_mode(len(self.nonlinear) > 0)
@@ -119,28 +119,26 @@ class Smoother:
         m = self.chain.n_modes
         steps = self.steps
         table = steps.table(self.mean)
-        t = steps.x[:, 0]
-        width = m * self.chain.depth
-        self.errors, noise = np.empty((2, *self.mean.shape))
-        self.jacobian = np.empty((self.chain.depth, len(t), m, m))
+        self.errors = self.errors_in(table)
+        self.jacobian = np.stack([-f.tangent(steps, table) for f in self.functions], axis=1)
+        self.jacobian[:, :, :m] += np.eye(m)
 
-        def tangents(rows: slice) -> None:
-            for i, f in enumerate(self.functions):
-                mean, variance = f.moments(t[rows], table[rows])
-                self.errors[rows, i] = table[rows, i] - mean
-                noise[rows, i] = variance
-                slopes = f.features.slopes(t[rows], table[rows], f.weights)
-                row = np.eye(m, width)[i] - slopes[:, :width]
-                self.jacobian[:, rows, i] = np.hsplit(row, self.chain.depth)
+        def variances(rows: slice) -> Array:
+            return np.column_stack([f.variance(steps.t[rows], table[rows]) for f in self.functions])
 
-        map_threads(tangents, stretches(len(t), 3 * width))
+        noise = np.vstack(map_threads(variances, stretches(*table.shape)))
         noise += steps.no_predecessor[:, None]
         hidden = self.rows[self.nonlinear] if hide_parents else self.rows[:0]
         noise[hidden, 1:] += np.maximum.accumulate(self.evidence.unexplained[hidden, :-1], axis=1)
-        self.processes = [f.process(steps, noise[:, i]) for i, f in enumerate(self.functions)]
-        self.jacobian[0, hidden] = np.eye(m)
-        for stale in ("_factor", "_blocks", "_banded", "_warp_gains"):
+        self.processes = [f.features.process(steps, noise[:, f.layer.mode]) for f in self.functions]
+        self.jacobian[hidden, :, :m] = np.eye(m)
+        for stale in ("_factor", "_band_factor", "_warp_gains"):
             self.__dict__.pop(stale, None)
+
+    def errors_in(self, table: Array) -> Array:
+        """(step, mode): what the mean functions leave to each layer's part in time and noise."""
+        means = [function.mean(self.steps.t, table) for function in self.functions]
+        return table[:, : len(means)] - np.column_stack(means)
 
     def _shift(self, xi: Array) -> Array:
         shift = np.zeros((*self.evidence.mean.shape, xi.shape[-1]))
@@ -151,11 +149,7 @@ class Smoother:
         return self.seen_root @ (self.seen_root @ xi)
 
     def _by_mode(self, method: str, values: Array) -> Array:
-        parts = map_threads(
-            lambda i: getattr(self.processes[i], method)(values[:, i]),
-            range(self.chain.n_modes),
-            parallel=values.size > 500_000,
-        )
+        parts = [getattr(process, method)(values[:, i]) for i, process in enumerate(self.processes)]
         return np.stack(parts, axis=1)
 
     def _whiten(self, errors: Array) -> Array:
@@ -170,25 +164,23 @@ class Smoother:
         return shifts
 
     def _linear_shifts(self, shift: Array) -> Array:
-        return reduce(operator.iadd, map(np.matmul, self.jacobian, self.steps.lagged(shift)))
+        return self.jacobian @ self.steps.with_lags(shift)
 
     def _curvature(self, mode: int, shift: Array) -> Array:
         """How far a layer's function leaves its tangent when the modes move by `shift`."""
         function = self.functions[mode]
-        rows = self.rows[self.nonlinear]
-        m = self.chain.n_modes
-        centre = self.mean[rows]
-        moved = (centre[:, :, None] + shift).mT.reshape(-1, m)
+        centre = self.mean[self.rows[self.nonlinear]]
+        moved = (centre[:, :, None] + shift).mT.reshape(-1, centre.shape[1])
         parts = np.array_split(moved, len(moved) // CURVATURE_ROWS + 1)
-        values = np.concatenate([function.of_parents(part) for part in parts])
-        change = values.reshape(len(rows), -1) - function.of_parents(centre)[:, None]
-        slopes = np.eye(m)[mode] - self.jacobian[0, rows, mode]
-        return change - (slopes[:, None] @ shift)[:, 0]
+        values = np.concatenate([function.nonlinear(part) for part in parts])
+        change = values.reshape(len(centre), -1) - function.nonlinear(centre)[:, None]
+        parents = shift[:, function.layer.nonlinear_columns]
+        return change - (function.nonlinear_slopes(centre)[:, None] @ parents)[:, 0]
 
     @cached_property
     def _warp_gains(self) -> list[Array]:
         """By mode: how xi answers a change in that mode's function, with earlier modes held."""
-        covariance = self._blocks[self.nonlinear]
+        covariance = np.linalg.inv(self._blocks()[0][self.rows[self.nonlinear]])
         gains = []
         for mode, process in enumerate(self.processes):
             row = self.B[self.nonlinear, mode, :, None]
@@ -211,7 +203,7 @@ class Smoother:
 
     def _from_errors(self, white: Array) -> Array:
         pulled = self._by_mode("whiten_transposed", white)
-        return self.B @ self.steps.fold_lags(j.mT @ pulled for j in self.jacobian)[self.rows]
+        return self.B @ self.steps.fold_lags(self.jacobian.mT @ pulled)[self.rows]
 
     def _precision_times(self, xi: Array) -> Array:
         white = self._whiten(self._linear_shifts(self._shift(xi)))
@@ -222,32 +214,36 @@ class Smoother:
         identity = np.eye(self.unknowns).reshape(len(self.rows), -1, self.unknowns)
         return np.linalg.cholesky(self._precision_times(identity).reshape(self.unknowns, -1))
 
-    @cached_property
-    def _blocks(self) -> Array:
-        """The inverses of the precision's blocks at each step."""
-        m = self.chain.n_modes
-        diagonal = np.column_stack([process.precision_diagonal for process in self.processes])
-        squares = (j.mT @ (diagonal[:, :, None] * j) for j in self.jacobian)
-        prior = self.steps.fold_lags(squares, power=2)[self.rows]
-        return invert(self._seen(np.eye(m)) + self.B @ prior @ self.B)[0]
+    def _blocks(self) -> tuple[Array, Array]:
+        """Nearly the precision, as if each step depended on only the one before.
 
-    @cached_property
-    def _banded(self) -> Banded:
-        """Nearly the precision: as if each step depended on only the one before."""
+        That is block-tridiagonal. These are its blocks on the diagonal, and below it.
+        """
         n, m = self.mean.shape
         B = np.zeros((n, m, m))
-        own = np.tile(np.eye(m), (n, 1, 1))
+        diagonal = np.tile(np.eye(m), (n, 1, 1))
         B[self.rows] = self.B
-        own[self.rows] = self._seen(np.eye(m))
+        diagonal[self.rows] = self._seen(np.eye(m))
         scale = np.sqrt(np.column_stack([p.precision_diagonal for p in self.processes]))[..., None]
-        weights = [np.pad(f.diagonal(-1), (1, 0)) for f in self.steps.filters]
-        before = np.einsum("wt,wtab->tab", np.reshape(weights, (-1, n)), self.jacobian[1:])
-        return Banded(own, scale * self.jacobian[0] @ B, scale * before @ np.roll(B, 1, axis=0))
+        one_back = self.chain.window_weights[:, 1:2].sum(axis=1)
+        before = np.einsum("w,tawb->tab", one_back, self.jacobian[1:].reshape(n - 1, m, -1, m))
+        before = (scale * (1 - self.steps.no_predecessor[:, None, None]))[1:] * before @ B[:-1]
+        now = scale * self.jacobian[:, :, :m] @ B
+        diagonal += now.mT @ now
+        diagonal[:-1] += before.mT @ before
+        return diagonal, now[1:].mT @ before
+
+    @cached_property
+    def _band_factor(self) -> Array:
+        band = as_band(*self._blocks())
+        return cholesky_banded(band, overwrite_ab=True, lower=True, check_finite=False)
 
     def _precondition(self, residual: Array) -> Array:
         whole = np.zeros((*self.mean.shape, residual.shape[-1]))
         whole[self.rows] = residual
-        return self._banded.solve(whole)[self.rows]
+        flat = whole.reshape(self.mean.size, -1)
+        solved = cho_solve_banded((self._band_factor, True), flat, check_finite=False)
+        return solved.reshape(whole.shape)[self.rows]
 
     def _solve(self, right: Array, tolerance: float) -> Array:
         if self.direct:
@@ -290,17 +286,14 @@ class Smoother:
         affordable = int(SLICE_BUDGET / (count * m * n**2 * (30 + n / 10)))
         return min(MAX_SWEEPS, affordable) if affordable >= MIN_SWEEPS else 0
 
-    def draws(self, rng: np.random.Generator, count: int, sweeps: int) -> Array:
-        """Joint draws of the modes, (n, m, count)."""
+    def deviations(self, rng: np.random.Generator, count: int, sweeps: int) -> Array:
+        """Joint draws of the modes less `mean`, (n, m, count)."""
         if not self.unknowns:
-            return np.repeat(self.mean[:, :, None], count, axis=2)
-        return self.mean[:, :, None] + self._shift(self._deviations(rng, count, sweeps))
-
-    def _deviations(self, rng: np.random.Generator, count: int, sweeps: int) -> Array:
+            return np.zeros((*self.mean.shape, count))
         deviations = self._gaussian_draws(rng, count)
         for _ in range(sweeps):
             self._slice_sweep(deviations, rng)
-        return self._warp(deviations)
+        return self._shift(self._warp(deviations))
 
     def moments(self, rng: np.random.Generator, count: int) -> tuple[Array, Array]:
         """Each step's mean and covariance, from draws only where there is no direct way."""
@@ -315,9 +308,9 @@ class Smoother:
             shift = self.B @ root.reshape(len(self.rows), m, -1)
             covariance[self.rows] = shift @ shift.mT
         else:
-            shifts = (self.B @ self._deviations(rng, count, sweeps)).transpose(2, 0, 1)
-            mean[self.rows] += shifts.mean(axis=0)
-            covariance[self.rows] = draw_covariance(shifts)
+            shifts = self.deviations(rng, count, sweeps).transpose(2, 0, 1)
+            mean += shifts.mean(axis=0)
+            covariance = draw_covariance(shifts)
         return mean, covariance
 
     def _squares(self, deviations: Array) -> Array:
@@ -327,12 +320,11 @@ class Smoother:
         """The exact posterior density over the base, up to a constant."""
         xi = self.xi_mode + self._warp(deviations)
         z = self.evidence.mean[:, :, None] + self._shift(xi)
-        covariates = np.repeat(self.steps.covariates[:, :, None], xi.shape[-1], axis=2)
-        tables = np.concatenate([self.steps.with_lags(z), covariates], axis=1).transpose(2, 0, 1)
+        tables = self.steps.table(z)
         total = ((z**2).sum(axis=(0, 1)) - (xi**2).sum(axis=(0, 1))) / 2
         total += (STUDENT_DF + self.unknowns) / 2 * np.log(STUDENT_DF + self._squares(deviations))
         for f in self.functions:
-            total += dense_log_densities(f.layer, f.theta, self.steps, z[:, f.layer.mode].T, tables)
+            total += dense_log_densities(f.layer, f.theta, self.steps, tables)
         return total
 
     def _slice_sweep(self, deviations: Array, rng: np.random.Generator) -> None:
@@ -365,28 +357,5 @@ class Smoother:
         if self.direct:
             half_log_determinant = np.log(np.diag(self._factor)).sum()
         else:
-            half_log_determinant = self._banded.half_log_determinant
+            half_log_determinant = np.log(self._band_factor[0]).sum()
         return log_density_at_mean - reference - np.sum(self.xi_mode**2) / 2 - half_log_determinant
-
-
-class Banded:
-    """The block-tridiagonal matrix  own + R' R,  factorised in linear time.
-
-    Step t's rows of R hold `now[t]`, and `before[t]` at t - 1. All are (step, m, m).
-    """
-
-    def __init__(self, own: Array, now: Array, before: Array) -> None:
-        n, m, _ = own.shape
-        # Each step's columns from the diagonal block down, with padding to shear them into a band.
-        below = np.zeros((n, 3 * m, m))
-        below[:, :m] = own + now.mT @ now
-        below[:-1, : 2 * m] += np.concatenate([before, now], axis=2)[1:].mT @ before[1:]
-        band = np.stack([below[:, j : j + 2 * m, j] for j in range(m)], axis=1)
-        self.factor = cholesky_banded(
-            band.reshape(n * m, -1).T, overwrite_ab=True, lower=True, check_finite=False
-        )
-        self.half_log_determinant = float(np.log(self.factor[0]).sum())
-
-    def solve(self, right: Array) -> Array:
-        flat = right.reshape(self.factor.shape[1], -1)
-        return cho_solve_banded((self.factor, True), flat, check_finite=False).reshape(right.shape)

@@ -7,7 +7,6 @@ together have enough. So `pooled` learns the groups' prior variances by empirica
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
@@ -15,8 +14,8 @@ from scipy.optimize import minimize
 from scipy.special import ndtri
 
 from climate_oilmm.core.arrays import Array, packed_outer, symmetric_root
-from climate_oilmm.core.gpar.chain import Chain, Layer, Steps
-from climate_oilmm.core.gpar.dense import factorise, inverse_triangle
+from climate_oilmm.core.gpar.chain import SEASON_VARIANCES, Chain, Layer, Steps
+from climate_oilmm.core.gpar.dense import inverse_root
 from climate_oilmm.core.gpar.layer import (
     LayerFunction,
     Likelihood,
@@ -69,8 +68,8 @@ class Objective:
 
     @property
     def threaded(self) -> bool:
-        n, m = self.noise.shape
-        width = 32 + m * self.chain.depth
+        n = len(self.noise)
+        width = 32 + self.chain.width
         return n >= THREADED_DENSE if self.chain.dense else n * width >= THREADED_LINEAR
 
     def layer_likelihood(self, layer: Layer, theta: Array, z: Array, table: Array) -> Likelihood:
@@ -80,26 +79,38 @@ class Objective:
             layer, layer.bounded(theta), self.steps, target, table, self.noise[:, layer.mode]
         )
 
-    def layer_function(self, layer: Layer, theta: Array, z: Array, table: Array) -> LayerFunction:
-        target = z[:, layer.mode] * self.boost[:, layer.mode]
-        return LayerFunction(layer, theta, self.steps, target, table, self.noise[:, layer.mode])
+    def functions(self, thetas: list[Array], z: Array) -> list[LayerFunction]:
+        table = self.steps.table(z)
+
+        def of(layer: Layer) -> LayerFunction:
+            target = z[:, layer.mode] * self.boost[:, layer.mode]
+            noise = self.noise[:, layer.mode]
+            return LayerFunction(layer, thetas[layer.mode], self.steps, target, table, noise)
+
+        return map_threads(of, self.chain.layers, parallel=self.threaded)
+
+    def value(self, thetas: list[Array], z: Array) -> float:
+        if self.chain.dense:
+            return self(thetas, z)[0]
+        return sum(function.log_likelihood for function in self.functions(thetas, z))
 
     def __call__(self, thetas: list[Array], z: Array) -> tuple[float, list[Array], Array]:
         """The log likelihood, and its derivatives by each layer's parameters and by the modes."""
+        chain = self.chain
         table = self.steps.table(z)
-
-        def of(layer: Layer) -> tuple[float, Array, Array, Array]:
-            likelihood = self.layer_likelihood(layer, thetas[layer.mode], z, table)
-            return *likelihood[:3], likelihood.by_table()
-
-        results = map_threads(of, self.chain.layers, parallel=self.threaded)
-        values, by_thetas, by_targets, by_tables = zip(*results, strict=True)
-        by_table = reduce(np.add, by_tables)
-        m = self.chain.n_modes
-        by_z = np.column_stack(by_targets) * self.boost + self.steps.fold_lags(
-            np.hsplit(by_table, range(m, by_table.shape[1], m))
+        parts = map_threads(
+            lambda layer: self.layer_likelihood(layer, thetas[layer.mode], z, table),
+            chain.layers,
+            parallel=self.threaded,
         )
-        return sum(values), list(by_thetas), by_z
+        by_columns = np.zeros(table.shape[::-1])
+        for layer, part in zip(chain.layers, parts, strict=True):
+            by_columns[layer.mode] += part.by_target * self.boost[:, layer.mode]
+            by_columns[layer.linear_columns] += part.by_linear.T
+            by_columns[layer.nonlinear_columns] += part.by_nonlinear.T
+        by_lagged = self.steps.fold_seasons(by_columns.T)[:, : chain.width - chain.n_covariates]
+        value = sum(part.value for part in parts)
+        return value, [part.by_theta for part in parts], self.steps.fold_lags(by_lagged)
 
 
 class LayerFit(NamedTuple):
@@ -154,7 +165,7 @@ def _nonlinear_modes(chain: Chain, table: Array, errors: list[Array]) -> tuple[i
     kept = set()
     for mode in chain.nonlinear_layers:
         parents = chain.layers[mode].parents
-        own_past = table[:, m + mode : m * chain.depth : m]
+        own_past = table[:, m + mode : m * len(chain.windows) : m]
         scores = _curvature_scores(table[:, parents], own_past, errors[mode])
         level = NONLINEAR_LEVEL / (len(chain.nonlinear_layers) * len(scores))
         found = np.abs(scores) > -ndtri(level / 2)
@@ -193,7 +204,7 @@ def _pooled_variances(objective: Objective, z: Array) -> tuple[dict[str, float],
     for layer in layers:
         priors = layer.priors[layer.linear]
         start |= {prior.name: prior.centre for prior in priors}
-        amplitudes = layer.linear_amplitudes(np.zeros_like(layer.start), steps.x[:, 0])
+        amplitudes = layer.linear_amplitudes(np.zeros_like(layer.start))
         design = table.take(layer.linear_columns, axis=1) * amplitudes
         weights = 1 / (1 + 2 * objective.noise[:, layer.mode])
         columns = np.column_stack([z[:, layer.mode] * objective.boost[:, layer.mode], design])
@@ -210,10 +221,9 @@ def _pooled_variances(objective: Objective, z: Array) -> tuple[dict[str, float],
         determined = np.full(len(centres), CENTRE_WEIGHTS)
         for i, (gram, count, groups) in enumerate(problems):
             precision = gram[1:, 1:] / noise[i] + np.diag(1 / variances[groups])
-            root = inverse_triangle(factorise(precision, i))
-            weights = root @ gram[1:, 0] @ root / noise[i]
-            posterior_variance = np.einsum("ab,ab->b", root, root)
-            known = 1 - posterior_variance / variances[groups]
+            root = inverse_root(precision, i)
+            weights = root @ (gram[0, 1:] @ root) / noise[i]
+            known = 1 - np.vecdot(root, root) / variances[groups]
             errors = np.append(1, -weights)
             noise[i] = max(errors @ gram @ errors / max(count - known.sum(), 1), 1e-4)
             combinations[i] = errors
@@ -221,18 +231,19 @@ def _pooled_variances(objective: Objective, z: Array) -> tuple[dict[str, float],
             np.add.at(determined, groups, known)
         variances = squares / determined
 
-    # A harmonic of the logarithm of the noise is estimated with a variance of 4 / steps.
-    harmonics = layers[0].harmonics(steps.x[:, 0])[:, 1:]
-    excess = []
     residuals = [
         c @ errors * np.sqrt(w) for (c, w), errors in zip(series, combinations, strict=True)
     ]
-    for (_, weights), squares in zip(series, np.square(residuals), strict=True):
-        estimates = 2 * (squares / (squares.sum() + 1e-300) - weights / weights.sum()) @ harmonics
-        excess.append(estimates**2 - 4 / weights.sum())
-    seasons = np.mean(excess, axis=0).reshape(2, 2).mean(axis=1).clip(MIN_HARMONIC_VARIANCE)
-    found = [*variances.tolist(), *seasons.tolist()]
-    return dict(zip([*start, "year", "half year"], found, strict=True)), residuals
+    found = dict(zip(start, variances.tolist(), strict=True))
+    if objective.chain.period:
+        # A harmonic of the logarithm of the noise is estimated with a variance of 4 / steps.
+        excess = []
+        for (_, weights), squares in zip(series, np.square(residuals), strict=True):
+            shares = squares / (squares.sum() + 1e-300) - weights / weights.sum()
+            excess.append((2 * shares @ steps.harmonics[:, 1:]) ** 2 - 4 / weights.sum())
+        seasons = np.mean(excess, axis=0).reshape(2, 2).mean(axis=1).clip(MIN_HARMONIC_VARIANCE)
+        found |= zip(SEASON_VARIANCES, seasons.tolist(), strict=True)
+    return found, residuals
 
 
 def _widening(objective: Objective, z: Array) -> tuple[float, ...]:
@@ -240,6 +251,6 @@ def _widening(objective: Objective, z: Array) -> tuple[float, ...]:
 
     The evidence judges one step ahead, and so undervalues small weights that add up over many.
     """
-    before = objective.steps.filters[0] @ z
+    before = objective.steps.with_lags(z)[:, z.shape[1] : 2 * z.shape[1]]
     autocorrelation = np.sum(z * before, axis=0) / np.sum(before**2, axis=0).clip(1e-12)
     return tuple((0.5 / (1 - autocorrelation).clip(0.5 / MAX_WIDENING, 0.5)).tolist())

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from climate_oilmm.core.arrays import Array, draw_covariance
+from climate_oilmm.core.arrays import Array
 from climate_oilmm.core.latents.evidence import Evidence
 from climate_oilmm.errors import InputError
 
@@ -52,8 +52,11 @@ class ModePaths(NamedTuple):
 
     @classmethod
     def of(cls, draws: Array, gaussian: bool = False) -> ModePaths:
+        """From the modes' own draws, which it overwrites."""
         mean = draws.mean(axis=0)
-        return cls(mean, draw_covariance(draws), (draws - mean).astype(np.float32), gaussian)
+        draws -= mean
+        by_step = draws.swapaxes(0, 1)
+        return cls(mean, by_step.mT @ by_step / len(draws), draws.astype(np.float32), gaussian)
 
 
 class Process(ABC):

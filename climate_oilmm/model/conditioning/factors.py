@@ -19,7 +19,7 @@ from climate_oilmm.core.stacks import invert
 from climate_oilmm.core.threads import map_threads, stretches
 from climate_oilmm.field import TimeAxis
 from climate_oilmm.model.conditioning.noise import NoiseModel
-from climate_oilmm.model.conditioning.paths import MOST_DRAWS, Paths, rescaled
+from climate_oilmm.model.conditioning.paths import Paths, rescaled
 from climate_oilmm.model.conditioning.series import CoefficientErrors, Series
 from climate_oilmm.model.state import LEAST_SIGNAL, State
 
@@ -85,15 +85,9 @@ def _modes(
     process: Process, steps: StepPosteriors, count: int, rng: np.random.Generator
 ) -> ModePaths:
     x = steps.time.steps[:, None]
-    ahead = np.flatnonzero(~steps.empty).max(initial=-1) + 1
     modes = process.paths(x, rng, count)
     mean = modes.mean
     covariance = modes.covariance
-    if count < MOST_DRAWS and 0 < len(x) - ahead <= REMEMBERED_STEPS:
-        # So few draws would leave the spread noisy past the last values, where it is largest.
-        more = process.paths(x[ahead:], rng, MOST_DRAWS)
-        mean[ahead:] = more.mean
-        covariance[ahead:] = more.covariance
     covariance[~(steps.empty | steps.gappy)] = 0.0
     if gaps := steps.gaps:
         # The latent model would average away errors that lasting gaps repeat at every step.
