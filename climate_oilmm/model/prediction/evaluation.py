@@ -101,12 +101,8 @@ def evaluate(statistic: Statistic, source: Source, maps: Maps, layout: Layout, l
         # Made now, or each task would make its own.
         _ = source.paths.draws
     # Tasks are handed the values that they need, so the field never travels with a source.
-    job = Job(
-        source if source.data is None else replace(source, data=None),
-        maps,
-        needs,
-        statistic.function,
-    )
+    light = source if source.data is None else replace(source, data=None)
+    job = Job(light, maps, needs, statistic.function)
     data_at = column_reader(source.data, lazy)
     given_at = column_reader(statistic.given, lazy)
     part_of = as_task(job.part) if lazy else job.part
@@ -229,5 +225,6 @@ def _widths(
     held = result_size + (3 * n_members + 20 * transformed) * maps.time.shape[0]
     # A coarser output is made from many of the source's.
     fan_in = max(1.0, len(source.state.outputs.kept) / n_outputs)
-    share_of_a_core = max(256, n_outputs / CPU_COUNT + 1)
+    # A small job is not worth splitting among the cores.
+    share_of_a_core = max(256, piece / 4, n_outputs / CPU_COUNT + 1)
     return piece, max(1, int(min(piece / fan_in, 8 * BLOCK_VALUES / held, share_of_a_core)))
