@@ -161,9 +161,6 @@ class Model:
 
         Examples
         --------
-        >>> import climate_oilmm as co
-        >>> stations = co.catalog.open("colorado").isel(time=slice(-60, None), station=slice(40))
-        >>> model = co.fit(stations, "tmax", n_modes=2)
         >>> model.rotate("varimax").forecast(1).mean.equals(model.forecast(1).mean)
         True
         """
@@ -213,9 +210,7 @@ class Model:
 
         Examples
         --------
-        >>> import climate_oilmm as co
-        >>> stations = co.catalog.open("colorado").isel(time=slice(-60, None), station=slice(40))
-        >>> found = co.fit(stations, "tmax", n_modes=2).correlation(stations, "tmin")
+        >>> found = model.correlation(co.catalog.open("colorado").tmin[-72:, :40])
         >>> found.dims, bool(found.sel(mode=1).significant.any())
         (('mode', 'station'), True)
         """
@@ -286,32 +281,24 @@ class Model:
         (60, 40)
         """
         dim = self._state.layout.time_dim
+        numbers = self._fitted.mode_numbers
         if isinstance(latents, xr.DataArray):
-            latents = latents.expand_dims(
-                [d for d in (dim, "mode") if d in latents.coords and d not in latents.dims]
-            )
+            scalars = {dim, "mode"} & (set(latents.coords) - set(latents.dims))
+            latents = latents.expand_dims(list(scalars))
         if not isinstance(latents, xr.DataArray) or set(latents.dims) != {dim, "mode"}:
             raise InputError(
                 f"latents must be a DataArray along {dim!r} and 'mode', as model.latents is."
             )
         if "mode" not in latents.coords:
             latents = latents.assign_coords(mode=1 + np.arange(latents.sizes["mode"]))
-        if unknown := set(latents["mode"].to_numpy().tolist()) - set(
-            self._fitted.mode_numbers.tolist()
-        ):
+        if unknown := set(latents["mode"].to_numpy().tolist()) - set(numbers):
             raise InputError(
-                f"The modes run from 1 to {self._state.factors.n_modes}; "
-                f"there is no {unknown.pop()!r}."
+                f"The modes run from 1 to {numbers[-1]}; there is no {unknown.pop()!r}."
             )
-        time = self._state.time.place(
-            *axes.time_coordinate(latents.to_dataset(name="latents"), dim)
-        )
-        values = latents.reindex(mode=self._fitted.mode_numbers, fill_value=0.0).transpose(
-            dim, "mode"
-        )
-        return self._field_of(
-            values.to_numpy() @ np.linalg.inv(self._fitted.report.unit), time, np.arange(len(time))
-        )
+        time = self._state.time.place(*axes.time_coordinate(latents.to_dataset(name="modes"), dim))
+        shown = latents.reindex(mode=numbers, fill_value=0.0).transpose(dim, "mode").to_numpy()
+        modes = shown @ np.linalg.inv(self._fitted.report.unit)
+        return self._field_of(modes, time, np.arange(len(time)))
 
     def forecast(
         self, steps: int, *, predictors: Any = None, guidance: Any = None, rng: Seed = 0

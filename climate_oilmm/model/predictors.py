@@ -121,8 +121,7 @@ class Predictors:
 def _without(errors: GrossErrors, values: Array, names: tuple[str, ...], axis: TimeAxis) -> Array:
     """With NaN in place of the errors, and a warning that names the worst."""
     if len(errors):
-        step = errors.steps[errors.size.argmax()]
-        series = errors.outputs[errors.size.argmax()]
+        step, series = errors.worst
         others = f", as are {len(errors) - 1} more values" if len(errors) > 1 else ""
         warn(
             f"The predictor {names[series]!r} is {values[step, series]:.4g} at {axis.label(step)}, "

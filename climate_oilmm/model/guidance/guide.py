@@ -155,8 +155,7 @@ def _is_enough(time: TimeAxis, state: State) -> bool:
 
 def _warn_of(errors: GrossErrors, values: Array, name: str, layout: Layout, time: TimeAxis) -> None:
     if len(errors):
-        step = errors.steps[errors.size.argmax()]
-        output = errors.outputs[errors.size.argmax()]
+        step, output = errors.worst
         warn(
             f"The guidance {name!r} has values that look like gross errors, and are left out: "
             f"{len(errors):,} in all, such as {values[step, output]:.4g} at {time.label(step)}, "

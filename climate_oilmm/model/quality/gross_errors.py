@@ -1,13 +1,13 @@
 """Gross errors: values far from their climatology, which no other values bear out.
 
-Every caller applies the same two tests. A buddy check picks the suspects, and their leave-one-out
-score decides. A fitted model supplies the score's reference; without one, the buddies do.
+Every caller applies the same buddy check. Where there is a fitted model, that only picks suspects,
+and their leave-one-out score decides.
 """
 
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import astuple, dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -73,9 +73,17 @@ class GrossErrors:
     def __len__(self) -> int:
         return len(self.steps)
 
+    def __getitem__(self, index: Array) -> GrossErrors:
+        return GrossErrors(*(each[index] for each in vars(self).values()))
+
     def __add__(self, other: GrossErrors) -> GrossErrors:
         pairs = zip(vars(self).values(), vars(other).values(), strict=True)
         return GrossErrors(*map(np.concatenate, pairs))
+
+    @property
+    def worst(self) -> tuple[int, int]:
+        """The step and the output of the largest."""
+        return self.steps[self.size.argmax()], self.outputs[self.size.argmax()]
 
     def blanked(self, values: Array, columns: Array | None = None, impute: bool = False) -> Array:
         """These sorted columns, or all, with NaN or the expectation in place of each error."""
@@ -102,8 +110,7 @@ class GrossErrors:
         """Name the worst three, if there are any."""
         if not len(self):
             return
-        worst = np.argsort(-self.size)[:3]
-        steps, outputs, values, expected, _ = (each[worst] for each in vars(self).values())
+        steps, outputs, values, expected, _ = astuple(self[np.argsort(-self.size)[:3]])
         if isinstance(field, Scored):
             values, expected = field.in_units(steps, outputs, expected)
         named = [
@@ -290,8 +297,7 @@ def _wrong_runs(
         if not isinstance(field, Scored):
             native = np.where(found, implied + level, native)
         wrong |= found
-    size = np.abs(y[:, 0] - native) / spread
-    return GrossErrors(*(each[wrong] for each in (steps, outputs, y[:, 0], native, size)))
+    return GrossErrors(steps, outputs, y[:, 0], native, np.abs(y[:, 0] - native) / spread)[wrong]
 
 
 def _level(as_given: Array, converted: Array) -> float:
@@ -319,63 +325,38 @@ def _single_values(
 ) -> GrossErrors:
     # Most columns of a whole record pass SUSPECT_Z somewhere, and would all be read again.
     limit = GROSS_ERROR_Z if reference is None else SUSPECT_Z
-    errors = GrossErrors.none()
-    found = []
+    suspects = GrossErrors.none()
     for batch in buddies.batches(values, np.flatnonzero(baseline.may_exceed(limit))):
-        found.append(suspects := _buddy_check(baseline, limit, *batch))
-        if reference is None and len(suspects[0]):
-            errors += _confirmed(baseline, suspects, _score_by_buddies(baseline, suspects, *batch))
-    if reference is None or not found:
-        return errors
-    steps, outputs, size = map(np.concatenate, zip(*found, strict=True))
-    scores = score_suspects(reference, values, steps, outputs)
-    return _confirmed(baseline, (steps, outputs, size), scores)
+        suspects += _buddy_check(baseline, limit, *batch)
+    if reference is not None:
+        score, expected = score_suspects(reference, values, suspects.steps, suspects.outputs)
+        least = np.where(suspects.size > GROSS_ERROR_Z, EXPLAINED_SCORE, CERTAIN_SCORE)
+        suspects = replace(suspects, expected=expected)[np.abs(score) > least]
+    lowest = np.where(baseline.skewed[suspects.outputs], 0, -np.inf)
+    return replace(suspects, expected=suspects.expected.clip(lowest))
 
 
 def _buddy_check(
     baseline: Baseline, limit: float, outputs: Array, near: Array, columns: Array, y: Array
-) -> tuple[Array, ...]:
-    """The steps, outputs and sizes of anomalies over `limit` that too few buddies confirm."""
+) -> GrossErrors:
+    """The anomalies over `limit` that too few buddies confirm. They imply their own mean size."""
     z = baseline.sizes(y, columns)
-    own = z[:, np.searchsorted(columns, outputs)]
-    step, which = np.nonzero(np.abs(own) > limit)
-    own = own[step, which]
+    step, which = np.nonzero(np.abs(z[:, np.searchsorted(columns, outputs)]) > limit)
+    outputs = outputs[which]
     near = near[which]
-    shares = z[step[:, None], np.searchsorted(columns, near)] / own[:, None]
-    reports = (near >= 0) & ~np.isnan(shares)
-    agree = reports & (reports.cumsum(axis=1) <= BUDDIES) & (shares > CONFIRMING_SHARE)
+    at = step, np.searchsorted(columns, outputs)
+    others = z[step[:, None], np.searchsorted(columns, near)]
+    reports = (near >= 0) & ~np.isnan(others)
+    asked = reports & (reports.cumsum(axis=1) <= BUDDIES)
+    agree = asked & (others / z[at][:, None] > CONFIRMING_SHARE)
     # Two must agree, but in a thin network one may be all that there is to ask.
     confirmed = agree.sum(axis=1) >= np.clip(reports.sum(axis=1) // 2, 1, 2)
     # Ice comes and goes cell by cell.
     confirmed |= (baseline.near_floor[near] & (near >= 0))[:, :BUDDIES].any(axis=1)
-    suspect = ~confirmed | (np.abs(own) > IMPOSSIBLE_Z)
-    return step[suspect], outputs[which[suspect]], np.abs(own[suspect])
 
-
-def _score_by_buddies(
-    baseline: Baseline,
-    suspects: tuple[Array, ...],
-    outputs: Array,
-    near: Array,
-    columns: Array,
-    y: Array,
-) -> Array:
-    """`score_suspects`, against a factor model of the suspects' own columns and their buddies'."""
-    steps, suspected, _ = suspects
-    own = np.union1d(near[np.isin(outputs, suspected), :BUDDIES], suspected)
-    own = own[own >= 0]
-    y = y[:, np.searchsorted(columns, own)]
-    at = steps, np.searchsorted(own, suspected)
-    trusted = y.copy()
-    trusted[at] = np.nan
-    climate = baseline.coefficients[:, own], baseline.scale[:, own]
-    reference = Reference.of_sample(trusted, baseline.design, baseline.seasons, *climate)
-    return score_suspects(reference, y, *at)
-
-
-def _confirmed(baseline: Baseline, suspects: tuple[Array, ...], scores: Array) -> GrossErrors:
-    steps, outputs, size = suspects
-    score, value, expected = scores
-    expected = np.where(baseline.skewed[outputs], expected.clip(0), expected)
-    wrong = np.abs(score) > np.where(size > GROSS_ERROR_Z, EXPLAINED_SCORE, CERTAIN_SCORE)
-    return GrossErrors(*(each[wrong] for each in (steps, outputs, value, expected, size)))
+    sound = asked & (np.abs(others) <= limit)
+    usual = np.sum(others, axis=1, where=sound) / sound.sum(axis=1).clip(1)
+    expected = np.vecdot(baseline.design[step], baseline.coefficients.T[outputs])
+    expected += usual * baseline.scale[baseline.seasons[step], outputs]
+    found = GrossErrors(step, outputs, y[at], expected, np.abs(z[at]))
+    return found[~confirmed | (found.size > IMPOSSIBLE_Z)]

@@ -23,7 +23,6 @@ from scipy import sparse
 from climate_oilmm.core.arrays import Array, pack, packed_outer
 from climate_oilmm.core.likelihood.information import InformationSums
 from climate_oilmm.core.passes import Matrix
-from climate_oilmm.core.patterns.eofs import randomised_spectrum
 from climate_oilmm.core.residual.persistence import Persistence
 from climate_oilmm.core.residual.remainder import noise_spread
 from climate_oilmm.errors import InputError
@@ -33,8 +32,6 @@ from climate_oilmm.model.state import State
 
 # The factors' covariance is held for each step, so listed values are scored so many steps at once.
 STEPS_AT_ONCE = 256
-# Before there is a fit, this many EOFs are enough to tell a gross error from weather.
-SAMPLE_FACTORS = 16
 # Each round of `find_outliers` sets aside the scores over this share of their step's worst, as that
 # may be the only reason that others look wrong.
 SHARE_OF_WORST = (0.5, 0.5, 0.0, 0.0)
@@ -77,36 +74,6 @@ class Reference:
             noise_spread(noise, remainder.season_scale, every_season),
             state.outputs.duplicate_weights,
             remainder.persistence,
-        )
-
-    @classmethod
-    def of_sample(
-        cls, values: Array, design: Array, seasons: Array, coefficients: Array, spread: Array
-    ) -> Reference:
-        """From the leading EOFs of a few columns, whose anomalies have this seasonal `spread`."""
-        n_steps, n_outputs = values.shape
-        annual = spread.mean(axis=0)
-        seen = ~np.isnan(values)
-        z = np.where(seen, values - design @ coefficients, 0.0) / annual
-        # Several outputs and steps to each factor, so that it cannot fit one of them alone.
-        count = min(SAMPLE_FACTORS, n_outputs // 4, n_steps // 8)
-        spectrum = randomised_spectrum(lambda x: z @ (z.T @ x), n_steps, count, 2, n_outputs)
-        spectrum = spectrum.leading(count)
-        patterns = spectrum.analysis.T @ z
-        squares = np.sum((z - spectrum.scores @ patterns) ** 2, axis=0, where=seen)
-        freedom = seen.sum(axis=0) * (1 - np.sum(patterns**2, axis=0))
-        # One more value of unit variance keeps the noise above zero.
-        unexplained = (squares + 1) / (freedom + 1)
-        return cls(
-            np.arange(n_steps, dtype=float),
-            design,
-            seasons,
-            coefficients,
-            patterns * annual,
-            spectrum.scores.T @ spectrum.scores / n_steps,
-            spread * np.sqrt(unexplained),
-            np.ones(n_outputs),
-            Persistence.none(n_outputs),
         )
 
     def at_rows(self, rows: Array) -> Reference:
@@ -162,8 +129,8 @@ class LeaveOneOut:
 
 
 def score_suspects(reference: Reference, values: Any, steps: Array, outputs: Array) -> Array:
-    """(3, suspect): the score, value and expectation at these rows and columns, given the rest."""
-    result = np.zeros((3, len(steps)))
+    """(2, suspect): the score and the expectation at these rows and columns, given the rest."""
+    result = np.zeros((2, len(steps)))
     all_rows = np.unique(steps)
     for first in range(0, len(all_rows), STEPS_AT_ONCE):
         rows = all_rows[first : first + STEPS_AT_ONCE]
@@ -172,8 +139,7 @@ def score_suspects(reference: Reference, values: Any, steps: Array, outputs: Arr
         columns, column = np.unique(outputs[here], return_inverse=True)
         left_out = LeaveOneOut.given(reference.at_rows(rows), values[rows], row, outputs[here])
         y = Matrix(values[rows]).columns(columns)
-        score, expected = left_out.scores(y, columns)
-        result[:, here] = np.stack([score, y, expected])[:, row, column]
+        result[:, here] = np.stack(left_out.scores(y, columns))[:, row, column]
     return result
 
 
