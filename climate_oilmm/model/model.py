@@ -259,7 +259,6 @@ class Model:
             self._fitted, partial(self._field_of, self._fitted.modes, self._state.time)
         )
 
-    @one_blas_thread()
     def transform(self, data: Data) -> xr.DataArray:
         """The modes, (time, mode), of other data on the same places, with any gaps.
 
@@ -333,7 +332,6 @@ class Model:
         """
         return self._predict(self._state.time.at(times), "prediction", predictors, guidance, rng)
 
-    @one_blas_thread()
     def fill(
         self, data: Data, *, mask: Any = None, guidance: Any = None, rng: Seed = 0
     ) -> Prediction:
@@ -354,7 +352,6 @@ class Model:
         source, words = inference.fill(fitted, field, guidance=guidance, rng=rng)
         return self._prediction(source, field.order, "gaps filled" + words, field.lazy)
 
-    @one_blas_thread()
     def assimilate(
         self,
         stations: xr.Dataset | xr.DataArray,
@@ -386,7 +383,6 @@ class Model:
         source, order, action = inference.assimilate(self._fitted, stations, error, rng)
         return self._prediction(source, order, action, self._fitted.lazy)
 
-    @one_blas_thread()
     def update(self, data: Data, *, predictors: Any = None, guidance: Any = None) -> Model:
         """A new model that has also seen these steps, with no new optimisation.
 
@@ -482,7 +478,6 @@ class Model:
     def _prediction(self, source: Source, rows: Array, action: str, lazy: bool) -> Prediction:
         return Prediction(Predictive.of(source, rows, action, lazy), self._fitted.settings)
 
-    @one_blas_thread()
     def _predict(
         self, time: TimeAxis, action: str, predictors: Any, guidance: Any, rng: Seed
     ) -> Prediction:
