@@ -14,6 +14,7 @@ import dask
 import dask.array as da
 import numpy as np
 from scipy import sparse
+from scipy.special import ndtri
 from tqdm import tqdm
 
 from climate_oilmm.core.arrays import Array, rows_at
@@ -122,7 +123,7 @@ class Predictions:
         """
         count = FIRST_QUANTILE + max(len(self.levels(name)) for name in self.layout.variables)
         renewals = self.schedule.refits | self.schedule.grown(EDGES_GROWTH)
-        edges: dict[str, dict[int, Array]] = {}
+        edges: dict[str, _Edges] = {}
 
         def statistics_of(forecast: Predictive, start: int) -> Array:
             if renewals[start]:
@@ -135,7 +136,9 @@ class Predictions:
                 own = values[..., layout.columns(name)]
                 levels = self.levels(name)
                 own[MEAN : FIRST_QUANTILE + len(levels)] = one.moments(levels)
-                own[EDGES] = _edges(one, edges.setdefault(name, {}), not self.is_empirical(name))
+                if name not in edges:
+                    edges[name] = _Edges(not self.is_empirical(name), one_shape=not len(levels))
+                own[EDGES] = edges[name].of(one)
             return values
 
         return self._along_init(statistics_of, count)
@@ -270,20 +273,43 @@ class Predictions:
         return leads, replace(template, source=source, maps=maps)
 
 
-def _edges(forecast: Predictive, known: dict[int, Array], moving: bool) -> Array:
-    """(2, lead, output). Edges are slow to find, so each season's are `known` from its first lead.
+class _Edges:
+    """Tercile edges are slow to find, so a season keeps those of the first forecast for it.
 
     If they are `moving`, they keep their distance from the normals, which each update changes.
-    Those of amounts and reductions stay as they are, since they could leave the range.
+    Those of amounts and reductions stay as they are, since they could leave the range. With no
+    transform, the base period has `one_shape`, whose spread alone follows the seasons.
     """
-    centre = np.asarray(forecast.normals().mean()) if moving else np.zeros((len(forecast.time), 1))
-    seasons = forecast.source.seasons[_last_steps(forecast.maps.spans)]
-    distinct, firsts = np.unique(seasons, return_index=True)
-    rows = firsts[~np.isin(distinct, list(known))]
-    if len(rows):
-        found = np.asarray(model_edges(replace(forecast, maps=forecast.maps.at_times(rows))))
-        known.update(zip(seasons[rows], (found - centre[rows]).swapaxes(0, 1), strict=True))
-    return centre + np.stack([known[season] for season in seasons], axis=1)
+
+    def __init__(self, moving: bool, one_shape: bool) -> None:
+        self._moving = moving
+        self._one_shape = one_shape
+        self._standard: Array | None = None
+        self._by_season: dict[int, Array] = {}
+
+    def of(self, forecast: Predictive) -> Array:
+        """(2, lead, output)."""
+        centre = np.zeros((len(forecast.time), 1))
+        if self._moving:
+            centre = np.asarray(forecast.normals().mean())
+        seasons = forecast.source.seasons[_last_steps(forecast.maps.spans)]
+        distinct, firsts = np.unique(seasons, return_index=True)
+        rows = firsts[~np.isin(distinct, list(self._by_season))]
+        if len(rows):
+            found = self._found(forecast.at_times(rows)) - centre[rows]
+            self._by_season.update(zip(seasons[rows], found.swapaxes(0, 1), strict=True))
+        return centre + np.stack([self._by_season[season] for season in seasons], axis=1)
+
+    def _found(self, forecast: Predictive) -> Array:
+        if not self._one_shape:
+            return np.asarray(model_edges(forecast))
+        mean, std = np.asarray(forecast.base_period().moments())
+        if self._standard is None:
+            gaps = np.asarray(model_edges(forecast.at_times(np.arange(1)))) - mean[0]
+            # A place that is constant or unknown in that season is taken for a Gaussian.
+            gaussian = ndtri([1 / 3, 2 / 3])[:, None, None] + np.zeros(gaps.shape)
+            self._standard = np.divide(gaps, std[0], out=gaussian, where=std[0] > 0)
+        return mean + self._standard * std
 
 
 def _last_steps(spans: sparse.csr_array) -> Array:

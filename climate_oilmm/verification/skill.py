@@ -146,13 +146,13 @@ class Skill:
                 f"No start forecasts {self.layout.names[number]!r} at these leads, so there is "
                 "nothing to score. Use more steps, or a shorter mean."
             )
-        # The ROC by place keeps the probabilities of all of a band's starts.
+        # Bands like the record's own chunks read each of those once.
         width = min(
-            BAND_VALUES // max(len(schedule.time), schedule.valid_rows.size),
-            BATCH_VALUES // len(schedule.leads),
-            max(math.ceil(len(outputs) / CPU_COUNT), LEAST_BAND_PLACES),
+            BAND_VALUES // max(len(schedule.rows), schedule.valid_rows.size),
+            max(math.ceil((at.stop - at.start) / CPU_COUNT), LEAST_BAND_PLACES),
         )
-        return np.array_split(outputs, math.ceil(len(outputs) / max(width, 1)))
+        ends = np.cumsum(self.layout.bands(max(width, 1)))
+        return [band for band in np.split(outputs, np.searchsorted(outputs, ends)) if len(band)]
 
     def _sums_of(self, number: int, groups: dict[str, Array]) -> ScoreSums:
         predictions = self.predictions
@@ -180,7 +180,7 @@ class Skill:
         arguments = (
             (
                 np.take(record, band, axis=1),
-                None if reduced is None else reduced[:, band],
+                _columns(reduced, band),
                 self._statistics(band),
                 weights[band],
             )
@@ -210,8 +210,15 @@ class _BandScorer:
     def __call__(
         self, record: Array, reduced: Array | None, statistics: Array, weights: Array
     ) -> ScoreSums:
-        batches = self._batches(np.ascontiguousarray(record, float), reduced, statistics)
-        return ScoreSums.of(self.schedule.valid_rows.shape, self.groups, batches, weights)
+        shape = self.schedule.valid_rows.shape
+        total = ScoreSums(shape, self.groups)
+        count = math.ceil(len(weights) / max(BATCH_VALUES // shape[1], 1))
+        for places in np.array_split(np.arange(len(weights)), count):
+            at = slice(places[0], places[-1] + 1)
+            own = np.ascontiguousarray(record[:, at], float)
+            batches = self._batches(own, _columns(reduced, at), statistics[..., at])
+            total.add(ScoreSums.of(shape, self.groups, batches, weights[at]), places, len(weights))
+        return total
 
     def _batches(self, record: Array, reduced: Array | None, statistics: Array) -> Iterator[Batch]:
         schedule = self.schedule
@@ -236,6 +243,10 @@ def _distribution(statistics: Array, n_levels: int) -> Distribution:
     if not n_levels:
         return Gaussian(mean, std)
     return Quantiles.through(statistics[FIRST_QUANTILE:][:n_levels].astype(float), mean)
+
+
+def _columns(values: Array | None, at: slice | Array) -> Array | None:
+    return None if values is None else values[:, at]
 
 
 def _read_locally(array: Any) -> Array:

@@ -3,6 +3,7 @@ import pytest
 import xarray as xr
 
 import climate_oilmm as co
+from climate_oilmm.verification.predictions import EDGES
 
 QUICK = {"n_modes": 2, "learn_basis": False}
 PLAIN = {"latent": co.GPAR(markov=0), **QUICK}
@@ -133,3 +134,18 @@ def test_white_noise_has_no_skill(scheme):
     scores = past.rolling_mean(3).scores().sel(forecaster="model")
     assert abs(scores["rps_skill"]).max() < 0.03
     assert abs(scores["roc_area"] - 0.5).max() < 0.04
+
+
+def test_tercile_edges_have_the_skew_of_the_record_and_the_spread_of_the_season():
+    rng = np.random.default_rng(0)
+    spread = 1 + 0.5 * np.cos(np.arange(243) * np.pi / 6)[:, None]
+    values = spread * (rng.gamma(3, size=(243, 1)) - 3 + 0.2 * rng.standard_normal((243, 8)))
+    coords = {"time": xr.date_range("1980", periods=243, freq="MS"), "station": np.arange(8)}
+    data = xr.DataArray(values, coords, name="t")
+    options = {**PLAIN, "n_modes": 1, "distribution": "normal"}
+    past = co.hindcast(data, start="2000", steps=3, **options)
+    issued = co.fit(data[:240], **options).forecast(3)
+    assert (issued.tercile_edges().mean("edge") < issued.climatology - 0.05 * issued.std).all()
+    for view in (lambda each: each, lambda each: each.rolling_mean(2)):
+        scored = view(past)._predictions.statistics[EDGES, 0]
+        assert abs((scored - view(issued).tercile_edges()) / view(issued).std).max() < 0.01

@@ -80,6 +80,9 @@ class Predictive:
     def remapped(self, **changes: Any) -> Predictive:
         return replace(self, maps=replace(self.maps, **changes))
 
+    def at_times(self, rows: Array) -> Predictive:
+        return replace(self, maps=self.maps.at_times(rows))
+
     def normals(self) -> Predictive:
         """The base period's climatology, under the same maps."""
         return replace(self, source=ClimateNormals(self.source.state, self.source.time))
