@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import shutil
 import tempfile
-import weakref
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 from functools import cached_property, partial
+from pathlib import Path
 from typing import Any
 
 import dask
@@ -19,7 +19,7 @@ from tqdm import tqdm
 
 from climate_oilmm.core.arrays import Array, rows_at
 from climate_oilmm.core.distributions import LEVELS, even_levels
-from climate_oilmm.core.memory import BAND_VALUES, check_memory
+from climate_oilmm.core.memory import check_memory
 from climate_oilmm.core.threads import one_blas_thread
 from climate_oilmm.errors import InputError
 from climate_oilmm.field import Layout, TimeAxis
@@ -47,8 +47,6 @@ EDGES_GROWTH = 0.25
 # Statistics beyond the first size go to a temporary file. Beyond the second they would take days.
 HELD_BYTES = 400e6
 MOST_DISK_BYTES = 100e9
-# That file's chunks are about as wide as the bands that are scored, so little is read twice.
-DISK_CHUNK_PLACES = 2500
 
 
 class Predictions:
@@ -230,8 +228,7 @@ class Predictions:
         shape = (count, *schedule.valid_rows.shape, self.layout.n_outputs)
         dtype = self.forecasts.field.values.dtype
         spill = spill and _needs_disk(schedule, self.layout, count * dtype.itemsize)
-        width = int(np.clip(BAND_VALUES // schedule.valid_rows.size, 1, DISK_CHUNK_PLACES))
-        out = _on_disk(shape, dtype, width) if spill else np.empty(shape, dtype)
+        out = _DiskArray(shape, dtype) if spill else np.empty(shape, dtype)
         sources = self.counted(self.forecasts, "Forecasting", len(schedule), "start")
         for start, source in enumerate(sources):
             leads, forecast = self._of_start(source, schedule.inits[start])
@@ -239,7 +236,10 @@ class Predictions:
             if leads.any():
                 values[:, leads] = statistic(forecast, start)
             out[:, start] = values
-        return da.from_array(out, (-1, -1, -1, width), name=False) if spill else out
+        if not spill:
+            return out
+        chunks = (1, -1, -1, self.layout.bands(schedule.band_width))
+        return da.from_array(out, chunks, name=False, meta=np.empty((0, 0, 0, 0), dtype))
 
     def _of_start(self, source: Source, init: int) -> tuple[Array, Predictive]:
         """Which leads a start has, as a short season lacks some, and their distribution."""
@@ -344,13 +344,30 @@ def _temporary_folder() -> str:
     return dask.config.get("temporary-directory", None) or tempfile.gettempdir()
 
 
-def _on_disk(shape: tuple[int, ...], dtype: np.dtype, width: int) -> Any:
-    """An array in a temporary folder, to be written by start and read by bands of this width."""
-    import zarr
+class _DiskArray:
+    """(statistic, start, lead, output) in a temporary file, written by start and read by band."""
 
-    folder = tempfile.mkdtemp(dir=_temporary_folder())
-    chunks = (shape[0], 1, shape[2], width)
-    array = zarr.create_array(folder, shape=shape, chunks=chunks, dtype=dtype, compressors=None)
-    # Copies, as on workers, only borrow the folder.
-    weakref.finalize(array, shutil.rmtree, folder, ignore_errors=True)
-    return array
+    ndim = 4
+
+    def __init__(self, shape: tuple[int, ...], dtype: np.dtype) -> None:
+        self.shape = shape
+        self.dtype = dtype
+        self._folder = tempfile.TemporaryDirectory(dir=_temporary_folder())
+        self._path = Path(self._folder.name, "forecasts")
+        self._mapped("w+")
+
+    def __getitem__(self, index: Any) -> Array:
+        return np.array(self._mapped("r")[index], order="C")
+
+    def __setitem__(self, index: Any, values: Array) -> None:
+        self._mapped("r+")[index] = values
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Copies, as on workers, only borrow the file."""
+        return vars(self) | {"_folder": None}
+
+    def _mapped(self, mode: Any) -> Array:
+        """Mapped anew each time, or the pages once touched would stay in the process's memory."""
+        count, starts, leads, outputs = self.shape
+        stored = np.memmap(self._path, self.dtype, mode, shape=(starts, outputs, count, leads))
+        return stored.transpose(2, 0, 3, 1)

@@ -9,6 +9,7 @@ import numpy as np
 import xarray as xr
 
 from climate_oilmm.core.checks import whole
+from climate_oilmm.core.memory import BAND_VALUES
 from climate_oilmm.errors import InputError
 from climate_oilmm.field import TimeAxis
 from climate_oilmm.field.time.calendars import DAY, GREGORIAN, Calendar
@@ -158,6 +159,11 @@ class Schedule:
     def valid_rows(self) -> np.ndarray:
         """The row that each (start, lead) forecasts."""
         return self.inits[:, None] + self.leads
+
+    @property
+    def band_width(self) -> int:
+        """How many places are read at once: as in a lazy record's chunks, or fewer."""
+        return max(BAND_VALUES // max(len(self.rows), self.valid_rows.size), 1)
 
     @property
     def periods(self) -> tuple[float, ...]:

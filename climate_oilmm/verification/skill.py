@@ -13,7 +13,7 @@ from dask.system import CPU_COUNT
 
 from climate_oilmm.core.arrays import Array
 from climate_oilmm.core.distributions import Distribution, Gaussian, Quantiles, tercile_outcomes
-from climate_oilmm.core.memory import BAND_VALUES, check_memory
+from climate_oilmm.core.memory import check_memory
 from climate_oilmm.core.passes import map_bands
 from climate_oilmm.core.threads import one_blas_thread
 from climate_oilmm.errors import InputError
@@ -137,7 +137,6 @@ class Skill:
 
     def _bands(self, number: int) -> list[Array]:
         """The outputs of a block that some start forecasts, a few at a time."""
-        schedule = self.schedule
         at = self.layout.slices[number]
         forecast = np.isfinite(self.predictions.statistics[MEAN, ..., at]).any(axis=(0, 1))
         outputs = at.start + np.flatnonzero(_read_locally(forecast))
@@ -146,12 +145,8 @@ class Skill:
                 f"No start forecasts {self.layout.names[number]!r} at these leads, so there is "
                 "nothing to score. Use more steps, or a shorter mean."
             )
-        # Bands like the record's own chunks read each of those once.
-        width = min(
-            BAND_VALUES // max(len(schedule.rows), schedule.valid_rows.size),
-            max(math.ceil((at.stop - at.start) / CPU_COUNT), LEAST_BAND_PLACES),
-        )
-        ends = np.cumsum(self.layout.bands(max(width, 1)))
+        share_of_a_core = max(math.ceil((at.stop - at.start) / CPU_COUNT), LEAST_BAND_PLACES)
+        ends = np.cumsum(self.layout.bands(min(self.schedule.band_width, share_of_a_core)))
         return [band for band in np.split(outputs, np.searchsorted(outputs, ends)) if len(band)]
 
     def _sums_of(self, number: int, groups: dict[str, Array]) -> ScoreSums:
