@@ -13,11 +13,10 @@ from climate_oilmm.core.latents.process import Process
 from climate_oilmm.core.threads import one_blas_thread
 from climate_oilmm.errors import InputError
 from climate_oilmm.field import Data, Field, TimeAxis
-from climate_oilmm.model.conditioning.causes import Forecast
 from climate_oilmm.model.conditioning.density import log_densities
 from climate_oilmm.model.conditioning.guided import with_guidance
 from climate_oilmm.model.conditioning.observations import Observations
-from climate_oilmm.model.conditioning.posterior import Posterior, condition
+from climate_oilmm.model.conditioning.posterior import Forecast, Posterior, condition
 from climate_oilmm.model.conditioning.sources import Source
 from climate_oilmm.model.conditioning.stations import station_observations
 from climate_oilmm.model.conditioning.updating import updated

@@ -26,9 +26,8 @@ from climate_oilmm.model.analysis.oscillations import oscillations_of
 from climate_oilmm.model.analysis.regression import associate, trend_error, trend_of
 from climate_oilmm.model.breaks.table import break_table, homogenised, station_residuals
 from climate_oilmm.model.conditioning.sources import Source
-from climate_oilmm.model.fitted import Fitted
+from climate_oilmm.model.fitted import Fitted, by_member
 from climate_oilmm.model.marginals.scores import scored
-from climate_oilmm.model.members import by_member
 from climate_oilmm.model.prediction.basis import regridded_basis
 from climate_oilmm.model.prediction.prediction import Prediction
 from climate_oilmm.model.prediction.predictive import Predictive

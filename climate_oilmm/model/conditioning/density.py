@@ -22,13 +22,12 @@ from climate_oilmm.field import Field
 from climate_oilmm.model.conditioning.factors import further_ahead
 from climate_oilmm.model.conditioning.noise import NoiseModel
 from climate_oilmm.model.conditioning.observations import Observations
+from climate_oilmm.model.conditioning.station_scores import FARTHEST_LIMIT, inverse_mills_ratio
 from climate_oilmm.model.state import State
 
 # With censored values each pass is a step of Newton's method. Their number is fixed, so that no
 # step's score depends on how hard a later one is.
 NEWTON_PASSES = 6
-# Further from its limit, in standard deviations, a censored value's curvature would underflow.
-FARTHEST_LIMIT = 30.0
 
 
 class _Sums(NamedTuple):
@@ -104,7 +103,7 @@ def _pass(noise: NoiseModel, design: Array, last: Solved | None, y: Array, at: s
     if last is not None:
         remainder = y - fitted
         limits = (remainder / spread)[censored]
-        remainder[censored] = -spread[censored] * _inverse_mills_ratio(limits)
+        remainder[censored] = -spread[censored] * inverse_mills_ratio(limits)
         persistent, variance = noise.from_earlier_steps(remainder, outputs)
         y -= persistent
     variance += state.remainder.estimation[at]
@@ -115,7 +114,7 @@ def _pass(noise: NoiseModel, design: Array, last: Solved | None, y: Array, at: s
     # By Laplace's method, a censored value is a share of an observation of its score.
     std = weights[censored] ** -0.5
     limits = (y - fitted)[censored] / std
-    ratio = _inverse_mills_ratio(limits)
+    ratio = inverse_mills_ratio(limits)
     reach = ratio + limits.clip(-FARTHEST_LIMIT, FARTHEST_LIMIT)
     share = np.ones_like(y)
     share[censored] = ratio * reach
@@ -123,9 +122,3 @@ def _pass(noise: NoiseModel, design: Array, last: Solved | None, y: Array, at: s
     log_jacobian[censored] = log_ndtr(limits) + (ratio / reach + LOG_2PI) / 2 + np.log(std)
     information = InformationSums.of(y, patterns, weights, state.layout.n_outputs, share)
     return _Sums(information, np.nansum(log_jacobian, axis=1))
-
-
-def _inverse_mills_ratio(limits: Array) -> Array:
-    """Minus the mean of a standard normal that lies below each limit."""
-    limits = limits.clip(-FARTHEST_LIMIT, FARTHEST_LIMIT)
-    return np.exp(-(limits**2 + LOG_2PI) / 2 - log_ndtr(limits))

@@ -7,6 +7,7 @@ stations and guidance differ only in the observations that they build.
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -117,6 +118,13 @@ class Posterior:
             gaps = Gaps(information, solved.evidence, repeated[gappy])
         steps = StepPosteriors(self.time, mean, variance, empty, gappy, gaps)
         return steps, self.process.including(t[:, None], evidence), noise
+
+
+class Forecast(NamedTuple):
+    """A posterior with no observed values, and the generator that its draws start from."""
+
+    posterior: Posterior
+    rng: np.random.Generator
 
 
 def condition(prior: Posterior, observations: Observations | PathObservations) -> Posterior:

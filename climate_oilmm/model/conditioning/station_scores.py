@@ -5,15 +5,17 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import ndtr
+from scipy.special import log_ndtr
 
-from climate_oilmm.core.arrays import Array
+from climate_oilmm.core.arrays import LOG_2PI, Array
 from climate_oilmm.field import Field
 from climate_oilmm.model.marginals.scores import refuse_negative
 from climate_oilmm.model.state import State
 
 # An amount of so many times its station's usual one may be a gross error, and sets no ratio.
 LARGEST_RATIO = 50
+# Further from its limit, in standard deviations, a censored value's curvature would underflow.
+FARTHEST_LIMIT = 30.0
 # A limit this many standard deviations above the mean says next to nothing.
 EMPTY_LIMIT_Z = 5.0
 
@@ -85,10 +87,16 @@ class StationScores:
         return self.scale * values + self.level
 
 
+def inverse_mills_ratio(limits: Array) -> Array:
+    """Minus the mean of a standard normal that lies below each limit."""
+    limits = limits.clip(-FARTHEST_LIMIT, FARTHEST_LIMIT)
+    return np.exp(-(limits**2 + LOG_2PI) / 2 - log_ndtr(limits))
+
+
 def truncated(limit: Array, std: Array) -> tuple[Array, Array]:
     """The mean and the variance of a centred Gaussian that is below a limit."""
-    z = (limit / std).clip(-30, EMPTY_LIMIT_Z)
-    mills = np.exp(-(z**2) / 2) / (np.sqrt(2 * np.pi) * ndtr(z))
+    z = (limit / std).clip(-FARTHEST_LIMIT, EMPTY_LIMIT_Z)
+    mills = inverse_mills_ratio(z)
     return np.minimum(-std * mills, limit), std**2 * (1 - mills * (mills + z))
 
 

@@ -14,7 +14,7 @@ from climate_oilmm.core.latents.adapter import Latent, process_of
 from climate_oilmm.core.threads import one_blas_thread
 from climate_oilmm.errors import InputError
 from climate_oilmm.field import Data, Field, selection
-from climate_oilmm.model.fitted import Fitted
+from climate_oilmm.model.fitted import Fitted, warn_of_shared_weather
 from climate_oilmm.model.fitting.decomposition import decompose
 from climate_oilmm.model.fitting.joining import join
 from climate_oilmm.model.fitting.modes import learn_modes
@@ -27,7 +27,6 @@ from climate_oilmm.model.fitting.stages import (
 )
 from climate_oilmm.model.guidance.guide import fit_guides
 from climate_oilmm.model.marginals.fitting import as_scores
-from climate_oilmm.model.members import warn_of_shared_weather
 from climate_oilmm.model.model import Model
 from climate_oilmm.model.progress import progress_bar
 from climate_oilmm.model.quality.checks import warn_of_running_means

@@ -2,25 +2,34 @@
 
 The forecast is built up in stages, from the normal, by one cause at a time. Each stage is a source
 that goes through the prediction's own maps, and a part is the step from one to the next. So the
-parts add up whatever the maps, and for transformed variables too.
+parts add up whatever the maps, and for transformed variables too. All that was learned stays as it
+is, and so do the random numbers, so two stages differ only by what a cause does.
 """
 
 from __future__ import annotations
 
 from collections.abc import Iterator
+from copy import deepcopy
 from dataclasses import dataclass, replace
 from itertools import pairwise
-from typing import Any
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
 from climate_oilmm.core.arrays import Array
+from climate_oilmm.core.latents.process import Drivers
 from climate_oilmm.core.threads import one_blas_thread
 from climate_oilmm.errors import InputError
-from climate_oilmm.model.conditioning.causes import Forecast
 from climate_oilmm.model.conditioning.paths import Paths
+from climate_oilmm.model.conditioning.posterior import Forecast, Posterior
 from climate_oilmm.model.conditioning.sources import Components, Source
 from climate_oilmm.model.prediction.predictive import Predictive
+from climate_oilmm.model.state import State
+
+
+class Cause(NamedTuple):
+    kind: Literal["field", "predictor", "guidance"]
+    name: str
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -60,8 +69,8 @@ def _stages(forecast: Forecast, source: Source, field: str) -> Iterator[tuple[st
     """From the normal to the source itself, each with the name of what it adds."""
     state = source.state
     whole = replace(source, scenario=None)
-    causes = forecast.causes(field)
-    paths = [forecast.mean_without(causes[count:]) for count in range(len(causes))]
+    causes = _causes(forecast.posterior, field)
+    paths = [_mean_without(forecast, causes[count:]) for count in range(len(causes))]
     assert whole.means is not None
     paths.append(whole.means)
     cycles = state.cycles.at(source.time)
@@ -83,3 +92,68 @@ def _stages(forecast: Forecast, source: Source, field: str) -> Iterator[tuple[st
         yield name, replace(whole, means=path)
     if source.scenario:
         yield "scenario", source
+
+
+def _causes(posterior: Posterior, field: str) -> list[Cause]:
+    """All that bears on this field from outside it."""
+    layout = posterior.state.layout
+    fields = [Cause("field", name) for name in layout.variables if layout.as_tree and name != field]
+    guides = [Cause("guidance", name) for path in posterior.paths for name in path.names]
+    return list(dict.fromkeys([*fields, *_predictors(posterior.process.drivers), *guides]))
+
+
+def _predictors(drivers: Any) -> list[Cause]:
+    """By series. Those that are the modes of a field all have its name."""
+    if drivers is None:
+        return []
+    shared = drivers.state and " and ".join(drivers.state.layout.variables)
+    return [Cause("predictor", shared or name) for name in drivers.names]
+
+
+def _mean_without(forecast: Forecast, causes: list[Cause]) -> Any:
+    """(step, factor): the factors' mean if these had no anomalies."""
+    posterior = forecast.posterior
+    state = posterior.state
+    process = posterior.process
+    fields = [name for kind, name in causes if kind == "field"]
+    to_fields = _projector(state, fields)
+    record = state.factors.record
+    anomalies = record.factors - state.cycles.at(state.time)
+    if fields:
+        x = state.time.steps[:, None]
+        m = state.factors.n_modes
+        # In gaps, the latent model goes on from its own estimate of the modes.
+        smoothed = anomalies.copy()
+        smoothed[:, :m] += process.modes(x, record.evidence) - record.factors[:, :m]
+        process = process.without(x, record.evidence, smoothed @ to_fields[:, :m])
+    calm = [cause in causes for cause in _predictors(process.drivers)]
+    if any(calm):
+        process = process.driven_by(_Centred(process.drivers, np.array(calm)))
+    guides = [name for kind, name in causes if kind == "guidance"]
+    paths = tuple(path.without(guides, to_fields) for path in posterior.paths)
+    posterior = replace(posterior, process=process, paths=paths, withheld=anomalies @ to_fields)
+    return posterior.field(deepcopy(forecast.rng)).means
+
+
+@dataclass(frozen=True)
+class _Centred:
+    """The `calm` series keep their spread, about a mean of zero."""
+
+    drivers: Drivers
+    calm: Array
+
+    def known_at(self, steps: Array) -> Array:
+        return self.drivers.known_at(steps)
+
+    def draws_at(self, steps: Array, rng: np.random.Generator, count: int) -> Array:
+        draws = self.drivers.draws_at(steps, rng, count)
+        return draws - self.calm * draws.mean(axis=0)
+
+
+def _projector(state: State, fields: list[str]) -> Array:
+    """Factors times this give the same values in these fields, and zero in the others."""
+    patterns = state.factors.patterns
+    gram = np.zeros((len(patterns), len(patterns)))
+    for at in map(state.layout.columns, fields):
+        gram += (patterns[:, at] * state.outputs.weights[at]) @ patterns[:, at].T
+    return gram @ np.linalg.pinv(state.geometry[0], hermitian=True)

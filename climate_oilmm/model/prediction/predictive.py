@@ -19,7 +19,7 @@ from climate_oilmm.errors import InputError, warn
 from climate_oilmm.field import Layout, TimeAxis
 from climate_oilmm.field.subset import select_outputs, select_times
 from climate_oilmm.field.time.runs import calendar_runs, end_to_end, whole_runs
-from climate_oilmm.model.conditioning.causes import Forecast
+from climate_oilmm.model.conditioning.posterior import Forecast
 from climate_oilmm.model.conditioning.sources import BasePeriod, ClimateNormals, Source
 from climate_oilmm.model.prediction.affine import Maps, Pooling, Reduction, run_means
 from climate_oilmm.model.prediction.evaluation import Statistic, evaluate, members, sample_size
