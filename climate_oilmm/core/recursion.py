@@ -20,12 +20,12 @@ BLOCK_STEPS = 8
 def as_band(diagonal: Array, below: Array) -> Array:
     """LAPACK's lower band of the matrix with these blocks, (n, s, s) and (n - 1, s, s)."""
     n, size, _ = diagonal.shape
-    # Each step's columns from the diagonal block down, with padding to shear them into a band.
-    columns = np.zeros((n, 3 * size, size))
-    columns[:, :size] = diagonal
-    columns[:-1, size : 2 * size] = below
-    band = np.stack([columns[:, j : j + 2 * size, j] for j in range(size)], axis=1)
-    return band.reshape(n * size, -1).T
+    # Read with rows one entry longer, each step's columns start from the diagonal.
+    sheared = np.zeros((n, size * (3 * size + 1)))
+    columns = sheared[:, : 3 * size**2].reshape(n, size, 3 * size)
+    columns[:, :, :size] = diagonal.mT
+    columns[:-1, :, size : 2 * size] = below.mT
+    return sheared.reshape(n * size, -1)[:, : 2 * size].copy().T
 
 
 def product(left: Array, right: Array) -> Array:

@@ -264,6 +264,11 @@ class LayerFunction:
         weighted = rbf(scaled, features.points) * self._on_points
         return rbf_gradient(weighted, scaled, features.points) / features.length_scales
 
+    def tangent_error(self, variances: Array) -> Array:
+        """By step: the prior variance of a tangent's error over the noise, for uncertain modes."""
+        distance = self.features.scaled(variances) @ (1 / self.features.length_scales)
+        return self.features.variance * (0.75 * distance**2).clip(max=1) / np.exp(self.theta[0])
+
     def mean(self, t: Array, table: Array) -> Array:
         in_time = self.features.in_time(t) @ self.weights[self.features.nonlinear.stop :]
         return table @ self.slopes + self.nonlinear(table) + in_time

@@ -21,8 +21,9 @@ from climate_oilmm.core.arrays import LOG_2PI, Array, balanced_normals, draw_cov
 from climate_oilmm.core.gpar.chain import Chain, Steps
 from climate_oilmm.core.gpar.layer import LayerFunction, dense_log_densities
 from climate_oilmm.core.latents.evidence import Evidence
+from climate_oilmm.core.memory import BAND_VALUES
 from climate_oilmm.core.recursion import as_band
-from climate_oilmm.core.threads import map_threads, stretches
+from climate_oilmm.core.threads import map_threads
 
 # The direct solve holds (steps x modes) x unknowns values.
 DIRECT_VALUES = 2_000_000
@@ -36,8 +37,14 @@ MAX_SWEEPS = 40
 SLICE_BUDGET = 4e8
 # The sampler's base is Student's t: from a Gaussian it would hardly reach heavier tails.
 STUDENT_DF = 3
-# Where less than this share of every parent's variance is unknown, linearising is good enough.
-NONLINEAR_SHARE = 0.01
+# The tangents are good enough where their error would have less than this share of a layer's noise.
+NONLINEAR_SHARE = 1e-3
+# Conjugate gradients stop when the residual has less than this energy in each run of so many steps.
+# A bound on the total would be needlessly tight, and one on each step would miss slow components.
+RESIDUAL_ENERGY = 0.05
+RESIDUAL_STEPS = 100
+# A long record's functions are well known, so their variance is taken at only so many steps.
+VARIANCE_STEPS = 1000
 # A Newton step is the last if its mean square is less than this share of the posterior variance.
 NEWTON_TOLERANCE = 0.01
 # The nonlinear functions are evaluated at this many points at once, to stay in the cache.
@@ -64,12 +71,14 @@ class Smoother:
         left = left.clip(0, 1)[:, None, :]
         self.B = (directions * np.sqrt(left)) @ directions.mT
         self.seen_root = (directions * np.sqrt(1 - left)) @ directions.mT
+        self.seen = self.seen_root @ self.seen_root
         self.unknowns = len(self.rows) * chain.n_modes
         self.direct = evidence.mean.size * self.unknowns <= DIRECT_VALUES
         self.xi_mode = np.zeros((len(self.rows), chain.n_modes, 1))
         self.curved = [mode for mode in chain.nonlinear_layers if len(chain.layers[mode].parents)]
-        parents = evidence.unexplained[self.rows, :-1].max(axis=1, initial=0)
-        self.nonlinear = np.flatnonzero(bool(self.curved) & (parents > NONLINEAR_SHARE))
+        unexplained = evidence.unexplained[self.rows]
+        shares = [functions[mode].tangent_error(unexplained) for mode in self.curved]
+        self.nonlinear = np.flatnonzero(np.max(shares, axis=0, initial=0) > NONLINEAR_SHARE)
         self.mean = evidence.mean
         self.processes = [function.process for function in functions]
         if self.unknowns:
@@ -82,9 +91,10 @@ class Smoother:
         whole_steps = 0
         for number in range(MAX_NEWTON_STEPS):
             # The reference prior is divided out, which pulls outward.
-            gradient = self.B @ start[self.rows, :, None] - self._seen(self.xi_mode)
+            gradient = self.B @ start[self.rows, :, None] - self.seen @ self.xi_mode
             gradient -= self._from_errors(self._whiten(self.errors[:, :, None]))
-            step = self._solve(gradient, 1e-3 if iterate else 1e-4)
+            # The first of several steps only finds where to linearise.
+            step = self._solve(gradient, RESIDUAL_ENERGY * (100 if iterate and not number else 0.1))
             departure = self._departure(step) if number else np.zeros(len(self.nonlinear))
             step[self.nonlinear] /= np.sqrt(departure.clip(1))[:, None, None]
             self.xi_mode += step
@@ -120,14 +130,14 @@ class Smoother:
         steps = self.steps
         table = steps.table(self.mean)
         self.errors = self.errors_in(table)
-        self.jacobian = np.stack([-f.tangent(steps, table) for f in self.functions], axis=1)
+        self.jacobian = np.empty((len(table), m, len(self.chain.windows) * m))
+        noise = np.empty_like(self.errors)
+        stride = -(-len(table) // VARIANCE_STEPS)
+        for mode, function in enumerate(self.functions):
+            np.negative(function.tangent(steps, table), out=self.jacobian[:, mode])
+            variance = function.variance(steps.t[::stride], table[::stride])
+            noise[:, mode] = variance.repeat(stride)[: len(table)] + steps.no_predecessor
         self.jacobian[:, :, :m] += np.eye(m)
-
-        def variances(rows: slice) -> Array:
-            return np.column_stack([f.variance(steps.t[rows], table[rows]) for f in self.functions])
-
-        noise = np.vstack(map_threads(variances, stretches(*table.shape)))
-        noise += steps.no_predecessor[:, None]
         hidden = self.rows[self.nonlinear] if hide_parents else self.rows[:0]
         noise[hidden, 1:] += np.maximum.accumulate(self.evidence.unexplained[hidden, :-1], axis=1)
         self.processes = [f.features.process(steps, noise[:, f.layer.mode]) for f in self.functions]
@@ -144,9 +154,6 @@ class Smoother:
         shift = np.zeros((*self.evidence.mean.shape, xi.shape[-1]))
         shift[self.rows] = self.B @ xi
         return shift
-
-    def _seen(self, xi: Array) -> Array:
-        return self.seen_root @ (self.seen_root @ xi)
 
     def _by_mode(self, method: str, values: Array) -> Array:
         parts = [getattr(process, method)(values[:, i]) for i, process in enumerate(self.processes)]
@@ -207,7 +214,7 @@ class Smoother:
 
     def _precision_times(self, xi: Array) -> Array:
         white = self._whiten(self._linear_shifts(self._shift(xi)))
-        return self._seen(xi) + self._from_errors(white)
+        return self.seen @ xi + self._from_errors(white)
 
     @cached_property
     def _factor(self) -> Array:
@@ -223,7 +230,7 @@ class Smoother:
         B = np.zeros((n, m, m))
         diagonal = np.tile(np.eye(m), (n, 1, 1))
         B[self.rows] = self.B
-        diagonal[self.rows] = self._seen(np.eye(m))
+        diagonal[self.rows] = self.seen
         scale = np.sqrt(np.column_stack([p.precision_diagonal for p in self.processes]))[..., None]
         one_back = self.chain.window_weights[:, 1:2].sum(axis=1)
         before = np.einsum("w,tawb->tab", one_back, self.jacobian[1:].reshape(n - 1, m, -1, m))
@@ -250,21 +257,22 @@ class Smoother:
             flat = right.reshape(self.unknowns, -1)
             return cho_solve((self._factor, True), flat, check_finite=False).reshape(right.shape)
         # Conjugate gradients, for all columns in step.
-        solution = np.zeros_like(right)
+        solution, direction = np.zeros((2, *right.shape))
         residual = right.copy()
-        direction = self._precondition(residual)
-        size = start = np.einsum("tis,tis->s", residual, direction) + 1e-300
+        size = np.ones(right.shape[2])
         for _ in range(MAX_ITERATIONS):
+            preconditioned = self._precondition(residual)
+            energy = np.einsum("tis,tis->ts", residual, preconditioned)
+            by_run = np.bincount(self.rows // RESIDUAL_STEPS, energy.mean(axis=1))
+            if np.abs(by_run).max() < tolerance:
+                break
+            previous = size
+            size = energy.sum(axis=0)
+            direction = preconditioned + size / previous * direction
             image = self._precision_times(direction)
-            length = size / (np.einsum("tis,tis->s", direction, image) + 1e-300)
+            length = size / np.einsum("tis,tis->s", direction, image)
             solution += length * direction
             residual -= length * image
-            preconditioned = self._precondition(residual)
-            previous = size
-            size = np.einsum("tis,tis->s", residual, preconditioned) + 1e-300
-            if np.all(size < tolerance**2 * start + 1e-200):
-                break
-            direction = preconditioned + size / previous * direction
         return solution
 
     def _gaussian_draws(self, rng: np.random.Generator, count: int) -> Array:
@@ -272,11 +280,18 @@ class Smoother:
         if self.direct:
             normals = balanced_normals(rng, count, self.unknowns).T
             return solve_triangular(self._factor, normals, lower=True, trans="T").reshape(shape)
+
+        def solve(job: tuple[np.random.Generator, Array]) -> Array:
+            own, columns = job
+            right = self.seen_root @ own.standard_normal((*shape[:2], len(columns)))
+            right += self._from_errors(own.standard_normal((*self.mean.shape, len(columns))))
+            return self._solve(right, RESIDUAL_ENERGY)
+
         half = (count + 1) // 2
-        right = self.seen_root @ rng.standard_normal((*shape[:2], half))
-        right += self._from_errors(rng.standard_normal((*self.mean.shape, half)))
-        draws = self._solve(right, 0.1 / np.sqrt(len(self.mean)))
-        return np.concatenate([draws, -draws], axis=2)[:, :, :count]
+        at_once = max(BAND_VALUES // self.jacobian[:, 0].size, 4)
+        groups = np.array_split(np.arange(half), -(-half // at_once))
+        draws = np.dstack(map_threads(solve, zip(rng.spawn(len(groups)), groups, strict=True)))
+        return np.dstack([draws, -draws[:, :, : count - half]])
 
     def sweeps(self, count: int) -> int:
         """How many slice-sampling sweeps on the exact density follow the Gaussian draws."""
