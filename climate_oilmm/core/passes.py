@@ -161,6 +161,7 @@ class Matrix:
     def size(self) -> int:
         return self.shape[0] * self.shape[1]
 
+    @one_blas_thread()
     def map(self, function: Callable[[Array, slice], Result]) -> Result:
         """One pass. `function` takes a float64 tile, which it may overwrite, and its columns.
 
@@ -169,7 +170,10 @@ class Matrix:
         """
         n, p = self.shape
         tile_width = _tile_width(n, p)
+        over_band = partial(_map_tiles, function, self.less, tile_width)
         lazy = not isinstance(self.values, np.ndarray)
+        if not lazy and self.size <= CACHE_VALUES:
+            return over_band(self.values, 0)
         if lazy:
             starts = [0, *accumulate(self.values.chunks[1][:-1])]
             blocks = self.values.to_delayed()[0]
@@ -180,7 +184,6 @@ class Matrix:
             blocks = np.split(self.values, starts[1:], axis=1)
         # A cluster gets all bands at once, as it may have to shuffle the field for each batch.
         batch = len(starts) if cluster_client() else 4 * CPU_COUNT
-        over_band = partial(_map_tiles, function, self.less, tile_width)
         total: Any = None
 
         def merge(start: int, result: Any) -> None:
@@ -188,7 +191,7 @@ class Matrix:
             total = _merge(total, result, start, p)
 
         # Merged in a thread of its own, so that the next bands need not wait.
-        with one_blas_thread(), ThreadPoolExecutor(1) as merger:
+        with ThreadPoolExecutor(1) as merger:
             results = map_bands(over_band, zip(blocks, starts, strict=True), lazy, batch)
             list(merger.map(merge, starts, results))
         return total
