@@ -138,3 +138,20 @@ def test_a_saved_model_keeps_its_breaks_and_goes_on_looking(model, clean, tmp_pa
 def test_bad_options_are_refused(raw, breaks, words):
     with pytest.raises(co.InputError, match=words):
         raw.oilmm.fit(breaks=breaks)
+
+
+def test_the_order_of_the_stations_plays_no_part(model, raw):
+    table = raw[:, ::-1].oilmm.fit(**QUICK).breaks
+    pd.testing.assert_frame_equal(
+        table.sort_values(["station", "time"], ignore_index=True), model.breaks
+    )
+
+
+def test_a_station_whose_close_neighbours_have_closed_is_judged_alone(model, clean):
+    later = clean[RECORD:] - 9 * (clean.station == "s07")
+    buddies = model._fitted.state.breaks.buddies
+    close = buddies.near[7, np.isfinite(buddies.mismatch[7])]
+    later[:, close] = np.nan
+    assert len(close) <= 16
+    [new] = model.update(later).breaks.query("station == 's07'").itertuples()
+    assert new.size == pytest.approx(-9, abs=3 * new.std)

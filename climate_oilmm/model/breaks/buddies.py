@@ -7,7 +7,6 @@ weights therefore sum to one at every step, and what a whole region shares leave
 from __future__ import annotations
 
 from dataclasses import dataclass
-from functools import partial
 
 import numpy as np
 from scipy import sparse
@@ -27,6 +26,10 @@ MAX_MISMATCH = 1.5
 SHARPNESS = 3
 # The regression is drawn toward the mean with the weight of so many months.
 RIDGE = 30.0
+# Stations are revised a group at a time, lest two close ones both take up the step of one.
+GROUPS = 4
+# A buddy with less weight than this, beside the closest one's, may share a station's group.
+WEAK_LINK = 0.25
 
 
 @dataclass(frozen=True)
@@ -89,7 +92,7 @@ class Comparison:
     """
 
     def __init__(self, buddies: Buddies, present: Array, fewest: int = MIN_BUDDIES) -> None:
-        self.weights = weights = _weights(buddies.mismatch)
+        weights = _weights(buddies.mismatch)
         useful = weights > 0
         distances = weights * np.where(useful, buddies.mismatch, 0.0)
         terms = np.stack([weights, buddies.slopes, weights**2, distances, useful])
@@ -99,12 +102,23 @@ class Comparison:
         # As for stations with independent errors: its own, and that of the mean.
         self.variance = np.where(self.judged, distance / total * (1 + squares / total**2), np.inf)
         self._gain = (1 - taken) / total
-        self._sums = partial(buddies.sums, terms[:2])
+        self._buddies = buddies
+        self._weights = terms[:2]
 
     def reference(self, anomalies: Array, stations: Array) -> Array:
         """At these stations, from anomalies that are zero in gaps. It is zero unless `judged`."""
-        total, regressed = self._sums(anomalies, stations)
+        total, regressed = self._buddies.sums(self._weights, anomalies, stations)
         return (self._gain[stations] * total + regressed) * self.judged[stations]
+
+    def apart(self, stations: Array) -> list[Array]:
+        """These in a few groups, each of which has few close buddies. Their order plays no part."""
+        near = self._buddies.near
+        weights = self._weights[0]
+        group = np.full(len(near), GROUPS)
+        for station in stations[np.argsort(-weights[stations].sum(axis=1))]:
+            links = np.bincount(group[near[station]], weights[station], GROUPS + 1)
+            group[station] = np.argmin(links[:GROUPS] // WEAK_LINK)
+        return [np.flatnonzero(group == k) for k in np.unique(group[stations])]
 
 
 def _weights(mismatch: Array) -> Array:

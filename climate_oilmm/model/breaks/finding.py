@@ -14,7 +14,7 @@ from climate_oilmm.core.regression import masked_regression
 from climate_oilmm.field import Field
 from climate_oilmm.field.time.terms import Terms
 from climate_oilmm.model.breaks.buddies import MIN_BUDDIES, Buddies
-from climate_oilmm.model.breaks.network import MIN_MONTHS, Network
+from climate_oilmm.model.breaks.network import MIN_MONTHS, Network, search_record, search_update
 from climate_oilmm.model.breaks.offsets import Breaks
 from climate_oilmm.model.breaks.segments import MIN_LENGTH
 from climate_oilmm.model.state import State
@@ -28,8 +28,9 @@ def find_breaks(field: Field, terms: Terms, outputs: Array, known: Breaks) -> Br
     cycles = terms.design(field.time)[:, : terms.n_cycles]
     anomalies = months.means(lambda y, _: cycles @ masked_regression(cycles, y).coefficients)
     buddies = Buddies.of(outputs, field.layout.points[outputs], anomalies)
-    network = Network(buddies, anomalies, months.moves)
-    buddies = network.learn(months.a_year, known.searched)
+    network, buddies = search_record(
+        buddies, anomalies, months.moves, months.a_year, known.searched
+    )
     return replace(known.plus(months.breaks(network)), buddies=buddies)
 
 
@@ -47,9 +48,7 @@ def with_new_breaks(state: State, window: Field) -> tuple[State, Field]:
     months = _Months(window, outputs, known, before=MIN_LENGTH)
     anomalies = months.means(lambda _, at: climatology.at(design, outputs[at]))
     anomalies[~np.isnan(anomalies).all(axis=1), :MIN_LENGTH] = 0.0
-    network = Network(known.buddies, anomalies, months.moves)
-    network.follow(known.searched)
-    found = months.breaks(network)
+    found = months.breaks(search_update(known.buddies, anomalies, months.moves, known.searched))
     if not len(found):
         return state, window
     shift = np.bincount(found.outputs, found.sizes, state.layout.n_outputs)
@@ -102,9 +101,10 @@ class _Months:
         return Matrix(self._field.values[:, self._outputs]).map(tile).T.copy()
 
     def breaks(self, network: Network) -> Breaks:
-        stations, months = network.found[:2].astype(int)
+        found = network.found()
+        stations, months = found[:2].astype(int)
         steps = self._field.time.steps[np.searchsorted(self._of_rows, months)]
         # A known move keeps its own date.
         for station, month, date in zip(self.moves[0], network.moved, self._dates, strict=True):
             steps[(stations == station) & (months == month)] = date
-        return Breaks(self._outputs[stations], steps, network.found[2], network.found[3:])
+        return Breaks(self._outputs[stations], steps, found[2], found[3:])
