@@ -39,9 +39,9 @@ SLICE_BUDGET = 4e8
 STUDENT_DF = 3
 # The tangents are good enough where their error would have less than this share of a layer's noise.
 NONLINEAR_SHARE = 1e-3
-# Conjugate gradients stop when the residual has less than this energy in each run of so many steps.
-# A bound on the total would be needlessly tight, and one on each step would miss slow components.
-RESIDUAL_ENERGY = 0.05
+# A solve stops when the residual's mean energy is under this in each run of so many steps.
+# A bound on its total would be needlessly tight, and a loose one on each step miss slow components.
+RESIDUAL_ENERGY = 2e-4
 RESIDUAL_STEPS = 100
 # A long record's functions are well known, so their variance is taken at only so many steps.
 VARIANCE_STEPS = 1000
@@ -94,7 +94,7 @@ class Smoother:
             gradient = self.B @ start[self.rows, :, None] - self.seen @ self.xi_mode
             gradient -= self._from_errors(self._whiten(self.errors[:, :, None]))
             # The first of several steps only finds where to linearise.
-            step = self._solve(gradient, RESIDUAL_ENERGY * (100 if iterate and not number else 0.1))
+            step = self._solve(gradient, RESIDUAL_ENERGY * (100 if iterate and not number else 0.2))
             departure = self._departure(step) if number else np.zeros(len(self.nonlinear))
             step[self.nonlinear] /= np.sqrt(departure.clip(1))[:, None, None]
             self.xi_mode += step
@@ -259,11 +259,12 @@ class Smoother:
         # Conjugate gradients, for all columns in step.
         solution, direction = np.zeros((2, *right.shape))
         residual = right.copy()
+        runs = self.rows // RESIDUAL_STEPS
         size = np.ones(right.shape[2])
         for _ in range(MAX_ITERATIONS):
             preconditioned = self._precondition(residual)
             energy = np.einsum("tis,tis->ts", residual, preconditioned)
-            by_run = np.bincount(self.rows // RESIDUAL_STEPS, energy.mean(axis=1))
+            by_run = np.bincount(runs, energy.mean(axis=1)) / np.bincount(runs).clip(1)
             if np.abs(by_run).max() < tolerance:
                 break
             previous = size
