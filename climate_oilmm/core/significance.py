@@ -1,7 +1,5 @@
 """Significance tests for autocorrelated series: of eigenvalues, spectra, and links."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from itertools import permutations
@@ -106,12 +104,10 @@ def find_links(z: Array, t: Array) -> list[Link]:
     A rotation of independent series correlates them at every lag, equally both ways. So a link is
     either a lead that the opposite lead does not match, or a nonlinear term at the same step.
     """
-    leads: dict[tuple[int, int], list[Link]] = {}
-    for link in (link for lag in LEAD_LAGS for link in _leads(z, t, lag)):
-        leads.setdefault((link.child, link.parent), []).append(link)
-    best = (min(tried, key=lambda link: link.p_value) for tried in leads.values())
-    # Bonferroni's correction for the choice of lag.
-    links = [replace(link, p_value=min(len(LEAD_LAGS) * link.p_value, 1.0)) for link in best]
+    leads = [link for lag in LEAD_LAGS for link in _leads(z, t, lag)]
+    # Each pair keeps its best lag, with Bonferroni's correction for that choice.
+    best = {(k.child, k.parent): k for k in sorted(leads, key=lambda link: -link.p_value)}
+    links = [replace(k, p_value=min(len(LEAD_LAGS) * k.p_value, 1.0)) for k in best.values()]
     links += [_quadratic_link(z, *pair) for pair in permutations(range(z.shape[1]), 2)]
     links.sort(key=lambda link: link.p_value)
     return links[: discoveries(np.array([link.p_value for link in links])).sum()]
@@ -135,10 +131,8 @@ def _leads(z: Array, t: Array, lag: int) -> Iterator[Link]:
             at = [0, 1 + parent]
             x = past[:, parent]
             lead = ahead[:, parent]
-            p_value = max(
-                _p_value(weights[1 + parent], errors[:, 1 + parent]),
-                _p_value(lead.sum(), _cosine_projections(lead)),
-            )
+            improves = _p_value(weights[1 + parent], errors[:, 1 + parent])
+            p_value = max(improves, _p_value(lead.sum(), _cosine_projections(lead)))
             line = weights[at]
             covariance = errors[:, at].T @ errors[:, at] / len(errors)
             y = residuals + line[0] + line[1] * x

@@ -169,7 +169,7 @@ class Model:
     def basis_std(self) -> Any:
         """The standard error of `basis`, allowing for persistence, gaps and modes that mix."""
         leading = {"mode": self._fitted.mode_numbers}
-        values = Sampling.of(self._fitted).basis_std() * self._state.slopes
+        values = Sampling(self._fitted).basis_std() * self._state.slopes
         return self._state.layout.wrap(values, leading=leading, quantity="basis_std")
 
     @property

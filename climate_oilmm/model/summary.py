@@ -28,7 +28,7 @@ class Summary(pd.DataFrame):
 
 @one_blas_thread()
 def summarise(fitted: Fitted) -> Summary:
-    sampling = Sampling.of(fitted)
+    sampling = Sampling(fitted)
     state = fitted.state
     report = fitted.report
     numbers = fitted.mode_numbers

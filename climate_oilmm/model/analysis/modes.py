@@ -5,9 +5,7 @@ covariance of all the factors is redrawn from its sampling distribution, and the
 again in each draw. Unlike a first-order formula, this holds where two variances are close.
 """
 
-from __future__ import annotations
-
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
@@ -47,10 +45,8 @@ def rotated(fitted: Fitted, method: str) -> Fitted:
     gram = state.geometry[0][:m, :m]
     unit, _ = principal_axes(np.atleast_2d(np.cov(fitted.modes.T, bias=True)), gram)
     if method == "varimax":
-        loadings = np.linalg.solve(
-            unit, patterns[:, _thinned(state.outputs.active, VARIMAX_PLACES)]
-        )
-        unit = unit @ varimax(loadings).T
+        places = _thinned(state.outputs.active, VARIMAX_PLACES)
+        unit = unit @ varimax(np.linalg.solve(unit, patterns[:, places])).T
     back = np.linalg.inv(unit)
     variance = np.diag(back @ gram @ back.T)
     order = np.argsort(-variance)
@@ -82,10 +78,9 @@ def varimax(loadings: Array, tolerance: float = 1e-10) -> Array:
         gradient = simple * (squares - squares.mean(axis=1, keepdims=True)) @ loadings.T
         left, sizes, right = np.linalg.svd(gradient)
         rotation = left @ right
-        before = criterion
-        criterion = sizes.sum()
-        if criterion - before <= tolerance * criterion:
+        if sizes.sum() - criterion <= tolerance * sizes.sum():
             break
+        criterion = sizes.sum()
     return rotation
 
 
@@ -95,70 +90,43 @@ def _thinned(marked: Array, most: int) -> Array:
     return found[np.linspace(0, len(found) - 1, min(most, len(found))).astype(int)]
 
 
-@dataclass(frozen=True)
 class Sampling:
-    """The principal axes of all factors, over the steps `t` that were fitted.
+    """The principal axes of all factors, over the steps `t` that were fitted."""
 
-    `to_axes` takes factors to `scores`, in standard deviations. `known` is the share of each
-    score's variance that the values of its step determine: 1 without gaps.
-    """
-
-    fitted: Fitted
-    t: Array
-    to_axes: Array
-    variance: Array
-    scores: Array
-    known: Array
-
-    @classmethod
-    def of(cls, fitted: Fitted) -> Sampling:
-        state = fitted.state
+    def __init__(self, fitted: Fitted) -> None:
+        self.state = state = fitted.state
+        self.report = report = fitted.report
         record = state.factors.record
-        rows = state.seen[state.seen < fitted.report.steps]
+        rows = state.seen[state.seen < report.steps]
         m = state.factors.n_modes
         factors = record.factors[rows]
-        posterior_variance = record.variance[rows]
-        unseen = np.diag(posterior_variance.mean(axis=0))
+        unseen = np.diag(record.variance[rows].mean(axis=0))
         unseen[:m, :m] = record.evidence.covariances[rows].mean(axis=0)
         second = factors.T @ factors / len(rows) + unseen
-        to_axes, variance = principal_axes(second, state.geometry[0])
-        known = (1 - posterior_variance @ to_axes**2).clip(1e-6)
-        return cls(fitted, state.time.steps[rows], to_axes, variance, factors @ to_axes, known)
-
-    @cached_property
-    def persistence(self) -> Persistence:
-        return Persistence.of(self.scores, self.t, pooled_pairs=0)
-
-    @cached_property
-    def mix(self) -> Array:
-        """(mode, axis): each shown pattern, as a sum of the axes' patterns per s.d."""
-        unit = self.fitted.report.unit
-        return np.linalg.solve(unit, self.to_axes[: len(unit)])
-
-    @cached_property
-    def shown(self) -> Array:
-        """(mode, axis): the shown patterns in orthonormal coordinates."""
-        return self.mix * np.sqrt(self.variance)
-
-    @cached_property
-    def spread(self) -> Array:
-        """Each shown mode's true standard deviation: above 1 by what gaps hide of it."""
-        unit = self.fitted.report.unit
-        return np.linalg.norm(np.linalg.inv(self.to_axes)[:, : len(unit)] @ unit, axis=0)
-
-    @cached_property
-    def error(self) -> Array:
-        """(axis, axis): the standard error of the scores' covariance, heavy tails included."""
+        self.t = state.time.steps[rows]
+        self.to_axes, self.variance = principal_axes(second, state.geometry[0])
+        # In standard deviations.
+        self.scores = factors @ self.to_axes
+        self.persistence = Persistence.of(self.scores, self.t, pooled_pairs=0)
+        # (mode, axis): each shown pattern as a sum of the axes' patterns per s.d., and the same in
+        # orthonormal coordinates.
+        self.mix = np.linalg.solve(report.unit, self.to_axes[:m])
+        self.shown = self.mix * np.sqrt(self.variance)
+        # Each shown mode's true standard deviation: above 1 by what gaps hide of it.
+        self.spread = np.linalg.norm(np.linalg.inv(self.to_axes)[:, :m] @ report.unit, axis=0)
+        # The share of each score's variance that the values of its step determine: 1 without gaps.
+        known = (1 - record.variance[rows] @ self.to_axes**2).clip(1e-6)
         squares = self.scores**2
         scatter = squares.T @ squares
-        np.fill_diagonal(scatter, np.sum((squares - self.known) ** 2, axis=0))
+        np.fill_diagonal(scatter, np.sum((squares - known) ** 2, axis=0))
         inflation = steps_per_sample(self.persistence, self.persistence, self.t)
-        return np.sqrt(scatter * inflation) / (self.known.T @ self.known)
+        # (axis, axis): the standard error of the scores' covariance, heavy tails included.
+        self.error = np.sqrt(scatter * inflation) / (known.T @ known)
 
     @cached_property
     def draws(self) -> tuple[Array, Array]:
         """The patterns, (draw, mode, axis) like `shown`, and the variance of the whole field."""
-        state = self.fitted.state
+        state = self.state
         size = len(self.variance)
         m = len(self.mix)
         normals = np.random.default_rng(0).standard_normal((N_DRAWS // 2, size, size))
@@ -166,12 +134,12 @@ class Sampling:
         spread = np.sqrt(np.outer(self.variance, self.variance))
         covariance = (np.eye(size) + np.concatenate([normals, -normals]) * self.error) * spread
         variance, axes = np.linalg.eigh(covariance)
-        variance = variance[:, ::-1]
+        variance = variance[:, ::-1].clip(0)
         axes = axes[..., ::-1]
         axes = axes * np.where(axes.diagonal(axis1=1, axis2=2) < 0, -1, 1)[:, None]
-        loadings = (axes * np.sqrt(variance.clip(0))[:, None]).mT
-        total = variance.clip(0).sum(axis=1) + state.outputs.weights @ state.remainder.variance
-        if self.fitted.report.rotation != "varimax":
+        loadings = (axes * np.sqrt(variance)[:, None]).mT
+        total = variance.sum(axis=1) + state.outputs.weights @ state.remainder.variance
+        if self.report.rotation != "varimax":
             return self.mix @ loadings, total
         places = self._orthonormal(_thinned(state.outputs.active, PLACES_PER_DRAW))
         # Each search starts nearest to the shown patterns, which keeps their order and signs.
@@ -183,16 +151,15 @@ class Sampling:
     @one_blas_thread()
     def basis_std(self) -> Array:
         """(mode, output): from mixing with other patterns, and from each place's own remainder."""
-        state = self.fitted.state
-        report = self.fitted.report
+        state = self.state
         moved = (self.draws[0] * self.spread[:, None] - self.shown).swapaxes(0, 1)
         covariance = moved.mT @ moved / N_DRAWS
         modes = self.scores @ np.linalg.pinv(self.mix)
         persistence = Persistence.of(modes, self.t, pooled_pairs=0)
-        variance = np.empty((len(self.mix), len(report.count)))
-        for start in range(0, len(report.count), OUTPUTS_PER_BAND):
+        variance = np.empty((len(self.mix), len(self.report.count)))
+        for start in range(0, len(self.report.count), OUTPUTS_PER_BAND):
             at = slice(start, start + OUTPUTS_PER_BAND)
-            own = state.remainder.variance[at] / report.count[at].clip(1)
+            own = state.remainder.variance[at] / self.report.count[at].clip(1)
             inflation = steps_per_sample(persistence, state.remainder.persistence[at], self.t)
             patterns = self._orthonormal(at)
             mixing = [np.sum(each @ patterns * patterns, axis=0) for each in covariance]
@@ -201,23 +168,19 @@ class Sampling:
 
     def share_limits(self) -> tuple[Array, Array]:
         """The 95 % limits of each mode's share of the variance."""
-        share = self.fitted.report.explained
         patterns, total = self.draws
         drawn = _log_odds(np.sum(patterns**2, axis=2) / total[:, None])
-        found = _log_odds(np.sum(self.shown**2, axis=1) / total.mean())
+        found = np.sum(self.shown**2, axis=1) / total.mean()
         # Leading sample eigenvalues are biased high, in the record as in the draws.
-        bias = drawn.mean(axis=0) - found
+        bias = drawn.mean(axis=0) - _log_odds(found)
         half_width = -ndtri(LEVEL / 2) * drawn.std(axis=0)
         # The share that is reported leaves out what gaps hide of a mode.
-        whole = _log_odds(np.sum(self.shown**2, axis=1) * self.spread**2 / total.mean())
-        low = np.minimum(_log_odds(share), whole) - bias.clip(0) - half_width
-        return expit(low), expit(
-            np.maximum(_log_odds(share), whole) - bias.clip(max=0) + half_width
-        )
+        low, high = _log_odds(np.sort([self.report.explained, found * self.spread**2], axis=0))
+        return expit(low - bias.clip(0) - half_width), expit(high - bias.clip(max=0) + half_width)
 
     def distinct(self) -> Array:
         """By North et al. (1982): the error bar of the variance touches neither neighbour's."""
-        if self.fitted.report.rotation == "varimax":
+        if self.report.rotation == "varimax":
             patterns = self.draws[0]
             lengths = np.linalg.norm(patterns, axis=2) * np.linalg.norm(self.shown, axis=1)
             return np.mean(np.sum(patterns * self.shown, axis=2) / lengths, axis=0) > MIN_CONGRUENCE
@@ -231,14 +194,13 @@ class Sampling:
         It must pass the limit for white noise both as it is and after prewhitening. A limit for red
         noise would be set by a few stations' drifts, which say nothing of a faster mode.
         """
-        state = self.fitted.state
-        report = self.fitted.report
+        state = self.state
         m = len(self.mix)
         places = _thinned(state.outputs.active, NOISE_TEST_PLACES)
         p = state.outputs.duplicate_weights.sum()
         squares = self._orthonormal(places) ** 2 * self.variance[:, None]
         own = state.remainder.variance[places]
-        seen = report.count[places] / len(self.t)
+        seen = self.report.count[places] / len(self.t)
         # Chance correlations are largest if each shorter record lies within each longer one.
         pairs = 2 * np.arange(len(seen)) + 1
         steps = len(self.t) - len(state.climatology.coefficients)
@@ -267,7 +229,7 @@ class Sampling:
 
     def _orthonormal(self, outputs: Array | slice) -> Array:
         """(axis, output): the axes' patterns, of unit length under the weights."""
-        patterns = self.fitted.state.factors.patterns[:, outputs]
+        patterns = self.state.factors.patterns[:, outputs]
         return np.linalg.solve(self.to_axes * np.sqrt(self.variance), patterns)
 
 

@@ -1,7 +1,5 @@
 """The principal oscillation patterns (Hasselmann, 1988) of the latent model's linear dynamics."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np
@@ -27,7 +25,7 @@ def oscillations_of(fitted: Fitted) -> Any:
     peaks = state.factors.record.evidence.mean @ state.geometry[0][:m, :m] @ shapes.real.T
     t = state.time.steps[state.seen]
     checked = [
-        _damping_and_significance(series, t, own, LEVEL / len(period))
+        _test(series, t, own, LEVEL / len(period))
         for series, own in zip(peaks[state.seen].T, period, strict=True)
     ]
     damping, significant = np.reshape(checked, (-1, 2)).T
@@ -38,18 +36,13 @@ def oscillations_of(fitted: Fitted) -> Any:
         "significant": (significant > 0, "whether the record bears it out"),
     }
     numbers = {"oscillation": np.arange(1, len(period) + 1)}
-    table = xr.Dataset(
-        {name: ("oscillation", v, {"long_name": text}) for name, (v, text) in facts.items()},
-        numbers,
-    )
+    columns = {name: ("oscillation", v, {"long_name": text}) for name, (v, text) in facts.items()}
+    table = xr.Dataset(columns, numbers)
     patterns = shapes @ state.factors.patterns[:m] * state.slopes
     patterns *= signs_of(patterns.real, state)[:, None]
-    maps = state.layout.wrap(
-        np.where(state.outputs.kept, np.stack([patterns.imag, patterns.real], axis=1), np.nan),
-        leading=numbers | {"phase": ["precursor", "peak"]},
-        quantity="basis",
-        suffix="_pattern",
-    )
+    phases = np.where(state.outputs.kept, np.stack([patterns.imag, patterns.real], axis=1), np.nan)
+    leading = numbers | {"phase": ["precursor", "peak"]}
+    maps = state.layout.wrap(phases, leading=leading, quantity="basis", suffix="_pattern")
     if isinstance(maps, xr.DataTree):
         return xr.DataTree(table, dict(maps.children))
     return table.assign({"pattern": maps} if isinstance(maps, xr.DataArray) else maps)
@@ -68,8 +61,11 @@ def _eigenmodes(fitted: Fitted) -> tuple[Array, Array, Array]:
     # This takes the last `depth` steps one step on.
     propagator = np.vstack([np.hstack(list(weights)), np.eye((depth - 1) * m, depth * m)])
     roots, vectors = np.linalg.eig(propagator)
+    # Each step beside those before it. An absent one counts as zero, as it does in GPAR.
+    earlier = rows_at(state.time.steps, state.time.steps[:, None] - np.arange(depth), 0.499)
+    recent = (modes[earlier] * (earlier >= 0)[..., None]).reshape(len(modes), -1)
     # A root and its conjugate together add the real part of series * vector to the modes.
-    series = 2 * _recent_steps(modes, state.time.steps, depth) @ np.linalg.pinv(vectors).T
+    series = 2 * recent @ np.linalg.pinv(vectors).T
     gram = state.geometry[0][:m, :m]
     # By covariance with the whole, as the parts overlap and their own variances do not add up.
     shares = np.sum(series * (modes @ gram @ vectors[:m]), axis=0).real
@@ -84,9 +80,7 @@ def _eigenmodes(fitted: Fitted) -> tuple[Array, Array, Array]:
     return 2 * np.pi / rates.imag[found], shapes * np.exp(-1j * phase)[:, None], shares[found]
 
 
-def _damping_and_significance(
-    series: Array, t: Array, period: float, level: float
-) -> tuple[float, bool]:
+def _test(series: Array, t: Array, period: float, level: float) -> tuple[float, bool]:
     """The damping time, and whether the sign turns in half a period, as no red noise's does.
 
     The dynamics' own root decays too slowly, as the time kernel holds part of the persistence.
@@ -104,9 +98,3 @@ def _damping_and_significance(
     red = Persistence.of(series[:, None], t, 0)
     error = np.sqrt(steps_per_sample(red, red, t).item() / pairs[half])
     return times[matched.argmax()], found[half] < ndtri(level) * error
-
-
-def _recent_steps(modes: Array, t: Array, depth: int) -> Array:
-    """Each step beside those before it. An absent one counts as zero, as it does in GPAR."""
-    padded = np.vstack([modes, np.zeros_like(modes[:1])])
-    return np.hstack([padded[rows_at(t, t - lag, 0.499)] for lag in range(depth)])

@@ -1,7 +1,5 @@
 """Regressions at each place, on the modes and on time, with errors that allow for persistence."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from functools import partial
 from numbers import Integral
@@ -57,16 +55,15 @@ def associate(
     by_lag = [_at_lag(fitted, field, time, each) for each in lags]
     found = dict(zip(_Association._fields, np.stack(by_lag, axis=2), strict=True))
     found["significant"] = np.array([discoveries(each) for each in found["p_value"]])
-
-    def labelled(name: str) -> xr.DataArray:
-        leading = {"mode": fitted.mode_numbers, "lag": lags}
-        return field.layout.wrap(found[name], leading=leading, quantity=quantity)
-
-    extras = ["p_value", "significant"]
-    if quantity == "regression":
-        extras.append("standard_error")
-    result = labelled(quantity)
-    result = result.assign_coords({name: (result.dims, labelled(name).data) for name in extras})
+    leading = {"mode": fitted.mode_numbers, "lag": lags}
+    label = partial(field.layout.wrap, leading=leading, quantity=quantity)
+    result = label(found[quantity])
+    for name in (
+        "p_value",
+        "significant",
+        *(["standard_error"] if quantity == "regression" else []),
+    ):
+        result.coords[name] = result.dims, label(found[name]).data
     return result if isinstance(lag, Iterable) else result.squeeze("lag")
 
 
