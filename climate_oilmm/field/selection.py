@@ -167,6 +167,8 @@ def refuse_extra_dims(ds: xr.Dataset, name: str, known: Sequence[str | None]) ->
 
 def field_names(ds: xr.Dataset, time_dim: str | None) -> list[str]:
     """List the data variables that could be modelled, or failing that the nearest to it."""
+    if len(ds.data_vars) == 1:
+        return list(map(str, ds.data_vars))
     auxiliary = axes.bounds_names(ds)
     for variable in ds.variables.values():
         auxiliary.update(axes.reference(variable, "ancillary_variables").split())

@@ -28,11 +28,8 @@ from climate_oilmm.field.space.places import unit_vectors
 _MIN_LONGITUDE_GAP = 30.0
 # Multiples that divide 360 degrees.
 _TICK_STEPS = [1, 2, 3, 5, 6, 10]
-_OUTLINE_STYLES: dict[str, dict] = {
-    "states": {"color": "0.2", "linewidth": 0.35},
-    "borders": {"color": "0.1", "linewidth": 0.5},
-    "coasts": {"color": "0.0", "linewidth": 0.6},
-}
+# The size in degrees up to which a map shows each, and its grey and width.
+_OUTLINES = {"states": (35, "0.2", 0.35), "borders": (120, "0.1", 0.5), "coasts": (999, "0", 0.6)}
 
 
 @dataclass(frozen=True)
@@ -139,9 +136,8 @@ class Region:
             rim = self.south if self.south > 0 else self.north
             radius = np.hypot(*ax.projection.transform_point(0, rim, ccrs.PlateCarree()))
             ax.set(xlim=(-radius, radius), ylim=(-radius, radius))
-            ax.set_boundary(
-                Path(shapely.Point(0.5, 0.5).buffer(0.5, 45).exterior.coords), ax.transAxes
-            )
+            circle = shapely.Point(0.5, 0.5).buffer(0.5, quad_segs=45)
+            ax.set_boundary(Path(circle.exterior.coords), transform=ax.transAxes)
         else:
             box = (self.west - self.middle, self.east - self.middle, self.south, self.north)
             ax.set_extent(box, ccrs.PlateCarree(central_longitude=self.middle))
@@ -150,17 +146,16 @@ class Region:
 
 @dataclass(frozen=True)
 class Cells:
-    """Places ready to draw, with longitudes that run without a seam across `region`.
+    """Places ready to draw, and the `region` that holds them.
 
-    `index` gives the flat position of the value at each place. On a grid it is 2-D, and the
-    coordinates are those of the cells' corners.
+    `index` gives the flat position of the value at each place. On a grid it is 2-D, and `corners`
+    has the cells' longitudes, which run without a seam across the region, and their latitudes.
     """
 
     places: Places
-    longitude: np.ndarray
-    latitude: np.ndarray
     index: np.ndarray
     region: Region
+    corners: Any = None
 
     @classmethod
     def of(cls, places: Places) -> Cells:
@@ -175,8 +170,7 @@ class Cells:
         shape = tuple(size for size in places.shape if size > 1)
         if places.kind == "points" or len(shape) != 2 or not located.all():
             index = np.flatnonzero(located)
-            region = Region.around(longitude[index], latitude[index], margin=0.04)
-            return cls(places, region.unwrap(longitude[index]), latitude[index], index, region)
+            return cls(places, index, Region.around(longitude[index], latitude[index], margin=0.04))
         index = np.arange(longitude.size).reshape(shape)
         if places.kind != "regular":
             # The corners are found in space, where there is no dateline and no pole.
@@ -184,10 +178,8 @@ class Cells:
             u, v, w = _edges(_edges(centres).swapaxes(0, 1)).T
             x = np.degrees(np.arctan2(v, u))
             y = np.degrees(np.arctan2(w, np.hypot(u, v)))
-            region = Region.around(
-                x.ravel() % 360 if longitude.min() >= 0 else x.ravel(), y.ravel()
-            )
-            return cls(places, region.unwrap(x), y, index, region)
+            region = Region.around(x % 360 if longitude.min() >= 0 else x, y)
+            return cls(places, index, region, (region.unwrap(x), y))
         if np.ptp(latitude[index[:, 0]]) == 0:
             index = index.T
         x = longitude[index[0]]
@@ -200,28 +192,20 @@ class Cells:
         y = _edges(y).clip(-90, 90)
         x = x.clip(max=x[0] + 360)
         region = Region(x[0], x[-1], y[0], y[-1])
-        x, y = np.meshgrid(x, y)
-        return cls(places, x, y, index[np.ix_(rows, columns)], region)
-
-    def moved_to(self, region: Region) -> Cells:
-        return replace(self, longitude=self.longitude + self.region.turns_to(region), region=region)
+        return cls(places, index[np.ix_(rows, columns)], region, np.meshgrid(x, y))
 
     @property
     def is_grid(self) -> bool:
         return self.index.ndim == 2
 
-    def across_seam(self) -> tuple[np.ndarray, np.ndarray]:
-        """Which cells the seam of a global map cuts, and their parts: west ones, then east."""
-        x, y = (
-            np.stack([z[:-1, :-1], z[:-1, 1:], z[1:, 1:], z[1:, :-1]], axis=-1)
-            for z in (self.longitude, self.latitude)
-        )
+    def across_seam(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Which cells the seam of a global map cuts, and their parts' corners: west, then east."""
+        x, y = (np.dstack([z[:-1, :-1], z[:-1, 1:], z[1:, 1:], z[1:, :-1]]) for z in self.corners)
         cut = np.ptp(x, axis=-1) > 180
-        x = x[cut]
-        y = y[cut]
         box = self.region
-        sides = np.where(x > box.middle, box.west, x), np.where(x < box.middle, box.east, x)
-        return cut, np.concatenate([np.stack([side, y], axis=-1) for side in sides])
+        west = np.where(x[cut] > box.middle, box.west, x[cut])
+        east = np.where(x[cut] < box.middle, box.east, x[cut])
+        return cut, np.vstack([west, east]), np.tile(y[cut], (2, 1))
 
 
 def _edges(centres: np.ndarray) -> np.ndarray:
@@ -242,15 +226,13 @@ def _degrees(angle: float, hemispheres: str) -> str:
 def draw_outlines(ax: Axes, region: Region) -> None:
     """Draw coasts and borders, in more detail and with state lines on smaller regions."""
     size = max((region.east - region.west) / region.stretch, region.north - region.south)
-    layers = ["borders", "coasts"] if size < 120 else ["coasts"]
-    if size < 35:
-        layers.insert(0, "states")
     scale = "50m" if size < 60 and not region.is_polar else "110m"
     projection = ax.projection if isinstance(ax, GeoAxes) else None
-    for layer in layers:
-        lines = _lines_on_map(f"{layer}_{scale}", region, projection)
-        drawn = LineCollection(lines, gid=layer, zorder=2, **_OUTLINE_STYLES[layer])
-        ax.add_collection(drawn, autolim=False)
+    for layer, (widest, grey, width) in _OUTLINES.items():
+        if size < widest:
+            lines = _lines_on_map(f"{layer}_{scale}", region, projection)
+            drawn = LineCollection(lines, gid=layer, zorder=2, color=grey, linewidth=width)
+            ax.add_collection(drawn, autolim=False)
 
 
 @lru_cache(maxsize=16)

@@ -78,9 +78,8 @@ class Layer:
         if len(crop) > 1:
             crop = [slice(max(at.min() - 1, 0), at.max() + 2) for at in crop]
         values = np.where(inside, self.values, np.nan).reshape(places.shape)[*crop]
-        coords = places.coords.isel(
-            dict(zip(places.dims, crop, strict=True)), missing_dims="ignore"
-        )
+        indexers = dict(zip(places.dims, crop, strict=True))
+        coords = places.coords.isel(indexers, missing_dims="ignore")
         return Layer(replace(places, shape=values.shape, coords=coords), values.ravel())
 
 
@@ -150,7 +149,7 @@ class Map:
         style = {"cmap": self._colours(), "norm": self.scale}
         drawn = []
         for layer in self.layers:
-            cells = layer.cells.moved_to(self.region)
+            cells = layer.cells
             size = 0.25 * 72**2 * self.square_inches(ax) / cells.index.size
             size = np.clip(size, 2, 50) / (3 if layer.marks else 1)
             if layer.values is not None:
@@ -203,16 +202,18 @@ class Map:
         # Edges in the cells' own colours close the hairlines that PDF viewers leave between them.
         edges = {"linewidth": 0} if as_image else {"linewidth": 0.1, "edgecolors": "face"}
         style = style | {"rasterized": as_image, "antialiased": False} | edges
-        cut, parts = cells.across_seam()
+        turns = cells.region.turns_to(self.region)
+        cut, x, y = cells.across_seam()
         if cut.any():  # As part of the mesh, these would be smeared across the map.
+            x, transform = self._position(ax, x + turns)
+            parts = np.dstack([x, y])
             if isinstance(ax, GeoAxes):  # Far quicker than leaving each polygon to cartopy.
-                x, transform = self._position(ax, parts[..., 0])
-                parts = ax.projection.transform_points(transform, x, parts[..., 1])[..., :2]
+                parts = ax.projection.transform_points(transform, x, y)[..., :2]
             colours = np.ma.masked_invalid(np.tile(values[cut], 2))
             ax.add_collection(PolyCollection(list(parts), array=colours, **style), autolim=False)
-        x, transform = self._position(ax, cells.longitude)
+        x, transform = self._position(ax, cells.corners[0] + turns)
         shown = np.ma.masked_where(cut | np.isnan(values), values)
-        return ax.pcolormesh(x, cells.latitude, shown, transform=transform, **style)
+        return ax.pcolormesh(x, cells.corners[1], shown, transform=transform, **style)
 
     def _draw_points(self, ax: Axes, cells: Cells, values: np.ndarray, style: dict) -> Collection:
         known = np.isfinite(values)

@@ -45,7 +45,6 @@ class PredictionPlots:
         """Takes a `Prediction` and its parts, whose module imports this one."""
         self._prediction = prediction
         self._predictive = predictive
-        self._state = predictive.source.state
 
     def map(
         self,
@@ -279,7 +278,7 @@ class PredictionPlots:
         return panels.finish(words=words)
 
     def _variable(self, name: str | None) -> Variable:
-        return Variable(self._predictive.layout, name, self._state)
+        return Variable(self._predictive.layout, name, self._predictive.source.state)
 
     def _name(self, shown: Variable) -> str:
         return f"{shown.title} anomaly" if self._predictive.maps.as_anomaly else shown.title
@@ -309,9 +308,9 @@ class PredictionPlots:
         probability = shown.values(self._prediction.terciles(), step)
         times = self._averaged(step)
         if skill is not None:
-            lead = int(self._predictive.time.steps[step] - self._state.time.steps[-1])
+            lead = int(self._predictive.time.steps[step] - shown.state.time.steps[-1])
             skill = skill_of_outlook(skill, shown.alone, times, lead)
-        maps.draw_forecast(probability, title, self._state, times, skill, **options)
+        maps.draw_forecast(probability, title, times, skill, **options)
 
     def _observed(
         self, data: Any, shown: Variable, weights: np.ndarray, history: int | None

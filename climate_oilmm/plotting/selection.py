@@ -26,6 +26,7 @@ class Variable:
         if name is not None and name not in layout.names:
             raise InputError(f"There is no variable {name!r}. Choose from {list(layout.names)}.")
         self.layout = layout
+        self.state = state
         self.name = name or layout.names[0]
         self.block = layout.blocks[layout.names.index(self.name)]
         self.places = self.block.places

@@ -41,11 +41,12 @@ def draw_plume(ax: Axes, time: TimeAxis, quantiles: np.ndarray, *, markers: bool
     time = time[order]
     lowest, low, median, high, highest = quantiles[:, order]
     x = _positions(time)
-    marker = "o" if (markers and len(x) <= 12) or len(x) == 1 or len(_holes(time)) else ""
+    apart = len(x) == 1 or len(_holes(time))
+    marker = "o" if apart or (markers and len(x) <= 12) else ""
     draw_line(ax, time, median, color=PREDICTED, lw=1.2, marker=marker, ms=2, label="Median")
     for label, bottom, top, alpha in (("50 %", low, high, 0.35), ("90 %", lowest, highest, 0.18)):
         style: dict[str, Any] = {"color": PREDICTED, "alpha": alpha, "label": f"{label} interval"}
-        if len(x) == 1 or len(_holes(time)):
+        if apart:
             ax.vlines(x, bottom, top, linewidth=4, **style)
         else:
             ax.fill_between(x, bottom, top, linewidth=0, **style)
@@ -120,11 +121,10 @@ def label_leads(ax: Axes, lead: xr.DataArray) -> None:
 
 def _positions(time: TimeAxis) -> np.ndarray:
     """Dates wherever the stamps stand for dates, as 19840101 does; otherwise plain numbers."""
-    if (dates := time.dates) is None:
-        return (
-            time.stamps / np.timedelta64(1, "D") if time.stamps.dtype.kind == "m" else time.stamps
-        )
-    return dates if dates.dtype.kind == "M" else 1.0 * cftime.date2num(dates, _DAYS)
+    times = time.stamps if time.dates is None else time.dates
+    if times.dtype.kind == "O":
+        return cftime.date2num(times, _DAYS).astype(float)
+    return times / np.timedelta64(1, "D") if times.dtype.kind == "m" else times
 
 
 def _holes(time: TimeAxis) -> np.ndarray:
@@ -140,15 +140,11 @@ def _calendar_ticks(ax: Axes, calendar: str) -> None:
     start, end = cftime.num2date([low, high], _DAYS, calendar)
     for days, frequency, pattern in _SPACINGS:
         if high - low <= 6 * days:
-            dates = list(
-                xr.date_range(start, end, freq=frequency, normalize=days >= 1, use_cftime=True)
-            )
-            labels = [date.strftime(pattern) for date in dates]
+            dates = xr.date_range(start, end, freq=frequency, normalize=days >= 1, use_cftime=True)
+            ticks = {date: date.strftime(pattern) for date in dates}
             break
     else:
-        round_years = MaxNLocator(8, steps=[1, 2, 5, 10], integer=True)
-        years = [int(year) for year in round_years.tick_values(start.year, end.year) if year > 0]
-        dates = [cftime.datetime(year, 1, 1, calendar=calendar) for year in years]
-        labels = [str(year) for year in years]
-    ax.set_xticks(cftime.date2num(dates, _DAYS, calendar), labels)
+        years = MaxNLocator(8, steps=[1, 2, 5, 10], integer=True).tick_values(start.year, end.year)
+        ticks = {cftime.datetime(y, 1, 1, calendar=calendar): f"{y:.0f}" for y in years if y > 0}
+    ax.set_xticks(cftime.date2num(list(ticks), _DAYS, calendar), list(ticks.values()))
     ax.set_xlim(low, high)

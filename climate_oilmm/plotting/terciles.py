@@ -69,9 +69,8 @@ class TercileMaps:
         self._shown = shown
         self._words = words
         self._inside = None if mask is None else region_weights(shown.alone, mask) > 0
-        self._blank = Map(
-            [self._layer(np.zeros(shown.places.size))], label=None, projection=projection
-        )
+        blank = self._layer(np.zeros(shown.places.size))
+        self._blank = Map([blank], label=None, projection=projection)
         self.panels = map_panels([self._blank] * count, ax, count)
         if self.panels.is_new:
             width, height = self.panels.figure.get_size_inches()
@@ -82,7 +81,6 @@ class TercileMaps:
         self,
         probability: np.ndarray,
         title: str,
-        state: Any,
         times: TimeAxis,
         skill: np.ndarray | None,
         names: bool | str = False,
@@ -91,9 +89,7 @@ class TercileMaps:
         """Colour each place by its likeliest category. It stays white below the first level."""
         edges = [*levels, 100]
         if len(edges) < 2 or edges[0] < 33 or (np.diff(edges) <= 0).any():
-            raise InputError(
-                f"levels are rising percentages from 33, such as {LEVELS}, not {levels}."
-            )
+            raise InputError(f"levels are rising percentages from 33, as {LEVELS}, not {levels}.")
         percent = 100 * probability.max(axis=0)
         shade = np.digitize(percent, levels)
         code = np.where(shade > 0, probability.argmax(axis=0) * len(levels) + shade, 0)
@@ -117,12 +113,10 @@ class TercileMaps:
             fold(inset.xaxis.label, 0.3 * width)
         lines = max(inset.get_xlabel().count("\n") + 1 for inset in ax.child_axes[-3:])
 
-        facts = _start_and_base(state, times) + self._mark_stations(ax, state, legend)
+        facts = _start_and_base(self._shown.state, times) + self._mark_stations(ax, legend)
         above = self._add_legend(ax, legend, 0.68 + 0.14 * lines, width)
         note = ax.annotate(reworded("\n".join(facts), self._words), (0.5, 0), xycoords=above)
-        note.set(
-            ha="center", va="top", fontsize="small", color="0.25", parse_math=False, gid="note"
-        )
+        note.set(ha="center", va="top", fontsize="small", color="0.25", parse_math=False)
         fold(note, width + 0.4)
         # One pass of the layout leaves too little room under a map of fixed shape.
         if engine := self.panels.figure.get_layout_engine():
@@ -168,8 +162,9 @@ class TercileMaps:
         fold(heading, width + 0.4)
         return drawn, width
 
-    def _mark_stations(self, ax: Axes, state: Any, legend: list[Line2D]) -> list[str]:
+    def _mark_stations(self, ax: Axes, legend: list[Line2D]) -> list[str]:
         """Mark any stations of the model on a grid, and give the note's line about them."""
+        state = self._shown.state
         places = state.layout.only(self._shown.name).places
         if places.kind != "points":
             return []

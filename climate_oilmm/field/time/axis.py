@@ -94,9 +94,8 @@ class TimeAxis:
             steps = time_step.locate(edges.mean(axis=1))
         elif isinstance(time_step, MonthStep) and axes.reference(coordinate, "bounds"):
             _warn_of_lost_bounds(dim, time_step, instants)
-        axis = cls(
-            dim, stamps, steps, notation, time_step, portable_attrs(coordinate.attrs), bounded
-        )
+        attrs = portable_attrs(coordinate.attrs)
+        axis = cls(dim, stamps, steps, notation, time_step, attrs, bounded)
         axis._refuse_shared_steps(stamps)
         if calendar is None:
             return axis
@@ -135,7 +134,8 @@ class TimeAxis:
         monthly = isinstance(own, MonthStep)
         if len(ahead) > 1 or not (monthly or self.notation.calendar == placed.notation.calendar):
             return None
-        own = replace(own, origin=own.origin - (int if monthly else float)(ahead[0]) * own.step)
+        shift = int(ahead[0]) if monthly else ahead.item()
+        own = replace(own, origin=own.origin - shift * own.step)
         return replace(self, dim=placed.dim, steps=placed.steps, time_step=own)
 
     def stamped_like(self, other: "TimeAxis | None") -> "TimeAxis":
@@ -466,9 +466,8 @@ class TimeAxis:
 
 def _warn_of_lost_bounds(dim: str, months: MonthStep, instants: np.ndarray) -> None:
     """Only the absent bounds could say whether 1 February stands for January."""
-    if not months.calendar.split(instants)[1].any() and (
-        months.step == 1 or not months.origin % 12
-    ):
+    on_the_first = not months.calendar.split(instants)[1].any()
+    if on_the_first and (months.step == 1 or months.origin % 12 == 0):
         warn(
             f"{dim!r} names bounds that were not passed, so each stamp is read as the "
             "start of its interval. If it is the end, pass the Dataset that holds the bounds."
