@@ -152,7 +152,8 @@ class HindcastPlots:
         ax.set_yticks(range(rows), [calendar.month_abbr[m] for m in scores["start_month"].values])
         ticks = np.arange(0, leads, -(-leads // 12))
         ax.set_xticks(ticks, scores["lead"].values[ticks])
-        ax.figure.colorbar(cells, ax=ax).set_label(_label(values), parse_math=False)
+        label = _label(values, min(44, 4 * rows + 8))  # Few start months make a short bar.
+        ax.figure.colorbar(cells, ax=ax).set_label(label, parse_math=False)
         return figure
 
     def roc(
@@ -300,8 +301,8 @@ def seasonal_skill(scores: xr.Dataset, times: TimeAxis, lead: int) -> xr.DataArr
     return skill.where(cases >= LEAST_CASES)
 
 
-def _label(score: xr.DataArray) -> str:
-    return textwrap.fill(with_units(name_of(score), score), 44)
+def _label(score: xr.DataArray, width: int = 44) -> str:
+    return textwrap.fill(with_units(name_of(score), score), width)
 
 
 def _unit_square(ax: Axes | None, diagonal: str, x: str, y: str) -> tuple[Figure, Axes]:
