@@ -7,8 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from climate_oilmm.core.arrays import Array, unpack
-from climate_oilmm.core.compiling import compiled
+from climate_oilmm.core.arrays import Array, diagonals, unpack
 from climate_oilmm.core.passes import Summed
 
 
@@ -48,39 +47,26 @@ class Stack:
         packed = self.weights[rows] if self.outer is None else self.weights[rows] @ self.outer
         return unpack(packed, int(np.sqrt(2 * packed.shape[1])))
 
-    def runs(self, rows: slice) -> tuple[Array, Array]:
-        """The first row of each run of equal matrices, which long gaps make, and each row's run."""
-        weights = self.weights[rows]
-        fresh = np.append(True, np.any(weights[1:] != weights[:-1], axis=1))
-        return rows.start + np.flatnonzero(fresh), np.cumsum(fresh) - 1
-
     def divided(self, rows: Array, by: Array) -> Stack:
         return Stack(self.weights[rows] / by[rows, None], self.outer)
 
 
 def invert(matrices: Array) -> tuple[Array, Array]:
-    """The inverses of positive definite matrices, which it may overwrite, and their log|.|."""
-    matrices, logs = np.ascontiguousarray(matrices, float), np.zeros(len(matrices))
-    _sweep(matrices, logs, np.empty(matrices.shape[1]))
-    return matrices, logs
+    """The inverses of positive definite matrices, and their log determinants."""
+    root = np.linalg.cholesky(matrices).mT
+    logs = 2 * np.log(diagonals(root)).sum(axis=-1)
+    _invert_upper(root)
+    return root @ root.mT, logs
 
 
-@compiled
-def _sweep(matrices: Array, logs: Array, row: Array) -> None:
-    """Gauss-Jordan elimination, which at these sizes takes under half of LAPACK's time."""
-    size = matrices.shape[1]
-    for t in range(len(matrices)):
-        a = matrices[t]
-        for k in range(size):
-            logs[t] += np.log(a[k, k])
-            inverse = 1.0 / a[k, k]
-            a[k, k] = 1.0
-            for j in range(size):
-                row[j] = a[k, j] * inverse
-            for i in range(size):
-                factor = a[i, k]
-                a[i, k] = 0.0
-                for j in range(size):
-                    a[i, j] -= factor * row[j]
-            for j in range(size):
-                a[k, j] = row[j]
+def _invert_upper(root: Array) -> None:
+    """In place and by halves, since numpy solves no stack of triangular systems."""
+    half = root.shape[-1] // 2
+    if half <= 4:
+        root[:] = np.linalg.inv(root)
+        return
+    first = root[:, :half, :half]
+    second = root[:, half:, half:]
+    _invert_upper(first)
+    _invert_upper(second)
+    root[:, :half, half:] = -first @ root[:, :half, half:] @ second

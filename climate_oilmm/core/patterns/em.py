@@ -16,15 +16,17 @@ from functools import partial
 import numpy as np
 from scipy.sparse import csr_array
 
-from climate_oilmm.core.arrays import Array, pack, packed_outer, times_vector, unpack
+from climate_oilmm.core.arrays import Array, pack, unpack
 from climate_oilmm.core.memory import HELD_VALUES
 from climate_oilmm.core.passes import Matrix
 from climate_oilmm.core.patterns.eofs import randomised_spectrum, signs_in_time
 from climate_oilmm.core.patterns.factor_model import (
     Estimate,
+    Groups,
     Problem,
     Start,
     Update,
+    has_few_gaps,
     start_tile,
     update_tile,
 )
@@ -32,12 +34,12 @@ from climate_oilmm.core.residual.persistence import Persistence, lagged_rows
 from climate_oilmm.core.stacks import invert
 from climate_oilmm.core.threads import map_threads, stretches
 
-# EM has converged when a pass changes the logarithm of the noise by less than this, on average.
-TOLERANCE = 2e-3
-# The same for the maximum likelihood, which the patterns approach more slowly than the noise.
+# EM has converged when two passes change the variance in the gaps by less than this: see `_moved`.
+TOLERANCE = 0.014
+# The same for one pass and the noise's level, which the likeliest patterns approach more slowly.
 LIKELIHOOD_TOLERANCE = 1e-4
-# The noise can pause while the priors are still switching factors off.
-MIN_PASSES = 8
+# Before so many passes the remainder still holds factors, whose persistence is not its own.
+WHITE_PASSES = 2
 # Passes are most of a fit's time, unless values times coefficients squared are below CHEAP_WORK.
 MAX_PASSES = 14
 MAX_CHEAP_PASSES = 40
@@ -46,6 +48,8 @@ CHEAP_WORK = 1e8
 SAMPLE_VALUES = 1_500_000
 # The noise of an output that the factors explain fully, as a share of its variance.
 LEAST_NOISE = 1e-9
+# A start with a larger share would switch weak factors off, and they never come back.
+MOST_FIRST_NOISE = 0.2
 # No output's share of noise is below this times the usual one, or it would claim a factor.
 NOISE_FLOOR = 0.02
 # An output's share of noise is drawn toward the usual one, as if by this many values.
@@ -57,6 +61,8 @@ LEAST_MODE_PRIOR = 0.01
 LEAST_MODE_VARIANCE = 1e-6
 # An output that saw the whole cycle has a coverage of a half. Below this it lacks a season.
 LEAST_COVERAGE = 0.01
+# A factor is dropped once all outputs together get under this from it, in units of their noise.
+LEAST_SIGNAL = 0.01
 # A step's weight also tempers its likelihood of the factors. Above this it is not worth the time.
 TEMPERED_BELOW = 0.7
 
@@ -106,8 +112,7 @@ def maximise_likelihood(matrix: Matrix, problem: Problem, start: Estimate) -> Es
     estimate = replace(
         start,
         factors=factors,
-        moments=packed_outer(factors),
-        transform=np.eye(n_factors),
+        axes=np.zeros_like(start.axes),
         prior_variance=np.ones(n_factors),
         step_weights=np.ones(len(factors)),
     )
@@ -115,7 +120,7 @@ def maximise_likelihood(matrix: Matrix, problem: Problem, start: Estimate) -> Es
     for _ in range(int(np.clip(HELD_VALUES // matrix.size, 3, 100))):
         before = estimate.noise
         estimate = _step(matrix, problem, estimate, _no_neighbours(problem))
-        if _noise_change(before, estimate, problem) < LIKELIHOOD_TOLERANCE:
+        if np.abs(np.log(estimate.noise / before))[problem.active].mean() < LIKELIHOOD_TOLERANCE:
             break
     return _on_principal_axes(estimate, problem)
 
@@ -129,15 +134,27 @@ def _fit(
 ) -> Estimate:
     estimate = _start(matrix, problem, n_factors, neighbours)
     cheap = matrix.size * len(estimate.coefficients) ** 2 <= CHEAP_WORK
+    history = []
     for done in range(MAX_CHEAP_PASSES if cheap else MAX_PASSES):
-        before = estimate.noise
-        # At first the remainder still holds factors, whose persistence is not its own.
-        persistent = problem.persistent and done >= 2
+        persistent = problem.persistent and done >= WHITE_PASSES
         estimate = _step(matrix, problem, estimate, neighbours, persistent)
         tick()
-        if done + 1 >= MIN_PASSES and _noise_change(before, estimate, problem) < TOLERANCE:
+        history.append((estimate.noise + estimate.errors.persistent, estimate.step_weights))
+        # Two passes are compared, as what persists swings from one to the next.
+        if done > WHITE_PASSES and _moved(history[-3], history[-1], problem) < TOLERANCE:
             break
     return estimate
+
+
+def _moved(before: tuple[Array, Array], after: tuple[Array, Array], problem: Problem) -> float:
+    """The change in the log variance of the missing values, summed, over the number of all values.
+
+    It is the noise's, and the factors', which the steps' weights show. With few gaps it is soon
+    small, since the EOFs that EM starts from are then all but the answer.
+    """
+    by_output, by_step = (np.abs(np.log(new / old)) for old, new in zip(before, after, strict=True))
+    missing = 1 - problem.count / problem.has_data.sum()
+    return np.mean((missing * by_output)[problem.active]) + by_step[problem.has_data].mean()
 
 
 def _fit_to_sample(
@@ -153,8 +170,11 @@ def _fit_to_sample(
     found = _fit(Matrix(matrix.columns(chosen)), sample, n_factors, _no_neighbours(sample), tick)
     # The next pass has no centres yet, so its priors must span the coefficients themselves.
     found.prior_variance[1:q] = _usual_size(found.coefficients[1:q], found.variance, sample.active)
+    # Steps with the same gaps in the sample may have others elsewhere.
     return replace(
         found,
+        steps=Groups.of(np.arange(n), np.zeros(n, bool)),
+        covariances=found.covariances[found.steps.index],
         coefficients=np.zeros((len(found.coefficients), p)),
         variance=np.full(p, np.median(found.variance)),
         noise=np.full(p, np.median(found.noise)),
@@ -176,23 +196,24 @@ def _start(matrix: Matrix, problem: Problem, n_factors: int, neighbours: csr_arr
     n_factors = factors.shape[1]
     rough = passes[0]
     variance = _anomaly_variance(rough.squares, neighbours, problem)
-    prior_variance = np.append(
-        _usual_size(rough.coefficients, variance, problem.active), 1 / np.arange(1, n_factors + 1)
-    )
+    sizes = _usual_size(rough.coefficients, variance, problem.active)
+    prior_variance = np.append(sizes, 1 / np.arange(1, n_factors + 1))
     prior_variance[: min(q, 1)] = FLAT_PRIOR
-    size = q + n_factors
-    moments = np.empty((n, size * (size + 1) // 2))
-    for rows in stretches(*moments.shape):
-        moments[rows] = packed_outer(np.hstack([problem.design[rows], factors[rows]]))
+    # The zeros in the gaps are noise too, and a step with a hole starts with little weight.
+    missing = rough.n_gaps / problem.active.sum()
+    explained = np.sum(scores**2) / (problem.weights * problem.duplicate_weights @ rough.squares)
+    noise_share = 1 - explained + missing[problem.has_data].mean()
+    steps = Groups.of(rough.checksums, has_few_gaps(rough.n_gaps, problem.active.sum(), n_factors))
     return Estimate(
         coefficients=np.vstack([rough.coefficients, np.zeros((n_factors, len(variance)))]),
         factors=factors,
-        moments=moments,
-        transform=np.eye(size),
+        steps=steps,
+        covariances=np.zeros((len(steps.firsts), n_factors * (n_factors + 1) // 2), np.float32),
+        axes=np.eye(n_factors),
         variance=variance,
-        noise=0.2 * variance,
+        noise=np.clip(noise_share, LEAST_NOISE, MOST_FIRST_NOISE) * variance,
         prior_variance=prior_variance,
-        step_weights=np.ones(n),
+        step_weights=(1 - missing).clip(0.1) ** 4,
         coverage=rough.coverage,
     )
 
@@ -206,20 +227,20 @@ def _step(
 ) -> Estimate:
     """One pass: update the coefficients, the factors, the noise and the priors, in that order."""
     q = problem.design.shape[1]
-    regressors = np.hstack([problem.design, estimate.factors])
     centres = _prior_centres(estimate, neighbours, problem)
     lagged = lagged_rows(problem.t) if persistent else None
-    update = matrix.map(partial(update_tile, problem, estimate, regressors, centres, lagged))
-    factors, covariance, step_weights = _update_factors(update, problem, estimate)
+    update = matrix.map(partial(update_tile, problem, estimate, centres, lagged))
+    weights = estimate.step_weights / estimate.step_weights.sum()
+    estimate = _update_factors(update, problem, estimate)
 
     # Parameter expansion (Liu, Rubin and Wu, 1998) speeds EM up: hand the factors' cycle to the
     # climatology, make them white again, and turn them to the principal axes of the loadings.
-    root_weights = np.sqrt(estimate.step_weights / estimate.step_weights.mean())[:, None]
-    cycle = np.linalg.lstsq(root_weights * problem.design, root_weights * factors)[0]
-    factors -= problem.design @ cycle
-    weighted = root_weights * factors
-    root = np.linalg.cholesky(weighted.T @ weighted / len(factors) + covariance)
-    scale = problem.duplicate_weights / estimate.variance
+    design = problem.design
+    cycle = np.linalg.lstsq(design.T * weights @ design, design.T * weights @ estimate.factors)[0]
+    factors = estimate.factors - design @ cycle
+    covariance = estimate.summed_covariance(estimate.steps.sums(weights))
+    root = np.linalg.cholesky(factors.T * weights @ factors + covariance)
+    scale = problem.duplicate_weights * estimate.noise_share / estimate.noise
     loadings = update.coefficients[q:] * np.sqrt(scale)
     sizes, axes = np.linalg.eigh(root.T @ (loadings @ loadings.T) @ root)
     mix = root @ axes[:, ::-1]
@@ -232,19 +253,25 @@ def _step(
     modes = slice(q, q + problem.n_modes)
     shares = sizes[::-1][: problem.n_modes].clip(1e-30) / n_outputs
     coefficients[modes] *= np.sqrt(LEAST_MODE_VARIANCE / shares).clip(1)[:, None]
+    noise = _pooled_noise(update.squares, estimate.variance, problem)
+    signal = coefficients**2 @ (problem.duplicate_weights / noise)
+    kept = (signal > LEAST_SIGNAL) | (not problem.variational)
+    kept[: q + max(problem.n_modes, 1)] = True
+    change = change[kept]
+    coefficients = coefficients[kept]
+    to_factors = np.linalg.inv(mix)[kept[q:]]
     persistence = None
     if update.products is not None and update.pairs is not None:
         persistence = Persistence.fit(update.products, update.pairs)
     estimate = replace(
         estimate,
         coefficients=coefficients * problem.active,
-        factors=factors @ np.linalg.inv(mix).T,
-        transform=np.linalg.inv(change).T,
-        noise=_pooled_noise(update.squares, estimate.variance, problem),
+        factors=factors @ to_factors.T,
+        axes=to_factors,
+        noise=noise,
         coverage=update.coverage,
         persistence=persistence,
         errors=update.errors,
-        step_weights=step_weights,
     )
     if not problem.variational:
         return estimate
@@ -259,40 +286,40 @@ def _step(
     return replace(estimate, prior_variance=prior_variance + 1e-12)
 
 
-def _update_factors(
-    update: Update, problem: Problem, estimate: Estimate
-) -> tuple[Array, Array, Array]:
-    """Cov[f_t] = (I + J_t)^-1 and E[f_t] = Cov[f_t] h_t. Overwrites the estimate's `moments`.
+def _update_factors(update: Update, problem: Problem, estimate: Estimate) -> Estimate:
+    """Cov[f_t] = (I + J_t)^-1 and E[f_t] = Cov[f_t] h_t. Overwrites the estimate's `covariances`.
 
-    Returns the means, (n, K), the covariance averaged over the steps, and the steps' new weights.
     A step with a large hole can be fitted by patterns that are wrong in the hole. So each counts by
     the share that the noise has in the variance of its whole field, given its values.
     """
+    steps = estimate.steps
     precision = update.precision.stack()
-    means = update.shift
-    moments = estimate.moments
-    n, n_factors = means.shape
-    whole = unpack(update.whole, n_factors)
-    weights = np.empty(n)
+    factors = update.shift
+    identity = np.eye(factors.shape[1])
+    whole = unpack(update.whole, len(identity))
+    covariances = estimate.covariances[:, : len(update.whole)]
+    weights = np.empty(len(covariances))
 
-    def solve(rows: slice) -> Array:
-        firsts, run = precision.runs(rows)
-        own = precision[firsts]
-        covariance = invert(own + np.eye(n_factors))[0]
-        hidden = np.einsum("tab,tab->t", covariance, whole - own).clip(0) * problem.variational
-        weight = 1 / (1 + hidden / problem.duplicate_weights.sum())
-        tempered = np.where(weight < TEMPERED_BELOW, weight, 1.0)
-        again = tempered < 1
-        covariance[again] = invert(own[again] * tempered[again, None, None] + np.eye(n_factors))[0]
-        weights[rows] = weight[run]
-        means[rows] = times_vector(covariance[run], means[rows] * tempered[run, None])
-        packed = pack(covariance)[run]
-        moments[rows] = packed_outer(np.hstack([problem.design[rows], means[rows]]))
-        moments[rows, -packed.shape[1] :] += packed
-        return unpack(estimate.step_weights[rows] @ packed, n_factors)
+    def solve(groups: slice) -> None:
+        own = precision[groups]
+        covariance = invert(own + identity)[0]
+        hidden = np.einsum("gab,gab->g", covariance, whole - own).clip(0) * problem.variational
+        weight = weights[groups] = 1 / (1 + hidden / problem.duplicate_weights.sum())
+        tempered = np.where(weight < TEMPERED_BELOW, weight, 1.0)[:, None, None]
+        again = weight < TEMPERED_BELOW
+        covariance[again] = invert(own[again] * tempered[again] + identity)[0]
+        covariances[groups] = pack(covariance)
+        for rows, gain in zip(steps.members[groups], covariance * tempered, strict=True):
+            factors[rows] = factors[rows] @ gain
 
-    sums = map_threads(solve, stretches(n, len(update.coefficients) ** 2))
-    return means, np.sum(sums, axis=0) / estimate.step_weights.sum(), weights
+    map_threads(solve, stretches(len(weights), identity.size))
+    return replace(
+        estimate,
+        factors=factors,
+        covariances=covariances,
+        axes=identity,
+        step_weights=weights[steps.index],
+    )
 
 
 def _pooled_noise(squares: Array, variance: Array, problem: Problem) -> Array:
@@ -307,10 +334,6 @@ def _pooled_noise(squares: Array, variance: Array, problem: Problem) -> Array:
     usual = np.exp(np.average(np.log(share), weights=count * problem.duplicate_weights))
     own = count / (count + NOISE_PRIOR_VALUES) * active
     return variance * np.maximum(share**own * usual ** (1 - own), NOISE_FLOOR * usual)
-
-
-def _noise_change(before: Array, estimate: Estimate, problem: Problem) -> float:
-    return np.abs(np.log(estimate.noise / before))[problem.active].mean()
 
 
 def _anomaly_variance(squares: Array, neighbours: csr_array, problem: Problem) -> Array:
@@ -405,5 +428,5 @@ def _on_principal_axes(estimate: Estimate, problem: Problem) -> Estimate:
         estimate,
         coefficients=np.vstack([estimate.coefficients[:q], (axes / spread).T @ patterns]),
         factors=estimate.factors @ (axes * spread),
-        transform=np.vstack([estimate.transform[:q], (axes * spread).T @ estimate.transform[q:]]),
+        axes=(axes * spread).T @ estimate.axes,
     )

@@ -7,6 +7,10 @@ At step t, output j is
 where x_t holds the climatology's q terms and f_t the K factors. Its q + K coefficients have the
 prior N(centre_j, variance_j diag(prior_variance)). The posterior is approximated by a Gaussian for
 each f_t and one for each b_j: variational PCA with gaps (Ilin and Raiko, 2010).
+
+The covariances are what costs, so steps with the same gaps share one, and outputs likewise. Those
+with only a few gaps share that of complete data. Their gaps are filled from the last pass, as in
+plain EM, so their means still converge to the exact ones.
 """
 
 from __future__ import annotations
@@ -16,11 +20,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from climate_oilmm.core.arrays import Array, diagonals, pack, packed_outer, times_vector, unpack
+from climate_oilmm.core.arrays import Array, diagonals, pack, packed_outer, unpack
 from climate_oilmm.core.passes import Summed
 from climate_oilmm.core.regression import masked_grams, masked_regression
 from climate_oilmm.core.residual.persistence import Persistence, autocorrelations
 from climate_oilmm.core.stacks import StackSums, invert
+
+# Gaps are few up to this share of a series, and while their leverages add up to under one.
+FEW_GAPS = 0.02
+# The prior's scale is rounded to this step in its logarithm, so that outputs can share it.
+PRIOR_STEP = 0.25
 
 
 @dataclass(frozen=True)
@@ -77,6 +86,44 @@ class Problem:
         )
 
 
+class Groups(NamedTuple):
+    """Steps or outputs that share a covariance.
+
+    `index` is each one's group, and `few` says that its gaps count as filled.
+    """
+
+    index: Array  # type: ignore[assignment]
+    firsts: Array
+    members: list[Array]
+    few: Array
+
+    @classmethod
+    def of(cls, checksums: Array, few: Array, kinds: Array | float = 0.0) -> Groups:
+        """From a checksum of each one's gaps. Different `kinds` are kept apart."""
+        keys = np.where(few, 0.0, checksums.round(9)) + 1j * kinds
+        _, firsts, index, sizes = np.unique(keys, True, True, True)
+        return cls(index, firsts, np.split(np.argsort(index), np.cumsum(sizes)[:-1]), few)
+
+    def sums(self, values: Array) -> Array:
+        return np.bincount(self.index, values)
+
+    def times(self, matrices: Array, vectors: Array) -> Array:
+        """Each of the (member, size) vectors times its group's matrix."""
+        products = np.empty_like(vectors)
+        for rows, matrix in zip(self.members, matrices, strict=True):
+            products[rows] = vectors[rows] @ matrix
+        return products
+
+
+def checksum_weights(positions: Array) -> Array:
+    """No two sets of positions have the same sum of these."""
+    return 2 + np.cos(positions**1.5)
+
+
+def has_few_gaps(n_gaps: Array, n_values: int, n_unknowns: int) -> Array:
+    return n_gaps <= n_values * min(FEW_GAPS, 1 / n_unknowns)
+
+
 class Errors(NamedTuple):
     """By output: the variance of e that other steps predict, the variance that the loadings'
     errors add, and the packed posterior covariance of the climatology's coefficients."""
@@ -94,9 +141,9 @@ class Estimate:
     ----------
     coefficients, factors
         Posterior means: (q + K, p), the climatology and then the patterns, and (n, K).
-    moments, transform
-        E[r_t r_t'] is transform @ unpack(moments[t]) @ transform'. `moments` is a fit's largest
-        array, so each pass overwrites it and a change of axes touches only `transform`.
+    steps, covariances, axes
+        Cov[f_t] is axes @ unpack(covariances[g]) @ axes', for t's group g among the `steps`.
+        `covariances` is a fit's largest array, so a change of axes touches only `axes`.
     variance, noise, prior_variance
         Each output's anomaly variance and noise, and each coefficient's prior variance as a share.
     coverage
@@ -107,8 +154,9 @@ class Estimate:
 
     coefficients: Array
     factors: Array
-    moments: Array
-    transform: Array
+    steps: Groups
+    covariances: Array
+    axes: Array
     variance: Array
     noise: Array
     prior_variance: Array
@@ -121,39 +169,57 @@ class Estimate:
     def patterns(self) -> Array:
         return self.coefficients[len(self.coefficients) - self.factors.shape[1] :]
 
+    @property
+    def noise_share(self) -> Array:
+        """Each output's noise over the scale of its prior."""
+        return np.exp(PRIOR_STEP * np.round(np.log(self.noise / self.variance) / PRIOR_STEP))
+
+    def summed_covariance(self, weights: Array) -> Array:
+        """The sums of Cov[f_t], for (..., group of steps) weights."""
+        sums = weights.astype(self.covariances.dtype) @ self.covariances
+        return self.axes @ unpack(sums.astype(float), self.axes.shape[1]) @ self.axes.T
+
     def factor_moments(self) -> tuple[Array, Array]:
         """E[f f'] averaged over the steps, (K, K), and each factor's variance by step, (n, K)."""
-        transform = self.transform[len(self.transform) - self.factors.shape[1] :]
-        size = transform.shape[1]
-        products = transform @ unpack(self.moments.mean(axis=0), size) @ transform.T
-        to_squares = packed_outer(transform) * pack(2 - np.eye(size))
-        return products, (self.moments @ to_squares.T - self.factors**2).clip(0)
+        index = self.steps.index
+        products = self.factors.T @ self.factors + self.summed_covariance(np.bincount(index))
+        to_variance = packed_outer(self.axes) * pack(2 - np.eye(self.axes.shape[1]))
+        variance = self.covariances @ to_variance.T.astype(self.covariances.dtype)
+        return products / len(index), variance[index].clip(0).astype(float)
 
 
 class Start(NamedTuple):
-    """A rough climatology, its anomalies' sum of squares, and their Gram matrix times a basis."""
+    """A rough climatology, its anomalies' sum of squares, and their Gram matrix times a basis.
+
+    `n_gaps` and `checksums` describe each step's gaps.
+    """
 
     coefficients: Array
     squares: Array
     coverage: Array
     image: Summed
+    n_gaps: Summed
+    checksums: Summed
 
 
 def start_tile(problem: Problem, basis: Array, y: Array, columns: slice) -> Start:
     problem = problem.at(columns)
     design = problem.design
     y[:, ~problem.active] = np.nan
-    observed = ~np.isnan(y)
+    missing = np.isnan(y)
     # A trend or a cycle through a short record is held back; the constant is not.
     ridge = np.where(np.arange(design.shape[1]) == 0, 1e-9, 0.5)
     coefficients = masked_regression(design, y, ridge).coefficients
-    anomalies = np.where(observed, y - design @ coefficients, 0.0)
+    anomalies = np.where(missing, 0.0, y - design @ coefficients)
     weights = problem.weights * problem.duplicate_weights
+    gaps = 1.0 * (missing & problem.active)
     return Start(
         coefficients,
         squares=np.einsum("tj,tj->j", anomalies, anomalies),
-        coverage=_coverage(masked_grams(design, observed), problem.harmonics),
+        coverage=_coverage(masked_grams(design, ~missing), problem.harmonics),
         image=anomalies @ (weights[:, None] * (anomalies.T @ basis)),
+        n_gaps=gaps.sum(axis=1),
+        checksums=gaps @ checksum_weights(np.arange(columns.start, columns.stop)),
     )
 
 
@@ -161,8 +227,9 @@ class Update(NamedTuple):
     """The coefficients' posterior, and what it says about the factors.
 
     `squares` is E[sum_t e_tj^2]. Step t's factors get the likelihood exp(h' f - f' J f / 2), with
-    J in `precision` and h in `shift`. `whole` is a complete step's J, packed. `covariance` is
-    sum_j Cov[b_j] / variance_j. `products` and `pairs` are any autocorrelations of e.
+    h in `shift` and its group's J in `precision`. `whole` is a complete step's J, packed.
+    `covariance` sums Cov[b_j] over its prior's scale. `products` and `pairs` are e's
+    autocorrelations, if they were asked for.
     """
 
     coefficients: Array
@@ -180,107 +247,111 @@ class Update(NamedTuple):
 def update_tile(
     problem: Problem,
     estimate: Estimate,
-    regressors: Array,
     centres: Array,
     lagged_rows: Array | None,
     y: Array,
     columns: slice,
 ) -> Update:
-    """Bayesian regressions on uncertain regressors, whose means are the (n, q + K) `regressors`.
+    """Bayesian regressions on uncertain regressors.
 
     With G_j = sum_t E[r_t r_t'] over the steps at which output j was observed,
 
         Cov[b_j] = (G_j / noise_j + prior_j^-1)^-1,
         E[b_j] = centre_j + Cov[b_j] (sum_t E[r_t] y_tj - G_j centre_j) / noise_j.
+
+    The mean is found as a step from the last one, so that sums of squares in kelvin do not cancel.
     """
     n_outputs = len(problem.count)
     problem = problem.at(columns)
     n, q = problem.design.shape
+    regressors = np.hstack([problem.design, estimate.factors])
+    step_weights = estimate.step_weights
     noise = estimate.noise[columns]
-    variance = estimate.variance[columns]
-    centre = centres[:, columns]
+    share = estimate.noise_share[columns]
+    coefficients = estimate.coefficients[:, columns].T.copy()
+
     y[:, ~problem.active] = np.nan
-    observed = ~np.isnan(y)
-    mask = observed.astype(float)
-    count = observed.sum(axis=0).clip(1)
-    # Scaled so that each output's weights add up to its effective number of steps (Kish, 1965).
-    counted = mask * estimate.step_weights[:, None]
-    counted *= counted.sum(axis=0) / (estimate.step_weights @ counted + 1e-300)
-    to_count = count / (counted.sum(axis=0) + 1e-300)
+    missing = np.isnan(y)
+    observed = 1.0 - missing
+    # Outputs that have no coefficients yet have nothing to fill their gaps from.
+    few = has_few_gaps(missing.sum(axis=0), n, regressors.shape[1]) & coefficients.any(axis=1)
+    groups = Groups.of(checksum_weights(np.arange(n)) @ missing, few, share)
+    firsts = groups.firsts
+    seen = ~missing[:, firsts] | few[firsts]
+    # Each output's weights are scaled to add up to its effective number of steps (Kish, 1965).
+    scaling = step_weights @ seen / (step_weights**2 @ seen + 1e-300)
+    grams, uncertainty = _grams(estimate, regressors, seen, scaling)
 
-    target = y
-    if estimate.persistence is not None:
-        persistence = estimate.persistence[columns]
-        remainder = y - regressors @ estimate.coefficients[:, columns]
-        target = y - persistence.from_other_steps(remainder, problem.t)[0]
-        slow_power = np.minimum(persistence.spectrum(0.0), count)
-        slow_power *= np.nansum(remainder**2, axis=0) / count
-    # Measured from the prior's centre, so that sums of squares in kelvin do not cancel.
-    at_centre = regressors @ centre
-    target = np.where(observed, target - at_centre, 0.0)
-
-    prior = np.outer(variance, estimate.prior_variance)
-    withheld = np.zeros(len(prior))
-    if problem.trend:
-        # A short record's slope is mostly slow weather, so its prior is narrowed to its neighbours.
-        withheld = prior[:, q - 1] * (1 - (problem.count.clip(1) / n) ** 2)
-        prior[:, q - 1] -= withheld
-
-    transform = estimate.transform
-    grams = transform @ unpack(counted.T @ estimate.moments, len(transform)) @ transform.T
-    precision = grams / noise[:, None, None]
-    diagonals(precision)[:] += 1 / prior
+    # In units of each output's noise, from here on.
+    ridge = np.outer(share[firsts], 1 / estimate.prior_variance)
+    # A short record's slope is mostly slow weather, so its prior is narrowed to its neighbours.
+    narrowed = (seen.sum(axis=0).clip(1) / n) ** (2 * problem.trend)
+    ridge[:, q - 1] /= narrowed
+    precision = grams.copy()
+    diagonals(precision)[:] += ridge
     covariance = invert(precision)[0]
-    products = (counted * (target + at_centre)).T @ regressors - times_vector(grams, centre.T)
-    departure = times_vector(covariance, products / noise[:, None])
-    coefficients = centre.T + departure
+
+    residuals = y
+    residuals -= regressors @ coefficients.T
+    persistent: Array | float = 0.0
+    if estimate.persistence is not None:
+        persistent = estimate.persistence[columns].from_other_steps(residuals, problem.t)[0]
+        residuals -= persistent
+    residuals[missing] = 0.0
+    gradient = residuals.T @ (step_weights[:, None] * regressors) * scaling[groups.index, None]
+    gradient -= ridge[groups.index] * (coefficients - centres[:, columns].T)
+    gradient[:, q:] -= groups.times(uncertainty, coefficients[:, q:])
+    step = groups.times(covariance, gradient)
+    coefficients += step
+    loadings = coefficients[:, q:]
+    residuals -= regressors @ step.T
+    residuals *= observed
     if not problem.variational:
         covariance[:] = 0.0
 
-    fitted = regressors @ coefficients.T
-    residuals = target - mask * (regressors @ departure.T)
-    at_means = np.einsum("tj,tj,tj->j", counted, residuals, residuals)
-    from_factors = np.sum(coefficients * times_vector(grams, coefficients), axis=1)
-    from_factors -= np.sum(counted * fitted**2, axis=0)
-    from_coefficients = np.einsum("jab,jab->j", covariance, grams)
+    total_weight = step_weights @ observed + 1e-300
+    at_means = step_weights @ residuals**2 / total_weight
+    from_errors = np.vecdot(loadings, groups.times(uncertainty, loadings)).clip(0)
+    from_errors += noise * np.einsum("gab,gab->g", covariance, grams)[groups.index]
+    from_errors /= (scaling * (step_weights @ seen))[groups.index] + 1e-300
+    remainder = (residuals + persistent) * observed
+    mean_square = step_weights @ remainder**2 / total_weight
 
     # The variance withheld from the trend's prior is still error, where the data did not settle it.
-    by_centre = covariance[:, :q, q - 1] / prior[:, q - 1, None]
-    unsettled = withheld[:, None, None] * by_centre[:, :, None] * by_centre[:, None, :]
-    error = covariance[:, :q, :q] + unsettled
+    by_centre = covariance[:, :q, q - 1]
+    unsettled = packed_outer(by_centre) * (ridge[:, q - 1] * (1 / narrowed - 1))[:, None]
+    error = (pack(covariance[:, :q, :q]) + unsettled)[groups.index].T * noise
     if estimate.persistence is not None:
-        excess = (slow_power - noise).clip(0) / noise**2
-        error += excess[:, None, None] * _slow_error(covariance, grams, problem)
-    scale = problem.duplicate_weights / variance
+        power = np.minimum(estimate.persistence[columns].spectrum(0.0), problem.count)
+        excess = (power * mean_square - noise).clip(0)
+        error += excess * pack(_slow_error(covariance, grams, problem))[groups.index].T
+    scale = groups.sums(problem.duplicate_weights * share)
     total_covariance = np.tensordot(scale, covariance, 1)
     if problem.trend:
-        total_covariance[q - 1, q - 1] += unsettled[:, -1, -1] @ scale
+        total_covariance[q - 1, q - 1] += unsettled[:, -1] @ scale
 
     # J_t = sum_j E[l_j l_j'] / noise_j and h_t = sum_j E[l_j (y_tj - x_t' c_j)] / noise_j, where
     # b_j = (c_j, l_j).
-    weights = problem.duplicate_weights / noise
-    loadings = coefficients[:, q:]
-    outer = (packed_outer(loadings) + pack(covariance[:, q:, q:])) * weights[:, None]
-    anomalies = residuals + mask * (regressors[:, q:] @ loadings.T)
-    shift = (anomalies * weights) @ loadings
-    cross = covariance[:, q:, :q] * weights[:, None, None]
-    cheapest = ["einsum_path", (0, 1) if len(weights) < 2 * len(transform) else (0, 2), (0, 1)]
-    shift -= np.einsum("tj,tq,jkq->tk", mask, problem.design, cross, optimize=cheapest)
+    weighted = loadings * (problem.duplicate_weights / noise)[:, None]
+    outer = packed_outer(loadings / np.sqrt(noise)[:, None])
+    outer += pack(covariance[:, q:, q:])[groups.index]
+    outer *= problem.duplicate_weights[:, None]
+    counted = ~missing | estimate.steps.few[:, None]
+    shift = (residuals + counted * (estimate.factors @ loadings.T)) @ weighted
+    cross = covariance[:, q:, :q] * groups.sums(problem.duplicate_weights)[:, None, None]
+    cheapest = ["einsum_path", (0, 1) if len(cross) < 2 * ridge.shape[1] else (0, 2), (0, 1)]
+    shift -= np.einsum("tg,tq,gkq->tk", 1.0 * seen, problem.design, cross, optimize=cheapest)
 
-    remainder = y - fitted
-    persistent = (np.nansum(counted * remainder**2, axis=0) - at_means).clip(0)
-    errors = Errors(
-        persistent=persistent * to_count / count,
-        loadings=diagonals(covariance)[:, q:].sum(axis=1),
-        climatology=pack(error).T,
-    )
-    lagged = (None, None) if lagged_rows is None else autocorrelations(remainder, lagged_rows)
+    lagged: tuple = (None, None)
+    if lagged_rows is not None:
+        lagged = autocorrelations(np.where(missing, np.nan, remainder), lagged_rows)
+    in_loadings = noise * diagonals(covariance)[:, q:].sum(axis=1)[groups.index]
     return Update(
         coefficients.T,
-        (at_means + from_factors.clip(0) + from_coefficients) * to_count,
-        _coverage(grams, problem.harmonics),
-        errors,
-        StackSums.of(mask, outer, n_outputs),
+        (at_means + from_errors) * problem.count,
+        _coverage(grams, problem.harmonics)[groups.index],
+        Errors((mean_square - at_means).clip(0), in_loadings, error),
+        StackSums.of(1.0 * counted[estimate.steps.firsts], outer, n_outputs),
         shift,
         outer.sum(axis=0),
         total_covariance,
@@ -288,10 +359,31 @@ def update_tile(
     )
 
 
+def _grams(
+    estimate: Estimate, regressors: Array, seen: Array, scaling: Array
+) -> tuple[Array, Array]:
+    """G for each column of the (step, group) mask `seen`, and the part of it that is Cov[f_t]."""
+    steps = estimate.steps
+    weights = seen.T * estimate.step_weights
+    uncertainty = estimate.summed_covariance(np.array([steps.sums(row) for row in weights]))
+    uncertainty *= scaling[:, None, None]
+    weighted = regressors * np.sqrt(estimate.step_weights)[:, None]
+    whole = weighted.T @ weighted
+    grams = np.empty((len(scaling), *whole.shape))
+    for gram, rows, scale in zip(grams, seen.T, scaling, strict=True):
+        # From the steps that are seen or from those that are not, whichever are fewer.
+        mostly_seen = 2 * np.count_nonzero(rows) > len(rows)
+        part = weighted[rows != mostly_seen]
+        gram[:] = scale * (whole - part.T @ part if mostly_seen else part.T @ part)
+    n_factors = len(estimate.axes)
+    grams[:, -n_factors:, -n_factors:] += uncertainty
+    return grams, uncertainty
+
+
 def _slow_error(covariance: Array, grams: Array, problem: Problem) -> Array:
     """(output, q, q): the constant and the trend also follow the slow part of e.
 
-    Times e's excess power at frequency zero over noise^2, this adds to the climatology's error.
+    Times e's excess power at frequency zero, this adds to the climatology's error.
     """
     q = problem.design.shape[1]
     slowest = [0, *range(problem.harmonics.stop, q)]

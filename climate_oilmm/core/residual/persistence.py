@@ -9,7 +9,7 @@ import numpy as np
 from scipy.optimize import nnls
 
 from climate_oilmm.core.arrays import Array, rows_at
-from climate_oilmm.core.compiling import compiled
+from climate_oilmm.core.residual.reduction import chain_posterior
 
 LAGS = np.array([1, 2, 3, 4, 6, 9, 12, 18, 24, 36, 60, 100, 200, 400, 1000])
 # A series' own time scale is matched to the first so many lags.
@@ -19,6 +19,8 @@ DRIFT_SCALES = np.geomspace(20, 1280, 13)
 MAX_SHARE = 0.98
 # Each series' autocorrelation is drawn toward that of all, as if by this many pairs of steps.
 POOLED_PAIRS = 100
+# So many values are smoothed at once, since each takes some fifty numbers of the cache.
+SMOOTHED_AT_ONCE = 30_000
 
 
 class Smoothed(NamedTuple):
@@ -121,14 +123,23 @@ class Persistence:
 
     def smooth(self, values: Array, t: Array, added: Array | float = 0.0) -> Smoothed:
         """Given standardised values, (n, series), NaN where unseen, with any added noise."""
-        noise = np.empty(values.shape)
-        noise[:] = 1 - self.share + added
-        out = Smoothed(np.empty(values.shape), *np.empty((2, 2, *values.shape)))
+        n, width = values.shape
+        seen = ~np.isnan(values)
+        precision = np.where(seen, 1 / (1 - self.share + added), 0.0)
+        shift = np.where(seen, values * precision, 0.0)
         shares, scales = self.chains
+        sizes = np.sqrt(shares.clip(1e-9))
         gaps = np.diff(t, append=np.inf)
-        given = np.ascontiguousarray(values), noise, gaps, shares.clip(1e-9), 1 / scales
-        _smooth(*given, *out, np.empty((len(t), 7)))
-        return out
+        smoothed = Smoothed(np.empty((n, width)), *np.empty((2, 2, n, width)))
+        count = max(SMOOTHED_AT_ONCE // n, 1)
+        for first in range(0, width, count):
+            at = slice(first, first + count)
+            decay = np.exp(-gaps / scales[:, at, None]).reshape(2, -1)
+            size = np.repeat(sizes[:, at], n, axis=1)
+            found = _smoothed(decay, size, precision[:, at].T.ravel(), shift[:, at].T.ravel())
+            for whole, part in zip(smoothed, found, strict=True):
+                whole[..., at] = part.reshape(*part.shape[:-1], -1, n).mT
+        return smoothed
 
     def smooth_after(
         self,
@@ -188,6 +199,27 @@ class Persistence:
         return mean, variance / (1 - own) + 1 - self.share
 
 
+def _smoothed(decay: Array, size: Array, precision: Array, shift: Array) -> Smoothed:
+    """For series laid end to end, whose chains have unit variance and are seen times `size`."""
+    fresh = 1 / (1 - decay**2)
+    diagonal = size[:, None] * (size * precision)
+    coupling = np.zeros_like(diagonal)
+    for chain in range(2):
+        diagonal[chain, chain] += fresh[chain] + np.roll(fresh[chain], 1) - 1
+        coupling[chain, chain] = decay[chain] * fresh[chain]
+    mean, covariance, with_next = chain_posterior(diagonal, coupling, size * shift)
+
+    # The fast chain is split off given the slow one, which leaves the two independent.
+    (fast, both), (_, slow) = covariance
+    slope = both / slow
+    variance = np.array([fast - slope * both, slow])
+    later = with_next[:, 0] - np.roll(slope, -1) * with_next[:, 1]
+    link = np.array([later[0] - slope * later[1], with_next[1, 1]])
+    link /= np.sqrt(variance * np.roll(variance, -1, axis=1))
+    variance *= np.array([size[0], size[1] + slope * size[0]]) ** 2
+    return Smoothed(np.sum(size * mean, axis=0), variance, link)
+
+
 def _shared_drift(correlations: Array, lags: Array, weight: Array) -> tuple[float, float]:
     """The share and scale of the slower of the two chains that match these correlations best."""
     best = (np.inf, 0.0, 1.0)
@@ -208,17 +240,26 @@ def lagged_rows(t: Array) -> Array:
 def autocorrelations(series: Array, earlier: Array) -> tuple[Array, Array]:
     """By lag and series: the sum of products over the variance, and the number of pairs."""
     seen = ~np.isnan(series)
-    if not seen.all():
-        series = np.where(seen, series, 0.0)
-    products, pairs = np.zeros((2, len(earlier), series.shape[1]))
-    _lagged_products(np.ascontiguousarray(series), earlier, products)
-    if seen.all():
-        pairs += (earlier >= 0).sum(axis=1)[:, None]
-    else:
-        _lagged_products(seen.astype(float, order="C"), earlier, pairs)
+    series = np.where(seen, series, 0.0)
     variance = np.einsum("tj,tj->j", series, series) / seen.sum(axis=0).clip(1)
-    products /= np.where(variance > 0, variance, np.inf)
-    return products.astype(np.float32), (pairs * (variance > 0)).astype(np.float32)
+    products = _lagged_products(series, earlier) / np.where(variance > 0, variance, np.inf)
+    # Complete series all have the same pairs.
+    pairs = _lagged_products((seen[:, :1] if seen.all() else seen).astype(np.float32), earlier)
+    return products.astype(np.float32), pairs * (variance > 0)
+
+
+def _lagged_products(series: Array, earlier: Array) -> Array:
+    sums = np.empty((len(earlier), series.shape[1]), series.dtype)
+    for lag, rows in enumerate(earlier):
+        later = np.flatnonzero(rows >= 0)
+        sums[lag] = np.einsum("tj,tj->j", _rows(series, later), _rows(series, rows[later]))
+    return sums
+
+
+def _rows(series: Array, rows: Array) -> Array:
+    """With no copy, where they are consecutive."""
+    consecutive = len(rows) and np.all(np.diff(rows) == 1)
+    return series[rows[0] : rows[-1] + 1] if consecutive else series[rows]
 
 
 def simulate(link: Array, normals: Array) -> Array:
@@ -228,96 +269,3 @@ def simulate(link: Array, normals: Array) -> Array:
         normals[..., t, :] *= fresh[..., t - 1, :]
         normals[..., t, :] += link[..., t - 1, :] * normals[..., t - 1, :]
     return normals
-
-
-@compiled
-def _lagged_products(series: Array, earlier: Array, out: Array) -> None:
-    for t in range(series.shape[0]):
-        for lag in range(len(earlier)):
-            before = earlier[lag, t]
-            if before >= 0:
-                for j in range(series.shape[1]):
-                    out[lag, j] += series[t, j] * series[before, j]
-
-
-@compiled
-def _smooth(
-    values: Array, noise: Array, gaps: Array, share: Array, rate: Array,
-    mean: Array, chains: Array, link: Array, filtered: Array,
-) -> None:  # fmt: skip
-    """The Rauch-Tung-Striebel smoother of a fast chain f and a slow one s, series by series."""
-    n, width = values.shape
-    for j in range(width):
-        f = 0.0
-        s = 0.0
-        ff = share[0, j]
-        fs = 0.0
-        ss = share[1, j]
-        a = 0.0
-        b = 0.0
-        for t in range(n):
-            if values[t, j] == values[t, j]:
-                inverse = 1 / (ff + 2 * fs + ss + noise[t, j])
-                to_f = ff + fs
-                to_s = fs + ss
-                error = (values[t, j] - f - s) * inverse
-                f = f + to_f * error
-                s = s + to_s * error
-                ff = ff - to_f**2 * inverse
-                fs = fs - to_f * to_s * inverse
-                ss = ss - to_s**2 * inverse
-            if not t or gaps[t] != gaps[t - 1]:
-                a = np.exp(-gaps[t] * rate[0, j])
-                b = np.exp(-gaps[t] * rate[1, j])
-            filtered[t, 0] = f
-            filtered[t, 1] = s
-            filtered[t, 2] = ff
-            filtered[t, 3] = fs
-            filtered[t, 4] = ss
-            filtered[t, 5] = a
-            filtered[t, 6] = b
-            f = a * f
-            s = b * s
-            fs = a * b * fs
-            ff = share[0, j] + a * a * (ff - share[0, j])
-            ss = share[1, j] + b * b * (ss - share[1, j])
-        for t in range(n - 1, -1, -1):
-            f0 = filtered[t, 0]
-            s0 = filtered[t, 1]
-            ff0 = filtered[t, 2]
-            fs0 = filtered[t, 3]
-            ss0 = filtered[t, 4]
-            a = filtered[t, 5]
-            b = filtered[t, 6]
-            pf = share[0, j] + a * a * (ff0 - share[0, j])
-            ps = share[1, j] + b * b * (ss0 - share[1, j])
-            pc = a * b * fs0
-            inverse = 1 / (pf * ps - pc * pc)
-            # The gain, row by row.
-            g0 = (a * ff0 * ps - b * fs0 * pc) * inverse
-            g1 = (b * fs0 * pf - a * ff0 * pc) * inverse
-            g2 = (a * fs0 * ps - b * ss0 * pc) * inverse
-            g3 = (b * ss0 * pf - a * fs0 * pc) * inverse
-            df = f - a * f0
-            ds = s - b * s0
-            dff = ff - pf
-            dfs = fs - pc
-            dss = ss - ps
-            # The fast chain is split off given the slow one, which leaves the two independent.
-            later_slope = fs / ss
-            later_fast = ff - fs * fs / ss
-            later_slow = ss
-            with_f = g0 * (ff - later_slope * fs)
-            with_s = g2 * (ff - later_slope * fs)
-            slow_link = g2 * fs + g3 * ss
-            f = f0 + g0 * df + g1 * ds
-            s = s0 + g2 * df + g3 * ds
-            ff = ff0 + g0 * (g0 * dff + g1 * dfs) + g1 * (g0 * dfs + g1 * dss)
-            fs = fs0 + g2 * (g0 * dff + g1 * dfs) + g3 * (g0 * dfs + g1 * dss)
-            ss = ss0 + g2 * (g2 * dff + g3 * dfs) + g3 * (g2 * dfs + g3 * dss)
-            fast = max(ff - fs * fs / ss, 1e-150)
-            mean[t, j] = f + s
-            chains[0, t, j] = fast
-            chains[1, t, j] = (fs + ss) ** 2 / ss
-            link[0, t, j] = (with_f - fs / ss * with_s) / np.sqrt(fast * max(later_fast, 1e-150))
-            link[1, t, j] = slow_link / np.sqrt(ss * later_slow)

@@ -9,7 +9,8 @@ from __future__ import annotations
 import numpy as np
 from scipy.fft import dct
 
-from climate_oilmm.core.arrays import Array
+from climate_oilmm.core.arrays import Array, diagonals
+from climate_oilmm.core.regression import masked_grams
 from climate_oilmm.core.residual.persistence import Persistence
 
 # The prior is even over these shares of red noise and its time scales, in steps.
@@ -33,14 +34,11 @@ def coefficient_variance(terms: Array, series: Array, year: float = np.inf) -> A
     power = candidates.spectrum(np.arange(n)[:, None] / (2 * n)).T
     terms = dct(terms, norm="ortho", axis=0)
     waves = dct(series, norm="ortho", axis=0)
-    squares = (1 / power) @ waves**2
-    log_determinant = np.log(power).sum(axis=1)
-    for at, spectrum in enumerate(power):
-        weighted = terms.T / spectrum
-        root = np.linalg.cholesky(weighted @ terms)
-        squares[at] -= np.sum(np.linalg.solve(root, weighted @ waves) ** 2, axis=0)
-        log_determinant[at] += 2 * np.log(np.diag(root)).sum()
-    squares = squares.clip(1e-300)
+    roots = np.linalg.cholesky(masked_grams(terms, 1 / power.T))
+    weighted = np.linalg.inv(roots) @ terms.T / power[:, None]
+    taken = (weighted.reshape(-1, n) @ waves).reshape(len(power), q, -1)
+    squares = ((1 / power) @ waves**2 - np.sum(taken**2, axis=1)).clip(1e-300)
+    log_determinant = np.log(power).sum(axis=1) + 2 * np.log(diagonals(roots)).sum(axis=1)
     log_odds = -(log_determinant[:, None] + (n - q) * np.log(squares)) / 2
     odds = np.exp(log_odds - log_odds.max(axis=0))
     odds /= odds.sum(axis=0)
