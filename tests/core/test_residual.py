@@ -1,5 +1,7 @@
 """The residual's persistence in time and correlation in space."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from scipy.signal import lfilter
@@ -47,6 +49,16 @@ def test_prediction_from_other_steps_equals_leaving_each_out(series):
         )
         assert mean[step, j] == pytest.approx(expected[step])
         assert variance[step, j] == pytest.approx(covariance[step, step])
+
+
+def test_a_forecast_by_the_filter_equals_the_smoother_of_empty_steps(series):
+    persistence, t, values, added, _ = series
+    persistence = replace(persistence, drift=np.full(2, 0.4), drift_scale=np.full(2, 30.0))
+    empty = np.full((4, 2), np.nan)
+    forecast = persistence.smooth_after(values[:5], t[:5], empty, t[5:], added[:5])
+    smoothed = persistence.smooth(np.vstack([values[:5], empty]), t, added)
+    for found, expected in zip(forecast, smoothed, strict=True):
+        np.testing.assert_allclose(found, expected[..., 5:, :], atol=1e-10)
 
 
 def test_persistence_is_recovered_from_gappy_series():

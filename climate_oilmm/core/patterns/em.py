@@ -42,7 +42,6 @@ LIKELIHOOD_TOLERANCE = 1e-4
 WHITE_PASSES = 2
 # Passes are most of a fit's time, unless values times coefficients squared are below CHEAP_WORK.
 MAX_PASSES = 14
-MAX_CHEAP_PASSES = 40
 CHEAP_WORK = 1e8
 # A field too large to hold is learned on a sample of its outputs, of about this many values.
 SAMPLE_VALUES = 1_500_000
@@ -134,14 +133,15 @@ def _fit(
 ) -> Estimate:
     estimate = _start(matrix, problem, n_factors, neighbours)
     cheap = matrix.size * len(estimate.coefficients) ** 2 <= CHEAP_WORK
+    most, tolerance = (3 * MAX_PASSES, TOLERANCE / 4) if cheap else (MAX_PASSES, TOLERANCE)
     history = []
-    for done in range(MAX_CHEAP_PASSES if cheap else MAX_PASSES):
+    for done in range(most):
         persistent = problem.persistent and done >= WHITE_PASSES
         estimate = _step(matrix, problem, estimate, neighbours, persistent)
         tick()
         history.append((estimate.noise + estimate.errors.persistent, estimate.step_weights))
         # Two passes are compared, as what persists swings from one to the next.
-        if done > WHITE_PASSES and _moved(history[-3], history[-1], problem) < TOLERANCE:
+        if done > WHITE_PASSES and _moved(history[-3], history[-1], problem) < tolerance:
             break
     return estimate
 

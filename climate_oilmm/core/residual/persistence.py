@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, fields
+from functools import cached_property
+from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
@@ -30,6 +33,20 @@ class Smoothed(NamedTuple):
     mean: Array
     chains: Array
     link: Array
+
+    @classmethod
+    def of(cls, size: Array, mean: Array, covariance: Array, with_next: Array) -> Smoothed:
+        """From a `chain_posterior` of chains that are seen times `size`, with its steps last."""
+        # The fast chain is split off given the slow one, which leaves the two independent.
+        (fast, both), (_, slow) = covariance
+        slope = both / slow
+        variance = np.array([fast - slope * both, slow])
+        later = with_next[:, 0] - np.roll(slope, -1) * with_next[:, 1]
+        link = np.array([later[0] - slope * later[1], with_next[1, 1]])
+        link /= np.sqrt(variance * np.roll(variance, -1, axis=-1))
+        variance[0] *= size[0] ** 2
+        variance[1] *= (size[1] + slope * size[0]) ** 2
+        return cls(size[0] * mean[0] + size[1] * mean[1], variance, link)
 
     @property
     def variance(self) -> Array:
@@ -97,7 +114,7 @@ class Persistence:
         return cls(share, time_scale, slow / share.clip(1e-12), np.full(len(share), scale))
 
     def __getitem__(self, series: Array | slice) -> Persistence:
-        return Persistence(*(values[series] for values in vars(self).values()))
+        return Persistence(*(getattr(self, field.name)[series] for field in fields(self)))
 
     @property
     def chains(self) -> tuple[Array, Array]:
@@ -123,22 +140,10 @@ class Persistence:
 
     def smooth(self, values: Array, t: Array, added: Array | float = 0.0) -> Smoothed:
         """Given standardised values, (n, series), NaN where unseen, with any added noise."""
-        n, width = values.shape
-        seen = ~np.isnan(values)
-        precision = np.where(seen, 1 / (1 - self.share + added), 0.0)
-        shift = np.where(seen, values * precision, 0.0)
-        shares, scales = self.chains
-        sizes = np.sqrt(shares.clip(1e-9))
-        gaps = np.diff(t, append=np.inf)
-        smoothed = Smoothed(np.empty((n, width)), *np.empty((2, 2, n, width)))
-        count = max(SMOOTHED_AT_ONCE // n, 1)
-        for first in range(0, width, count):
-            at = slice(first, first + count)
-            decay = np.exp(-gaps / scales[:, at, None]).reshape(2, -1)
-            size = np.repeat(sizes[:, at], n, axis=1)
-            found = _smoothed(decay, size, precision[:, at].T.ravel(), shift[:, at].T.ravel())
-            for whole, part in zip(smoothed, found, strict=True):
-                whole[..., at] = part.reshape(*part.shape[:-1], -1, n).mT
+        smoothed = Smoothed(np.empty(values.shape), *np.empty((2, 2, *values.shape)))
+        for at, size, posterior in self._posteriors(values, t, added):
+            for whole, part in zip(smoothed, Smoothed.of(size, *posterior), strict=True):
+                whole[..., at] = part.mT
         return smoothed
 
     def smooth_after(
@@ -159,65 +164,102 @@ class Persistence:
         added[theirs] = past_noise
         series[own] = values
         added[own] = noise
-        return self.smooth(series, steps, added).at(own)
+        if not np.isnan(series[own[0] :]).all() or len(steps) - own[0] > len(t):
+            return self.smooth(series, steps, added).at(own)
+        # Past the last value the filter is the smoother, at a fraction of its cost.
+        predicted = islice(self._predictions(series, steps, added), own[0], None)
+        mean, covariance = (np.stack(part, axis=-1) for part in zip(*predicted, strict=True))
+        with_next = covariance * np.exp(-np.diff(t, append=np.inf) / self.chains[1][..., None])
+        found = Smoothed.of(self._sizes[..., None], mean, covariance, with_next)
+        return Smoothed(*(np.ascontiguousarray(part.mT) for part in found))
 
     def from_other_steps(
         self, values: Array, t: Array, added: Array | float = 0.0
     ) -> tuple[Array, Array]:
         """The mean and variance of each standardised value, given all steps but its own."""
-        return self.leaving_out(self.smooth(values, t, added), values, added)
+        mean, variance = np.empty((2, *values.shape))
+        for at, size, (means, covariance, _) in self._posteriors(values, t, added):
+            mean.T[at], variance.T[at] = _summed(size, means, covariance)
+        return self._without_own(mean, variance, values, added)
 
     def from_earlier_steps(
         self, values: Array, t: Array, added: Array | float = 0.0
     ) -> tuple[Array, Array]:
-        """The same given only the steps before its own, by a Kalman filter."""
-        shares, scales = self.chains
-        noise = np.broadcast_to(1 - self.share + added, values.shape)
-        stationary = np.eye(2)[:, :, None] * shares
-        state = np.zeros_like(shares)
-        covariance = stationary
-        mean, variance = np.empty((2, *values.shape))
-        for step, gap in enumerate(np.diff(t, prepend=t[0])):
-            decay = np.exp(-gap / scales)
-            state = decay * state
-            covariance = stationary + decay[:, None] * decay * (covariance - stationary)
-            cross = covariance.sum(axis=0)
-            mean[step] = state.sum(axis=0)
-            variance[step] = cross.sum(axis=0)
-            gain = ~np.isnan(values[step]) * cross / (variance[step] + noise[step])
-            state = state + gain * np.nan_to_num(values[step] - mean[step])
-            covariance = covariance - gain[:, None] * cross
+        """The same given only the steps before its own."""
+        sums = [_summed(self._sizes, *each) for each in self._predictions(values, t, added)]
+        mean, variance = np.stack(sums, axis=1)
         return mean, variance + 1 - self.share
 
     def leaving_out(
         self, red: Smoothed, values: Array, added: Array | float
     ) -> tuple[Array, Array]:
-        seen = ~np.isnan(values)
-        variance = red.variance
-        own = seen * variance / (1 - self.share + added)
-        mean = (red.mean - own * np.where(seen, values, 0.0)) / (1 - own)
-        return mean, variance / (1 - own) + 1 - self.share
+        """As `from_other_steps`, from the values' smoothed red part."""
+        return self._without_own(red.mean, red.variance, values, added)
+
+    def _without_own(
+        self, mean: Array, variance: Array, values: Array, added: Array | float
+    ) -> tuple[Array, Array]:
+        precision, shift = self._information(values, added)
+        others = 1 - variance * precision
+        return (mean - variance * shift) / others, variance / others + 1 - self.share
+
+    @cached_property
+    def _sizes(self) -> Array:
+        """The chains are solved for at unit variance, and are seen times these."""
+        return np.sqrt(self.chains[0].clip(1e-9))
+
+    def _information(self, values: Array, added: Array | float) -> tuple[Array, Array]:
+        """Each value's precision, and the value times that."""
+        unseen = np.isnan(values)
+        precision = np.where(unseen, 0.0, 1 / (1 - self.share + added))
+        return precision, np.where(unseen, 0.0, values * precision)
+
+    def _predictions(
+        self, values: Array, t: Array, added: Array | float
+    ) -> Iterator[tuple[Array, Array]]:
+        """The Kalman filter: by step, the chains' mean and covariance given the steps before."""
+        size = self._sizes
+        identity = np.eye(2)[:, :, None]
+        mean = np.zeros_like(size)
+        covariance = identity
+        decays = np.exp(-np.diff(t, prepend=t[0])[:, None, None] / self.chains[1])
+        for decay, precision, shift in zip(decays, *self._information(values, added), strict=True):
+            mean = decay * mean
+            covariance = identity + decay[:, None] * decay * (covariance - identity)
+            yield mean, covariance
+            cross = size[0] * covariance[0] + size[1] * covariance[1]
+            gain = cross / (1 + precision * np.einsum("aj,aj->j", size, cross))
+            mean = mean + gain * (shift - precision * np.einsum("aj,aj->j", size, mean))
+            covariance = covariance - gain[:, None] * (precision * cross)
+
+    def _posteriors(
+        self, values: Array, t: Array, added: Array | float
+    ) -> Iterator[tuple[slice, Array, list[Array]]]:
+        """For a few series at a time: their `_sizes` and `chain_posterior`, (..., series, step)."""
+        precision, shift = self._information(values, added)
+        gaps = np.diff(t, append=np.inf)
+        scales = self.chains[1]
+        count = max(SMOOTHED_AT_ONCE // len(t), 1)
+        for first in range(0, values.shape[1], count):
+            at = slice(first, first + count)
+            size = self._sizes[:, at, None]
+            decay = np.exp(-gaps / scales[:, at, None])
+            fresh = 1 / (1 - decay**2)
+            diagonal = np.multiply(size[:, None] * size, precision.T[at], order="C")
+            coupling = np.zeros_like(diagonal)
+            for chain in range(2):
+                diagonal[chain, chain] += fresh[chain] + np.roll(fresh[chain], 1) - 1
+                coupling[chain, chain] = decay[chain] * fresh[chain]
+            # Laid end to end, the series are one chain, with no coupling where they meet.
+            given = diagonal, coupling, size * shift.T[at]
+            found = chain_posterior(*(part.reshape(*part.shape[:-2], -1) for part in given))
+            yield at, size, [part.reshape(*part.shape[:-1], -1, len(t)) for part in found]
 
 
-def _smoothed(decay: Array, size: Array, precision: Array, shift: Array) -> Smoothed:
-    """For series laid end to end, whose chains have unit variance and are seen times `size`."""
-    fresh = 1 / (1 - decay**2)
-    diagonal = size[:, None] * (size * precision)
-    coupling = np.zeros_like(diagonal)
-    for chain in range(2):
-        diagonal[chain, chain] += fresh[chain] + np.roll(fresh[chain], 1) - 1
-        coupling[chain, chain] = decay[chain] * fresh[chain]
-    mean, covariance, with_next = chain_posterior(diagonal, coupling, size * shift)
-
-    # The fast chain is split off given the slow one, which leaves the two independent.
-    (fast, both), (_, slow) = covariance
-    slope = both / slow
-    variance = np.array([fast - slope * both, slow])
-    later = with_next[:, 0] - np.roll(slope, -1) * with_next[:, 1]
-    link = np.array([later[0] - slope * later[1], with_next[1, 1]])
-    link /= np.sqrt(variance * np.roll(variance, -1, axis=1))
-    variance *= np.array([size[0], size[1] + slope * size[0]]) ** 2
-    return Smoothed(np.sum(size * mean, axis=0), variance, link)
+def _summed(size: Array, mean: Array, covariance: Array) -> tuple[Array, Array]:
+    """The mean and variance of the red part."""
+    variance = np.einsum("ab...,ab...->...", size[:, None] * size, covariance)
+    return size[0] * mean[0] + size[1] * mean[1], variance
 
 
 def _shared_drift(correlations: Array, lags: Array, weight: Array) -> tuple[float, float]:
