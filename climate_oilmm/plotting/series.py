@@ -144,7 +144,8 @@ def _calendar_ticks(ax: Axes, calendar: str) -> None:
             ticks = {date: date.strftime(pattern) for date in dates}
             break
     else:
-        years = MaxNLocator(8, steps=[1, 2, 5, 10], integer=True).tick_values(start.year, end.year)
-        ticks = {cftime.datetime(y, 1, 1, calendar=calendar): f"{y:.0f}" for y in years if y > 0}
+        locator = MaxNLocator(8, steps=[1, 2, 5, 10], integer=True)
+        years = map(int, locator.tick_values(start.year, end.year))
+        ticks = {cftime.datetime(y, 1, 1, calendar=calendar): str(y) for y in years if y > 0}
     ax.set_xticks(cftime.date2num(list(ticks), _DAYS, calendar), list(ticks.values()))
     ax.set_xlim(low, high)
