@@ -82,7 +82,12 @@ class Paths:
 
     def unmixed(self, loadings: Array, steps: Array | slice = slice(None)) -> Array:
         """From (step, output, factor) loadings on the factors to those on draws and series."""
-        return loadings if self.mixing is None else loadings @ self.mixing[steps].mT
+        if self.mixing is None:
+            return loadings
+        if len(loadings) == 1:
+            # One large product is faster than one for each step.
+            return np.tensordot(self.mixing[steps], loadings[0], (2, 1)).mT
+        return loadings @ self.mixing[steps].mT
 
     def in_draws(self, weights: Array) -> Array:
         """(z, draw): the draws' part in each z = sum(weights * deviations)."""
