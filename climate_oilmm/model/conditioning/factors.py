@@ -30,17 +30,16 @@ UNOBSERVED = 0.999
 
 
 class Gaps(NamedTuple):
-    """What the gappy steps say of all factors and of the modes, and how far their errors repeat."""
+    """What the gappy steps say of the factors, and how far their errors repeat."""
 
     information: Information
-    evidence: Evidence
     repeated: Array
 
 
 class StepPosteriors(NamedTuple):
     """Each step's posterior of the factors, (step, factor), given its own values alone.
 
-    The further factors go on from the record less its `withheld` part.
+    `evidence` is on the modes. The further factors go on from the record less its `withheld` part.
     """
 
     time: TimeAxis
@@ -48,7 +47,8 @@ class StepPosteriors(NamedTuple):
     variance: Array
     empty: Array
     gappy: Array
-    gaps: Gaps | None
+    evidence: Evidence | None = None
+    gaps: Gaps | None = None
     withheld: Array | float = 0.0
 
 
@@ -85,16 +85,17 @@ def _modes(
     process: Process, steps: StepPosteriors, count: int, rng: np.random.Generator
 ) -> ModePaths:
     x = steps.time.steps[:, None]
-    modes = process.paths(x, rng, count)
-    mean = modes.mean
-    covariance = modes.covariance
-    covariance[~(steps.empty | steps.gappy)] = 0.0
-    if gaps := steps.gaps:
+    evidence = steps.evidence
+    if evidence is None:
+        return process.paths(x, rng, count)
+    modes = process.including(x, evidence).paths(x, rng, count)
+    modes.covariance[~(steps.empty | steps.gappy)] = 0.0
+    if steps.gaps:
         # The latent model would average away errors that lasting gaps repeat at every step.
-        own = gaps.repeated[:, None]
-        gappy = steps.gappy
-        mean[gappy] += own * (gaps.evidence.mean - mean[gappy])
-        covariance[gappy] += own[:, None] * (gaps.evidence.covariances - covariance[gappy])
+        share = steps.gaps.repeated[:, None]
+        at = steps.gappy
+        modes.mean[at] += share * (evidence.mean - modes.mean)[at]
+        modes.covariance[at] += share[:, None] * (evidence.covariances - modes.covariance)[at]
     return modes
 
 

@@ -66,7 +66,8 @@ class Posterior:
 
     def field(self, rng: np.random.Generator) -> PosteriorSource:
         """The distribution of all outputs."""
-        steps, process, noise = self._by_step()
+        process = self.process
+        steps, noise = self._by_step()
         self.state.climatology.warn_of_unknown(self.time[steps.empty | steps.gappy])
         most = MOST_DRAWS if self.projection is None else FILL_DRAWS
         count = draw_count(len(self.time), steps.mean.shape[1], most)
@@ -86,8 +87,8 @@ class Posterior:
             seasonal=process.seasonal,
         )
 
-    def _by_step(self) -> tuple[StepPosteriors, Process, NoiseModel]:
-        """What each step's own values say of the factors, and the latent model given that."""
+    def _by_step(self) -> tuple[StepPosteriors, NoiseModel]:
+        """What each step's own values say of the factors, and of the noise."""
         factors = self.state.factors
         t = self.time.steps
         empty = self.empty
@@ -96,8 +97,8 @@ class Posterior:
         if self.projection is None:
             remedy = "Ask for fewer at a time."
             check_memory(4 * mean.size * FEWEST_DRAWS, f"A prediction of {len(t):,} steps", remedy)
-            steps = StepPosteriors(self.time, mean, variance, empty, ~empty, None, self.withheld)
-            return steps, self.process, NoiseModel(self.state, Observations.none(self.time))
+            steps = StepPosteriors(self.time, mean, variance, empty, ~empty, withheld=self.withheld)
+            return steps, NoiseModel(self.state, Observations.none(self.time))
 
         noise, values, record, information, solved, _ = self.projection
         mean[~empty] = record.factors[~empty]
@@ -115,9 +116,8 @@ class Posterior:
             mean[gappy] = solved.mean
             variance[gappy] = solved.variance
             evidence = solved.evidence.placed(gappy, len(t), evidence)
-            gaps = Gaps(information, solved.evidence, repeated[gappy])
-        steps = StepPosteriors(self.time, mean, variance, empty, gappy, gaps)
-        return steps, self.process.including(t[:, None], evidence), noise
+            gaps = Gaps(information, repeated[gappy])
+        return StepPosteriors(self.time, mean, variance, empty, gappy, evidence, gaps), noise
 
 
 class Forecast(NamedTuple):
