@@ -19,7 +19,7 @@ SEA = {"off Lima": (-12, -77.6), "0, 0": (0, 0), "the North Pole": (90, 0), "non
 def test_land_is_told_from_sea():
     found = on_land(*np.transpose([*LAND.values(), *SEA.values()]))
     assert dict(zip(LAND | SEA, found, strict=True)) == {k: k in LAND for k in LAND | SEA}
-    assert on_land(*SEA["off Lima"], size=(1, 1))
+    assert on_land(*np.transpose([SEA["off Lima"]]), size=(1, 1)).all()
 
 
 def test_the_bundled_terrain_is_small_and_agrees_with_a_finer_one():

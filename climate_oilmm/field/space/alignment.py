@@ -19,14 +19,8 @@ _SAME_PLACE_DEGREES = 1e-4
 class Match:
     """Where the places are in other data.
 
-    Attributes
-    ----------
-    dims
-        The other data's space dimensions, in the order in which to flatten them.
-    columns
-        For each place its position once they are flattened, or -1 where it is absent.
-    complete
-        Whether the other data have all the space dimensions, so need no broadcasting.
+    `columns` has each place's position once their space `dims` are flattened in that order, or -1.
+    Data that are not `complete` lack a space dimension, and are broadcast along it.
     """
 
     dims: tuple[str, ...]

@@ -25,13 +25,9 @@ GRAVITY = 9.80665
 class Places:
     """A grid or a set of stations. Every cell is a place, land included, in C order of `dims`.
 
-    Attributes
-    ----------
-    coords
-        All that is not along time: coordinates, their bounds, the grid mapping and the elevation.
-    roles
-        The names in `coords` of whichever are known of "latitude", "longitude", "X", "Y",
-        "grid_mapping", "elevation", "area", "thiessen" (the area of a station's polygon) and "id".
+    `coords` is all that is not along time: coordinates, their bounds, the grid mapping and the
+    elevation. `roles` names those that are known of "latitude", "longitude", "X", "Y",
+    "grid_mapping", "elevation", "area", "thiessen" (the area of a station's polygon) and "id".
     """
 
     dims: tuple[str, ...]
@@ -65,13 +61,13 @@ class Places:
         bounds = axes.bounds_names(ds)
         fields = [v for name, v in ds.data_vars.variables.items() if name not in bounds]
         dims = [dim for dim in ds.dims if dim not in times]
-        roles = axes.find_roles(ds, dims, max(fields, key=lambda v: v.size, default=None))
-        space_dims = axes.find_space_dims(ds, dims, roles)
+        largest = max(fields, key=lambda v: v.size, default=None)
+        space_dims = axes.find_space_dims(ds, dims, axes.find_roles(ds, dims, largest))
         for variable in (*fields, *ds.coords.variables.values()):
             if set(space_dims) <= set(variable.dims):
                 space_dims = [str(dim) for dim in variable.dims if dim in space_dims]
                 break
-        roles = axes.find_roles(ds, space_dims, max(fields, key=lambda v: v.size, default=None))
+        roles = axes.find_roles(ds, space_dims, largest)
         coords = gather_coords(ds, space_dims, roles)
         scalars = [k for k, v in coords.variables.items() if not v.ndim and k not in roles.values()]
         shape = tuple(ds.sizes[dim] for dim in space_dims)
@@ -79,12 +75,10 @@ class Places:
 
     @property
     def size(self) -> int:
-        """The number of cells or stations."""
         return math.prod(self.shape)
 
     @property
     def sizes(self) -> dict[str, int]:
-        """The length of each dimension."""
         return dict(zip(self.dims, self.shape, strict=True))
 
     @cached_property
@@ -244,9 +238,9 @@ def spread(variable: xr.Variable, sizes: Mapping[str, int]) -> np.ndarray:
 
 def degrees(variable: xr.Variable) -> xr.Variable:
     """Give angles as float64 degrees."""
-    in_radians = str(variable.attrs.get("units", "")).lower().startswith("rad")
+    is_radians = str(variable.attrs.get("units", "")).lower().startswith("rad")
     values = variable.to_numpy().astype(np.float64)
-    return xr.Variable(variable.dims, np.degrees(values) if in_radians else values)
+    return xr.Variable(variable.dims, np.degrees(values) if is_radians else values)
 
 
 def metres(variable: xr.Variable) -> xr.Variable:

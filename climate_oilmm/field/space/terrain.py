@@ -100,19 +100,11 @@ def _global(values: np.ndarray) -> Raster:
 
 
 def on_land(
-    latitude: ArrayLike, longitude: ArrayLike, size: tuple[ArrayLike, ArrayLike] = (0, 0)
+    latitude: np.ndarray, longitude: np.ndarray, size: tuple[ArrayLike, ArrayLike] = (0, 0)
 ) -> np.ndarray:
     """Tell which positions are on land, or which boxes of this size in degrees hold any.
 
     Lakes are land. So is the sea within about 5 km of a shore, so that harbours and lighthouses
     are. A position that is NaN is not.
-
-    Examples
-    --------
-    >>> on_land([-12.0, -12.0], [-77.0, 280.0]).tolist()
-    [True, False]
     """
-    north, east = np.broadcast_arrays(np.asarray(latitude, float), np.asarray(longitude, float))
-    return (_land().mean(np.atleast_1d(north), np.atleast_1d(east), size) > 1e-6).reshape(
-        north.shape
-    )
+    return _land().mean(latitude, longitude, size) > 1e-6
