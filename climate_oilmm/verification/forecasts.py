@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from climate_oilmm.core.arrays import Array
+from climate_oilmm.core.threads import stream_threads
 from climate_oilmm.errors import InputError, warn
 from climate_oilmm.field import Data, Field, selection
 from climate_oilmm.field.cf.axes import find_time_dim
@@ -27,9 +28,11 @@ from climate_oilmm.model.state import RECENT_STEPS
 from climate_oilmm.verification.schedule import Fold, Schedule
 
 # Up to this size the forecasts are kept, so that a further map need not repeat the updates.
-KEPT_BYTES = 300e6
+KEPT_BYTES = 400e6
 # About what an updated model holds for each output: its recent steps and its climatology.
 BYTES_PER_OUTPUT = 500
+# And for each step and factor of its record, with what the latent model makes of them.
+BYTES_PER_FACTOR = 32
 
 
 class RollingForecasts:
@@ -72,7 +75,8 @@ class RollingForecasts:
         """Whether all sources could be kept."""
         factors = self.first_fit.state.factors
         draws = 8 * MOST_DRAWS * self.schedule.steps * factors.n_modes
-        size = draws + BYTES_PER_OUTPUT * self.field.layout.n_outputs
+        size = draws + BYTES_PER_FACTOR * len(self.schedule.rows) * len(factors.prior)
+        size += BYTES_PER_OUTPUT * self.field.layout.n_outputs
         return size * len(self.schedule) < KEPT_BYTES
 
     @cached_property
@@ -93,6 +97,14 @@ class RollingForecasts:
         return self._fit(slice(0, 0)) if self.schedule.leave_out else self.first_fit
 
     def _ahead(self, fold: Fold) -> Iterator[Source]:
+        def forecast(fitted: Fitted) -> Source:
+            # Fitting and updating cut the predictors at the data's end. A forecast gets none.
+            time = fitted.time.following(self.schedule.steps)
+            return inference.predict(fitted, time, guidance=self._options.guidance)[0]
+
+        return stream_threads(forecast, self._updated(fold))
+
+    def _updated(self, fold: Fold) -> Iterator[Fitted]:
         options = self._options
         fitted = self._fit(fold.hidden)
         first_unseen = fold.hidden.start
@@ -103,9 +115,7 @@ class RollingForecasts:
                     fitted, new, predictors=options.predictors, guidance=options.guidance
                 )
             first_unseen = init + 1
-            # Fitting and updating cut the predictors at the data's end. A forecast gets none.
-            time = fitted.time.following(self.schedule.steps)
-            yield inference.predict(fitted, time, guidance=options.guidance)[0]
+            yield fitted
 
     def _left_out(self, fold: Fold) -> Iterator[Source]:
         """Within the record, a forecast is a fill of the steps after those that were seen."""
