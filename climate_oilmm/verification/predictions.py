@@ -165,9 +165,12 @@ class Predictions:
         if len(schedule.rows) < len(schedule.time):
             rows = rows_at(schedule.rows, np.arange(len(schedule.time)), 0.499)
             values = np.where(rows[:, None] < 0, values.dtype.type(np.nan), values[rows])
-        maps = replace(template.maps, reduction=None, pooling=None)
-        if (pooling := template.maps.pooling) is not None:
+        maps = template.maps
+        if (pooling := maps.pooling) is not None:
+            # The baselines forecast a pooled reduction from the regional mean of the values.
+            maps = replace(maps, reduction=None, pooling=None)
             maps = maps.in_space(pooling.weights, pooling.weights, maps.valid)
+            maps = replace(maps, reduction=template.maps.reduction)
         if maps.anomaly is None and not maps.as_anomaly:
             return values
         anomalies = values - _normals(template.source.state, schedule.time).mean()

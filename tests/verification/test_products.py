@@ -42,6 +42,17 @@ def test_a_reduction_is_issued_and_observed_like_a_forecast(grid, past, first):
     assert region.summary()["crps"].notnull().all()
 
 
+def test_a_reduction_of_anomalies_may_have_other_units(past):
+    region = past.anomaly().spatial_mean()
+    totals = region.observations.rolling(time=3).sum()
+    for reduced in (
+        region.reduce(np.sum, units="K month"),
+        past.anomaly().reduce(np.sum, units="K month").spatial_mean(),
+    ):
+        assert_allclose(reduced.observations, totals, atol=1e-6)
+        assert reduced.summary().loc["model", "crps_skill"] > 0
+
+
 def test_exceedance_has_the_brier_score_of_its_probabilities(past, first):
     chance = past.exceedance(286.0)
     assert_allclose(chance[0], first.exceedance(286.0), atol=0.03)

@@ -259,7 +259,7 @@ class Predictive:
             )
 
 
-def _moments(levels: Array, distribution: Distribution) -> Array:
+def _moments(levels: Any, distribution: Distribution) -> Array:
     quantiles = distribution.quantile(levels) if len(levels) else ()
     return np.stack([distribution.mean, distribution.std, *quantiles])
 
