@@ -23,7 +23,7 @@ import numpy as np
 from climate_oilmm.core.arrays import Array, diagonals, pack, packed_outer, unpack
 from climate_oilmm.core.passes import Summed
 from climate_oilmm.core.regression import masked_grams, masked_regression
-from climate_oilmm.core.residual.persistence import Persistence, autocorrelations
+from climate_oilmm.core.residual.persistence import LaggedRows, Persistence, autocorrelations
 from climate_oilmm.core.stacks import StackSums, invert
 
 # Gaps are few up to this share of a series, and while their leverages add up to under one.
@@ -248,7 +248,7 @@ def update_tile(
     problem: Problem,
     estimate: Estimate,
     centres: Array,
-    lagged_rows: Array | None,
+    lagged_rows: LaggedRows | None,
     y: Array,
     columns: slice,
 ) -> Update:

@@ -22,6 +22,9 @@ DRIFT_SCALES = np.geomspace(20, 1280, 13)
 MAX_SHARE = 0.98
 # Each series' autocorrelation is drawn toward that of all, as if by this many pairs of steps.
 POOLED_PAIRS = 100
+
+# By lag: the rows that have one so many steps before them, and those earlier rows.
+LaggedRows = list[tuple[Array | slice, Array | slice]]
 # So many values are smoothed at once, since each takes some fifty numbers of the cache.
 SMOOTHED_AT_ONCE = 30_000
 
@@ -274,34 +277,31 @@ def _shared_drift(correlations: Array, lags: Array, weight: Array) -> tuple[floa
     return best[1:]
 
 
-def lagged_rows(t: Array) -> Array:
-    """(lag, step): the row that many steps earlier, or -1. Short records get only short lags."""
-    return np.array([rows_at(t, t - lag, 0.499) for lag in LAGS[max(1, len(t) // 4) >= LAGS]])
+def lagged_rows(t: Array) -> LaggedRows:
+    """Short records get only short lags."""
+    earlier = [rows_at(t, t - lag, 0.499) for lag in LAGS[max(1, len(t) // 4) >= LAGS]]
+    return [(_as_slice(np.flatnonzero(rows >= 0)), _as_slice(rows[rows >= 0])) for rows in earlier]
 
 
-def autocorrelations(series: Array, earlier: Array) -> tuple[Array, Array]:
+def _as_slice(rows: Array) -> Array | slice:
+    """Consecutive rows then need no copy."""
+    return slice(rows[0], rows[-1] + 1) if len(rows) and np.all(np.diff(rows) == 1) else rows
+
+
+def autocorrelations(series: Array, lagged: LaggedRows) -> tuple[Array, Array]:
     """By lag and series: the sum of products over the variance, and the number of pairs."""
     seen = ~np.isnan(series)
-    series = np.where(seen, series, 0.0)
+    if seen.all():
+        seen = seen[:, :1]
+    else:
+        series = np.where(seen, series, 0.0)
     variance = np.einsum("tj,tj->j", series, series) / seen.sum(axis=0).clip(1)
-    products = _lagged_products(series, earlier) / np.where(variance > 0, variance, np.inf)
-    # Complete series all have the same pairs.
-    pairs = _lagged_products((seen[:, :1] if seen.all() else seen).astype(np.float32), earlier)
+    products, pairs = (
+        np.array([np.einsum("tj,tj->j", each[later], each[earlier]) for later, earlier in lagged])
+        for each in (series, seen.astype(np.float32))
+    )
+    products /= np.where(variance > 0, variance, np.inf)
     return products.astype(np.float32), pairs * (variance > 0)
-
-
-def _lagged_products(series: Array, earlier: Array) -> Array:
-    sums = np.empty((len(earlier), series.shape[1]), series.dtype)
-    for lag, rows in enumerate(earlier):
-        later = np.flatnonzero(rows >= 0)
-        sums[lag] = np.einsum("tj,tj->j", _rows(series, later), _rows(series, rows[later]))
-    return sums
-
-
-def _rows(series: Array, rows: Array) -> Array:
-    """With no copy, where they are consecutive."""
-    consecutive = len(rows) and np.all(np.diff(rows) == 1)
-    return series[rows[0] : rows[-1] + 1] if consecutive else series[rows]
 
 
 def simulate(link: Array, normals: Array) -> Array:

@@ -32,7 +32,7 @@ from climate_oilmm.core.residual.estimation import (
 from climate_oilmm.core.residual.neighbours import Neighbourhood
 from climate_oilmm.core.residual.persistence import Persistence
 from climate_oilmm.core.residual.remainder import Remainder
-from climate_oilmm.core.threads import in_stretches, stretches
+from climate_oilmm.core.threads import in_stretches, map_threads, stretches
 from climate_oilmm.model.climatology import Climatology
 from climate_oilmm.model.fitting.setup import FitSetup, pattern_count
 from climate_oilmm.model.state import RECENT_STEPS, Factors, Outputs, Record, State
@@ -135,8 +135,8 @@ def on_principal_axes(factors: Factors, covariance: Array, m: int) -> Factors:
 
 def multiply_in_place(matrix: Array, patterns: Array) -> Array:
     """The patterns are a fit's largest array, and no model holds them yet."""
-    for columns in stretches(patterns.shape[1], len(patterns)):
-        patterns[:, columns] = matrix @ patterns[:, columns]
+    parts = [patterns[:, columns] for columns in stretches(patterns.shape[1], len(patterns))]
+    map_threads(lambda part: np.copyto(part, matrix @ part), parts)
     return patterns
 
 
