@@ -120,7 +120,7 @@ def main():
     if not peer:
         print(f"The peer is skipped: {PEER_VARIABLE} names no interpreter with rucola.")
     cells = brazil()
-    # The first fit loads the compiled kernels.
+    # The first fit also imports what it needs.
     timed_fit(network(cells[:240], 15, 0)[1])
     rows = []
     for size in options.stations:

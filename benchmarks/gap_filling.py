@@ -136,7 +136,7 @@ def main():
     parser.add_argument("--slow-peers", action="store_true", help="also pyDINEOF and statsmodels")
     slow = parser.parse_args().slow_peers
     stations = colorado()
-    # The first fit after an install also compiles the numerical kernels.
+    # The first fit also imports what it needs.
     stations[:150, :30].oilmm.fill().mean  # noqa: B018
     peru, south = (open_real(f"stations_{name}").tmean.load() for name in ("peru", "south_america"))
     sea = open_real("sst_satellite_alboran").SST.load()

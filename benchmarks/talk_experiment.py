@@ -62,7 +62,7 @@ def with_true_parameters(model, H, noise):
     thetas = [np.log(LATER if mode else FIRST) for mode in range(N_MODES)]
     record = replace(process.record, thetas=thetas, chain=replace(process.record.chain, dense=True))
     units = process.units._replace(scale=np.ones(N_MODES))
-    model.latent = process.with_record(record, units=units).latent
+    model.latent = replace(process, conditioned=record, units=units).latent
     return model
 
 

@@ -1,13 +1,10 @@
 """Read-only folders, limits on memory, threads and other processes."""
 
-import os
 import pickle
-import runpy
 import subprocess
 import sys
 import tracemalloc
 
-import numba
 import numpy as np
 import psutil
 import pytest
@@ -28,18 +25,6 @@ def data():
 @pytest.fixture(scope="module")
 def model(data):
     return co.fit(data, **QUICK)
-
-
-def test_loops_compile_where_no_cache_can_be_written(tmp_path, monkeypatch):
-    # A file in a folder's place stops even root.
-    (blocked := tmp_path / "__pycache__").touch()
-    monkeypatch.setattr(numba.config, "CACHE_DIR", "")
-    for name in ("HOME", "XDG_CACHE_HOME"):
-        monkeypatch.setenv(name, str(blocked))
-    (source := tmp_path / "loop.py").write_text(
-        "from climate_oilmm.core.compiling import compiled\n@compiled\ndef twice(x): return 2 * x"
-    )
-    assert runpy.run_path(str(source))["twice"](21) == 42
 
 
 @pytest.mark.parametrize(
@@ -118,16 +103,3 @@ def job(_):
 print(len(set(ThreadPoolExecutor(4).map(job, range(4)))))
 """
     assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "1"
-
-
-@pytest.mark.slow
-def test_a_first_compilation_says_why_it_waits(tmp_path):
-    script = (
-        "import numpy; from climate_oilmm.core.stacks import invert; invert(numpy.eye(2)[None])"
-    )
-    given = {"env": os.environ | {"NUMBA_CACHE_DIR": str(tmp_path)}, "check": True, "text": True}
-    first, second = (
-        subprocess.run([sys.executable, "-c", script], capture_output=True, **given) for _ in "12"
-    )
-    assert first.stderr.count("Compiling climate_oilmm's numerical kernels") == 1
-    assert not second.stderr

@@ -297,7 +297,7 @@ def _matrix(ds: xr.Dataset, name: str, time_dim: str, dims: Sequence[str], lazy:
     else:
         order = variable.get_axis_num((time_dim, *dims))
         values = variable.to_numpy().transpose(order).reshape(n, -1)
-    # Big-endian and half-precision floats are beyond LAPACK and numba.
+    # Big-endian and half-precision floats are beyond LAPACK.
     is_single = values.dtype.kind == "f" and values.dtype.itemsize <= 4
     dtype = np.dtype(np.float32 if is_single else np.float64)
     return mask_invalid(name, variable, values if values.dtype == dtype else values.astype(dtype))

@@ -225,11 +225,12 @@ class Steps:
 
     def with_lags(self, z: Array) -> Array:
         """Modes, (n, m, ...), and beside them their values at each lag and their recent means."""
-        return (self._window_means @ z.reshape(len(z), -1)).reshape(len(z), -1, *z.shape[2:])
+        means = self._window_means.astype(z.dtype, copy=False)
+        return (means @ z.reshape(len(z), -1)).reshape(len(z), -1, *z.shape[2:])
 
     def fold_lags(self, lagged: Array) -> Array:
         """The transpose of `with_lags`."""
-        means = self._window_means
+        means = self._window_means.astype(lagged.dtype, copy=False)
         folded = means.T @ lagged.reshape(means.shape[0], -1)
         return folded.reshape(len(lagged), -1, *lagged.shape[2:])
 

@@ -7,7 +7,7 @@ from functools import cached_property
 
 import numpy as np
 
-from climate_oilmm.core.arrays import LOG_2PI, Array, draw_covariance, rows_at
+from climate_oilmm.core.arrays import LOG_2PI, Array, rows_at
 from climate_oilmm.core.checks import input_order
 from climate_oilmm.core.gpar.chain import Chain, Steps
 from climate_oilmm.core.gpar.dense import DenseProcess
@@ -17,6 +17,7 @@ from climate_oilmm.core.gpar.smoothing import Smoother
 from climate_oilmm.core.gpar.training import Objective
 from climate_oilmm.core.kernels import Matern
 from climate_oilmm.core.latents.evidence import Evidence
+from climate_oilmm.core.latents.process import ModePaths
 from climate_oilmm.core.memory import BAND_VALUES
 from climate_oilmm.errors import InputError
 
@@ -54,7 +55,18 @@ class Conditioned:
 
     @cached_property
     def smoother(self) -> Smoother:
-        return Smoother(self.chain, self.functions, self.steps, self.evidence)
+        return Smoother(self.functions, self.steps, self.evidence)
+
+    @cached_property
+    def peak(self) -> tuple[Array, float]:
+        """The posterior's mode and `log_volume`, without keeping the smoother, which is large."""
+        smoother = Smoother(self.functions, self.steps, self.evidence)
+        return smoother.mean, smoother.log_volume()
+
+    @property
+    def distinct_draws(self) -> int:
+        """How many draws of the whole record are affordable."""
+        return 2 * max(16, 2 * self.chain.n_modes, BAND_VALUES // (2 * self.evidence.mean.size))
 
     @property
     def to_last_evidence(self) -> Conditioned:
@@ -83,35 +95,24 @@ class Conditioned:
         change = design[1:] - design[0]
         return change @ function.weights, np.sum((change @ function.root) ** 2, axis=1)
 
-    def _exact_objective(self, z: Array) -> Objective:
+    def exact_objective(self, z: Array) -> Objective:
         """For complete modes. It has the dense solver where that is affordable and differs."""
         chain = self.chain
-        exact = not chain.nonlinear_layers and all(
-            isinstance(k, Matern) for k in chain.kernel.terms()
-        )
-        chain = replace(chain, dense=chain.dense or (not exact and len(z) <= EXACT_STEPS))
+        differs = chain.nonlinear_layers or any(type(k) is not Matern for k in chain.kernel.terms())
+        if differs and len(z) <= EXACT_STEPS:
+            chain = replace(chain, dense=True)
         return Objective.of(chain, self.steps, Evidence.exact(z))
-
-    def log_density(self, z: Array) -> tuple[float, Array]:
-        """The density of modes at this record's inputs, and its derivative."""
-        value, _, by_z = self._exact_objective(z)(self.thetas, z)
-        return value, by_z
 
     def log_ratio(self) -> float:
         """What the time model adds to the log likelihood under the evidence's reference prior."""
         evidence = self.evidence
-        if (
-            evidence.covariance is not None
-            and self._independent
-            and evidence.unexplained.max() < 0.99
-        ):
+        if self._independent and 0 < evidence.unexplained.max() < 0.99:
             objective = Objective.of(replace(self.chain, dense=True), self.steps, evidence)
-            variance = 1 + objective.noise
-            squares = (evidence.mean * objective.boost) ** 2 / variance
-            reference = -np.sum(np.log(variance) + squares + LOG_2PI) / 2
+            reference = _normal_log_density(evidence.mean * objective.boost, 1 + objective.noise)
             return objective.value(self.thetas, evidence.mean) - reference
-        z = self.smoother.mean
-        return self.smoother.log_ratio(self._exact_objective(z).value(self.thetas, z))
+        z, log_volume = self.peak
+        density = self.exact_objective(z).value(self.thetas, z)
+        return density - _normal_log_density(z, 1.0) + log_volume
 
     @property
     def _independent(self) -> bool:
@@ -192,19 +193,13 @@ class Conditioned:
         future = replace(self, x=ahead).rows_of(x) if len(ahead) else np.full(len(x), -1)
         record = self.including(self._with_spin_up(np.unique(x[future < 0], axis=0)))
         smoother = record.smoother
-        distinct = min(count, max(32, BAND_VALUES // record.evidence.mean.size))
-        sweeps = smoother.sweeps(distinct)
-        if not smoother.unknowns:
-            distinct = 1
-        elif np.all(future >= 0) and not sweeps:
+        distinct = min(count, record.distinct_draws) if smoother.unknowns else 1
+        if np.all(future >= 0) and not smoother.sweeps(distinct):
             # Without sweeps the pasts come in antithetic pairs, so a few leave the mean steady.
             distinct = min(distinct, PAST_DRAWS)
-        past = smoother.deviations(rng, distinct, sweeps)
-        draws = np.empty((len(x), self.chain.n_modes, count))
-        inside = record.rows_of(x[future < 0])
-        for first in range(0, count, distinct) if len(inside) else ():
-            own = smoother.mean[inside, :, None] + past[inside, :, : count - first]
-            draws[future < 0, :, first : first + distinct] = own
+        past = smoother.deviations(rng, distinct)
+        rows = record.rows_of(x)
+        draws = smoother.mean[rows, :, None] + past[rows].take(np.arange(count) % distinct, axis=2)
         if len(ahead):
             if covariates is None:
                 covariates = np.zeros((count, len(ahead), self.chain.n_covariates))
@@ -216,20 +211,19 @@ class Conditioned:
     def moments(self, x: Array, rng: np.random.Generator) -> tuple[Array, Array]:
         """The mean, (n, m), and covariance, (n, m, m): exact where that is affordable."""
         rows = self.rows_of(x)
-        if (
-            self._independent
-            and len(x) <= 2 * EXACT_STEPS
-            and not (np.all(rows >= 0) and self.smoother.direct)
-        ):
+        inside = np.all(rows >= 0)
+        short = len(x) <= 2 * EXACT_STEPS
+        if self._independent and short and not (inside and self.smoother.direct):
             return self._independent_moments(x, rows)
-        if self.chain.gaussian or np.all(rows >= 0):
+        count = POSTERIOR_DRAWS if inside else MOMENT_DRAWS
+        if self.chain.gaussian or inside:
             record = self.including(np.unique(x, axis=0))
-            if record.smoother.direct or np.all(rows >= 0):
-                mean, covariance = record.smoother.moments(rng, POSTERIOR_DRAWS)
-                return mean[record.rows_of(x)], covariance[record.rows_of(x)]
-        count = int(np.clip(5 * BAND_VALUES // (len(x) * self.chain.n_modes), 64, MOMENT_DRAWS))
-        draws = self.draws(x, rng, count)
-        return draws.mean(axis=0), draw_covariance(draws)
+            smoother = record.smoother
+            if smoother.direct and not smoother.sweeps(count) and not len(smoother.nonlinear):
+                rows = record.rows_of(x)
+                return smoother.mean[rows], smoother.covariance()[rows]
+        count = int(np.clip(5 * BAND_VALUES // (len(x) * self.chain.n_modes), 64, count))
+        return ModePaths.of(self.draws(x, rng, count))[:2]
 
     def _independent_moments(self, x: Array, rows: Array) -> tuple[Array, Array]:
         boost, noise = self.evidence.as_noise()
@@ -247,3 +241,7 @@ class Conditioned:
             mean[:, i] = smooth + seen * (targets[rows, i] - smooth)
             variance[:, i] = (1 - seen) ** 2 * np.diag(process.covariance_at(x)) + (1 - seen) * own
         return mean, variance[:, :, None] * np.eye(self.chain.n_modes)
+
+
+def _normal_log_density(values: Array, variance: Array | float) -> float:
+    return -float(np.sum(np.log(variance) + values**2 / variance + LOG_2PI)) / 2

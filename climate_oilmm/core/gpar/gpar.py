@@ -15,7 +15,7 @@ from climate_oilmm.core.arrays import Array, Seed
 from climate_oilmm.core.checks import as_inputs, whole
 from climate_oilmm.core.gpar.chain import Chain
 from climate_oilmm.core.gpar.conditioned import Conditioned
-from climate_oilmm.core.gpar.process import STORED_OPTIONS, ChainProcess, Learned, Units
+from climate_oilmm.core.gpar.process import STORED_OPTIONS, ChainProcess, Units
 from climate_oilmm.core.kernels import Extent, Kernel, kernel_from_dict
 from climate_oilmm.core.latents.evidence import Evidence
 from climate_oilmm.errors import InputError
@@ -211,7 +211,9 @@ def restored(stored: dict[str, Any]) -> ChainProcess:
         evidence=Evidence.exact(np.empty((0, chain.n_modes))),
         covariates=np.empty((0, chain.n_covariates)),
     )
-    return replace(latent.__process__(), learned=Learned(units, record, stored["converged"]))
+    return replace(
+        latent.__process__(), units=units, conditioned=record, converged=stored["converged"]
+    )
 
 
 def _evidence(z: ArrayLike, noise: ArrayLike | None) -> Evidence:

@@ -18,6 +18,7 @@ from climate_oilmm.core.gpar.chain import Layer, Steps
 from climate_oilmm.core.gpar.dense import DenseProcess, factorise, inverse_from_factor, inverse_root
 from climate_oilmm.core.gpar.state_space import StateSpaceProcess
 from climate_oilmm.core.kernels import Matern
+from climate_oilmm.core.threads import stretches
 
 # The linear solver's cost is quadratic in the number of inducing points.
 MAX_INDUCING = 32
@@ -246,9 +247,14 @@ class LayerFunction:
         self.features = features = Features(layer, theta, table)
         columns, residual = features(steps.t, table, target)
         self.process = features.process(steps, noise + residual)
-        white, states = self.process.filter(columns)
-        self.summary = states[-1, :, :-1].copy()
-        self.weights, self.root, self.log_likelihood = _regress(white, self.process.std, layer.mode)
+        summaries = []
+        # In place and a few at a time, since the filter holds several copies of what it is given.
+        for part in stretches(*columns.shape[::-1]):
+            columns[:, part], states = self.process.filter(columns[:, part])
+            summaries.append(states[-1].copy())
+        self.summary = np.hstack(summaries)[:, :-1]
+        std = self.process.std
+        self.weights, self.root, self.log_likelihood = _regress(columns, std, layer.mode)
         self.slopes = np.zeros(table.shape[1])
         self.slopes[layer.linear_columns] = self.weights[features.linear] * features.amplitudes
         root = features.variance**0.5 * features.root_uu

@@ -60,19 +60,15 @@ class Units(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Learned:
-    units: Units
-    record: Conditioned
-    converged: Array
-
-
-@dataclass(frozen=True)
 class ChainProcess(Process):
     """`options` is an unfitted `GPAR`, and `holder` makes a fitted one of a process."""
 
     options: Any
     holder: Callable[[ChainProcess], Any]
-    learned: Learned | None = None
+    # These three are None until it is fitted.
+    units: Any = None
+    conditioned: Conditioned | None = None
+    converged: Any = None
     drivers: Any = None
     # By layer, a root of the inverse Hessian, which speeds the search for the basis.
     preconditioners: tuple[Array, ...] = ()
@@ -83,15 +79,13 @@ class ChainProcess(Process):
 
     @property
     def latent(self) -> Any:
-        return self.options if self.learned is None else self.holder(self)
-
-    @property
-    def units(self) -> Units:
-        return self._learned.units
+        return self.options if self.conditioned is None else self.holder(self)
 
     @property
     def record(self) -> Conditioned:
-        return self._learned.record
+        if self.conditioned is None:
+            raise InputError("This GPAR has not been fitted. Call fit(x, z) first.")
+        return self.conditioned
 
     @property
     def takes_added_noise(self) -> bool:  # type: ignore[override]
@@ -135,8 +129,8 @@ class ChainProcess(Process):
             objective = replace(objective, chain=chain)
         thetas, preconditioners, converged = zip(*fit_layers(objective, z), strict=True)
         record = replace(record, chain=chain, thetas=list(thetas))
-        learned = Learned(units, record, np.array(converged))
-        return replace(self, learned=learned, preconditioners=preconditioners)
+        fitted = replace(self, units=units, conditioned=record, converged=np.array(converged))
+        return replace(fitted, preconditioners=preconditioners)
 
     def training(self, record: Conditioned) -> tuple[Any, Objective]:
         """The steps that the parameters are learned from, and the objective there."""
@@ -161,17 +155,14 @@ class ChainProcess(Process):
         self._placed(x)
         _check_shapes(x, evidence, self.record.chain.n_modes)
         inputs, known, covariates = self._standardised(self.units, x, evidence)
-        return self.with_record(
-            replace(self.record, x=inputs, evidence=known, covariates=covariates)
-        )
+        record = replace(self.record, x=inputs, evidence=known, covariates=covariates)
+        return replace(self, conditioned=record)
 
     def including(self, x: Array, evidence: Evidence) -> ChainProcess:
         if len(np.unique(self._placed(x), axis=0)) < len(x):
             raise InputError("x repeats an input, so its steps cannot be told apart. Drop one.")
-        return self.with_record(self.record.including(*self._standardised(self.units, x, evidence)))
-
-    def with_record(self, record: Conditioned, **changes: Any) -> ChainProcess:
-        return replace(self, learned=replace(self._learned, record=record, **changes))
+        record = self.record.including(*self._standardised(self.units, x, evidence))
+        return replace(self, conditioned=record)
 
     @one_blas_thread()
     def moments(self, x: Array, rng: np.random.Generator) -> tuple[Array, Array]:
@@ -191,13 +182,14 @@ class ChainProcess(Process):
         return draws
 
     def paths(self, x: Array, rng: np.random.Generator, count: int) -> ModePaths:
-        gaussian = not self.record.chain.nonlinear_layers
-        later = self._placed(x)[:, 0] > self.record.to_last_evidence.x[-1, 0]
+        record = self.record.to_last_evidence
+        later = self._placed(x)[:, 0] > record.x[-1, 0]
         # So many balanced draws have the exact covariance of a year or so. Later steps need more.
-        few = later.sum() * len(self.units.scale) <= MANY_DRAWS // 4
+        few = later.sum() * record.chain.n_modes <= MANY_DRAWS // 4
         enough = MANY_DRAWS if few else 2 * MANY_DRAWS
-        count = min(count, enough) if later.all() else count
-        paths = ModePaths.of(self.draws(x, rng, count), gaussian)
+        if later.all() or not later.any():
+            count = min(count, enough if later.all() else record.distinct_draws)
+        paths = ModePaths.of(self.draws(x, rng, count), not record.chain.nonlinear_layers)
         if 2 * count <= enough and 0 < later.sum() <= SHORT_FORECAST:
             # So few draws would leave the spread noisy past the last values, where it is largest.
             ahead = ModePaths.of(self.draws(x[later], rng, enough))
@@ -208,7 +200,7 @@ class ChainProcess(Process):
     def modes(self, x: Array, evidence: Evidence) -> Array:
         if evidence.covariance is None:
             return evidence.mean
-        return self.record.smoother.mean[self.record.rows_of(self._placed(x))] * self.units.scale
+        return self.record.peak[0][self.record.rows_of(self._placed(x))] * self.units.scale
 
     @one_blas_thread()
     def density(self, x: Array, evidence: Evidence) -> tuple[float, Array]:
@@ -217,7 +209,8 @@ class ChainProcess(Process):
             raise InputError("z has missing values. MultiOutput.log_density takes gaps.")
         record = self.given(x, evidence).record
         scale = self.units.scale
-        value, by_sorted = record.log_density(record.evidence.mean)
+        z = record.evidence.mean
+        value, _, by_sorted = record.exact_objective(z)(record.thetas, z)
         by_z = by_sorted[np.argsort(input_order(x))] / scale
         return value - len(x) * float(np.log(scale).sum()), by_z
 
@@ -245,7 +238,7 @@ class ChainProcess(Process):
             "input_centre": ("input", units.centre),
             "input_stretch": ("input", units.stretch),
             "mode_scale": ("mode", units.scale),
-            "converged": ("mode", self._learned.converged),
+            "converged": ("mode", self.converged),
         }
         values = {name: getattr(chain, field) for name, field in STORED_OPTIONS.items()}
         values |= {"kernel": chain.kernel.to_dict(), "spacing_and_span": chain.extent}
@@ -265,7 +258,7 @@ class ChainProcess(Process):
             "kernel_scales": scales,
             "noise_share": noise,
             "parents": parents,
-            "converged": self._learned.converged,
+            "converged": self.converged,
         }
 
     def lag_weights(self) -> Array | None:
@@ -290,19 +283,10 @@ class ChainProcess(Process):
         mean, variance = self.record.effect(mode, parent, values / scale[parent])
         return mean * scale[mode], variance * scale[mode] ** 2
 
-    @property
-    def _learned(self) -> Learned:
-        if self.learned is None:
-            raise InputError("This GPAR has not been fitted. Call fit(x, z) first.")
-        return self.learned
-
     def _placed(self, x: Array) -> Array:
-        centre, stretch, _ = self.units
-        if x.shape[1] != len(centre):
-            raise InputError(
-                f"x has {x.shape[1]} columns, but the model was fitted on {len(centre)}."
-            )
-        return (x - centre) * stretch
+        if x.shape[1] != (width := self.record.x.shape[1]):
+            raise InputError(f"x has {x.shape[1]} columns, but the model was fitted on {width}.")
+        return (x - self.units.centre) * self.units.stretch
 
     def _standardised(
         self, units: Units, x: Array, evidence: Evidence
@@ -350,8 +334,10 @@ class ChainTerm:
 
     def finished(self, point: Array, evidence: Evidence, settled: bool) -> Process:
         record = replace(self.process.record, thetas=self.thetas(point))
-        moved = self.process.with_record(record, converged=np.full(len(record.thetas), settled))
-        return moved.given(self.x, evidence)
+        converged = np.full(len(record.thetas), settled)
+        return replace(self.process, conditioned=record, converged=converged).given(
+            self.x, evidence
+        )
 
 
 def _chain(options: Any, x: Array, n_modes: int, n_covariates: int) -> Chain:

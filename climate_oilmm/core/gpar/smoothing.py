@@ -17,16 +17,17 @@ from functools import cached_property
 import numpy as np
 from scipy.linalg import cho_solve, cho_solve_banded, cholesky_banded, solve_triangular
 
-from climate_oilmm.core.arrays import LOG_2PI, Array, balanced_normals, draw_covariance
-from climate_oilmm.core.gpar.chain import Chain, Steps
+from climate_oilmm.core.arrays import Array, balanced_normals
+from climate_oilmm.core.gpar.chain import Steps
 from climate_oilmm.core.gpar.layer import LayerFunction, dense_log_densities
 from climate_oilmm.core.latents.evidence import Evidence
-from climate_oilmm.core.memory import BAND_VALUES
 from climate_oilmm.core.recursion import as_band
 from climate_oilmm.core.threads import map_threads
 
 # The direct solve holds (steps x modes) x unknowns values.
 DIRECT_VALUES = 2_000_000
+# Other solves take draws in groups of about this many values, one group to a thread.
+GROUP_VALUES = 250_000
 # Bounds on conjugate gradients and on Gauss-Newton, for problems that converge slowly.
 MAX_ITERATIONS = 500
 MAX_NEWTON_STEPS = 12
@@ -59,10 +60,8 @@ class Smoother:
     own step. A function of an earlier step stays linearised. `xi_mode` is the posterior mode.
     """
 
-    def __init__(
-        self, chain: Chain, functions: list[LayerFunction], steps: Steps, evidence: Evidence
-    ) -> None:
-        self.chain = chain
+    def __init__(self, functions: list[LayerFunction], steps: Steps, evidence: Evidence) -> None:
+        self.chain = chain = steps.chain
         self.functions = functions
         self.steps = steps
         self.evidence = evidence
@@ -71,7 +70,6 @@ class Smoother:
         left = left.clip(0, 1)[:, None, :]
         self.B = (directions * np.sqrt(left)) @ directions.mT
         self.seen_root = (directions * np.sqrt(1 - left)) @ directions.mT
-        self.seen = self.seen_root @ self.seen_root
         self.unknowns = len(self.rows) * chain.n_modes
         self.direct = evidence.mean.size * self.unknowns <= DIRECT_VALUES
         self.xi_mode = np.zeros((len(self.rows), chain.n_modes, 1))
@@ -87,25 +85,20 @@ class Smoother:
 
     def _find_mode(self, iterate: bool) -> None:
         """Gauss-Newton, with a step cut short wherever it would leave the tangent far behind."""
-        start = self.evidence.mean
         whole_steps = 0
         for number in range(MAX_NEWTON_STEPS):
             # The reference prior is divided out, which pulls outward.
-            gradient = self.B @ start[self.rows, :, None] - self.seen @ self.xi_mode
-            gradient -= self._from_errors(self._whiten(self.errors[:, :, None]))
+            gradient = self.B @ self.mean[self.rows, :, None] - self.xi_mode
+            gradient -= self._pulled(self._by_mode("whiten", self.errors[:, :, None]))
             # The first of several steps only finds where to linearise.
             step = self._solve(gradient, RESIDUAL_ENERGY * (100 if iterate and not number else 0.2))
             departure = self._departure(step) if number else np.zeros(len(self.nonlinear))
             step[self.nonlinear] /= np.sqrt(departure.clip(1))[:, None, None]
             self.xi_mode += step
-            self.mean = start + self._shift(self.xi_mode)[:, :, 0]
+            self.mean = self.evidence.mean + self._shift(self.xi_mode)[:, :, 0]
             whole_steps += bool(np.all(departure <= 1))
-            converged = (
-                number
-                and whole_steps
-                and np.vdot(step, gradient) < NEWTON_TOLERANCE * self.unknowns
-            )
-            if not iterate or (converged and not self.direct):
+            small = np.vdot(step, gradient) < NEWTON_TOLERANCE * self.unknowns
+            if not iterate or (number and whole_steps and small and not self.direct):
                 break
             self._linearise()
             if whole_steps == 3:
@@ -130,11 +123,13 @@ class Smoother:
         steps = self.steps
         table = steps.table(self.mean)
         self.errors = self.errors_in(table)
-        self.jacobian = np.empty((len(table), m, len(self.chain.windows) * m))
+        # On a long record it is the largest array, and single precision is ample for iterating.
+        shape = (len(table), m, len(self.chain.windows) * m)
+        self.jacobian = np.empty(shape, float if self.direct else np.float32)
         noise = np.empty_like(self.errors)
         stride = -(-len(table) // VARIANCE_STEPS)
         for mode, function in enumerate(self.functions):
-            np.negative(function.tangent(steps, table), out=self.jacobian[:, mode])
+            self.jacobian[:, mode] = -function.tangent(steps, table)
             variance = function.variance(steps.t[::stride], table[::stride])
             noise[:, mode] = variance.repeat(stride)[: len(table)] + steps.no_predecessor
         self.jacobian[:, :, :m] += np.eye(m)
@@ -157,10 +152,7 @@ class Smoother:
 
     def _by_mode(self, method: str, values: Array) -> Array:
         parts = [getattr(process, method)(values[:, i]) for i, process in enumerate(self.processes)]
-        return np.stack(parts, axis=1)
-
-    def _whiten(self, errors: Array) -> Array:
-        return self._by_mode("whiten", errors)
+        return np.stack(parts, axis=1, dtype=self.jacobian.dtype)
 
     def error_shifts(self, shift: Array) -> Array:
         """How each layer's error moves when the modes, (n, m, column), do."""
@@ -171,7 +163,7 @@ class Smoother:
         return shifts
 
     def _linear_shifts(self, shift: Array) -> Array:
-        return self.jacobian @ self.steps.with_lags(shift)
+        return self.jacobian @ self.steps.with_lags(shift.astype(self.jacobian.dtype))
 
     def _curvature(self, mode: int, shift: Array) -> Array:
         """How far a layer's function leaves its tangent when the modes move by `shift`."""
@@ -208,13 +200,14 @@ class Smoother:
         result[self.nonlinear] = part
         return result
 
-    def _from_errors(self, white: Array) -> Array:
-        pulled = self._by_mode("whiten_transposed", white)
-        return self.B @ self.steps.fold_lags(self.jacobian.mT @ pulled)[self.rows]
+    def _pulled(self, white: Array) -> Array:
+        """The transpose of the map from xi to the layers' whitened errors."""
+        by_errors = self._by_mode("whiten_transposed", white)
+        return self.B @ self.steps.fold_lags(self.jacobian.mT @ by_errors)[self.rows]
 
     def _precision_times(self, xi: Array) -> Array:
-        white = self._whiten(self._linear_shifts(self._shift(xi)))
-        return self.seen @ xi + self._from_errors(white)
+        white = self._by_mode("whiten", self._linear_shifts(self._shift(xi)))
+        return self.seen_root @ (self.seen_root @ xi) + self._pulled(white)
 
     @cached_property
     def _factor(self) -> Array:
@@ -230,7 +223,7 @@ class Smoother:
         B = np.zeros((n, m, m))
         diagonal = np.tile(np.eye(m), (n, 1, 1))
         B[self.rows] = self.B
-        diagonal[self.rows] = self.seen
+        diagonal[self.rows] = self.seen_root @ self.seen_root
         scale = np.sqrt(np.column_stack([p.precision_diagonal for p in self.processes]))[..., None]
         one_back = self.chain.window_weights[:, 1:2].sum(axis=1)
         before = np.einsum("w,tawb->tab", one_back, self.jacobian[1:].reshape(n - 1, m, -1, m))
@@ -276,23 +269,10 @@ class Smoother:
             residual -= length * image
         return solution
 
-    def _gaussian_draws(self, rng: np.random.Generator, count: int) -> Array:
-        shape = (len(self.rows), self.chain.n_modes, -1)
-        if self.direct:
-            normals = balanced_normals(rng, count, self.unknowns).T
-            return solve_triangular(self._factor, normals, lower=True, trans="T").reshape(shape)
-
-        def solve(job: tuple[np.random.Generator, Array]) -> Array:
-            own, columns = job
-            right = self.seen_root @ own.standard_normal((*shape[:2], len(columns)))
-            right += self._from_errors(own.standard_normal((*self.mean.shape, len(columns))))
-            return self._solve(right, RESIDUAL_ENERGY)
-
-        half = (count + 1) // 2
-        at_once = max(BAND_VALUES // self.jacobian[:, 0].size, 4)
-        groups = np.array_split(np.arange(half), -(-half // at_once))
-        draws = np.dstack(map_threads(solve, zip(rng.spawn(len(groups)), groups, strict=True)))
-        return np.dstack([draws, -draws[:, :, : count - half]])
+    def _coloured(self, normals: Array) -> Array:
+        """Draws of xi less its mode, from (unknown, draw) normals and the direct factor."""
+        draws = solve_triangular(self._factor, normals, lower=True, trans="T", check_finite=False)
+        return draws.reshape(len(self.rows), self.chain.n_modes, -1)
 
     def sweeps(self, count: int) -> int:
         """How many slice-sampling sweeps on the exact density follow the Gaussian draws."""
@@ -302,32 +282,34 @@ class Smoother:
         affordable = int(SLICE_BUDGET / (count * m * n**2 * (30 + n / 10)))
         return min(MAX_SWEEPS, affordable) if affordable >= MIN_SWEEPS else 0
 
-    def deviations(self, rng: np.random.Generator, count: int, sweeps: int) -> Array:
+    def deviations(self, rng: np.random.Generator, count: int) -> Array:
         """Joint draws of the modes less `mean`, (n, m, count)."""
         if not self.unknowns:
             return np.zeros((*self.mean.shape, count))
-        deviations = self._gaussian_draws(rng, count)
-        for _ in range(sweeps):
-            self._slice_sweep(deviations, rng)
-        return self._shift(self._warp(deviations))
+        if self.direct:
+            xi = self._coloured(balanced_normals(rng, count, self.unknowns).T)
+            for _ in range(self.sweeps(count)):
+                self._slice_sweep(xi, rng)
+            return self._shift(self._warp(xi))
 
-    def moments(self, rng: np.random.Generator, count: int) -> tuple[Array, Array]:
-        """Each step's mean and covariance, from draws only where there is no direct way."""
-        n, m = self.mean.shape
-        mean = self.mean.copy()
-        covariance = np.zeros((n, m, m))
+        def opposite_pairs(job: tuple[np.random.Generator, Array]) -> Array:
+            own, pairs = job
+            right = self.seen_root @ own.standard_normal((*self.B.shape[:2], len(pairs)))
+            right += self._pulled(own.standard_normal((*self.mean.shape, len(pairs))))
+            xi = self._solve(right, RESIDUAL_ENERGY)
+            return self._shift(self._warp(np.dstack([xi, -xi]))).astype(np.float32)
+
+        half = (count + 1) // 2
+        groups = np.array_split(np.arange(half), -(-half // max(GROUP_VALUES // self.mean.size, 4)))
+        jobs = zip(rng.spawn(len(groups)), groups, strict=True)
+        return np.dstack(map_threads(opposite_pairs, jobs))[:, :, :count]
+
+    def covariance(self) -> Array:
+        """At each step, of the Gaussian posterior, where the solve is direct."""
         if not self.unknowns:
-            return mean, covariance
-        sweeps = self.sweeps(count)
-        if self.direct and not sweeps and not len(self.nonlinear):
-            root = solve_triangular(self._factor, np.eye(self.unknowns), lower=True, trans="T")
-            shift = self.B @ root.reshape(len(self.rows), m, -1)
-            covariance[self.rows] = shift @ shift.mT
-        else:
-            shifts = self.deviations(rng, count, sweeps).transpose(2, 0, 1)
-            mean += shifts.mean(axis=0)
-            covariance = draw_covariance(shifts)
-        return mean, covariance
+            return self.evidence.covariances
+        root = self._shift(self._coloured(np.eye(self.unknowns)))
+        return root @ root.mT
 
     def _squares(self, deviations: Array) -> Array:
         return np.sum((self._factor.T @ deviations.reshape(self.unknowns, -1)) ** 2, axis=0)
@@ -345,13 +327,11 @@ class Smoother:
 
     def _slice_sweep(self, deviations: Array, rng: np.random.Generator) -> None:
         count = deviations.shape[-1]
-        normals = rng.standard_normal((self.unknowns, count))
-        others = solve_triangular(self._factor, normals, lower=True, trans="T")
         chi_square = rng.chisquare(STUDENT_DF + self.unknowns, count)
-        variance = (STUDENT_DF + self._squares(deviations)) / chi_square
-        others = others.reshape(deviations.shape) * np.sqrt(variance)
+        others = self._coloured(rng.standard_normal((self.unknowns, count)))
+        others *= np.sqrt((STUDENT_DF + self._squares(deviations)) / chi_square)
         level = self._log_weights(deviations) - rng.exponential(size=count)
-        angle = rng.uniform(np.zeros(count), 2 * np.pi, (count,))
+        angle = rng.uniform(0, 2 * np.pi, count)
         low = angle - 2 * np.pi
         high = angle.copy()
         moving = np.arange(count)
@@ -365,13 +345,9 @@ class Smoother:
             angle = rng.uniform(low, high, (count,))
             moving = moving[~taken]
 
-    def log_ratio(self, log_density_at_mean: float) -> float:
-        """log E[p(modes) / reference(modes)] over the evidence, by Laplace's method."""
-        reference = -(np.sum(self.mean**2) + self.mean.size * LOG_2PI) / 2
+    def log_volume(self) -> float:
+        """log E[r] - log r(mean) by Laplace's method, for r = p(modes) / reference(modes)."""
         if not self.unknowns:
-            return log_density_at_mean - reference
-        if self.direct:
-            half_log_determinant = np.log(np.diag(self._factor)).sum()
-        else:
-            half_log_determinant = np.log(self._band_factor[0]).sum()
-        return log_density_at_mean - reference - np.sum(self.xi_mode**2) / 2 - half_log_determinant
+            return 0.0
+        diagonal = np.diag(self._factor) if self.direct else self._band_factor[0]
+        return -float(np.sum(self.xi_mode**2) / 2 + np.log(diagonal).sum())

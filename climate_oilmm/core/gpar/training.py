@@ -132,14 +132,18 @@ def fit_layers(objective: Objective, z: Array) -> list[LayerFit]:
             return -likelihood.value - prior, -likelihood.by_theta - by_theta
 
         curvature = layer.widths**-2 + 0.5
-        curvature[: layer.time.stop] += len(z) / 30
+        curvature[0] += len(z) / 30
+        # Beside pooled lags, the part in time is weak and a nonlinear term has passed a test.
+        is_pooled = objective.chain.centres is not None
+        curvature[layer.time] += len(z) / (400 if is_pooled else 30)
+        curvature[layer.nonlinear] += is_pooled * len(z) / 100
         curvature[layer.seasons] += len(z) / 4
         start = layer.start.copy()
-        if objective.chain.centres is not None:
+        if is_pooled:
             # The noise is then all that the parents leave, and one step of EM about finds it.
             start[0] += np.log(np.clip(1 - 2 * cost(start)[1][0] / len(z), 0.02, 5))
             curvature[0] += len(z) / 3
-        tolerance = max(0.02 if objective.chain.centres is None else 0.2, len(z) / 20_000)
+        tolerance = max(0.2 if is_pooled else 0.02, len(z) / 20_000)
         options = {"gtol": tolerance, "maxiter": 150, "hess_inv0": np.diag(1 / curvature)}
         found = minimize(cost, start, jac=True, method="BFGS", options=options)
         theta = layer.bounded(found.x)

@@ -77,8 +77,8 @@ class Evidence:
 
     def under(self, prior: Array) -> Evidence:
         """The same likelihood, held under another reference prior."""
-        if self.covariance is None:
-            return Evidence(self.mean, None, prior)
+        if self.covariance is None or np.array_equal(prior, self.prior):
+            return Evidence(self.mean, self.covariance, prior)
         change = np.linalg.inv(prior) - np.linalg.inv(self.prior)
         shrink = np.linalg.inv(np.eye(len(prior)) + self.covariance @ change)
         covariance = shrink @ self.covariance
