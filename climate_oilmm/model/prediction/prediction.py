@@ -19,7 +19,6 @@ from climate_oilmm.field.cf import axes
 from climate_oilmm.field.time.axis import season_attrs
 from climate_oilmm.model.conditioning.sources import Observed
 from climate_oilmm.model.prediction.affine import Windows, monthly_means
-from climate_oilmm.model.prediction.celsius import celsius
 from climate_oilmm.model.prediction.explanation import explained
 from climate_oilmm.model.prediction.given import conditioned
 from climate_oilmm.model.prediction.outlook import Outlook, joined
@@ -520,7 +519,7 @@ def outlooks(prediction: Prediction) -> dict[str, Outlook]:
 
 def in_celsius(prediction: Prediction) -> Prediction:
     """With its temperatures in degrees Celsius."""
-    return prediction._of(celsius(prediction._predictive))
+    return prediction._of(prediction._predictive.in_celsius())
 
 
 def _quantile_levels(q: ArrayLike) -> Array:

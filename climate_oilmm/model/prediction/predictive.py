@@ -17,15 +17,17 @@ from climate_oilmm.core.distributions import Distribution, Ensemble
 from climate_oilmm.core.memory import check_memory
 from climate_oilmm.errors import InputError, warn
 from climate_oilmm.field import Layout, TimeAxis
+from climate_oilmm.field.cf.units import conversion, temperature_unit
 from climate_oilmm.field.subset import select_outputs, select_times
 from climate_oilmm.field.time.runs import calendar_runs, end_to_end, whole_runs
 from climate_oilmm.model.conditioning.posterior import Forecast
 from climate_oilmm.model.conditioning.sources import BasePeriod, ClimateNormals, Source
-from climate_oilmm.model.prediction.affine import Maps, Pooling, Reduction, run_means
+from climate_oilmm.model.prediction.affine import Maps, Offset, Pooling, Reduction, run_means
 from climate_oilmm.model.prediction.evaluation import Statistic, evaluate, members, sample_size
 from climate_oilmm.model.prediction.views import Wanted
 
 SELECTION = "selection by"
+CELSIUS = {"units": "degC"}
 
 
 @dataclass(frozen=True)
@@ -126,6 +128,26 @@ class Predictive:
         maps = replace(maps, percent=True)
         layout = _with_attrs(self.layout, lambda block: block.attrs | {"units": "%"})
         return self.then("anomaly in percent of normal", maps=maps, layout=layout)
+
+    def in_celsius(self) -> Predictive:
+        """Variables that are not temperatures stay as they are."""
+        layout = self.layout
+        maps = self.maps
+        scales = np.ones(layout.n_outputs)
+        offsets = np.zeros((1, layout.n_outputs))
+        blocks = []
+        for block, at in zip(layout.blocks, layout.slices, strict=True):
+            if temperature_unit(block.attrs.get("units")):
+                change = conversion(block.name, block.attrs, CELSIUS, difference=maps.as_anomaly)
+                scales[at], offsets[0, at] = change
+                block = replace(block, attrs=block.attrs | CELSIUS)
+            blocks.append(block)
+        if (scales != 1).any():
+            scaling = sparse.diags_array(scales, format="csr")
+            maps = maps.in_space(scaling, scaling, maps.valid)
+        offset = Offset(offsets, np.zeros(len(self.source.time), int))
+        maps = replace(maps, offsets=(*maps.offsets, offset))
+        return self.then("in degC", maps=maps, layout=replace(layout, blocks=tuple(blocks)))
 
     def spatial_mean(self, mask: Any = None) -> Predictive:
         weights = self.layout.weights("area") * self.maps.valid
