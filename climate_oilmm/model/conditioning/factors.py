@@ -178,10 +178,10 @@ def _further(model: NoiseModel, seasonal: bool, steps: StepPosteriors) -> tuple[
     lacking = (steps.empty | steps.gappy)[:, None]
     white = 1 - persistence.share
     scale = lacking * signal**2 * variance / (red.variance + white)
-    series = np.zeros((2 * len(red.link) + 1, *steps.mean.shape))
-    series[..., m:] = [*(scale * red.chains), *red.link, scale * white]
     mean = np.where(lacking, cycle + centre * spread, steps.mean[:, m:])
-    return mean, Series(*np.split(series[:-1], 2), series[-1])
+    padding = (0, 0), (0, 0), (m, 0)
+    slow = np.pad(scale * red.chains, padding)
+    return mean, Series(slow, np.pad(red.link, padding), np.pad(scale * white, padding[1:]))
 
 
 def _given_values(information: Information, gappy: Array, mean: Array, variance: Array) -> Array:

@@ -28,6 +28,7 @@ class PosteriorSource(Source):
     variance follows the season.
     """
 
+    means: Array = field()
     paths: Paths = field()
     noise: NoiseModel
     unknown: Array
