@@ -1,7 +1,5 @@
 """Named data sets: the bundled samples, public archives, and files in a folder of your own."""
 
-from __future__ import annotations
-
 import gzip
 import os
 import shutil
@@ -200,28 +198,19 @@ def _put(entry: _Entry) -> str:
 def _read(entry: _Entry, path: Path, origin: str, remedy: str) -> xr.Dataset:
     try:
         with tempfile.TemporaryDirectory() as scratch:
-            plain = _unpacked(path, Path(scratch))
-            check_whole(plain)
-            with xr.open_dataset(plain, engine="netcdf4") as data:
-                return _cut(entry, data).load()
+            if path.suffix == ".gz":
+                with gzip.open(path) as packed, Path(scratch, path.stem).open("wb") as unpacked:
+                    shutil.copyfileobj(packed, unpacked)
+                path = Path(scratch, path.stem)
+            check_whole(path)
+            with xr.open_dataset(path, engine="netcdf4") as data:
+                named = (coordinate.attrs.get("bounds") for coordinate in data.coords.values())
+                bounds = [name for name in named if name in data]
+                box = {dim: slice(*ends) for dim, ends in entry.cut.items()}
+                return data[entry.variables + bounds].sel(box).load()
     except (OSError, EOFError, KeyError, RuntimeError, zlib.error, InputError) as error:
         cause = "cut short" if isinstance(error, InputError) else getattr(error, "strerror", None)
         raise InputError(
             f"{origin} is not a whole netCDF file of {', '.join(entry.variables)} "
             f"({cause or error}). {remedy}"
         ) from error
-
-
-def _unpacked(path: Path, scratch: Path) -> Path:
-    if path.suffix != ".gz":
-        return path
-    with gzip.open(path) as packed, (scratch / path.stem).open("wb") as unpacked:
-        shutil.copyfileobj(packed, unpacked)
-    return scratch / path.stem
-
-
-def _cut(entry: _Entry, data: xr.Dataset) -> xr.Dataset:
-    named_bounds = (coordinate.attrs.get("bounds") for coordinate in data.coords.values())
-    bounds = [name for name in named_bounds if name in data]
-    box = {dim: slice(*ends) for dim, ends in entry.cut.items()}
-    return data[entry.variables + bounds].sel(box)

@@ -201,7 +201,7 @@ def read_skill(path: Path) -> xr.Dataset:
     return scores
 
 
-def read_outside(given: Source) -> dict[str, xr.Dataset]:
+def read_outside(given: Source) -> dict[str, Any]:
     """Any predictors and guidance, as keywords."""
     found = {}
     spelling = given.table_keywords(*_SPELLING)

@@ -13,7 +13,7 @@ from typer import Argument, Option
 from climate_oilmm.errors import InputError
 
 # An option has an effect only beside all the options of one of its entries.
-_NEEDS = {
+_NEEDS: dict[str, list[tuple[str, ...]]] = {
     "terrain": [("grid",)],
     "mask_sea": [("grid",)],
     "region": [("grid",), ("terciles", "figures")],
@@ -23,8 +23,8 @@ _NEEDS = {
 }
 
 
-def option(metavar: str | None, text: str, *flags: str, default: Any = None, **limits: int) -> Any:
-    return Option(default, *flags, metavar=metavar, help=text, **limits)  # type: ignore[call-overload]
+def option(metavar: str | None, text: str, *flags: str, default: Any = None, **limits: Any) -> Any:
+    return Option(default, *flags, metavar=metavar, help=text, **limits)
 
 
 def output(text: str, default: Any = ...) -> Any:
@@ -95,18 +95,14 @@ class Source(Tables):
 class Fitting:
     """Keywords of `fit`."""
 
-    n_modes: str | None = option(
-        "N|auto", "The number of modes. 8 by default, or fewer if need be."
-    )
+    n_modes: str | None = option("N|auto", "The number of modes; up to 8 by default.")
     distribution: list[str] | None = option(
         "[NAME=]KIND", "auto (the default), normal, gamma or skewed. NAME= gives one variable's."
     )
     base_period: str | None = option("START/END", "The period of anomalies' and terciles' normals.")
     climatology: bool | None = option(None, "Fit annual and daily cycles. Automatic by default.")
     trend: bool | None = option(None, "Fit a trend. Automatic by default.")
-    predictor_lag: int | None = option(
-        "N", "Steps by which --predictors lead; 1 by default.", min=0
-    )
+    predictor_lag: int | None = option("N", "The lead of --predictors; 1 step by default.", min=0)
     guidance_region: str | None = option(
         "REGION", "What an index in --guidance averages: all, land, sea, a country or polygon file."
     )
@@ -219,9 +215,7 @@ class Forecast(Forecasting):
 class _Issued:
     """A base, since its argument comes before FILES."""
 
-    outlook: Path = Argument(
-        metavar="OUTLOOK", help="What forecast --terciles wrote: .nc or .zarr."
-    )
+    outlook: Path = Argument(metavar="OUTLOOK", help="The .nc or .zarr of forecast --terciles.")
 
 
 @dataclass

@@ -1,6 +1,7 @@
 """Opening GRIB with cfgrib, as one record along time."""
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
@@ -32,24 +33,15 @@ def open_grib(
         ) from error
     except DatasetBuildError as error:
         if len(wanted) > 1:
-            return _merged([open_grib(path, read, [name], forecasts) for name in wanted], path)
+            # Fields that GRIB stamps differently may still stand for the same times.
+            fields = [open_grib(path, read, [name], forecasts) for name in wanted]
+            with suppress(ValueError):
+                return xr.merge(fields, "minimal", "exact", combine_attrs="drop_conflicts")
         names = sorted({message["cfVarName"] for _, message in FileStream(str(path)).items()})
         raise InputError(
             f"{path} holds fields that differ in their times, levels or grids: "
-            f"{axes.listing(names)}. Name those to use, as in --variable {names[0]}, or split the "
-            "file with grib_copy."
-        ) from error
-
-
-def _merged(fields: list[xr.Dataset], path: Path) -> xr.Dataset:
-    """Fields that GRIB stamps differently may still stand for the same times."""
-    try:
-        return xr.merge(fields, compat="minimal", join="exact", combine_attrs="drop_conflicts")
-    except ValueError as error:
-        names = [name for field in fields for name in field]
-        raise InputError(
-            f"{axes.listing(names)} in {path} differ in their times, levels or grids. Name one, "
-            f"as in --variable {names[0]}."
+            f"{axes.listing(names)}. Name one, as in --variable {names[0]}, or several that agree, "
+            "or split the file with grib_copy."
         ) from error
 
 

@@ -18,14 +18,8 @@ from climate_oilmm.files.atomic import atomic_path
 from climate_oilmm.files.opening import is_zarr
 from climate_oilmm.files.tables import cpt, writer
 
-_CF_ENCODING = {"units", "calendar", "coordinates", "bounds", "grid_mapping"} | {
-    "dtype",
-    "scale_factor",
-    "add_offset",
-    "_Unsigned",
-    "_FillValue",
-    "missing_value",
-}
+_PACKING = {"dtype", "scale_factor", "add_offset", "_Unsigned", "_FillValue", "missing_value"}
+_CF_ENCODING = _PACKING | {"units", "calendar", "coordinates", "bounds", "grid_mapping"}
 _TABLE_SUFFIXES = (".csv", *cpt.SUFFIXES)
 # What verifies an outlook lies in a group, out of the way of programs that read the forecast.
 OUTLOOK_GROUP = "verification"
@@ -111,15 +105,12 @@ def _write_zarr(dataset: xr.Dataset, draft: Path, group: str | None) -> None:
 
 
 def _check_apart(path: Path, inputs: Sequence[Path]) -> None:
-    for source in inputs:
-        source = source.resolve()
-        full = path.resolve()
+    full = path.resolve()
+    for source in map(Path.resolve, inputs):
         same = path.exists() and source.exists() and path.samefile(source)
         holds_input = path.suffix.lower() == ".zarr" and source.is_relative_to(full)
         if same or holds_input or full.is_relative_to(source):
-            raise InputError(
-                f"Writing {path} would change the input {source}. Choose another name."
-            )
+            raise InputError(f"Writing {path} would change the input {source}. Choose another.")
 
 
 def _check_writable(path: Path, folder: Path) -> None:

@@ -1,7 +1,7 @@
 """Station tables in and out.
 
-A file becomes `cells`, its columns get their roles (`vocabulary`, `headings`), its rows get their
-times and places (`coordinates`), and its values are laid out by time and station (`layouts`).
+`parsing` turns a file into columns of `cells`, `headings` gives these their roles, `coordinates`
+gives the rows their times and places, and `layouts` puts the values on (time, station).
 """
 
 from climate_oilmm.files.tables.reader import read_places, read_stations

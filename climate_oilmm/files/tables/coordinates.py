@@ -5,7 +5,8 @@ Dates are read only where the whole column can mean one thing.
 
 import itertools
 import re
-from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
 
 import cftime
 import numpy as np
@@ -15,12 +16,12 @@ import xarray as xr
 from climate_oilmm.errors import InputError, warn
 from climate_oilmm.field.cf.units import in_metres
 from climate_oilmm.field.time.axis import MONTHS
-from climate_oilmm.files.tables.cells import Table, as_categories
-from climate_oilmm.files.tables.headings import find_roles
+from climate_oilmm.files.tables.cells import Column, Table
+from climate_oilmm.files.tables.headings import likeliest, settle_places
 from climate_oilmm.files.tables.vocabulary import is_unit, month_number, name_and_units, plain
 
 _UTC_OFFSET = r"(?<=\d:\d\d)(\.\d+)?\s*(?:Z|UTC|[+-]\d\d(?::?\d\d)?)$"
-_CLOCK = r"^(\d\d?)(?::?([0-5]\d)(?::(\d\d))? ?(?:UTC|Z)?)?$"
+_CLOCK = r"^(\d\d?)(?::?([0-5]\d)(?::(\d\d))?)? ?(?:UTC|Z|([AP])M)?$"
 _FORMATS_BY_DIGITS = {6: "%Y%m", 10: "%Y%m%d%H", 12: "%Y%m%d%H%M"}
 # Two-digit years are absent on purpose: climate records span more than a century.
 _DAY_FORMATS = [
@@ -41,7 +42,7 @@ _POSITION_LIMITS = {"lat": (-90, 90), "lon": (-180, 360), "elevation": (-500, 90
 _UNKNOWN_POSITIONS = (-999, -999.9, -999.99, -9999.9)
 _FORMATTED_NUMBER = r"\d+\.0+|\d{1,3}(?:[.,\s]\d{3})+(?:[.,]0+)?|\d[.,]\d+[eE]\+?\d+"
 # Tables' own ways to write metres above sea level.
-_METRES = ("m", "metres", "meters", "masl", "m asl", "m a.s.l.", "msnm", "metros")
+_METRES = ("", "m", "metres", "meters", "masl", "m asl", "m a.s.l.", "msnm", "metros")
 _SOUTH_OR_WEST = re.compile(r".*(?:south|west|oeste|ouest)|(?:.*[°º_ ]|deg)?(?:[swo]|s[uü][rld])")
 _SEXAGESIMAL = re.compile(
     r"([-+]?)(\d+)[:°º ] ?([0-5]?\d)(?:[:'\u2032 ] ?([0-5]?\d(?:\.\d+)?))?"
@@ -58,26 +59,35 @@ _TITLE_FACT = re.compile(
 )
 
 
-def row_times(
-    table: Table, roles: dict[str, str], part: str | None, across: Sequence[int]
-) -> tuple[np.ndarray, np.ndarray]:
+def row_times(table: Table, part: str | None) -> tuple[np.ndarray, np.ndarray]:
     """Which of the table's distinct times each row has, and those times.
 
-    Where a `part` of the date runs across the table, a row has a time for each of its numbers, and
-    -1 for a day that the month lacks. Otherwise it has one.
+    Where a `part` of the date runs across the table, a row has a time for each column of values,
+    and -1 for a day that the month lacks. Otherwise it has one.
     """
-    whole = [roles[role] for role in ("date", "time") if role in roles]
-    if not whole and "year" not in roles and "step" not in roles:
-        whole = [roles.get("month") or roles["day"]]
+    roles = table.roles
+    across = np.array([[column.number for column in table.having("value")]])
+    whole = table.having("date", "time")
+    if not table.having("date", "time", "year", "step"):
+        whole = table.having("month", "day")
     if whole:
-        times = _spelt_times(table, roles, whole)[:, None]
-        if part is not None:
-            times = _days(times.astype("datetime64[M]"), np.array(across), "M")
+        # Of dates that are given twice, the longer say more.
+        column = max(whole, key=lambda column: (column.mapped, len(column.distinct[0])))
+        dates = _in_calendar(column, roles["calendar"]) if "calendar" in roles else _dates(column)
+        times = column.each(dates)[:, None]
+        times = _days(times.astype("datetime64[M]"), across, "M") if part else times
+        # A date may have its own time of day.
+        timed = "hour" in roles and not column.distinct.str.contains(":").any()
     elif "year" in roles:
-        times = _times_from_parts(table, roles, part, across)
+        times = _times_from_parts(table, {part: across} if part else {})
+        timed = "hour" in roles
     else:
-        times = table.numbers([roles["step"]])
-        table.refuse(roles["step"], np.isnan(times[:, 0]), "gives no time. Fill it in.")
+        times = roles["step"].numbers()[:, None]
+        roles["step"].refuse(np.isnan(times[:, 0]), "gives no time. Fill it in.")
+        timed = False
+    if timed:
+        clock = _time_of_day(roles["hour"], roles.get("minute"))[:, None]
+        times = times + (clock.astype(object) if "calendar" in roles else clock)
     codes, stamps = pd.factorize(times.ravel())
     return codes.reshape(times.shape), as_stamps(stamps) if stamps.dtype.kind == "M" else stamps
 
@@ -88,54 +98,30 @@ def as_stamps(dates: np.ndarray) -> np.ndarray:
     return dates.astype("datetime64[ns]" if fits else "datetime64[us]")
 
 
-def _spelt_times(table: Table, roles: dict[str, str], whole: list[str]) -> np.ndarray:
-    text = table.text(whole[0])
-    offsets = None
-    spelling = table.options.date_format or ""
-    clock = whole[1] if len(whole) == 2 else roles.get("hour")
-    if clock is not None and not text.str.contains(":").any():
-        offsets = _time_of_day(table, clock, roles)
-        if offsets is None or "calendar" in roles or re.search("%[HI]", spelling):
-            hours = table.text(clock).str.replace(r"^(\d\d?)$", r"\1:00", regex=True)
-            text = as_categories(text.astype(object) + " " + hours)
-            offsets = None
-    if "calendar" not in roles:
-        dates = _read_dates(table, whole[0], text)
-        return dates if offsets is None else dates + offsets
-    calendar = table.sole(roles["calendar"])
-    dates = np.array([_in_calendar(cell, calendar) for cell in text.cat.categories])[text.cat.codes]
-    problem = f"is not a date of the calendar {calendar!r}, written as 1990-01-30."
-    table.refuse(whole[0], pd.isna(dates), problem)
-    return dates
-
-
-def _time_of_day(table: Table, heading: str, roles: dict[str, str]) -> np.ndarray | None:
-    """Each row's hour and minute, if they are like 6, 06:00 or 0600 UTC."""
-    text = table.text(heading).cat
-    parts = text.categories.str.extract(_CLOCK).astype(float)
-    if not (parts[0] <= 24).all():
-        return None
-    seconds = (parts.fillna(0).to_numpy() @ [3600, 60, 1])[text.codes]
-    seconds += 60 * np.nan_to_num(table.numbers(roles["minute"])) if "minute" in roles else 0
+def _time_of_day(hour: Column, minute: Column | None) -> np.ndarray:
+    found = hour.distinct.str.upper().str.extract(_CLOCK)
+    half = found.pop(3)
+    parts = found.astype(float)
+    problem = "is not an hour such as 6, 06:00 or 0600. Correct it, or leave the column out:"
+    hour.refuse(hour.each(~(parts[0] <= 24)), problem + hour.call(None))
+    parts[0] = parts[0].where(half.isna(), parts[0] % 12 + 12 * (half == "P"))
+    seconds = hour.each(parts.fillna(0).to_numpy() @ [3600, 60, 1])
+    seconds += 60 * np.nan_to_num(minute.numbers()) if minute else 0
     return seconds.astype(int).astype("timedelta64[s]")
 
 
-def _times_from_parts(
-    table: Table, roles: dict[str, str], part: str | None, across: Sequence[int]
-) -> np.ndarray:
-    if "day" in {*roles, part} and not {*roles, part} & {"month", "doy"}:
-        raise table.error(
-            "has a year and a day, but no month",
-            "Name the month's column or, if these are days of the year:"
-            + table.options.call(columns={roles.get("day", "MONTH"): "doy"}),
-        )
-    parts = {
-        role: _date_part(table, role, roles[role])[:, None]
-        for role in _DATE_LIMITS
-        if role in roles
-    }
-    if part is not None:
-        parts[part] = np.array([across])
+def _times_from_parts(table: Table, across: dict[str, np.ndarray]) -> np.ndarray:
+    roles = table.roles
+    given = {*roles, *across}
+    if "day" in given and not given & {"month", "doy"}:
+        remedy = "Name the month's column or, if these are days of the year:"
+        heading = roles["day"].heading if "day" in roles else "HEADING"
+        remedy += table.options.call(columns={heading: "doy"})
+        raise table.error("has a year and a day, but no month", remedy)
+    if "hour" in given and not given & {"day", "doy"}:
+        raise table.error("has hours but no day", "Leave them out:" + roles["hour"].call(None))
+    parts = {role: _date_part(roles[role])[:, None] for role in _DATE_LIMITS if role in roles}
+    parts |= across
     years = (parts["year"] - 1970).astype("datetime64[Y]")
     day = "doy" if "doy" in parts and not parts.keys() >= {"month", "day"} else "day"
     if day == "doy":
@@ -143,27 +129,17 @@ def _times_from_parts(
     else:
         months = years.astype("datetime64[M]") + parts.get("month", 1) - 1
         times = _days(months, parts.get("day", np.array(1)), "M")
-    if part is None:
-        problem = "is a day that its month or year lacks."
-        table.refuse(roles.get(day, ""), np.isnat(times[:, 0]), problem)
-    if "hour" in roles:
-        offsets = _time_of_day(table, roles["hour"], roles)
-        if offsets is None or day not in parts:
-            raise table.error(
-                f"has no day, or no hours such as 6 or 06:00 under {roles['hour']!r}",
-                "Correct that, or leave it out:"
-                + table.options.call(columns={roles["hour"]: None}),
-            )
-        times = times + offsets[:, None]
+    if day in roles and not across:
+        roles[day].refuse(np.isnat(times[:, 0]), "is a day that its month or year lacks.")
     return times
 
 
-def _date_part(table: Table, role: str, heading: str) -> np.ndarray:
-    numbers = table.text(heading).map(month_number).to_numpy(float) if role == "month" else np.nan
-    numbers = table.numbers(heading) if np.isnan(numbers).all() else np.asarray(numbers)
-    low, high = _DATE_LIMITS[role]
+def _date_part(column: Column) -> np.ndarray:
+    named = [month_number(cell) or np.nan for cell in column.distinct if column.role == "month"]
+    numbers = column.numbers() if np.isnan(named).all() else column.each(named)
+    low, high = _DATE_LIMITS[str(column.role)]
     good = (numbers >= low) & (numbers <= high) & (numbers == numbers.round())
-    table.refuse(heading, ~good, f"is not a whole number from {low} to {high}. Correct the row.")
+    column.refuse(~good, f"is not a whole number from {low} to {high}. Correct the row.")
     return numbers.astype(int)
 
 
@@ -172,52 +148,46 @@ def _days(starts: np.ndarray, days: np.ndarray, unit: str) -> np.ndarray:
     return np.where(dates.astype(f"datetime64[{unit}]") == starts, dates, np.datetime64("NaT", "D"))
 
 
-def _read_dates(table: Table, heading: str, text: pd.Series) -> np.ndarray:
-    """The dates that `text` spells, one a row. Errors point at the column `heading`."""
-    date_format = table.options.date_format
-    codes = text.cat.codes.to_numpy()
-    distinct = pd.Series(text.cat.categories, dtype=object)
-    if distinct[0].endswith((".0", ",0", ".00", ",00")):
-        distinct = distinct.str.replace(r"^(\d+)[.,]0+$", r"\1", regex=True)
-    if re.search(r"[^\W\d]{3}", distinct[0]):
-        distinct = distinct.str.replace(r"[^\W\d]{3,}(?:\.(?= ))?", _in_english, regex=True)
-    spellings = [date_format] if date_format else _likely_spellings(distinct[0])
-    candidates = {spelling: _parse_dates(distinct, spelling) for spelling in spellings}
+def _dates(column: Column) -> pd.DatetimeIndex:
+    """The date that each distinct cell spells."""
+    date_format = column.options.date_format
+    text = column.distinct
+    if text[0].endswith((".0", ",0", ".00", ",00")):
+        text = text.str.replace(r"^(\d+)[.,]0+$", r"\1", regex=True)
+    if re.search(r"[^\W\d]{3}", text[0]):
+        text = text.str.replace(r"[^\W\d]{3,}(?:\.(?= ))?", _in_english, regex=True)
+    spellings = [date_format] if date_format else _likely_spellings(text[0])
+    candidates = {spelling: _parse_dates(text, spelling) for spelling in spellings}
     problem = (
         "is not a date, or is not spelt like the others. Remove any row of units or totals, and "
         "write dates as 1990-01-31 or give their spelling, as in date_format='%d/%m/%Y'."
     )
     if date_format:
         problem = f"does not match date_format={date_format!r}. Correct the one or the other."
-    elif re.fullmatch(r"\d{5}([.,]\d+)?", distinct[0]):
+    elif re.fullmatch(r"\d{5}([.,]\d+)?", text[0]):
         problem = "looks like a spreadsheet's count of days. If it is, from 1900:"
-        problem += table.options.call(date_format="excel")
-    best = max(candidates.values(), key=pd.Series.count)
-    table.refuse(heading, best.isna().to_numpy()[codes], problem)
+        problem += column.options.call(date_format="excel")
+    column.refuse(column.each(min((d.isna() for d in candidates.values()), key=np.sum)), problem)
 
-    candidates = {spelling: dates for spelling, dates in candidates.items() if dates.notna().all()}
+    candidates = {spelling: dates for spelling, dates in candidates.items() if not dates.hasnans}
     if len(candidates) > 1:
-        monthly = {k: dates for k, dates in candidates.items() if _is_monthly_record(dates)}
-        candidates = monthly or candidates
+        candidates = {k: d for k, d in candidates.items() if _is_monthly_record(d)} or candidates
     (spelling, dates), *rivals = candidates.items()
     for other, rival in rivals:
-        problem = (
-            f"may have the day or the month first. Pass date_format={spelling!r} or {other!r}."
-        )
-        table.refuse(heading, (rival != dates).to_numpy()[codes], problem)
+        problem = f"may have the day or the month first. Pass date_format={spelling!r}"
+        column.refuse(column.each(rival != dates), f"{problem} or {other!r}.")
     if "%y" in spelling:
-        table.warn(
-            f"two-digit years are read as {dates.min().year} to {dates.max().year}. "
-            "If that is wrong, write the years in full."
+        warn(
+            f"{column.source}: two-digit years are read as {dates.min().year} to "
+            f"{dates.max().year}. If that is wrong, write the years in full."
         )
-    return dates.to_numpy()[codes]
+    return dates
 
 
-def _is_monthly_record(dates: pd.Series) -> bool:
+def _is_monthly_record(dates: pd.DatetimeIndex) -> bool:
     """Whether dates step by months through several years, as the first days of January do not."""
-    months = np.unique(dates.to_numpy().astype("datetime64[M]"))
-    unbroken = dates.dt.month.nunique() == 12 or (np.diff(months).astype(int) == 1).all()
-    return dates.dt.day.nunique() == 1 and dates.dt.year.nunique() > 1 and bool(unbroken)
+    unbroken = dates.month.nunique() == 12 or np.diff(np.unique(12 * dates.year + dates.month)) == 1
+    return dates.day.nunique() == 1 and dates.year.nunique() > 1 and bool(np.all(unbroken))
 
 
 def _in_english(word: re.Match[str]) -> str:
@@ -230,18 +200,18 @@ def _likely_spellings(cell: str) -> list[str]:
         return [_FORMATS_BY_DIGITS[len(cell)]]
     if re.match(r"\d{4}", cell):
         return ["%Y-%b"] if re.fullmatch(r"\d{4}-\D+", cell) else ["ISO8601"]
-    return ["ISO8601", *_DATE_FORMATS]
+    return _DATE_FORMATS
 
 
-def _parse_dates(text: pd.Series, spelling: str) -> pd.Series:
+def _parse_dates(text: pd.Index, spelling: str) -> pd.DatetimeIndex:
     if spelling == "excel":
-        days = pd.to_numeric(text.str.replace(",", "."), errors="coerce")
+        days = pd.to_numeric(text.str.replace(",", "."), errors="coerce").to_numpy(float)
         # Spreadsheets count a 29 February 1900, so they differ on the days before it.
-        seconds = (days.where(days.between(61, 1e5)) * 86400).round()
+        seconds = np.where((days >= 61) & (days <= 1e5), np.round(days * 86400), np.nan)
         return pd.to_datetime(seconds, unit="s", origin="1899-12-30")
     if spelling == "ISO8601" and min(map(len, text.to_numpy())) < 10:
         # pandas would read the decimal year 1990.5 as May, and the words "now" and "today".
-        text = text.mask(text.str.fullmatch(r"\d+\.\d+|\D*"), "")
+        text = text.where(~text.str.fullmatch(r"\d+\.\d+|\D*"), "")
     elif spelling in _FORMATS_BY_DIGITS.values():
         text = text.where(text.str.len() == len(spelling) + 2, "")
     try:
@@ -252,35 +222,28 @@ def _parse_dates(text: pd.Series, spelling: str) -> pd.Series:
         # Local midnight on the 1st belongs to its own month, though in UTC it may not.
         local = text.str.replace(_UTC_OFFSET, "", regex=True)
         clock = pd.to_datetime(local, format=spelling, errors="coerce", utc=True)
-        if clock.dropna().dt.time.nunique() == 1:
-            dates = clock
-    return dates.dt.tz_localize(None)
+        dates = clock if len(set(clock.dropna().time)) == 1 else dates
+    return dates.tz_localize(None)
 
 
-def _in_calendar(cell: str, calendar: str) -> cftime.datetime | None:
-    match = re.fullmatch(r"(\d{4})(?:-(\d+)(?:-(\d+)(?:[ T](\d+):(\d+)(?::(\d+))?)?)?)?", cell)
-    if match is None:
-        return None
-    year, month, day = (int(part or 1) for part in match.groups()[:3])
-    hour, minute, second = (int(part or 0) for part in match.groups()[3:])
-    try:
-        # num2date gives the calendar's own class, which xarray needs.
-        start = f"days since {year:04}-{month}-{day} {hour}:{minute}:{second}"
-        return cftime.num2date(0, start, calendar)
-    except ValueError:
-        return None
+def _in_calendar(column: Column, calendars: Column) -> np.ndarray:
+    """The date that each distinct cell spells, in a calendar of CF."""
+    calendar = calendars.distinct[0]
+    calendars.refuse(calendars.codes > 0, f"is not {calendar!r}, as above. Use one throughout.")
+    dates = np.full(len(column.distinct), None)
+    for k, cell in enumerate(column.distinct):
+        if re.fullmatch(r"\d{4}(-\d+){0,2}([ T]\d+(:\d+){1,2})?", cell):
+            with suppress(ValueError):
+                # num2date gives the calendar's own class, which xarray needs.
+                start = cell + "-01" * (2 - cell.count("-"))
+                dates[k] = cftime.num2date(0, f"days since {start}", calendar)
+    problem = f"is not a date of the calendar {calendar!r}, written as 1990-01-30."
+    column.refuse(column.each(pd.isna(dates)), problem)
+    return dates
 
 
-def station_ids(table: Table, heading: str) -> pd.Series:
-    ids = table.text(heading)
-    problem = "names no station. Fill it in, or leave the column out:"
-    table.refuse(heading, ids == "", problem + table.options.call(columns={heading: None}))
-    check_ids(table, ids.cat.categories)
-    return ids
-
-
-def read_title(table: Table) -> dict[str, tuple[str, str]]:
-    """The heading and the text of each role that the lines above a table state once."""
+def read_title(table: Table) -> dict[str, Column]:
+    """What the lines above a table state once of its station, as a column for each role."""
     pairs = []
     for line in table.title:
         pairs += [
@@ -290,84 +253,76 @@ def read_title(table: Table) -> dict[str, tuple[str, str]]:
             # In a height of 3,250 the mark may set off thousands.
             and not (role == "elevation" and re.search(r"[.,]\d{3}$", number))
         ]
-        match = _TITLE_FACT.fullmatch(line[:300])
-        key = match[1].strip() if match else ""
         # In a title, a location is a position and not an id.
-        role = table.options.role(key) if plain(key) != "location" else None
-        if match and (
-            role in ("station", "station_name") or (role == "units" and is_unit(match[2]))
-        ):
-            pairs.append((key, match[2]))
-    found = table.options.by_role(key for key, _ in pairs).items()
-    return {
-        role: (keys[0], dict(pairs)[keys[0]]) for role, keys in found if keys.count(keys[0]) == 1
-    }
+        if (fact := _TITLE_FACT.fullmatch(line[:300])) and plain(fact[1]) != "location":
+            role = table.options.role(fact[1].strip())
+            if role in ("station", "station_name") or (role == "units" and is_unit(fact[2])):
+                pairs.append((fact[1].strip(), fact[2]))
+    keys = [key for key, _ in pairs]
+    stated = likeliest(table.column(*pair, table.lines) for pair in pairs)
+    best = replace(table, columns=stated).roles
+    return {role: column for role, column in best.items() if keys.count(column.heading) == 1}
 
 
-def check_ids(table: Table, ids: Sequence[str]) -> None:
-    """Warn of ids that seem to have been through a spreadsheet as numbers."""
-    distinct = pd.Series(ids, dtype=object)
-    if distinct.str.fullmatch(_FORMATTED_NUMBER).all():
-        table.warn(
-            f"ids such as {distinct[0]!r} look like formatted numbers, and are kept as they are. "
-            "If they were altered, export them again as text."
+def check_ids(ids: Column) -> None:
+    """Refuse empty ids, and warn of those that seem to have been through a spreadsheet."""
+    ids.refuse(ids.empty, "names no station. Fill it in, or leave the column out:" + ids.call(None))
+    if ids.distinct.str.fullmatch(_FORMATTED_NUMBER).all():
+        warn(
+            f"{ids.source}: ids such as {ids.distinct[0]!r} look like formatted numbers, and are "
+            "kept as they are. If they were altered, export them again as text."
         )
-    bare = distinct.str.normalize("NFKC").str.casefold().str.split().str.join(" ")
+    bare = ids.distinct.str.normalize("NFKC").str.casefold().str.split().str.join(" ")
     bare = bare.str.replace(r"^0+(?=\d+$)|\.0*$", "", regex=True)
-    if bare.duplicated().any():
-        alike = list(distinct[bare == bare[bare.duplicated()].iloc[0]])
-        table.warn(f"{alike} are read as different stations. If they are one, spell them alike.")
+    if bare.has_duplicates:
+        alike = list(ids.distinct[bare == bare[bare.duplicated()][0]])
+        warn(f"{ids.source}: {alike} are read as different stations. If they are one, spell alike.")
 
 
-def describe_sites(table: Table, roles: dict[str, str], labels: Sequence[str]) -> pd.DataFrame:
-    """One row a station, in order of appearance, with its position and the columns `labels`."""
-    headings = {role: roles[role] for role in POSITION if role in roles}
-    for heading in labels:
-        name = name_and_units(table.options.renamed(heading) or heading)[0].lower()
-        name = "station_name" if heading == roles.get("station_name") else name
-        while name in (*headings, "time", "station"):
+def describe_sites(ids: Column, columns: list[Column]) -> pd.DataFrame:
+    """One row a station, in order of appearance, with the positions and labels in `columns`."""
+    sites = pd.DataFrame(index=ids.distinct)
+    order = {role: k for k, role in enumerate(POSITION)}
+    for column in sorted(columns, key=lambda column: order.get(str(column.role), len(order))):
+        name = name_and_units(column.name)[0].lower()
+        name = str(column.role) if column.role in (*POSITION, "station_name") else name
+        while name in (*sites, "time", "station"):
             name = f"station_{name}"
-        headings[name] = heading
-    table = table.rows(~table.cells.duplicated([roles["station"], *headings.values()]))
-    ids = table.text(roles["station"]).to_numpy()
-    sites = pd.DataFrame(index=pd.Index(pd.unique(ids), dtype=object))
-    for name, heading in headings.items():
-        text = table.text(heading).astype(object)
-        column = text.mask(text == "") if heading in labels else _position(table, name, heading)
-        sites[name] = column.groupby(ids).first()
-        table.refuse(
-            heading,
-            column.notna() & (column != sites[name][ids].to_numpy()),
+        new = ~pd.Index(ids.codes * len(column.distinct) + column.codes).duplicated()
+        stations = ids.codes[new]
+        column = column[new]
+        labels = pd.Series(column.each(column.distinct), dtype=object).mask(column.empty)
+        values = pd.Series(_position(column)) if column.role in POSITION else labels
+        sites[name] = values.groupby(stations).first().to_numpy()
+        column.refuse(
+            (values.notna() & (values != sites[name].to_numpy()[stations])).to_numpy(),
             "differs from an earlier line of its station. Give each site an id of its own, or "
-            "leave the column out:" + table.options.call(columns={heading: None}),
+            "leave the column out:" + column.call(None),
         )
     return sites
 
 
-def read_sites(table: Table, ids: Sequence[str] | None) -> pd.DataFrame:
-    """The stations `ids`, or all, from a table of coordinates, in that table's order."""
-    roles = {role: headings[0] for role, headings in find_roles(table).items()}
-    if "station" not in roles and "station_name" in roles:
-        roles["station"] = roles.pop("station_name")
-    if absent := [role for role in ("station", "lat", "lon") if role not in roles]:
-        spare = [heading for heading in table.headings if heading not in roles.values()]
+def read_sites(table: Table, wanted: pd.Index | None) -> pd.DataFrame:
+    """The stations that are `wanted`, or all, from a table of coordinates, in its order."""
+    settle_places(table)
+    if absent := [role for role in ("station", "lat", "lon") if role not in table.roles]:
+        spare = [column.heading for column in table.having(None)] or ["HEADING"]
         raise table.error(
             f"has no column named {' or '.join(map(repr, absent))}",
-            "Say which it is, as in:"
-            + table.options.call(columns=dict(zip(spare or ["HEADING"], absent, strict=False))),
+            "Say which it is:" + table.options.call(columns=dict(zip(spare, absent, strict=False))),
         )
-    known = station_ids(table, roles["station"])
-    ids = list(known) if ids is None else ids
-    if unknown := sorted(set(ids) - set(known)):
+    ids = table.roles["station"]
+    check_ids(ids)
+    wanted = ids.distinct if wanted is None else wanted
+    if unknown := sorted(set(wanted) - set(ids.distinct)):
         raise InputError(
             f"{table.source} lacks {len(unknown)} of the stations that have values, such as "
-            f"{unknown[0]!r}; its own ids look like {known.iloc[0]!r}. Add them, and spell ids "
+            f"{unknown[0]!r}; its own ids look like {ids.distinct[0]!r}. Add them, and spell ids "
             "alike in both tables, leading zeros included."
         )
-    used = {roles[role] for role in ("station", *POSITION) if role in roles}
-    labels = [h for h in table.headings if h not in used and table.options.renamed(h)]
     # A national inventory may be faulty at stations that are of no concern here.
-    return describe_sites(table.rows(known.isin(ids)), roles, labels)
+    rows = ids.each(ids.distinct.isin(wanted))
+    return describe_sites(ids[rows], [c[rows] for c in table.columns if c.name and c is not ids])
 
 
 def site_coordinates(sites: pd.DataFrame) -> dict[str, xr.Variable]:
@@ -389,40 +344,37 @@ def site_coordinates(sites: pd.DataFrame) -> dict[str, xr.Variable]:
     return coords
 
 
-def _position(table: Table, role: str, heading: str) -> pd.Series:
-    text = table.text(heading)
-    text = text if role == "elevation" else text.map(lambda cell: _in_degrees(cell, table.decimal))
-    values = table.assign(heading, text.array).numbers(heading)
-    values[np.isin(values, _UNKNOWN_POSITIONS)] = np.nan
-    units = (name_and_units(table.options.renamed(heading) or heading)[1] or "").lower()
-    if role == "elevation" and units:
+def _position(column: Column) -> np.ndarray:
+    units = (column.units or "").lower()
+    if column.role == "elevation":
         scale = 1.0 if units in _METRES else in_metres(units)
         if scale is None:
-            raise InputError(f"{table.source}: give the column {heading!r} in m, km or ft.")
-        values = values * scale
-    elif role == "elevation":
-        spelt = text[text.str.contains("[.,]")]
-        if len(spelt) and spelt.str.fullmatch(r"[1-8][.,]\d{3}").all():
-            table.warn(
-                f"the height {spelt.iloc[0]!r} is read as under 9 m. If its mark sets off "
-                "thousands, remove it."
+            raise InputError(f"{column.source}: give the column {column.heading!r} in m, km or ft.")
+        spelt = column.distinct[column.distinct.str.contains("[.,]")]
+        if not units and len(spelt) and spelt.str.fullmatch(r"[1-8][.,]\d{3}").all():
+            warn(
+                f"{column.source}: the height {spelt[0]!r} is read as under 9 m. If its mark sets "
+                "off thousands, remove it."
             )
-    # O is west in the Romance languages, and east in German.
-    elif _SOUTH_OR_WEST.fullmatch(units) and not (units[-1] == "o" and "nge" in plain(heading)):
-        if (values < 0).any() and not (values > 0).any():
-            raise table.error(
-                f"has both a minus and a hemisphere for {heading!r}",
-                "If the sign is what counts:"
-                + table.options.call(columns={heading: f"{role} [degrees]"}),
-            )
-        values = -values
-    low, high = _POSITION_LIMITS[role]
+    else:
+        degrees = column.distinct.map(lambda cell: _in_degrees(cell, column.decimal))
+        column = replace(column, cells=column.each(degrees))
+        # O is west in the Romance languages, and east in German.
+        east = units.endswith("o") and "nge" in plain(column.heading)
+        scale = -1.0 if _SOUTH_OR_WEST.fullmatch(units) and not east else 1.0
+    values = column.numbers()
+    values[np.isin(values, _UNKNOWN_POSITIONS)] = np.nan
+    if scale < 0 and not (values > 0).any():
+        problem = "has both a minus and a hemisphere. If the sign is what counts:"
+        column.refuse(values < 0, problem + column.call(f"{column.role} [degrees]"))
+    values *= scale
+    low, high = _POSITION_LIMITS[str(column.role)]
     problem = (
-        f"is outside {low} to {high} {'m' if role == 'elevation' else 'degrees'}. "
+        f"is outside {low} to {high} {'m' if column.role == 'elevation' else 'degrees'}. "
         "Correct it or, if it marks an unknown value, list it in missing=[...]."
     )
-    table.refuse(heading, (values < low) | (values > high), problem)
-    return pd.Series(values, table.cells.index)
+    column.refuse((values < low) | (values > high), problem)
+    return values
 
 
 def _in_degrees(cell: str, decimal: str) -> str:

@@ -149,7 +149,7 @@ def _numbers(tags: dict[str, str], lines: list[str], options: Options) -> pd.Dat
 
 
 def _with_gaps(values: np.ndarray, tags: dict[str, str], options: Options) -> np.ndarray:
-    marks = pd.to_numeric([tags.get("missing", ""), *options.gap_marks], errors="coerce")
+    marks = [pd.to_numeric(tags.get("missing", ""), errors="coerce"), *options.gap_numbers]
     # A mark may have been through float32.
     return np.where(np.isclose(values[..., None], marks, rtol=1e-6, atol=0).any(-1), np.nan, values)
 

@@ -1,8 +1,9 @@
 """From the rows of one table, or of several, to variables on (time, station)."""
 
-import itertools
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -12,30 +13,9 @@ from climate_oilmm.core.memory import check_memory
 from climate_oilmm.errors import InputError, warn
 from climate_oilmm.field.cf.units import conversion, temperature_unit
 from climate_oilmm.field.time.axis import AVERAGED
-from climate_oilmm.files.tables.cells import UNNAMED, Table
-from climate_oilmm.files.tables.coordinates import (
-    check_ids,
-    describe_sites,
-    read_title,
-    row_times,
-    station_ids,
-)
-from climate_oilmm.files.tables.headings import (
-    Columns,
-    are_stations,
-    check_ambiguous_ids,
-    find_across,
-    flagged_by,
-    name_columns,
-    value_columns,
-)
-from climate_oilmm.files.tables.vocabulary import (
-    is_unit,
-    may_be_temperature,
-    name_and_units,
-    plain,
-    unscaled,
-)
+from climate_oilmm.files.tables import coordinates, headings, vocabulary
+from climate_oilmm.files.tables.cells import Column, Table
+from climate_oilmm.files.tables.vocabulary import TIME_ROLES, name_and_units, plain, unscaled
 
 # Past this many cells, a record of which under a thousandth has a row is a mistake.
 _SPARSE_CHECK_CELLS = 2e7
@@ -55,44 +35,217 @@ class Contents:
 
 def reshape(table: Table, stem: str) -> Contents:
     """Read a table in whichever layout it has. `stem` names a station that has no other id."""
-    columns = name_columns(table)
-    roles = columns.roles
-    part, across = find_across(table, columns) or (None, {})
-    values = _value_headings(table, columns, list(across))
-    one_variable = bool(part) or len(values) == 1
-    if "element" in roles and one_variable:
-        table = _wanted_elements(table, roles["element"])
-    elif "element" in roles:
-        columns.rest.append(roles.pop("element"))
-    table = _without_failed_repeats(table, columns, values)
-    if "units" in roles and not one_variable:
-        chosen = [*filter(table.options.wanted, values)] or values
-        if not all(may_be_temperature(table.options.renamed(h) or "") for h in chosen):
-            problem = "differs from the units above. Name its variable in the heading, as in:"
-            problem += table.options.call(columns={roles["units"]: f"{plain(chosen[0])}_units"})
-            table.refuse(roles["units"], table.text(roles["units"]).cat.codes > 0, problem)
-            columns.rest.append(roles.pop("units"))
-    times, stamps = row_times(table, roles, part, list(across.values()))
-    if "station" not in roles:
-        facts = read_title(table)
+    headings.settle_roles(table)
+    # What runs across the table: "month", "day", "station" or, for None, the variables.
+    part = headings.settle_values(table)
+    one_variable = bool(part) or len(table.having("value")) == 1
+    if not one_variable:
+        _settle_shared_roles(table)
+    table = _wanted_elements(table)
+    times, stamps = coordinates.row_times(table, part)
+    # A row that has failed gives way to another for its station and time.
+    passed: Any = ~_failed(table, _wanted_values(table)).all(axis=1)
+    _refuse_repeats(table, times.max(axis=1), passed)
+    if "station" not in table.roles:
+        facts = coordinates.read_title(table)
         if not one_variable or table.options.units:
             facts.pop("units", None)
-        if not across and not roles.keys() & {"element", "lat", "lon"}:
-            _refuse_repeats(table, columns, times[:, 0])
-            located = table.options.name == "value" and facts.keys() & {"lat", "lon"}
-            if table.places or (not located and are_stations(table, columns, values)):
-                return _read_wide(table, columns, values, stamps)
-        # One station, with whatever the title says of it.
-        for role, (heading, text) in {"station": ("", stem), **facts}.items():
-            if role not in roles:
-                roles[role] = heading if heading and heading not in table.cells else f"its {role}"
-                table = table.assign(roles[role], pd.Categorical([text]).repeat(len(times)))
-    if not across and "element" not in roles:
-        values = [heading for heading in columns.rest if table.options.wanted(heading)] or values
-    return _read_long(table, columns, values, part, times, stamps)
+        located = table.options.name == "value" and facts.keys() & {"lat", "lon"}
+        may_be_wide = not part and not table.having("element", "lat", "lon")
+        if may_be_wide and (table.places or (not located and headings.are_stations(table))):
+            part = "station"
+        else:
+            # One station, with whatever the title says of it.
+            facts.setdefault("station", table.column("", stem, table.lines, "station"))
+            table.columns += [column for role, column in facts.items() if role not in table.roles]
+    if part == "station":
+        sites = _sites_across(table)
+        stations = np.broadcast_to(np.arange(len(sites)), (len(times), len(sites)))
+    else:
+        sites = _sites_down(table, times[:, 0]).sort_index()
+        ids = table.roles["station"]
+        stations = ids.each(sites.index.get_indexer(ids.distinct))[:, None]
+
+    variables = list(_variables(table, part, passed))
+    given = len(times) * len(variables[0][2])
+    _check_size(table.source, len(stamps), len(sites), len(variables), given)
+    data = xr.Dataset(coords={"time": stamps, "station": list(sites.index)})
+    for (name, units), mask, columns in variables:
+        if name in data:
+            raise table.error(f"has two columns for {name!r}", "Rename one in columns=...")
+        rows = slice(None) if mask.all() else mask
+        numbers, units = _measurements(table, columns, rows, units)
+        problem = "is on a day that its month lacks. If it marks a gap, list it in missing=[...]."
+        lost = (times[rows] < 0) & ~np.isnan(numbers)
+        for k in np.flatnonzero(lost.any(axis=0)):
+            columns[k][rows].refuse(lost[:, k], problem)
+        # The days that a month lacks fall in a spare last row.
+        grid = np.full((len(stamps) + 1, len(sites)), np.nan)
+        grid[times[rows], stations[rows]] = numbers
+        data[name] = ("time", "station"), grid[:-1], {"units": units} if units else {}
+    layout = ["a row for each element"] if "element" in table.roles else []
+    layout += [f"a column for each {part or 'variable'}"] if part or not layout else []
+    return Contents(table.source, data, sites, ", ".join(layout))
 
 
-def check_size(source: str, n_times: int, n_stations: int, n_variables: int, given: int) -> None:
+def _variables(
+    table: Table, part: str | None, passed: np.ndarray
+) -> Iterator[tuple[tuple[str, str | None], np.ndarray, list[Column]]]:
+    """Each variable's name and units, its rows and its columns."""
+    values = table.having("value")
+    if element := table.roles.get("element"):
+        for k, title in enumerate(element.distinct):
+            name, units = name_and_units(table.options.renamed(title) or title)
+            yield (name, units or values[0].units), passed & (element.codes == k), values
+    elif part:
+        yield (table.options.sole_name, _shared_units(values)), passed, values
+    else:
+        for column in _wanted_values(table):
+            column.role = "value"
+            yield name_and_units(column.name), passed, [column]
+
+
+def _wanted_values(table: Table) -> list[Column]:
+    """Those that are named count even if they seem to be text, so that the error has a line."""
+    return [c for c in table.having("value", "label", None) if c.wanted] or table.having("value")
+
+
+def _settle_shared_roles(table: Table) -> None:
+    """Beside several variables, no column is of elements, and units can only be temperatures'."""
+    values = _wanted_values(table)
+    for column in table.having("element"):
+        column.role = None
+    if not all(vocabulary.may_be_temperature(column.name) for column in values):
+        for column in table.having("units"):
+            problem = "differs from the units above. Name its variable in the heading, as in:"
+            column.refuse(column.codes > 0, problem + column.call(f"{values[0].word}_units"))
+            column.role = None
+
+
+def _wanted_elements(table: Table) -> Table:
+    """The rows of the elements that are wanted, with each element spelt in one way."""
+    if (element := table.roles.get("element")) is None:
+        return table
+    element.refuse(element.empty, "names no element. Fill it in.")
+    names = element.distinct
+    kept = [*filter(table.options.wanted, names)] or [*filter(table.options.renamed, names)]
+    spelt = names.to_series().groupby(names.str.lower()).transform("first")
+    if not names.equals(pd.Index(spelt)):
+        table.columns[table.columns.index(element)] = replace(element, cells=element.each(spelt))
+    return table.rows(element.each(names.isin(kept or names)))
+
+
+def _refuse_repeats(table: Table, times: np.ndarray, passed: np.ndarray) -> None:
+    keys = times
+    for column in table.having("station", "element"):
+        keys = keys * len(column.distinct) + column.codes
+    if np.diff(np.sort(keys[passed])).all():
+        return
+    repeated = passed & pd.Index(np.where(passed, keys, -np.inf)).duplicated()
+    twins = table.rows(passed & (keys == keys[repeated][0]))
+    when = " ".join(column.distinct[0] for column in twins.having(*TIME_ROLES))
+    problem = f"already has a row for {when}, on line {twins.lines[0]}. Keep one of them"
+    others = twins.having("value", "label", None)
+    if differing := [column.heading for column in others if len(column.distinct) > 1]:
+        candidates = (column for column in table.columns if column.heading in differing)
+        best = min(candidates, key=lambda column: len(column.distinct))
+        role = "element" if "station" in table.roles else "station"
+        role = "hour" if table.options.role(best.heading) == "hour" else role
+        problem += (
+            f", or say which of {differing[:20]} is the 'station', 'element', 'month', 'day' or "
+            f"'hour', as in:{best.call(role)}"
+        )
+    (table.having("station") or table.having(*TIME_ROLES))[0].refuse(repeated, problem)
+
+
+def _sites_down(table: Table, times: np.ndarray) -> pd.DataFrame:
+    """The stations in a column of ids."""
+    ids = table.roles["station"]
+    coordinates.check_ids(ids)
+    headings.check_ambiguous_ids(table, ids, times)
+    units = [_units_column(table, column) for column in table.having("value")]
+    rest = [c for c in table.having(None, "label", "station_name") if not (c in units or c.wanted)]
+    labels = [column for column in rest if headings.is_label(column, ids)]
+    # A season's name only repeats its time.
+    notes = [c for c in rest if c not in labels and c.share_of_numbers < 0.5 and c.name != "season"]
+    headings.leave_out(table, notes, "it is text that changes with time")
+    return coordinates.describe_sites(ids, table.having(*coordinates.POSITION) + labels)
+
+
+def _sites_across(table: Table) -> pd.DataFrame:
+    """The stations in the headings."""
+    for flag in table.having("flag"):
+        # A station may be called Quality or QC.
+        is_flag = table.options.failure(flag.heading) is not None or headings.flagged(flag, table)
+        flag.role = "value" if not is_flag and flag.share_of_numbers else "flag"
+    headings.leave_out(table, table.having(None, "label"), "it is text, not a station's values")
+    values = table.having("value")
+    names = [column.name for column in values]
+    names = [re.sub(r" \[.*\]$", "", name) for name in names] if _shared_units(values) else names
+    ids = table.column("", names, len(table.title) + 1, "station")
+    if len(ids.distinct) < len(values):
+        raise table.error("is given one name for two stations", "Give each its own in columns=...")
+    coordinates.check_ids(ids)
+    places = [
+        table.column(next(iter(row.values())), [row.get(c.heading, "") for c in values], line)
+        for line, row in table.places.items()
+    ]
+    return coordinates.describe_sites(ids, places)
+
+
+def _shared_units(columns: list[Column]) -> str | None:
+    units = {column.units for column in columns}
+    return units.pop() if len(units) == 1 and vocabulary.is_unit(*units) else None
+
+
+def _units_column(table: Table, column: Column) -> Column | None:
+    """The column that gives the units of a column of values, row by row."""
+    words = (f"{column.word}_unit", f"{plain(column.heading)}_unit")
+    own = (other for other in table.having(None) if other.word.rstrip("s") in words)
+    return next(own, table.roles.get("units"))
+
+
+def _measurements(
+    table: Table, columns: list[Column], rows: np.ndarray | slice, units: str | None
+) -> tuple[np.ndarray, str | None]:
+    """One variable's numbers, less those that failed, in one unit; and that unit."""
+    numbers = np.array([column[rows].numbers() for column in columns]).T
+    numbers[_failed(table, columns)[rows]] = np.nan
+    if (cells := _units_column(table, columns[0])) is None:
+        return numbers, units
+    cells = cells[rows]
+    given = ~np.isnan(numbers).all(axis=1)
+    known = given & ~cells.gaps & cells.each(cells.distinct != "-")
+    stated = list(cells.distinct[pd.Series(cells.codes[known]).value_counts().index])
+    if len(stated) < 2:
+        return numbers, units or next(iter(stated), None)
+    cells.refuse(given & ~known, "gives no units, where rows differ in them.")
+    bare = [unscaled(spelling)[1] for spelling in stated]
+    target = min(bare, key=lambda unit: temperature_unit(unit) != "degC" and unit != "mm")
+    for spelling in stated:
+        own = cells.each(cells.distinct == spelling)
+        divisor, unit = unscaled(spelling)
+        try:
+            attrs = {"units": unit, "long_name": columns[0].name}
+            scale, offset = conversion(columns[0].name, attrs, {"units": target})
+        except InputError:
+            cells.refuse(own, f"cannot be converted to {target!r}. Correct it.")
+        numbers[own] = numbers[own] / divisor * scale + offset
+    return numbers, target
+
+
+def _failed(table: Table, columns: list[Column]) -> np.ndarray:
+    """Which cells of some columns a flag marks as failed."""
+    failed = np.zeros((len(table.lines), len(columns)), bool)
+    own = [column.heading for column in columns]
+    for flag in table.having("flag"):
+        if (pattern := table.options.failure(flag.heading)) is not None:
+            about = np.isin(own, headings.flagged(flag, table) or own)
+            failed |= np.outer(flag.each(flag.distinct.str.fullmatch(pattern)), about)
+    return failed
+
+
+def _check_size(source: str, n_times: int, n_stations: int, n_variables: int, given: int) -> None:
     cells = n_times * n_stations
     remedy = "Check that the ids are stations and not row numbers, and that they share their times."
     if cells > max(_SPARSE_CHECK_CELLS, 1000 * given):
@@ -101,225 +254,6 @@ def check_size(source: str, n_times: int, n_stations: int, n_variables: int, giv
             f"thousandth of their pairs. {remedy}"
         )
     check_memory(2 * cells * n_variables, f"Reading {source}", remedy)
-
-
-def _value_headings(table: Table, columns: Columns, across: list[str]) -> list[str]:
-    options = table.options
-    ids = columns.roles.get("station")
-    # Among stations without ids, the odd number marks a column as one of them.
-    shares = {heading: table.share_of_numbers(heading) for heading in columns.rest}
-    numeric = [h for h, share in shares.items() if share >= 0.5 or (share > 0 and not ids)]
-    numeric = [h for h in numeric if options.wanted(h) or not (ids and _is_label(table, ids, h))]
-    if across:
-        _leave_out(table, [h for h in numeric if h not in across], "it is not a month or a day")
-        return across
-    if "element" in columns.roles and (named := value_columns(table)):
-        return named[:1]
-    if not numeric:
-        found = "".join(f"; {h!r} holds {table.text(h).iloc[0]!r}" for h in columns.rest[:3])
-        remedy = "Add one of plain numbers, and list any marks of a gap in missing=[...]."
-        raise table.error(f"has no column of values{found}", remedy)
-    unnamed = [h for h in numeric if UNNAMED.fullmatch(h) and not options.maps(h)]
-    if unnamed and not any(map(options.wanted, numeric)):
-        example = {
-            h: "tmean" if len(unnamed) == 1 else h.replace("column ", "value_") for h in unnamed
-        }
-        raise table.error(
-            f"has values but no heading in {unnamed[0]}",
-            "Give such a column a role or a name, or None to leave it out:"
-            + options.call(columns=example),
-        )
-    return numeric
-
-
-def _is_label(table: Table, ids: str, heading: str) -> bool:
-    """Whether a column is text or a further id, and never changes at a station."""
-    further_id = table.options.role(heading) in ("station", "station_name", "label")
-    if not further_id and table.share_of_numbers(heading) >= 0.5:
-        return False
-    by_station = table.text(heading).cat.codes.groupby(table.text(ids).cat.codes)
-    return by_station.min().equals(by_station.max())
-
-
-def _read_long(
-    table: Table,
-    columns: Columns,
-    values: list[str],
-    part: str | None,
-    times: np.ndarray,
-    stamps: np.ndarray,
-) -> Contents:
-    roles = columns.roles
-    ids = station_ids(table, roles["station"]).cat
-    stations = ids.codes.to_numpy(int)
-    shape = (len(stamps) + 1, len(ids.categories))
-    kinds = table.text(roles["element"]).cat.codes.to_numpy(int) if "element" in roles else 0
-    _refuse_repeats(table, columns, (kinds * shape[0] + times[:, 0]) * shape[1] + stations)
-    check_ambiguous_ids(table, roles["station"], times[:, 0], stations)
-    used = {*values, *(_units_heading(table, columns, heading) for heading in values)}
-    rest = [h for h in (*columns.rest, roles.get("station_name")) if h and h not in used]
-    labels = [h for h in rest if _is_label(table, roles["station"], h)]
-    notes = [h for h in rest if h not in labels and table.share_of_numbers(h) < 0.5]
-    # A season's name only repeats its time.
-    _leave_out(table, [h for h in notes if h != "season"], "it is text that changes with time")
-
-    layout = f"a column for each {part or 'variable'}"
-    if "element" in roles:
-        layout = f"a row for each element, {layout}" if part else "a row for each element"
-    # The columns of each variable. Elements share theirs, and differ in their rows.
-    blocks = [values] if part else [[heading] for heading in values]
-    masks = [kinds == kind for kind in range(np.max(kinds) + 1)]
-    check_size(table.source, len(stamps), shape[1], len(masks) * len(blocks), times.size)
-    data = xr.Dataset(coords={"time": stamps, "station": list(ids.categories)})
-    measured = replace(table, cells=table.cells.drop(columns=[roles["station"], *columns.timing]))
-    for mask, headings in itertools.product(masks, blocks):
-        own = measured.rows(mask)
-        rows = slice(None) if np.all(mask) else mask
-        name, units = _name_and_units(own, roles, headings[0], part)
-        if name in data:
-            raise table.error(f"has two columns for {name!r}", "Rename one in columns=...")
-        numbers, units = _measurements(own, columns, headings, name, units)
-        problem = "is on a day that its month lacks. If it marks a gap, list it in missing=[...]."
-        for heading, lost in zip(headings, ((times[rows] < 0) & ~np.isnan(numbers)).T, strict=True):
-            own.refuse(heading, lost, problem)
-        # The days that a month lacks fall in a spare last row.
-        grid = np.full(shape, np.nan)
-        grid[times[rows], stations[rows, None]] = numbers
-        data[name] = ("time", "station"), grid[:-1], {"units": units} if units else {}
-    return Contents(table.source, data, describe_sites(table, roles, labels).sort_index(), layout)
-
-
-def _read_wide(table: Table, columns: Columns, values: list[str], times: np.ndarray) -> Contents:
-    options = table.options
-    # A station may be called Quality or QC.
-    flags = [h for h in columns.flags if not options.key(options.failed, h)]
-    kept = {*values, *(h for h in flags if not flagged_by(h, values) and table.share_of_numbers(h))}
-    values = [heading for heading in table.headings if heading in kept]
-    notes = [heading for heading in columns.rest if heading not in kept]
-    _leave_out(table, notes, "it is text, not a station's values")
-    ids = [options.renamed(heading) or "" for heading in values]
-    units = {name_and_units(name)[1] for name in ids}
-    unit = units.pop() if len(units) == 1 and is_unit(*units) else None
-    ids = [re.sub(r" \[.*\]$", "", name) for name in ids] if unit else ids
-    if len(set(ids)) < len(ids):
-        raise table.error("is given one name for two stations", "Give each its own in columns=...")
-    check_ids(table, ids)
-    sites = pd.DataFrame(index=pd.Index(ids, dtype=object))
-    if table.places is not None:
-        places = table.places.rows(np.isin(table.headings[1:], values))
-        roles = {role: found[0] for role, found in options.by_role(places.headings).items()}
-        labels = [roles[role] for role in ("station", "station_name") if role in roles]
-        sites = describe_sites(places.assign("", ids), {**roles, "station": ""}, labels)
-    numbers, unit = _measurements(table, columns, values, options.sole_name, unit)
-    grid = ("time", "station"), numbers, {"units": unit} if unit else {}
-    data = xr.Dataset({options.sole_name: grid}, {"time": times, "station": ids})
-    return Contents(table.source, data, sites, "a column for each station")
-
-
-def _wanted_elements(table: Table, heading: str) -> Table:
-    """The rows of the elements that are wanted, with each element spelt in one way."""
-    elements = table.text(heading)
-    options = table.options
-    table.refuse(heading, elements == "", "names no element. Fill it in.")
-    names = list(elements.cat.categories)
-    names = [*filter(options.wanted, names)] or [*filter(options.renamed, names)] or names
-    spelling = {name: next(n for n in names if n.lower() == name.lower()) for name in names}
-    if list(spelling.values()) == list(elements.cat.categories):
-        return table
-    return table.assign(heading, elements.map(spelling).array).rows(elements.isin(names))
-
-
-def _name_and_units(
-    rows: Table, roles: dict[str, str], heading: str, part: str | None
-) -> tuple[str, str | None]:
-    name, units = name_and_units(rows.options.renamed(heading) or "")
-    if "element" not in roles:
-        return (rows.options.sole_name, None) if part else (name, units)
-    element = rows.sole(roles["element"])
-    name, own = name_and_units(rows.options.renamed(element) or element)
-    return name, own or units
-
-
-def _units_heading(table: Table, columns: Columns, heading: str) -> str | None:
-    """The column that gives the units of a column of values, row by row."""
-    renamed = table.options.renamed
-    name = plain(renamed(heading) or "")
-    stems = (f"{stem}_unit" for stem in (name, plain(heading)))
-    own = (h for stem in stems for h in columns.rest if plain(renamed(h) or "").rstrip("s") == stem)
-    return next(own, columns.roles.get("units"))
-
-
-def _measurements(
-    table: Table, columns: Columns, headings: list[str], name: str, units: str | None
-) -> tuple[np.ndarray, str | None]:
-    """One variable's numbers, less those that failed, in one unit; and that unit."""
-    numbers = table.numbers(headings)
-    numbers[_failed(table, columns, headings)] = np.nan
-    if (heading := _units_heading(table, columns, headings[0])) is None:
-        return numbers, units
-    cells = table.text(heading)
-    given = ~np.isnan(numbers).all(axis=1)
-    counts = cells[given & ~table.is_gap(heading) & (cells != "-")].value_counts()
-    stated = sorted(counts.index[counts > 0], key=lambda spelling: (-counts[spelling], spelling))
-    if len(stated) < 2:
-        return numbers, units or next(iter(stated), None)
-    table.refuse(heading, given & ~cells.isin(stated), "gives no units, where rows differ in them.")
-    bare = [unscaled(spelling)[1] for spelling in stated]
-    target = min(bare, key=lambda unit: temperature_unit(unit) != "degC" and unit != "mm")
-    for spelling in stated:
-        rows = (cells == spelling).to_numpy()
-        divisor, unit = unscaled(spelling)
-        try:
-            scale, offset = conversion(name, {"units": unit, "long_name": name}, {"units": target})
-        except InputError:
-            table.refuse(heading, rows, f"cannot be converted to {target!r}. Correct it.")
-        numbers[rows] = numbers[rows] / divisor * scale + offset
-    return numbers, target
-
-
-def _failed(table: Table, columns: Columns, headings: list[str]) -> np.ndarray:
-    """Which cells of some columns a flag marks as failed."""
-    options = table.options
-    failed = np.zeros((len(table.cells), len(headings)), bool)
-    for flag in columns.flags:
-        if key := options.key(options.failed, flag):
-            rows = table.text(flag).str.fullmatch(options.failure(key)).to_numpy(bool)
-            failed |= np.outer(rows, np.isin(headings, flagged_by(flag, columns.rest) or headings))
-    return failed
-
-
-def _without_failed_repeats(table: Table, columns: Columns, values: list[str]) -> Table:
-    """Let a row that has failed give way to another for its station and time."""
-    if not table.options.failed:
-        return table
-    failed = _failed(table, columns, [*filter(table.options.wanted, values)] or values).all(axis=1)
-    keys = [columns.roles[role] for role in ("station", "element") if role in columns.roles]
-    passed_first = table.cells.iloc[np.argsort(failed, kind="stable")]
-    repeated = passed_first.duplicated([*keys, *columns.timing]).sort_index()
-    return table.rows(~(failed & repeated))
-
-
-def _refuse_repeats(table: Table, columns: Columns, keys: np.ndarray) -> None:
-    if np.diff(np.sort(keys)).all():
-        return
-    repeated = pd.Index(keys).duplicated()
-    twins = table.cells[keys == keys[repeated][0]]
-    when = " ".join(map(str, twins[columns.timing].iloc[0]))
-    problem = f"already has a row for {when}, on line {twins.index[0]}. Keep one of them"
-    if differing := [heading for heading in columns.rest if twins[heading].nunique() > 1]:
-        likeliest = min(differing, key=lambda heading: table.cells[heading].nunique())
-        role = "element" if "station" in columns.roles else "station"
-        role = "hour" if table.options.role(likeliest) == "hour" else role
-        problem += (
-            f", or say which of {differing[:20]} is the 'station', 'element', 'month', 'day' or "
-            f"'hour', as in:{table.options.call(columns={likeliest: role})}"
-        )
-    table.refuse(columns.roles.get("station", columns.timing[0]), repeated, problem)
-
-
-def _leave_out(table: Table, headings: list[str], reason: str) -> None:
-    for heading in () if table.options.variables else headings:
-        table.warn(f"the column {heading!r} is left out, as {reason}.")
 
 
 def join(records: list[Contents]) -> Contents:
@@ -339,10 +273,8 @@ def join(records: list[Contents]) -> Contents:
     names = dict.fromkeys(name for part in parts for name in part)
     n_places = int(np.prod([len(index) for dim, index in coords.items() if dim != "time"]))
     given = sum(variable.size for part in parts for variable in part.values())
-    check_size(source, len(coords["time"]), n_places, len(names), given)
-    data = xr.Dataset(
-        coords={dim: (dim, index.to_numpy(), parts[0][dim].attrs) for dim, index in coords.items()}
-    )
+    _check_size(source, len(coords["time"]), n_places, len(names), given)
+    data = xr.Dataset({}, {k: (k, i.to_numpy(), parts[0][k].attrs) for k, i in coords.items()})
     if len({part.time.attrs.get(AVERAGED) for part in parts}) > 1:
         # The seasons differ in length, so only the bounds can describe them.
         data.time.attrs.pop(AVERAGED, None)

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -15,17 +15,11 @@ from climate_oilmm.errors import InputError, warn
 from climate_oilmm.field import TimeAxis
 from climate_oilmm.field.cf.units import temperature_unit
 from climate_oilmm.files.opening import find_files
-from climate_oilmm.files.tables import cpt
-from climate_oilmm.files.tables.cells import Table, read_table, read_texts
+from climate_oilmm.files.tables import cpt, vocabulary
 from climate_oilmm.files.tables.coordinates import read_sites, site_coordinates
 from climate_oilmm.files.tables.layouts import Contents, join, reshape
-from climate_oilmm.files.tables.vocabulary import (
-    Options,
-    may_be_temperature,
-    name_and_units,
-    plain,
-    unscaled,
-)
+from climate_oilmm.files.tables.parsing import read_table, read_texts
+from climate_oilmm.files.tables.vocabulary import Options, name_and_units, plain, unscaled
 
 File = str | os.PathLike[str]
 _RAIN = re.compile(r"pp|pr|rr|ppt|prcp|prec.*|rain.*|lluvia|chuva|pluie")
@@ -119,26 +113,21 @@ def read_stations(
     array([26.3, 25.9])
     """
     options = Options(**locals())
-    records = [
-        _read_record(*table, options)
-        for path in _paths(options.values, stations)
-        for table in read_texts(path, options)
-    ]
+    records = [record for path in _paths(options) for record in _read_file(path, options)]
     record = join(_wanted(records, options))
-    data = record.data
-    sites = record.sites
     if stations is not None:
-        if "station" not in data.dims:
+        if "station" not in record.data.dims:
             raise InputError(f"{record.source} holds no stations. Leave out their table.")
-        listed = read_sites(_inventory(stations, options), list(sites.index))
-        sites = listed.join(sites.drop(columns=listed.columns, errors="ignore"))
+        listed = _inventory(stations, options, record.sites.index)
+        own = record.sites.drop(columns=listed.columns, errors="ignore")
+        record = replace(record, sites=listed.join(own))
     keyed = [option for option in (columns, failed, units, trace) if isinstance(option, Mapping)]
     if unknown := [key for option in keyed for key in option if key not in options.found]:
         raise InputError(
             f"{record.source} has no heading {unknown[0]!r}. Check its spelling; "
-            f"the variables found are {list(data)}."
+            f"the variables found are {list(record.data)}."
         )
-    return _as_cf(replace(record, sites=sites))
+    return _as_cf(record)
 
 
 def _as_cf(record: Contents) -> xr.Dataset:
@@ -163,44 +152,55 @@ def _as_cf(record: Contents) -> xr.Dataset:
 
 def read_places(path: File, **options: Any) -> xr.Dataset:
     """Every station in a table of coordinates, as places to regrid to."""
-    table = _inventory(path, Options(path, **options))
-    return xr.Dataset(coords=site_coordinates(read_sites(table, None)))
+    return xr.Dataset(coords=site_coordinates(_inventory(path, Options(path, **options), None)))
 
 
-def _paths(names: list[str], stations: File | None) -> list[Path]:
-    if not names:
+def _paths(options: Options) -> list[Path]:
+    paths = find_files(options.values)
+    if not paths:
         raise InputError("The list of files is empty. Check the folder and the pattern.")
-    for path in (Path(name).expanduser() for name in names if not re.search(r"[*?\[]", name)):
-        if path.is_dir():
-            raise InputError(f"{path} is a folder. Name its files: '{path}/*.csv'")
+    if paths[0].is_dir():
+        raise InputError(f"{paths[0]} is a folder. Name its files: '{paths[0]}/*.csv'")
     # A glob may take in the table of coordinates that lies beside the values.
-    paths = find_files(names)
-    inventory = stations and Path(stations).expanduser().resolve()
+    inventory = options.stations and Path(options.stations).expanduser().resolve()
     return [path for path in paths if path.resolve() != inventory] or paths
 
 
-def _inventory(path: File, options: Options) -> Table:
+def _inventory(path: File, options: Options, wanted: pd.Index | None) -> pd.DataFrame:
     whole = replace(options, sheet=None, skip_rows=None)
-    ((source, _, text, _),) = read_texts(Path(path).expanduser(), whole)
-    return replace(read_table(source, text, whole, as_text=True), options=options)
+    (text,) = read_texts(Path(path).expanduser(), whole).values()
+    table = read_table(str(path), text, whole, as_text=True)
+    return read_sites(replace(table, options=options), wanted)
 
 
-def _read_record(
-    source: str, stem: str, text: str, variable: str | None, options: Options
-) -> Contents:
-    if cpt.is_cpt(text):
-        return cpt.read_cpt(source, text, options)
-    if _PSL_START.match(text):
-        return _read_psl_index(source, stem, text, options)
-    if variable is None:
-        return reshape(read_table(source, text, options), stem)
-    name, units = name_and_units(variable)
-    record = reshape(read_table(source, text, replace(options, name=name)), stem)
-    if len(record.data) > 1:
-        return record
-    (field,) = record.data.values()
-    field.attrs = ({"units": units} if units else {}) | field.attrs
-    return replace(record, data=field.to_dataset(name=name))
+def _read_file(path: Path, options: Options) -> Iterator[Contents]:
+    texts = read_texts(path, options)
+    titles = {sheet: options.renamed(sheet or "") or "" for sheet in texts}
+    # Several sheets are variables or stations. Lima_tmax and Ica_tmax are of one kind, so stations.
+    kinds = set(map(vocabulary.measures, titles.values()))
+    are_variables = len(kinds) > 1 and all(kinds)
+    are_variables |= len(texts) > 1 and any(options.wanted(sheet or "") for sheet in texts)
+    if len(kinds) > 1 and not are_variables and options.sole_name == "value":
+        raise InputError(
+            f"The sheets of {path} may be variables or stations. For variables, list them:"
+            f"{options.call(variables=list(titles.values()))}\n"
+            f"For stations, name their variable:{options.call(name='tmean')}"
+        )
+    for sheet, text in texts.items():
+        source = f"{path}, sheet {sheet!r}" if sheet else str(path)
+        if cpt.is_cpt(text):
+            yield cpt.read_cpt(source, text, options)
+        elif _PSL_START.match(text):
+            yield _read_psl_index(source, path.stem, text, options)
+        elif are_variables:
+            name, units = name_and_units(titles[sheet])
+            record = reshape(read_table(source, text, replace(options, name=name)), path.stem)
+            field, *others = record.data.values()
+            field = field.assign_attrs(({"units": units} if units else {}) | field.attrs)
+            yield record if others else replace(record, data=field.to_dataset(name=name))
+        else:
+            stem = titles[sheet] if len(texts) > 1 else path.stem
+            yield reshape(read_table(source, text, options), stem)
 
 
 def _wanted(records: list[Contents], options: Options) -> list[Contents]:
@@ -234,7 +234,7 @@ def _wanted(records: list[Contents], options: Options) -> list[Contents]:
 
 def _check_shared_units(source: str, names: list[str], options: Options) -> None:
     """Refuse one unit for temperatures and other things alike."""
-    temperatures = list(filter(may_be_temperature, names))
+    temperatures = list(filter(vocabulary.may_be_temperature, names))
     if isinstance(options.units, str) and 0 < len(temperatures) < len(names):
         is_temperature = bool(temperature_unit(unscaled(options.units)[1]))
         fitting = [name for name in names if (name in temperatures) == is_temperature]
@@ -274,25 +274,19 @@ def _scaled(source: str, name: str, variable: xr.Variable, options: Options) -> 
             + options.call(trace={**(options.trace or {}), name: -1})
         )
     values = values / divisor if divisor > 1 else values
-    return xr.Variable(
-        variable.dims, values, {"long_name": name} | ({"units": units} if units else {})
-    )
+    attrs = {"long_name": name} | ({"units": units} if units else {})
+    return xr.Variable(variable.dims, values, attrs)
 
 
 def _summary_attrs(data: xr.Dataset, layout: str) -> dict[str, str]:
     """What was read, in attributes that are short enough to be printed whole."""
-    first, last = (
-        str(time).replace("T", " ")[:16].removesuffix(" 00:00")
-        for time in data.time.values[[0, -1]]
-    )
+    ends = (str(time).replace("T", " ")[:16] for time in data.time.values[[0, -1]])
     attrs = {"read_layout": layout}
-    if "station" in data.dims:
-        ids = data.station.values
-        shown = [*ids[:3], "..."] if len(ids) > 3 else ids
-        attrs["read_stations"] = f"{len(ids)}: {', '.join(shown)}"
+    if ids := list(data.indexes.get("station", ())):
+        attrs["read_stations"] = f"{len(ids)}: {', '.join(ids[:3])}{', ...' if ids[3:] else ''}"
     fields = data.data_vars.variables.items()
     return attrs | {
-        "read_period": f"{data.sizes['time']} times, {first} to {last}",
+        "read_period": f"{data.sizes['time']} times, {' to '.join(ends).replace(' 00:00', '')}",
         "read_variables": ", ".join(f"{k} [{v.attrs.get('units', 'no units')}]" for k, v in fields),
         "read_gaps": ", ".join(f"{k} {np.isnan(v.values).mean():.1%}" for k, v in fields),
     }

@@ -4,11 +4,12 @@ import functools
 import os
 import re
 import unicodedata
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from climate_oilmm.errors import InputError
 from climate_oilmm.field.cf.units import temperature_unit
@@ -81,6 +82,15 @@ _MEASURES = re.compile(
 )
 _TEMPERATURE = re.compile(r"t(?!ot|race|hun|p$).*|.*(?:temp|tmax|tmin|dew|sst).*|m(?:ax|in|ean)t?")
 _SCALED_UNITS = re.compile(r"(0\.0*1)\s*([^\d\s].*)")
+_YEAR = r"(?:1[6-9]|2[01])\d\d"
+DATE = re.compile(
+    rf"{_YEAR}(?:(?:0[1-9]|1[0-2])(?:[0-3]\d(?:\d\d){{0,2}})?|[-/]\d\d?(?:[-/T ].*)?)"
+    rf"|(?:\d\d?[-/. ])?(?:\d\d?[-/]|[^\W\d]{{3,10}}\.?[-/ ](?:\d\d?, )?){_YEAR}(?: \d.*)?"
+    rf"|(?:\d\d?\.\d\d?\.{_YEAR}|{_YEAR}\.\d\d?\.\d\d?)(?: \d.*)?"
+)
+DATE_OR_YEAR = re.compile(f"{DATE.pattern}|{_YEAR}(?:[.,]0+)?")
+# The start of a number, however it is spelt.
+NUMBER = re.compile(r"\W{0,2}\d")
 # What a spreadsheet runs as a formula, turns into a number or a date, or leaves as it is.
 _MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
 FORMULA = re.compile(r"[=+\-@\uff1d\uff0b\uff0d\uff20]")
@@ -88,6 +98,7 @@ _CONVERTED = re.compile(rf"true|false|(?=.*\d)(?:[\d\s.,:/%$()+\-e]|{_MONTH}|[ap
 _SHOWN_AS_TYPED = re.compile(r"0|[1-9]\d{0,10}")
 
 
+@functools.lru_cache(maxsize=2**14)
 def name_and_units(heading: str) -> tuple[str, str | None]:
     """Split "mean temp [degC]" into a name that netCDF accepts and the units."""
     match = re.fullmatch(r"(.+?)\s*(?:\[(.+)\]|\(((?:[^()]|\([^()]*\))+)\))", heading)
@@ -118,6 +129,7 @@ def unscaled(units: str) -> tuple[int, str]:
     return (round(1 / float(match[1])), match[2]) if match else (1, units)
 
 
+@functools.lru_cache(maxsize=2**14)
 def is_unit(text: str | None) -> bool:
     bare = unscaled((text or "").strip("[]()"))[1]
     return bool(temperature_unit(bare)) or bare.lower() in ("mm", "hpa", "%", "m/s", "km/h")
@@ -176,30 +188,29 @@ class Options:
         for option, example in examples.items():
             if not isinstance(getattr(self, option), Mapping | None):
                 raise InputError(f"Give {option} by heading, as in {option}={example}.")
-        for key in self.failed or ():
+        for key, marks in (self.failed or {}).items():
             try:
-                re.compile(self.failure(key))
+                re.compile(_pattern(marks))
             except re.error as error:
                 raise InputError(
                     f"The failed marks of {key!r} are no regular expression ({error}). List them."
                 ) from error
 
-    @property
-    def gap_marks(self) -> list[str | float]:
+    @functools.cached_property
+    def gap_numbers(self) -> np.ndarray:
         """The user's marks, and the one that is common and that no instrument reads."""
-        return [*self.missing, -9999]
+        marks = [str(mark).replace(",", ".").replace("\u2212", "-") for mark in self.missing]
+        return pd.to_numeric([*marks, "-9999"], errors="coerce")
 
     @property
     def sole_name(self) -> str:
         """The variable's name, where the table does not give it."""
         return self.variables[0] if self.variables and self.name == "value" else self.name
 
-    def failure(self, key: str) -> str:
+    def failure(self, heading: str) -> str | None:
         """The pattern of a flag's marks that mean a failed value."""
-        marks = (self.failed or {})[key]
-        if isinstance(marks, str):
-            return marks
-        return "|".join(re.escape(str(mark)) for mark in np.ravel(np.array(marks, dtype=object)))
+        marks = self.entry(self.failed, heading)
+        return None if marks is None else _pattern(marks)
 
     def key(self, mapping: Mapping[str, Any] | None, heading: str) -> str | None:
         """The user's spelling of a heading, which may differ in case, accents or units."""
@@ -230,19 +241,10 @@ class Options:
             return "flag"
         return ranked_role(name)[1] if (name := self.renamed(heading)) else None
 
-    def by_role(self, headings: Iterable[str]) -> dict[str, list[str]]:
-        """The headings that name each role. The user's word comes first, then the likeliest."""
-        found: dict[str, list[str]] = {}
-        for heading in sorted(headings, key=lambda h: (not self.maps(h), ranked_role(h)[0])):
-            if role := self.role(heading):
-                found.setdefault(role, []).append(heading)
-        return found
-
-    def wanted(self, heading: str) -> str | None:
-        """The name in `variables` that picks a heading."""
+    def wanted(self, heading: str) -> bool:
+        """Whether `variables` picks a heading."""
         name = self.renamed(heading)
-        picks = [pick for pick in self.variables or () if name and plain(pick) == plain(name)]
-        return name_and_units(picks[0])[0] if picks else None
+        return any(name and plain(pick) == plain(name) for pick in self.variables or ())
 
     def call(self, **changes: Any) -> str:
         """The user's call with further arguments, on a line of its own, for an error's remedy."""
@@ -257,6 +259,10 @@ class Options:
         files = repr(self.values[0] if len(self.values) == 1 else self.values)
         files = "files" if len(self.values) > 3 else files
         return f"\n    read_stations({', '.join([files, *given])})"
+
+
+def _pattern(marks: Any) -> str:
+    return marks if isinstance(marks, str) else "|".join(map(re.escape, map(str, _as_list(marks))))
 
 
 def _as_list(given: Any) -> list[Any]:

@@ -121,15 +121,10 @@ def write_table(table: pd.DataFrame, path: str | os.PathLike[str]) -> None:
 
 def _write_csv(columns: list[tuple[str, np.ndarray]], path: str | os.PathLike[str]) -> None:
     table = pd.DataFrame({i: cells for i, (_, cells) in enumerate(columns)})
+    header = [protect(heading) for heading, _ in columns]
     with atomic_path(path) as draft:
         # Without the byte-order mark, Excel garbles accented names.
-        table.to_csv(
-            draft,
-            header=[protect(heading) for heading, _ in columns],
-            index=False,
-            encoding="utf-8-sig",
-            lineterminator="\r\n",
-        )
+        table.to_csv(draft, header=header, index=False, encoding="utf-8-sig", lineterminator="\r\n")
 
 
 def _rounded(

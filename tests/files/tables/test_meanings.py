@@ -179,6 +179,12 @@ def test_an_option_that_cannot_apply_is_refused(save, options, message):
         read_stations(save("date,station,tmax [K]\n1990,a,280"), **options)
 
 
+@pytest.mark.parametrize("title", ["", "Daily data, by year\n", "# a, b, c\n"])
+def test_unknown_headings_are_found_between_a_title_and_their_units(save, title):
+    data = read_stations(save(f"{title}PVM,tmax,tmin\n,°C,°C\n1990-01-01,1,2\n1990-01-02,3,4"))
+    assert (data.tmin.values.ravel().tolist(), data.tmin.units) == ([2, 4], "°C")
+
+
 def test_skip_rows_picks_the_table_below_another(save):
     text = "year,first,last,count\n1990,1,2,3\n\nyear,tmax\n1990,5\n1991,6"
     assert read_stations(save(text), skip_rows=3).tmax.squeeze().values.tolist() == [5, 6]
@@ -206,7 +212,7 @@ def test_positions_come_from_rows_under_the_ids_or_in_degrees_and_minutes(save):
 
 
 def test_a_row_of_heights_under_an_unknown_word_is_not_taken_for_the_ids(save):
-    with pytest.raises(InputError, match="no heading in column 2"):
+    with pytest.raises(InputError, match=r"no column of times.*\['koodi', '01', '02'\]"):
         read_stations(save("koodi,01,02\nkorkeus,120,3250\n1990-01,1,2"), name="tmean")
 
 
@@ -305,7 +311,7 @@ def test_a_days_flag_masks_that_day_alone(save):
     assert np.flatnonzero(data.value.isnull()).tolist() == [3]
 
 
-@pytest.mark.parametrize("name", ["q_net", "air_quality"])
+@pytest.mark.parametrize("name", ["q_net", "air_quality", "data", "variable", "Nome"])
 def test_whole_numbers_under_a_name_like_a_roles_are_a_variable(save, name):
     data = read_stations(save(f"time,station,t,{name}\n1990-01,A,1.5,4\n1990-02,A,2.5,7"))
     assert data[name].values.ravel().tolist() == [4, 7]
