@@ -132,7 +132,7 @@ def _without(errors: GrossErrors, values: Array, names: tuple[str, ...], axis: T
 
 
 def steps_on(time: TimeAxis, other: TimeAxis) -> Array:
-    """Another axis's times, as steps on the time_step of `time`."""
+    """Another axis's times, as steps of `time`."""
     return time.place(other.coordinate(), other.bounds()).steps
 
 

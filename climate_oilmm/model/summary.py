@@ -74,10 +74,11 @@ def _facts(fitted: Fitted) -> dict[str, str]:
         likelihood = f"{report.log_likelihood:,.1f} ({_exactness(fitted)})"
     learned = "learned freely" if settings["learn_basis"] == "free" else "learned"
     members = time.members
+    kinds = state.marginals.distributions
     missing = settings.get("gaps", f"{report.missing_share:.1%} of the values")
     facts = {
         "variable": ", ".join(layout.names),
-        "distribution": _distributions(state.marginals.distributions, layout),
+        "distribution": "; ".join(f"{kinds.get(v, 'normal')} for {v}" for v in layout.variables),
         "times": f"{len(set(time.elapsed))} {time.frequency}, {time.label(0)} to {time.label(-1)}",
         "members": members and f"{len(members.labels)}; forecasts continue {members.labels[-1]!r}",
         "fitted on": settings.get("spans"),
@@ -133,7 +134,3 @@ def as_html(title: str, facts: dict[Any, str]) -> str:
         f"<tr><th {cell}>{escape(k)}</th><td {cell}>{escape(v)}</td></tr>" for k, v in facts.items()
     )
     return f"<p><strong>climate_oilmm.{title}</strong></p><table>{rows}</table>"
-
-
-def _distributions(kinds: dict[str, str], layout: Layout) -> str:
-    return "; ".join(f"{kinds.get(name, 'normal')} for {name}" for name in layout.variables)

@@ -155,3 +155,13 @@ def test_a_station_whose_close_neighbours_have_closed_is_judged_alone(model, cle
     assert len(close) <= 16
     [new] = model.update(later).breaks.query("station == 's07'").itertuples()
     assert new.size == pytest.approx(-9, abs=3 * new.std)
+
+
+def test_an_update_judges_each_variable_among_its_own(clean):
+    noise = np.random.default_rng(0).normal(0, 0.2, clean.shape)
+    data = xr.Dataset(
+        {"small": moved(clean, [(7, 185, -3.0)]) / 1e3, "large": 1e3 * (clean + noise)}
+    )
+    model = data.isel(time=slice(RECORD)).oilmm.fit(["small", "large"], **QUICK)
+    table = model.update(data.isel(time=slice(RECORD, None))).breaks
+    assert table[["variable", "station"]].to_numpy().tolist() == [["small", "s07"]]

@@ -60,11 +60,12 @@ def search_update(buddies: Buddies, anomalies: Array, moves: Moves, search: bool
     # The normal tells which of two stations has moved, so one buddy is enough.
     comparison = Comparison(buddies, present, fewest=1)
     variance = comparison.variance
-    everyone = np.ones((1, *buddies.near.shape))
-    reporting, total = np.hsplit(buddies.sums(everyone, np.hstack([present, own]))[0], 2)
     # A station whose buddies have closed has a reference of zero, with all of its weather.
     compared, reported = (each[:, MIN_LENGTH:].sum(axis=1) for each in (comparison.judged, present))
-    for station in np.flatnonzero((2 * compared < reported) & np.isfinite(buddies.scale)):
+    lone = (2 * compared < reported) & np.isfinite(buddies.scale)
+    region = 1.0 * (np.isfinite(buddies.mismatch) | lone[:, None])
+    reporting, total = np.hsplit(buddies.sums(region[None], np.hstack([present, own]))[0], 2)
+    for station in np.flatnonzero(lone):
         usable = present[station] & (reporting[station] >= MIN_BUDDIES)
         variance[station] = np.where(
             usable, buddies.alone[station] / buddies.scale[station], np.inf

@@ -70,7 +70,7 @@ class Series:
         excess = np.cumsum(excess * by_month(weight**-0.5))[:-1]
         share = np.cumsum(precision * by_month(1 / weight))[:-1] % 1
         ends = self._count[edges + lengths - 1]
-        before = self._count[:-1] - by_month(np.append(0, ends[:-1]))[1:]
+        before: Array = self._count[:-1] - by_month(np.append(0, ends[:-1]))[1:]
         after = by_month(ends)[1:] - self._count[:-1]
         allowed = (np.minimum(before, after) >= MIN_LENGTH) & (precision[1:] > 0)
         gain = np.zeros(len(precision))

@@ -44,7 +44,7 @@ IMPUTED_SHARE = 1e-4
 class FitSetup:
     """`field` is without the gross `errors`. `seen` marks the steps with data.
 
-    `gram` is the weighted anomalies' (step, step) Gram matrix, if the first pass could make it.
+    `gram` is the weighted anomalies' (step, step) Gram matrix, if the first pass's is still right.
     """
 
     field: Field

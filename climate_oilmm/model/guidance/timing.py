@@ -31,7 +31,7 @@ def schedule(entries: xr.Dataset, labels: Labels, attrs: dict, time: TimeAxis) -
         steps = time.place(*_valid_times(entries, labels, attrs)).steps
         return pd.DataFrame({"lead": np.nan, "step": steps, "valid": steps})
     time = _with_seasons(time)
-    ruler = time.time_step
+    time_step = time.time_step
     start = _instants(entries[labels.start].variable, time)
     stated = labels.valid is not None and not is_forecast_month(labels.lead)
     if stated:
@@ -40,29 +40,29 @@ def schedule(entries: xr.Dataset, labels: Labels, attrs: dict, time: TimeAxis) -
         valid = edges.mean(axis=1)
         length = float(np.median(np.ptp(edges, axis=1))) or _spacing(start, valid)
         # Leads a month apart are monthly means, which no daily or weekly step is.
-        covers = bounds is not None or (length > 27 * DAY and not isinstance(ruler, MonthStep))
-        step = (ruler.locate_stamps if bounds is None else ruler.locate)(valid)
+        covers = bounds is not None or (length > 27 * DAY and not isinstance(time_step, MonthStep))
+        step = (time_step.locate_stamps if bounds is None else time_step.locate)(valid)
     else:
         valid, length = _start_plus_lead(entries, labels, attrs, start, time)
         covers = True
-        step = ruler.locate(valid)
-    begins, ends = ruler.intervals(step).T
+        step = time_step.locate(valid)
+    begins, ends = time_step.intervals(step).T
     table = pd.DataFrame({"step": step, "valid": valid, "issue": 0})
 
-    if isinstance(ruler, MonthStep):
-        apart = ruler.step * MONTH
-        month = _month_from(start, ruler.calendar)
-        first = np.ceil((month - ruler.origin) / ruler.step)
-        table["issue"] = ruler.first_months(first) - month
-        if ruler.span < ruler.step and not time.bounded:
+    if isinstance(time_step, MonthStep):
+        apart = time_step.step * MONTH
+        month = _month_from(start, time_step.calendar)
+        first = np.ceil((month - time_step.origin) / time_step.step)
+        table["issue"] = time_step.first_months(first) - month
+        if time_step.span < time_step.step and not time.bounded:
             _refuse_unknown_season(_spacing(start, valid), time)
             first = step - np.maximum(valid - start, 0) // apart
             table["issue"] = 0
             length = np.nan
     else:
-        apart = ruler.step
-        first = np.ceil((start - ruler.intervals(np.zeros(1))[0, 0]) / apart - 1e-9)
-    if ruler.span and length > 1.5 * max(apart, (ends - begins).max()) and covers:
+        apart = time_step.step
+        first = np.ceil((start - time_step.intervals(np.zeros(1))[0, 0]) / apart - 1e-9)
+    if time_step.span and length > 1.5 * max(apart, (ends - begins).max()) and covers:
         raise InputError(
             f"Each lead of the guidance covers {length / DAY:.3g} days, but the data are "
             f"{time.frequency}. Average the data to the guidance's steps, with data.resample."

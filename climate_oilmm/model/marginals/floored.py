@@ -7,9 +7,7 @@ from scipy.special import ndtr
 
 from climate_oilmm.core.arrays import Array
 from climate_oilmm.model.marginals.transforms import Estimate, Marginal, Sample
-
-# So many different series with the same least value have met a floor.
-MIN_AT_FLOOR = 10
+from climate_oilmm.model.quality.baseline import MIN_AT_FLOOR
 
 
 class Floored(Marginal):

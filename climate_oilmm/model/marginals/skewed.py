@@ -17,9 +17,9 @@ from climate_oilmm.core.arrays import Array
 from climate_oilmm.core.passes import Summed
 from climate_oilmm.core.regression import masked_regression
 from climate_oilmm.core.residual.remainder import season_window
+from climate_oilmm.field.cf.units import temperature_unit
 from climate_oilmm.model.marginals.transforms import Estimate, Marginal, Sample
 
-TEMPERATURE = re.compile(r"(k|kelvins?|(deg(rees?)?|°)?[ _]?([cfk]|celsius|fahrenheit))", re.I)
 TEMPERATURE_NAMES = re.compile(r"t(as|2m)?_?(max|min|mean|avg)?|t[xng]|.*temp.*", re.I)
 # The bins of the standardised anomalies. What lies beyond may be an error, and does not count.
 BINS = np.linspace(-6, 6, 241)
@@ -52,8 +52,10 @@ class Skewed(Marginal):
 
     @classmethod
     def suits(cls, sample: Sample) -> bool:
-        units = str(sample.block.attrs.get("units", ""))
-        known = TEMPERATURE.fullmatch(units) or TEMPERATURE_NAMES.fullmatch(sample.block.name)
+        block = sample.block
+        known = temperature_unit(block.attrs.get("units")) or TEMPERATURE_NAMES.fullmatch(
+            block.name
+        )
         daily = 300 < (sample.time.steps_per_year or 0) < 400
         return bool(known and daily and sample.terms.n_seasons > 1)
 

@@ -123,15 +123,15 @@ def layers_distribution(
     return Ensemble((members - shift) * scale, (mean - shift) * scale)
 
 
-def _with_root_error(amounts: Array, error: Array, doubt: Any, variance: Any) -> Array:
-    """The mean of amounts whose regridding `error` is known up to the variance `doubt`.
+def _with_root_error(amounts: Array, error: Array, unknown: Any, variance: Any) -> Array:
+    """The mean of amounts whose regridding `error` is known up to the variance `unknown`.
 
     It acts on their square roots, so that its variance grows with the amount, and a little rain
     may be none. Over errors of the whole `variance` the mean is kept, so dry stays dry.
     """
     doubled = 2 * np.sqrt(amounts)
     expected = _mean_square(doubled, variance).clip(1e-100)
-    return amounts * _mean_square(doubled + error, doubt) / expected
+    return amounts * _mean_square(doubled + error, unknown) / expected
 
 
 def _mean_square(mean: Array, variance: Any) -> Array:

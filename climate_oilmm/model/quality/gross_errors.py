@@ -8,7 +8,6 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import astuple, dataclass, replace
-from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -216,8 +215,8 @@ class _Buddies(NamedTuple):
             found = places.others(outputs[placed], near.shape[1])
             near[placed] = -1
             near[placed, : found.shape[1]] = found
-        variable = partial(np.searchsorted, [at.stop for at in self.variables], side="right")
-        alike = (near >= 0) & (variable(near) == variable(outputs)[:, None])
+        variable = np.digitize(np.c_[outputs, near], [at.stop for at in self.variables])
+        alike = (near >= 0) & (variable[:, 1:] == variable[:, :1])
         return np.where(alike & self.usable.take(near, mode="clip"), near, -1)
 
 
