@@ -343,7 +343,7 @@ class NoiseModel:
             n_places=(self.observations.count[columns] > 0) @ each,
             added_precision=np.nan_to_num(observed * self.spread(outputs) ** 2 / variance) @ each,
             in_adjacent_step=np.column_stack([(at > observed) @ each for at in (before, after)]),
-            targets=observed @ itself[:, outputs].T,
+            targets=(observed @ itself[:, outputs].T).astype(np.int8),
             neighbours=observed @ correlation[:, outputs].T,
         )
 
