@@ -35,6 +35,10 @@ class PosteriorSource(Source):
     near: Array | None
     seasonal: bool
 
+    @property
+    def reach(self) -> int:
+        return 1 if self.near is None else self.near.shape[1]
+
     def needs(self, columns: Array) -> Array:
         return columns if self.near is None else localise(self.near[columns], columns)[0]
 

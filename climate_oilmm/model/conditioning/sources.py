@@ -71,6 +71,11 @@ class Source:
         nothing = np.zeros((len(self.time), 1, 1))
         return Paths(nothing, nothing.copy, gaussian=True)
 
+    @property
+    def reach(self) -> int:
+        """How many outputs one may depend on."""
+        return 1
+
     def needs(self, columns: Array) -> Array:
         """The columns of `data` that `block` must be given."""
         return columns

@@ -7,6 +7,7 @@ gives the band's `Distribution`, and the statistic is asked of that.
 from __future__ import annotations
 
 import functools
+import math
 import operator
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -227,4 +228,7 @@ def _widths(
     fan_in = max(1.0, len(source.state.outputs.kept) / n_outputs)
     # A small job is not worth splitting among the cores.
     share_of_a_core = max(256, piece / 4, n_outputs / CPU_COUNT + 1)
-    return piece, max(1, int(min(piece / fan_in, 8 * BLOCK_VALUES / held, share_of_a_core)))
+    # Neighbours are worked out again for each band, so it should be no narrower than they reach.
+    roomy = max(8 * BLOCK_VALUES / held, 1 if n_members else source.reach)
+    band = max(1, min(piece / fan_in, roomy, share_of_a_core))
+    return piece, math.ceil(n_outputs / max(1, round(n_outputs / band)))
