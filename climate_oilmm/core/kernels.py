@@ -11,7 +11,7 @@ units of the inputs: time steps, in a model fitted to labelled data.
 
 from __future__ import annotations
 
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -68,12 +68,9 @@ class Kernel:
     def terms(self) -> list[Kernel]:
         return [self]
 
-    @property
-    def size(self) -> int:
-        return len(self.priors(Extent(1.0, 1.0)))
-
     def to_dict(self) -> dict[str, Any]:
-        return {"kernel": type(self).__name__, **asdict(self)}  # type: ignore[call-overload]
+        own = {k: v.to_dict() if isinstance(v, Kernel) else v for k, v in vars(self).items()}
+        return {"kernel": type(self).__name__, **own}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -206,15 +203,11 @@ class Pair(Kernel):
         return self.left.priors(extent) + self.right.priors(extent)
 
     def _sides(self, theta: Array, distance: Array, dot: Array) -> tuple[Any, ...]:
-        split = self.left.size
+        split = len(self.left.priors(Extent(1.0, 1.0)))
         return (
             *self.left.evaluate(theta[:split], distance, dot),
             *self.right.evaluate(theta[split:], distance, dot),
         )
-
-    def to_dict(self) -> dict[str, Any]:
-        sides = {"left": self.left.to_dict(), "right": self.right.to_dict()}
-        return {"kernel": type(self).__name__, **sides}
 
 
 class Sum(Pair):

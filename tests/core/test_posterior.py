@@ -167,3 +167,20 @@ def test_one_gap_among_very_many_quiet_outputs_keeps_its_noise():
     mean, variance = (part[5, 7] for part in model.fill(t, y))
     assert variance == pytest.approx(model.noise_variance, rel=0.01)
     assert mean == pytest.approx(truth, abs=5e-3)
+
+
+@pytest.mark.parametrize(("horizon", "tolerance"), [(12, 1e-5), (160, 0.25)])
+def test_a_short_forecast_of_gaussian_modes_has_no_sampling_error(horizon, tolerance):
+    t, z = mixed_waves(n=30, p=2)
+    latent = GPAR(markov=0, solver="linear").fit(t, z)
+    times = np.arange(30.0 + horizon)
+    paths = process_of(latent).paths(times[30:, None], np.random.default_rng(0), 1000)
+    assert paths.gaussian
+    for mode, draws in enumerate(paths.draws.T):
+        values = np.append(z[:, mode], [np.nan] * horizon)
+        mean, joint = references.conditional(
+            references.mode_covariance(latent, mode, times), values
+        )
+        np.testing.assert_allclose(paths.mean[:, mode], mean[30:], atol=1e-5)
+        found = draws @ draws.T / draws.shape[1]
+        np.testing.assert_allclose(found, joint[30:, 30:], atol=tolerance * joint.max())

@@ -2,7 +2,8 @@ import numpy as np
 import pytest
 
 from climate_oilmm.core.gpar.chain import Chain, Steps
-from climate_oilmm.core.gpar.dense import factorise
+from climate_oilmm.core.gpar.dense import DenseProcess, factorise
+from climate_oilmm.core.gpar.state_space import StateSpaceProcess
 from climate_oilmm.core.gpar.training import Objective
 from climate_oilmm.core.kernels import (
     Extent,
@@ -68,3 +69,26 @@ def test_matrix_that_cannot_be_factorised_names_the_mode():
     np.testing.assert_allclose(factor @ factor.T, singular, atol=1e-6)
     with pytest.raises(InputError, match="mode 3"):
         factorise(singular - 0.5 * np.eye(4), 2)
+
+
+@pytest.mark.parametrize("scale", [0.01, 5.0, 1e5])
+@pytest.mark.parametrize("nu", [0.5, 1.5, 2.5])
+def test_the_filter_equals_a_dense_factor_at_any_scale_and_with_repeated_times(nu, scale):
+    rng = np.random.default_rng(0)
+    x = np.sort(rng.integers(0, 400, 300)).astype(float)[:, None]
+    noise = rng.choice([1e-2, 1.0, 1e8], 300)
+    kernel = Matern(nu) + Matern(0.5)
+    theta = np.log([0.7, scale, 0.1, 3.0])
+    chain = Chain(kernel, Extent(1.0, 400.0), 1, None, 0, True, True, 0, False)
+    terms = [(nu, *theta[:2]), (0.5, *theta[2:])]
+    values = rng.normal(size=(300, 20))
+    later = np.array([[400.0], [401.0], [430.0]])
+
+    def results(process):
+        white, states = process.filter(values)
+        ahead = process.mean_at(later, states[-1]), process.covariance_at(later)
+        return white, process.whiten_transposed(white), process.precision_diagonal, *ahead
+
+    found = results(StateSpaceProcess(terms, Steps(x, chain, x[:, :0]), noise))
+    for own, dense in zip(found, results(DenseProcess(kernel, theta, x, noise, 0)), strict=True):
+        np.testing.assert_allclose(own, dense, atol=1e-4 * np.abs(dense).max())

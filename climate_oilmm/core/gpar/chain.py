@@ -213,24 +213,28 @@ class Steps:
         return cdist(self.x, self.x), self.x @ self.x.T
 
     @cached_property
-    def _window_means(self) -> sparse.csr_array:
-        """(step x window, step)."""
+    def _window_means(self) -> dict[type, sparse.csr_array]:
+        """(step x window, step), in either precision."""
         weights = self.chain.window_weights
         n = len(self.x)
         window, back = np.nonzero(weights)
-        rows = self.earlier[:, back]
-        ends = np.cumsum(np.tile(np.bincount(window), n))
-        entries = (weights[window, back] * (rows >= 0)).ravel(), rows.clip(0).ravel()
-        return sparse.csr_array((*entries, np.append(0, ends)), (n * len(weights), n))
+        rows = self.earlier[:, back].astype(np.int32)
+        entries = (weights[window, back] * (rows >= 0)).ravel()
+        starts = np.append(0, np.tile(np.bincount(window), n)).cumsum(dtype=np.int32)
+        layout = rows.clip(0).ravel(), starts
+        return {
+            kind: sparse.csr_array((entries.astype(kind), *layout), (n * len(weights), n))
+            for kind in (np.float32, np.float64)
+        }
 
     def with_lags(self, z: Array) -> Array:
         """Modes, (n, m, ...), and beside them their values at each lag and their recent means."""
-        means = self._window_means.astype(z.dtype, copy=False)
+        means = self._window_means[z.dtype.type]
         return (means @ z.reshape(len(z), -1)).reshape(len(z), -1, *z.shape[2:])
 
     def fold_lags(self, lagged: Array) -> Array:
         """The transpose of `with_lags`."""
-        means = self._window_means.astype(lagged.dtype, copy=False)
+        means = self._window_means[lagged.dtype.type]
         folded = means.T @ lagged.reshape(means.shape[0], -1)
         return folded.reshape(len(lagged), -1, *lagged.shape[2:])
 

@@ -82,19 +82,6 @@ class Conditioned:
             self, x=self.x[:end], evidence=self.evidence[:end], covariates=self.covariates[:end]
         )
 
-    @property
-    def exact_density(self) -> bool:
-        return self.chain.dense or len(self.x) <= EXACT_STEPS or not self.chain.nonlinear_layers
-
-    def effect(self, mode: int, parent: int, values: Array) -> tuple[Array, Array]:
-        """The mean and variance of the change in a mode's function as one parent leaves zero."""
-        function = self.functions[mode]
-        table = np.zeros((len(values) + 1, len(function.slopes)))
-        table[1:, parent] = values
-        design = function.features(np.zeros(len(table)), table)[0]
-        change = design[1:] - design[0]
-        return change @ function.weights, np.sum((change @ function.root) ** 2, axis=1)
-
     def exact_objective(self, z: Array) -> Objective:
         """For complete modes. It has the dense solver where that is affordable and differs."""
         chain = self.chain

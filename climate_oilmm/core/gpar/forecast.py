@@ -51,33 +51,37 @@ class Forecast:
             self.past_errors = self.past_errors + smoother.error_shifts(deviations)
 
     def draws(self, rng: np.random.Generator, covariates: Array) -> Array:
-        """(step, draw, mode), given draws of the covariates, (draw, step, c)."""
+        """(step, draw, mode), given draws of the covariates, (draw, step, c).
+
+        Single precision is ample for draws, and halves the time.
+        """
         chain = self.chain
         count = len(covariates)
         m = chain.n_modes
         first = len(self.past)
         # One more row stays zero, and stands for absent steps.
-        history = np.zeros((first + len(self.earlier) + 1, count, m))
-        history[:first] = self.past[:, np.arange(count) % self.past.shape[1]]
-        errors = self._errors(rng, count)
+        history = np.zeros((first + len(self.earlier) + 1, count, m), np.float32)
+        history[:first] = self.past.astype(np.float32)[:, np.arange(count) % self.past.shape[1]]
+        window_weights = chain.window_weights.astype(np.float32)
+        seasons = self.steps.seasons.astype(np.float32)[:, :, None]
         shared = count >= MANY_DRAWS and not count % DRAWS_PER_FUNCTION
         distinct = count // DRAWS_PER_FUNCTION if shared else count
+        # Draw s has the functions s modulo their number.
+        errors = self._errors(rng, count).reshape(len(seasons), -1, distinct, m).swapaxes(1, 2)
         for steps, weights, in_time in self._drawn_functions(rng, distinct):
-            slopes = np.zeros((len(self.functions[0].slopes), distinct, m))
+            slopes = np.zeros((distinct, m, len(self.functions[0].slopes)), np.float32)
             for mode, (f, own) in enumerate(zip(self.functions, weights, strict=True)):
                 linear = own[:, f.features.linear] * f.features.amplitudes
-                slopes[f.layer.linear_columns, :, mode] = linear.T
+                slopes[:, mode, f.layer.linear_columns] = linear
             # What moves a mode goes on, by the linear links, to the later modes of its step.
-            onward = np.linalg.inv(np.eye(m) - slopes[:m].swapaxes(0, 1))
-            by_season = slopes.reshape(-1, chain.width * distinct * m)
+            onward = np.linalg.inv(np.eye(m, dtype=np.float32) - slopes[:, :, :m].mT)
             for step, of_time in zip(steps, in_time, strict=True):
-                lagged = np.tensordot(chain.window_weights, history[self.earlier[step]], 1)
-                row = np.hstack([*lagged, covariates[:, step]])
-                # Draw s has the functions s modulo their number.
+                lagged = np.tensordot(window_weights, history[self.earlier[step]], 1)
+                row = np.hstack([*lagged, covariates[:, step]], dtype=np.float32)
                 by_function = row.reshape(-1, distinct, chain.width).swapaxes(0, 1)
-                now = (self.steps.seasons[step] @ by_season).reshape(-1, distinct, m)
-                pushes = by_function @ now.swapaxes(0, 1) + of_time[:, None]
-                pushes += errors[step].reshape(-1, distinct, m).swapaxes(0, 1)
+                table = (seasons[step] * by_function[:, :, None]).reshape(*errors.shape[1:3], -1)
+                pushes = table @ slopes.mT
+                pushes += errors[step] + of_time[:, None]
                 by_function[..., :m] = pushes @ onward
                 for mode in chain.nonlinear_layers:
                     value = self._nonlinear(rng, mode, row, weights[mode])

@@ -11,7 +11,7 @@ import numpy as np
 from climate_oilmm.core.arrays import Array
 from climate_oilmm.core.checks import input_order
 from climate_oilmm.core.gpar.chain import Chain, Steps
-from climate_oilmm.core.gpar.conditioned import Conditioned
+from climate_oilmm.core.gpar.conditioned import EXACT_STEPS, Conditioned
 from climate_oilmm.core.gpar.filtering import later_log_ratios
 from climate_oilmm.core.gpar.forecast import MANY_DRAWS
 from climate_oilmm.core.gpar.training import Objective, fit_layers, pooled
@@ -99,7 +99,9 @@ class ChainProcess(Process):
 
     @property
     def approximation(self) -> str | None:  # type: ignore[override]
-        return None if self.record.exact_density else "the nonlinear kernel is of low rank"
+        chain = self.record.chain
+        exact = chain.dense or len(self.record.x) <= EXACT_STEPS or not chain.nonlinear_layers
+        return None if exact else "the nonlinear kernel is of low rank"
 
     def without(self, x: Array, evidence: Evidence, part: Array) -> ChainProcess:
         # Given another record, the weights of the parents would be learned again.
@@ -185,7 +187,7 @@ class ChainProcess(Process):
         record = self.record.to_last_evidence
         later = self._placed(x)[:, 0] > record.x[-1, 0]
         # So many balanced draws have the exact covariance of a year or so. Later steps need more.
-        few = later.sum() * record.chain.n_modes <= MANY_DRAWS // 4
+        few = later.sum() * record.chain.n_modes <= 0.3 * MANY_DRAWS
         enough = MANY_DRAWS if few else 2 * MANY_DRAWS
         if later.all() or not later.any():
             count = min(count, enough if later.all() else record.distinct_draws)
@@ -280,8 +282,12 @@ class ChainProcess(Process):
 
     def effect(self, mode: int, parent: int, values: Array) -> tuple[Array, Array]:
         scale = self.units.scale
-        mean, variance = self.record.effect(mode, parent, values / scale[parent])
-        return mean * scale[mode], variance * scale[mode] ** 2
+        function = self.record.functions[mode]
+        table = np.zeros((len(values) + 1, len(function.slopes)))
+        table[1:, parent] = values / scale[parent]
+        design = function.features(np.zeros(len(table)), table)[0]
+        change = (design[1:] - design[0]) * scale[mode]
+        return change @ function.weights, np.sum((change @ function.root) ** 2, axis=1)
 
     def _placed(self, x: Array) -> Array:
         if x.shape[1] != (width := self.record.x.shape[1]):
