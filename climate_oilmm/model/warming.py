@@ -19,7 +19,10 @@ LEAST_SLOPE_ERRORS = 2
 
 
 def with_bent_trend(state: State) -> State:
-    """The curve is learned afresh. What the factors held of it moves to the climatology."""
+    """The curve is learned afresh. What the factors held of it moves to the climatology.
+
+    The result is yet to be `rebalanced`.
+    """
     climatology = state.climatology
     terms = climatology.terms
     seen = climatology.seen
@@ -53,4 +56,4 @@ def with_bent_trend(state: State) -> State:
     change = terms.design(state.time)[:, -1] - bent.design(state.time)[:, -1]
     shift = np.outer(change, state.geometry[1][-1] + state.regional_trend_factors)
     state = state.with_factors(record=state.factors.record.shifted(shift, state.factors.prior))
-    return replace(state, climatology=replace(climatology, terms=bent)).rebalanced()
+    return replace(state, climatology=replace(climatology, terms=bent))

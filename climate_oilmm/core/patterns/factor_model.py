@@ -338,9 +338,10 @@ def update_tile(
     outer *= problem.duplicate_weights[:, None]
     counted = ~missing | estimate.steps.few[:, None]
     shift = (residuals + counted * (estimate.factors @ loadings.T)) @ weighted
-    cross = covariance[:, q:, :q] * groups.sums(problem.duplicate_weights)[:, None, None]
-    cheapest = ["einsum_path", (0, 1) if len(cross) < 2 * ridge.shape[1] else (0, 2), (0, 1)]
-    shift -= np.einsum("tg,tq,gkq->tk", 1.0 * seen, problem.design, cross, optimize=cheapest)
+    cross = covariance[:, :q, q:] * groups.sums(problem.duplicate_weights)[:, None, None]
+    shift -= problem.design @ cross.sum(axis=0)
+    for unseen, matrix in zip(~seen.T, cross, strict=True):
+        shift[unseen] += problem.design[unseen] @ matrix
 
     lagged: tuple = (None, None)
     if lagged_rows is not None:

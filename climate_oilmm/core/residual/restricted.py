@@ -35,8 +35,8 @@ def coefficient_variance(terms: Array, series: Array, year: float = np.inf) -> A
     terms = dct(terms, norm="ortho", axis=0)
     waves = dct(series, norm="ortho", axis=0)
     roots = np.linalg.cholesky(masked_grams(terms, 1 / power.T))
-    weighted = np.linalg.inv(roots) @ terms.T / power[:, None]
-    taken = (weighted.reshape(-1, n) @ waves).reshape(len(power), q, -1)
+    moments = np.stack([(term / power) @ waves for term in terms.T], axis=1)
+    taken = np.linalg.inv(roots) @ moments
     squares = ((1 / power) @ waves**2 - np.sum(taken**2, axis=1)).clip(1e-300)
     log_determinant = np.log(power).sum(axis=1) + 2 * np.log(diagonals(roots)).sum(axis=1)
     log_odds = -(log_determinant[:, None] + (n - q) * np.log(squares)) / 2

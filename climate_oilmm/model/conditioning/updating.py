@@ -63,7 +63,7 @@ def updated(state: State, process: Process, field: Field) -> State:
         recent=np.array(window.values[-RECENT_STEPS:]),
     )
     state.climatology.warn_of_unknown(field.time[statistics.by_step > 0])
-    return with_bent_trend(state.rebalanced())
+    return with_bent_trend(state).rebalanced()
 
 
 def _same(state: State, window: Field) -> bool:

@@ -178,8 +178,10 @@ def fit_field(field: Field, options: FitOptions) -> Fitted:
         if options.predictors is not None:
             process = process.driven_by(fit_predictors(field.time, terms, options))
         whole = join(field, terms, [decompose(setup, bar.update) for setup in setups], options)
-        state = replace(with_bent_trend(whole.state), marginals=marginals, breaks=breaks)
-        whole = replace(whole, state=state)
+        state = with_bent_trend(whole.state)
+        if state is not whole.state:
+            state = state.rebalanced()
+        whole = replace(whole, state=replace(state, marginals=marginals, breaks=breaks))
         warn_of_shared_weather(whole.state)
         bar.set_description("Learning the modes")
         fitted = learn_modes(field, whole, process, options, bar.update)
