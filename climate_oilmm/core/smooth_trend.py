@@ -50,22 +50,21 @@ class _Basis(NamedTuple):
 def bend_of(years: Array, values: Array) -> Bend:
     """From means at sorted, whole `years`."""
     n = len(years)
-    log_odds = []
+    roughness = np.array(ROUGHNESS)[:, None]
     found = []
     for persistence in PERSISTENCE:
         basis = _basis(tuple(years - years[0]), persistence)
         contrasts = basis.contrasts @ values
-        for roughness in ROUGHNESS:
-            total = 1 + roughness * basis.sizes
-            noise = np.sum(contrasts**2 / total) / (n - 2) + 1e-300
-            log_determinant = np.log(total).sum() + basis.log_determinant
-            log_odds.append(-(log_determinant + (n - 2) * np.log(noise)) / 2)
-            gain = roughness * basis.covariance / total
-            mean = gain @ contrasts
-            left = roughness * (basis.variance - np.sum(gain * basis.covariance, axis=1))
-            found.append((mean, mean**2 + noise * left.clip(0), noise * basis.slope_variance))
-    odds = np.exp(np.array(log_odds) - max(log_odds))
-    mean, square, slope_variance = (np.average(each, 0, odds) for each in zip(*found, strict=True))
+        total = 1 + roughness * basis.sizes
+        noise = np.sum(contrasts**2 / total, axis=1) / (n - 2) + 1e-300
+        deviance = np.log(total).sum(axis=1) + basis.log_determinant + (n - 2) * np.log(noise)
+        means = roughness * (contrasts / total) @ basis.covariance.T
+        left = roughness * (basis.variance - roughness / total @ basis.covariance.T**2)
+        squares = means**2 + noise[:, None] * left.clip(0)
+        found.append((deviance, means, squares, noise * basis.slope_variance))
+    deviance, *moments = map(np.concatenate, zip(*found, strict=True))
+    odds = np.exp((deviance.min() - deviance) / 2)
+    mean, square, slope_variance = (np.average(each, 0, odds) for each in moments)
     slope = np.polyfit(years, values, 1)[0]
     std = np.sqrt((square - mean**2).clip(0))
     return Bend(_knots(years), mean, std, float(slope), float(np.sqrt(slope_variance)))

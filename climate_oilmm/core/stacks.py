@@ -29,10 +29,8 @@ class StackSums(NamedTuple):
         return cls(weights @ outer, None, None)
 
     def stack(self) -> Stack:
-        if self.total is not None:
-            return Stack(self.total)
-        assert self.weights is not None
-        assert self.outer is not None
+        if self.weights is None or self.outer is None:
+            return Stack(np.asarray(self.total))
         return Stack(self.weights, self.outer.T)
 
 

@@ -49,8 +49,14 @@ class Climatology:
 
     def design(self, time: TimeAxis) -> Array:
         design = self.terms.design(time)
-        design[self.terms.unknown(self.seen, time)] = np.nan
+        design[self._unknown(time)] = np.nan
         return design
+
+    def _unknown(self, time: TimeAxis) -> Array:
+        """A point of the cycles that was seen is known, which nearly always settles it."""
+        if np.isin(_phases(time), _phases(self.seen)).all():
+            return np.zeros(len(time), bool)
+        return self.terms.unknown(self.seen, time)
 
     def design_of_results(self, time: TimeAxis) -> Array:
         """With no annual cycle, values of any season can be taken in, but not predicted."""
@@ -62,7 +68,9 @@ class Climatology:
         return design @ self.coefficients[:, columns]
 
     def moved(self, change: Array) -> Climatology:
-        return replace(self, coefficients=self.coefficients + change)
+        moved = replace(self, coefficients=self.coefficients + change)
+        vars(moved)["regression"] = self.regression
+        return moved
 
     def updated(self, seen: TimeAxis, moments: Array) -> Climatology:
         """By least squares, where design' @ remainder has changed by `moments`."""
@@ -78,7 +86,7 @@ class Climatology:
                 warn(f"{found.sum()} of the times, from {first}, lie {trouble}.")
 
         report(
-            self.terms.unknown(self.seen, time),
+            self._unknown(time),
             "in a season or at an hour that the record lacks, and are NaN. "
             "Fit on data that cover it",
         )
@@ -87,3 +95,9 @@ class Climatology:
             "in another season than the data near them, and are NaN: under two years give "
             "no annual cycle. Fit a longer record, or fit anomalies with climatology=False",
         )
+
+
+def _phases(time: TimeAxis) -> Array:
+    """The phases of the year and of the day, as one complex number."""
+    year, day = (0.0 if phase is None else phase for phase in (time.year_phase, time.day_phase))
+    return np.asarray(year + 1j * day)

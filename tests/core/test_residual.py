@@ -54,7 +54,11 @@ def test_prediction_from_other_steps_equals_leaving_each_out(series):
 def test_a_forecast_by_the_filter_equals_the_smoother_of_empty_steps(series):
     persistence, t, values, added, _ = series
     persistence = replace(persistence, drift=np.full(2, 0.4), drift_scale=np.full(2, 30.0))
-    empty = np.full((4, 2), np.nan)
+    many = np.arange(10) % 2
+    persistence = persistence[many]
+    values = values[:, many]
+    added = added[:, many]
+    empty = np.full((4, 10), np.nan)
     forecast = persistence.smooth_after(values[:5], t[:5], empty, t[5:], added[:5])
     smoothed = persistence.smooth(np.vstack([values[:5], empty]), t, added)
     for found, expected in zip(forecast, smoothed, strict=True):

@@ -16,7 +16,7 @@ from functools import partial
 import numpy as np
 from scipy.sparse import csr_array
 
-from climate_oilmm.core.arrays import Array, pack, unpack
+from climate_oilmm.core.arrays import Array, pack, times_vector, unpack
 from climate_oilmm.core.memory import HELD_VALUES
 from climate_oilmm.core.passes import Matrix
 from climate_oilmm.core.patterns.eofs import randomised_spectrum, signs_in_time
@@ -309,8 +309,11 @@ def _update_factors(update: Update, problem: Problem, estimate: Estimate) -> Est
         again = weight < TEMPERED_BELOW
         covariance[again] = invert(own[again] * tempered[again] + identity)[0]
         covariances[groups] = pack(covariance)
-        for rows, gain in zip(steps.members[groups], covariance * tempered, strict=True):
-            factors[rows] = factors[rows] @ gain
+        rows = np.flatnonzero((steps.index >= groups.start) & (steps.index < groups.stop))
+        covariance *= tempered
+        for part in stretches(len(rows), identity.size):
+            at = rows[part]
+            factors[at] = times_vector(covariance[steps.index[at] - groups.start], factors[at])
 
     map_threads(solve, stretches(len(weights), identity.size))
     return replace(

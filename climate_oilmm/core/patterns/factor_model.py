@@ -19,8 +19,9 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
+from scipy.sparse import csr_array
 
-from climate_oilmm.core.arrays import Array, diagonals, pack, packed_outer, unpack
+from climate_oilmm.core.arrays import Array, diagonals, pack, packed_outer, times_vector, unpack
 from climate_oilmm.core.passes import Summed
 from climate_oilmm.core.regression import masked_grams, masked_regression
 from climate_oilmm.core.residual.persistence import LaggedRows, Persistence, autocorrelations
@@ -94,25 +95,19 @@ class Groups(NamedTuple):
 
     index: Array  # type: ignore[assignment]
     firsts: Array
-    members: list[Array]
     few: Array
 
     @classmethod
     def of(cls, checksums: Array, few: Array, kinds: Array | float = 0.0) -> Groups:
         """From a checksum of each one's gaps. Different `kinds` are kept apart."""
         keys = np.where(few, 0.0, checksums.round(9)) + 1j * kinds
-        _, firsts, index, sizes = np.unique(keys, True, True, True)
-        return cls(index, firsts, np.split(np.argsort(index), np.cumsum(sizes)[:-1]), few)
+        _, firsts, index = np.unique(keys, return_index=True, return_inverse=True)
+        return cls(index, firsts, few)
 
     def sums(self, values: Array) -> Array:
-        return np.bincount(self.index, values)
-
-    def times(self, matrices: Array, vectors: Array) -> Array:
-        """Each of the (member, size) vectors times its group's matrix."""
-        products = np.empty_like(vectors)
-        for rows, matrix in zip(self.members, matrices, strict=True):
-            products[rows] = vectors[rows] @ matrix
-        return products
+        """By group, along the first axis."""
+        members = csr_array((np.ones(len(self.index)), (self.index, np.arange(len(self.index)))))
+        return members @ values
 
 
 def checksum_weights(positions: Array) -> Array:
@@ -276,7 +271,7 @@ def update_tile(
     # Outputs that have no coefficients yet have nothing to fill their gaps from.
     few = has_few_gaps(missing.sum(axis=0), n, regressors.shape[1]) & coefficients.any(axis=1)
     groups = Groups.of(checksum_weights(np.arange(n)) @ missing, few, share)
-    firsts = groups.firsts
+    index, firsts, _ = groups
     seen = ~missing[:, firsts] | few[firsts]
     # Each output's weights are scaled to add up to its effective number of steps (Kish, 1965).
     scaling = step_weights @ seen / (step_weights**2 @ seen + 1e-300)
@@ -298,10 +293,10 @@ def update_tile(
         persistent = estimate.persistence[columns].from_other_steps(residuals, problem.t)[0]
         residuals -= persistent
     residuals[missing] = 0.0
-    gradient = residuals.T @ (step_weights[:, None] * regressors) * scaling[groups.index, None]
-    gradient -= ridge[groups.index] * (coefficients - centres[:, columns].T)
-    gradient[:, q:] -= groups.times(uncertainty, coefficients[:, q:])
-    step = groups.times(covariance, gradient)
+    gradient = residuals.T @ (step_weights[:, None] * regressors) * scaling[index, None]
+    gradient -= ridge[index] * (coefficients - centres[:, columns].T)
+    gradient[:, q:] -= times_vector(uncertainty[index], coefficients[:, q:])
+    step = times_vector(covariance[index], gradient)
     coefficients += step
     loadings = coefficients[:, q:]
     residuals -= regressors @ step.T
@@ -311,20 +306,20 @@ def update_tile(
 
     total_weight = step_weights @ observed + 1e-300
     at_means = step_weights @ residuals**2 / total_weight
-    from_errors = np.vecdot(loadings, groups.times(uncertainty, loadings)).clip(0)
-    from_errors += noise * np.einsum("gab,gab->g", covariance, grams)[groups.index]
-    from_errors /= (scaling * (step_weights @ seen))[groups.index] + 1e-300
+    from_errors = np.vecdot(loadings, times_vector(uncertainty[index], loadings)).clip(0)
+    from_errors += noise * np.einsum("gab,gab->g", covariance, grams)[index]
+    from_errors /= (scaling * (step_weights @ seen))[index] + 1e-300
     remainder = (residuals + persistent) * observed
     mean_square = step_weights @ remainder**2 / total_weight
 
     # The variance withheld from the trend's prior is still error, where the data did not settle it.
     by_centre = covariance[:, :q, q - 1]
     unsettled = packed_outer(by_centre) * (ridge[:, q - 1] * (1 / narrowed - 1))[:, None]
-    error = (pack(covariance[:, :q, :q]) + unsettled)[groups.index].T * noise
+    error = (pack(covariance[:, :q, :q]) + unsettled)[index].T * noise
     if estimate.persistence is not None:
         power = np.minimum(estimate.persistence[columns].spectrum(0.0), problem.count)
         excess = (power * mean_square - noise).clip(0)
-        error += excess * pack(_slow_error(covariance, grams, problem))[groups.index].T
+        error += excess * pack(_slow_error(covariance, grams, problem))[index].T
     scale = groups.sums(problem.duplicate_weights * share)
     total_covariance = np.tensordot(scale, covariance, 1)
     if problem.trend:
@@ -334,7 +329,7 @@ def update_tile(
     # b_j = (c_j, l_j).
     weighted = loadings * (problem.duplicate_weights / noise)[:, None]
     outer = packed_outer(loadings / np.sqrt(noise)[:, None])
-    outer += pack(covariance[:, q:, q:])[groups.index]
+    outer += pack(covariance[:, q:, q:])[index]
     outer *= problem.duplicate_weights[:, None]
     counted = ~missing | estimate.steps.few[:, None]
     shift = (residuals + counted * (estimate.factors @ loadings.T)) @ weighted
@@ -346,11 +341,11 @@ def update_tile(
     lagged: tuple = (None, None)
     if lagged_rows is not None:
         lagged = autocorrelations(np.where(missing, np.nan, remainder), lagged_rows)
-    in_loadings = noise * diagonals(covariance)[:, q:].sum(axis=1)[groups.index]
+    in_loadings = noise * diagonals(covariance)[:, q:].sum(axis=1)[index]
     return Update(
         coefficients.T,
         (at_means + from_errors) * problem.count,
-        _coverage(grams, problem.harmonics)[groups.index],
+        _coverage(grams, problem.harmonics)[index],
         Errors((mean_square - at_means).clip(0), in_loadings, error),
         StackSums.of(1.0 * counted[estimate.steps.firsts], outer, n_outputs),
         shift,
@@ -364,10 +359,8 @@ def _grams(
     estimate: Estimate, regressors: Array, seen: Array, scaling: Array
 ) -> tuple[Array, Array]:
     """G for each column of the (step, group) mask `seen`, and the part of it that is Cov[f_t]."""
-    steps = estimate.steps
-    weights = seen.T * estimate.step_weights
-    uncertainty = estimate.summed_covariance(np.array([steps.sums(row) for row in weights]))
-    uncertainty *= scaling[:, None, None]
+    weights = estimate.steps.sums(seen * estimate.step_weights[:, None])
+    uncertainty = estimate.summed_covariance(weights.T) * scaling[:, None, None]
     weighted = regressors * np.sqrt(estimate.step_weights)[:, None]
     whole = weighted.T @ weighted
     grams = np.empty((len(scaling), *whole.shape))

@@ -167,9 +167,10 @@ class Persistence:
         added[theirs] = past_noise
         series[own] = values
         added[own] = noise
-        if not np.isnan(series[own[0] :]).all() or len(steps) - own[0] > len(t):
+        ahead = len(steps) - own[0] == len(t) and np.isnan(values).all()
+        if not ahead or len(steps) > past.shape[1]:
             return self.smooth(series, steps, added).at(own)
-        # Past the last value the filter is the smoother, at a fraction of its cost.
+        # Past the last value the filter is the smoother, and far cheaper for many short series.
         predicted = islice(self._predictions(series, steps, added), own[0], None)
         mean, covariance = (np.stack(part, axis=-1) for part in zip(*predicted, strict=True))
         with_next = covariance * np.exp(-np.diff(t, append=np.inf) / self.chains[1][..., None])

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -15,7 +14,6 @@ from climate_oilmm.core.memory import check_memory
 from climate_oilmm.core.passes import Matrix, outputs_at_once
 from climate_oilmm.core.patterns.em import fit_factors
 from climate_oilmm.core.patterns.eofs import (
-    Spectrum,
     find_spectrum,
     signs_in_time,
     spectrum_of_gram,
@@ -30,7 +28,6 @@ from climate_oilmm.core.residual.estimation import (
     remainder_of_eofs,
 )
 from climate_oilmm.core.residual.neighbours import Neighbourhood
-from climate_oilmm.core.residual.persistence import Persistence
 from climate_oilmm.core.residual.remainder import Remainder
 from climate_oilmm.core.threads import in_stretches, map_threads, stretches
 from climate_oilmm.model.climatology import Climatology
@@ -59,26 +56,12 @@ class Decomposition:
 class _Columns(NamedTuple):
     """What the last pass finds by output. `base` is the base period's cycle, if there is one."""
 
+    coefficients: Array
+    patterns: Array | None
+    held_out: Array | None
     recent: Array
     base: Array | None
     statistics: RemainderStatistics
-
-
-class _EofColumns(NamedTuple):
-    coefficients: Array
-    patterns: Array
-    held_out: Array
-    rest: _Columns
-
-
-class _Solution(NamedTuple):
-    """From EOFs or from EM. Only EM gives the `covariance` of the climatology's coefficients."""
-
-    coefficients: Array
-    covariance: Array | None
-    factors: Factors
-    remainder: Remainder
-    columns: _Columns
 
 
 def decompose(setup: FitSetup, tick: Callable[[], object] = lambda: None) -> Decomposition:
@@ -93,18 +76,18 @@ def decompose(setup: FitSetup, tick: Callable[[], object] = lambda: None) -> Dec
         time.steps, terms.seasons(time), terms.n_seasons, len(statistics.count)
     )
     to_base, base_steps = _base_period(setup)
+    covariance = None
     if statistics.complete and options.noise != "per_output":
-        solution = _by_eofs(setup, places, estimator, to_base)
+        factors, remainder, columns = _by_eofs(setup, places, estimator, to_base)
     else:
-        solution = _by_em(setup, places, estimator, to_base, tick)
+        factors, remainder, columns, covariance = _by_em(setup, places, estimator, to_base, tick)
     tick()
 
-    coefficients, covariance, factors, remainder, columns = solution
     if not options.seasonal_spread:
         remainder = replace(remainder, season_scale=np.ones_like(remainder.season_scale))
     outputs = Outputs.of(statistics, setup.weights, terms.n_seasons)
     climatology = Climatology(
-        terms, time[setup.seen], coefficients, covariance, columns.base, base_steps
+        terms, time[setup.seen], columns.coefficients, covariance, columns.base, base_steps
     )
     recent = columns.recent.astype(field.values.dtype)
     state = State(field.layout, time, outputs, climatology, factors, remainder, recent)
@@ -155,7 +138,7 @@ def _base_period(setup: FitSetup) -> tuple[Array | None, tuple[float, float]]:
 
 def _by_eofs(
     setup: FitSetup, places: Neighbourhood, estimator: RemainderEstimator, to_base: Array | None
-) -> _Solution:
+) -> tuple[Factors, Remainder, _Columns]:
     active = setup.statistics.active
     matrix = Matrix(setup.field.values)
     design = setup.terms.design(setup.field.time)
@@ -169,36 +152,26 @@ def _by_eofs(
     spectrum = spectrum.leading(max(m, min(count, spectrum.rank // 2)))
     scores = spectrum.scores
     validation = ForwardValidation(np.hstack([design, scores]))
-    tile = partial(_eof_tile, design, np.linalg.pinv(design), spectrum, validation, active)
-    coefficients, patterns, held_out, columns = matrix.map(partial(tile, estimator, to_base))
+    pseudoinverse = np.linalg.pinv(design)
 
+    def tile(y: Array, columns: slice) -> _Columns:
+        recent = y[-RECENT_STEPS:].copy()
+        base = None if to_base is None else np.nan_to_num(to_base @ y)
+        y[:, ~active[columns]] = 0.0
+        coefficients = pseudoinverse @ y
+        y -= design @ coefficients
+        patterns, remainder = spectrum.split(y)
+        held_out = validation.mean_square(remainder)
+        statistics = estimator.statistics(y, remainder)
+        return _Columns(coefficients, patterns, held_out, recent, base, statistics)
+
+    found = matrix.map(tile)
     prior = scores.T @ scores / n
-    factors = Factors(patterns, prior, Record.exact(scores, prior[:m, :m]), True)
-    remainder = remainder_of_eofs(
-        columns.statistics, held_out, len(prior), places, active, setup.options.residual
-    )
-    return _Solution(coefficients, None, factors, remainder, columns)
-
-
-def _eof_tile(
-    design: Array,
-    pseudoinverse: Array,
-    spectrum: Spectrum,
-    validation: ForwardValidation,
-    active: Array,
-    estimator: RemainderEstimator,
-    to_base: Array | None,
-    y: Array,
-    columns: slice,
-) -> _EofColumns:
-    recent = y[-RECENT_STEPS:].copy()
-    base = None if to_base is None else np.nan_to_num(to_base @ y)
-    y[:, ~active[columns]] = 0.0
-    coefficients = pseudoinverse @ y
-    y -= design @ coefficients
-    patterns, remainder = spectrum.split(y)
-    rest = _Columns(recent, base, estimator.statistics(y, remainder))
-    return _EofColumns(coefficients, patterns, validation.mean_square(remainder), rest)
+    factors = Factors(np.asarray(found.patterns), prior, Record.exact(scores, prior[:m, :m]), True)
+    held_out = np.asarray(found.held_out)
+    residual = setup.options.residual
+    remainder = remainder_of_eofs(found.statistics, held_out, len(prior), places, active, residual)
+    return factors, remainder, found
 
 
 def _by_em(
@@ -207,7 +180,8 @@ def _by_em(
     estimator: RemainderEstimator,
     to_base: Array | None,
     tick: Callable[[], object],
-) -> _Solution:
+) -> tuple[Factors, Remainder, _Columns, Array]:
+    """It also gives the covariance of the climatology's coefficients."""
     options = setup.options
     statistics = setup.statistics
     weights = setup.weights
@@ -247,47 +221,36 @@ def _by_em(
     m = check_modes(m, n_outputs, len(estimate.patterns) + 1)
 
     regressors = np.hstack([design, estimate.factors])
-    tile = partial(_em_tile, problem, regressors, estimate.coefficients, estimate.persistence)
-    columns = matrix.map(partial(tile, estimator, to_base))
+    coefficients = estimate.coefficients
+    persistence = estimate.persistence
+    active = statistics.active
+
+    def tile(y: Array, columns: slice) -> _Columns:
+        own = coefficients[:, columns]
+        fitted = regressors @ own
+        recent = y[-RECENT_STEPS:].copy()
+        base = None if to_base is None else to_base @ np.where(np.isfinite(y), y, fitted)
+        y[:, ~active[columns]] = np.nan
+        persistent = persistence and persistence[columns]
+        found = estimator.statistics(y - design @ own[:q], y - fitted, persistent)
+        return _Columns(own[:q], None, None, recent, base, found)
+
+    found = matrix.map(tile)
     prior, variance = estimate.factor_moments()
     record = replace(Record.exact(estimate.factors, prior[:m, :m]), variance=variance)
     errors = estimate.errors
+    noise = estimate.noise + errors.persistent
     remainder = remainder_of_em(
-        columns.statistics,
-        estimate.noise + errors.persistent,
-        errors.loadings,
-        places,
-        statistics.active,
-        options.residual,
+        found.statistics, noise, errors.loadings, places, active, options.residual
     )
-    factors = Factors(estimate.patterns, prior, record, False)
-    return _Solution(estimate.coefficients[:q], errors.climatology, factors, remainder, columns)
-
-
-def _em_tile(
-    problem: Problem,
-    regressors: Array,
-    coefficients: Array,
-    persistence: Persistence | None,
-    estimator: RemainderEstimator,
-    to_base: Array | None,
-    y: Array,
-    columns: slice,
-) -> _Columns:
-    fitted = regressors @ coefficients[:, columns]
-    recent = y[-RECENT_STEPS:].copy()
-    base = None if to_base is None else np.nan_to_num(to_base @ np.where(np.isnan(y), fitted, y))
-    y[:, problem.duplicate_weights[columns] == 0] = np.nan
-    anomalies = y - problem.design @ coefficients[: problem.design.shape[1], columns]
-    own = None if persistence is None else persistence[columns]
-    return _Columns(recent, base, estimator.statistics(anomalies, y - fitted, own))
+    return Factors(estimate.patterns, prior, record, False), remainder, found, errors.climatology
 
 
 def _check_memory_for_em(n: int, p: int, q: int, n_factors: int) -> None:
     size = q + n_factors
     in_threads = outputs_at_once(n, p) * (5 * size**2 + 15 * n) + in_stretches(n, size**2)
-    # Each step has half a matrix of the factors and terms, and more where the outputs are many.
-    by_step = size**2 / 2 + 12 * size + 6 * min(p, size**2 / 2)
+    # Each step has half a float32 matrix of the factors, and more where the outputs are many.
+    by_step = n_factors**2 / 4 + 12 * size + 6 * min(p, size**2 / 2)
     check_memory(
         n * by_step + in_threads + p * (6 * size + q**2 + 70),
         f"A fit to {n:,} steps of {p:,} outputs with gaps",

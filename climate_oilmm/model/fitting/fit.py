@@ -133,29 +133,8 @@ def fit(
     >>> model.basis.dims, model.forecast(3).mean.shape
     (('mode', 'station'), (3, 40))
     """
-    options = FitOptions(
-        n_modes=n_modes,
-        distribution=distribution,
-        time_dim=time_dim,
-        level_dim=level_dim,
-        member_dim=member_dim,
-        weights=weights,
-        climatology=climatology,
-        base_period=base_period,
-        trend=trend,
-        breaks=breaks,
-        learn_basis=learn_basis,
-        orthogonal=orthogonal,
-        noise=noise,
-        latent=latent,
-        predictors=predictors,
-        predictor_lag=predictor_lag,
-        guidance=guidance,
-        guidance_region=guidance_region,
-        residual=residual,
-        seasonal_spread=seasonal_spread,
-        progress=progress,
-    )
+    given = locals()
+    options = FitOptions(**{name: given[name] for name in given.keys() - {"data", "variable"}})
     return Model(fit_field(read_field(data, variable, options), options))
 
 

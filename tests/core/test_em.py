@@ -1,0 +1,47 @@
+"""EM with shared covariances, against the same with one for every step and output."""
+
+import numpy as np
+import pytest
+
+from climate_oilmm.core.passes import Matrix
+from climate_oilmm.core.patterns import em, factor_model
+from climate_oilmm.core.patterns.factor_model import Problem
+
+
+def fitted(missing):
+    """The fitted field, the estimate, the number of passes, and the field without its noise."""
+    rng = np.random.default_rng(0)
+    n, p = missing.shape
+    truth = 280 + rng.normal(size=(n, 3)) @ rng.normal(size=(3, p))
+    values = np.where(missing, np.nan, truth + 0.3 * rng.normal(size=(n, p)))
+    ones = np.ones(p)
+    problem = Problem(
+        np.ones((n, 1)), np.arange(n), np.ones(n, bool), ones, ones, (~missing).sum(0)
+    )
+    passes = []
+    estimate = em.fit_factors(Matrix(values), problem, 6, tick=lambda: passes.append(1))
+    field = estimate.coefficients[0] + estimate.factors @ estimate.patterns
+    return field, estimate, len(passes), truth
+
+
+@pytest.mark.parametrize("share", [0.001, 0.01, 0.1])
+def test_sharing_among_few_gaps_leaves_the_fit_as_it_is(share, monkeypatch):
+    missing = np.random.default_rng(1).random((150, 120)) < share
+    shared, estimate, _, truth = fitted(missing)
+    monkeypatch.setattr(factor_model, "FEW_GAPS", 0.0)
+    exact, reference, _, _ = fitted(missing)
+    np.testing.assert_allclose(shared, exact, atol=0.01)
+    np.testing.assert_allclose(estimate.noise, reference.noise, rtol=0.01)
+    assert np.std((shared - truth)[missing]) < 0.1
+
+
+def test_one_gap_takes_one_covariance_and_fewer_passes_than_a_hole():
+    missing = np.zeros((150, 120), bool)
+    missing[7, 11] = True
+    _, estimate, passes, _ = fitted(missing)
+    assert len(estimate.covariances) == 1
+    missing[100:, 60:] = True
+    field, estimate, more_passes, truth = fitted(missing)
+    assert len(estimate.covariances) == 2
+    assert passes < more_passes
+    assert np.std((field - truth)[missing]) < 0.12
