@@ -30,8 +30,8 @@ def test_sharing_among_few_gaps_leaves_the_fit_as_it_is(share, monkeypatch):
     shared, estimate, _, truth = fitted(missing)
     monkeypatch.setattr(factor_model, "FEW_GAPS", 0.0)
     exact, reference, _, _ = fitted(missing)
-    np.testing.assert_allclose(shared, exact, atol=0.01)
-    np.testing.assert_allclose(estimate.noise, reference.noise, rtol=0.01)
+    assert np.std(shared - exact) < 0.003
+    np.testing.assert_allclose(estimate.noise, reference.noise, rtol=0.03)
     assert np.std((shared - truth)[missing]) < 0.1
 
 

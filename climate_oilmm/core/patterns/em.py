@@ -9,6 +9,7 @@ them: `neighbours` is the sparse (p, p) matrix that averages them.
 
 from __future__ import annotations
 
+from collections import deque
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
@@ -34,7 +35,7 @@ from climate_oilmm.core.residual.persistence import Persistence, lagged_rows
 from climate_oilmm.core.stacks import invert
 from climate_oilmm.core.threads import map_threads, stretches
 
-# EM has converged when two passes change the variance in the gaps by less than this: see `_moved`.
+# EM has converged when two passes change the missing values by less than this: see `_moved`.
 TOLERANCE = 0.014
 # The same for one pass and the noise's level, which the likeliest patterns approach more slowly.
 LIKELIHOOD_TOLERANCE = 1e-4
@@ -134,25 +135,29 @@ def _fit(
     estimate = _start(matrix, problem, n_factors, neighbours)
     cheap = matrix.size * len(estimate.coefficients) ** 2 <= CHEAP_WORK
     most, tolerance = (3 * MAX_PASSES, TOLERANCE / 4) if cheap else (MAX_PASSES, TOLERANCE)
-    history = []
+    history: deque[Estimate] = deque(maxlen=3)
     for done in range(most):
         persistent = problem.persistent and done >= WHITE_PASSES
         estimate = _step(matrix, problem, estimate, neighbours, persistent)
         tick()
-        history.append((estimate.noise + estimate.errors.persistent, estimate.step_weights))
+        history.append(estimate)
         # Two passes are compared, as what persists swings from one to the next.
-        if done > WHITE_PASSES and _moved(history[-3], history[-1], problem) < tolerance:
+        if done > WHITE_PASSES and _moved(history[0], estimate, problem) < tolerance:
             break
     return estimate
 
 
-def _moved(before: tuple[Array, Array], after: tuple[Array, Array], problem: Problem) -> float:
-    """The change in the log variance of the missing values, summed, over the number of all values.
+def _moved(before: Estimate, after: Estimate, problem: Problem) -> float:
+    """The relative change at the missing values, summed, over the number of all values.
 
-    It is the noise's, and the factors', which the steps' weights show. With few gaps it is soon
-    small, since the EOFs that EM starts from are then all but the answer.
+    It is that of the climatology, of the noise, and of the factors' variance, which the steps'
+    weights show. With few gaps it is soon small, as the EOFs are then all but the answer.
     """
-    by_output, by_step = (np.abs(np.log(new / old)) for old, new in zip(before, after, strict=True))
+    q = problem.design.shape[1]
+    old, new = (each.noise + each.errors.persistent for each in (before, after))
+    cycles = np.linalg.norm(after.coefficients[:q] - before.coefficients[:q], axis=0)
+    by_output = np.maximum(np.abs(np.log(new / old)), cycles / np.sqrt(2 * after.variance))
+    by_step = np.abs(np.log(after.step_weights / before.step_weights))
     missing = 1 - problem.count / problem.has_data.sum()
     return np.mean((missing * by_output)[problem.active]) + by_step[problem.has_data].mean()
 
