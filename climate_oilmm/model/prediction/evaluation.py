@@ -228,7 +228,7 @@ def _widths(
     fan_in = max(1.0, len(source.state.outputs.kept) / n_outputs)
     # A small job is not worth splitting among the cores.
     share_of_a_core = max(256, piece / 4, n_outputs / CPU_COUNT + 1)
-    # Neighbours are worked out again for each band, so it should be no narrower than they reach.
-    roomy = max(8 * BLOCK_VALUES / held, 1 if n_members else source.reach)
+    # Neighbours are worked out again for each band, so it should be wider than they reach.
+    roomy = max(8 * BLOCK_VALUES / held, 1 if n_members else 2 * source.reach)
     band = max(1, min(piece / fan_in, roomy, share_of_a_core))
     return piece, math.ceil(n_outputs / max(1, round(n_outputs / band)))
