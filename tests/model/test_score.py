@@ -1,35 +1,39 @@
 """The leave-one-out score against a dense Gaussian, and the screen of a plain matrix."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
+import climate_oilmm as co
 from climate_oilmm.core.residual.persistence import Persistence
 from climate_oilmm.model.quality.gross_errors import gross_errors_in
-from climate_oilmm.model.quality.score import LeaveOneOut, Reference
+from climate_oilmm.model.quality.score import LeaveOneOut
+from tests.model import fields
 
 
-@pytest.mark.parametrize("n_factors", [0, 3])
-def test_the_score_is_that_of_a_dense_gaussian_given_the_trusted_others(n_factors):
-    rng = np.random.default_rng(0)
-    patterns = rng.normal(size=(n_factors, 7))
-    prior = np.eye(n_factors) + 0.4
-    noise_std = rng.uniform(0.3, 1, (2, 7))
-    mean = rng.normal(size=(1, 7))
-    seasons = np.arange(4) % 2
-    model = mean, patterns, prior, noise_std, np.ones(7), Persistence.none(7)
-    reference = Reference(np.arange(4.0), np.ones((4, 1)), seasons, *model)
-    y = rng.normal(size=(4, 7))
+def test_the_score_is_that_of_a_dense_gaussian_given_the_trusted_others():
+    data = fields.stations(60, 7)
+    state = co.fit(data, n_modes=2, learn_basis=False)._fitted.state
+    remainder = replace(state.remainder, persistence=Persistence.none(7))
+    time = state.time[:4]
+    y = data.to_numpy()[:4].copy()
     y[1, 2] = y[2, :5] = np.nan
     aside = np.array([0, 0, 3]), np.array([1, 4, 6])
-    score, expected = LeaveOneOut.given(reference, y, *aside).scores(y, slice(None))
+    left_out = LeaveOneOut(replace(state, remainder=remainder), time, y, aside)
+    score, expected = left_out.scores(y, slice(None))
+
+    mean = state.climatology.design(time) @ state.climatology.coefficients
+    shared = state.factors.patterns.T @ state.factors.prior @ state.factors.patterns
+    noise = (remainder.noise + remainder.estimation) * remainder.season_scale**2
     trusted = np.isfinite(y)
     trusted[aside] = False
     for t, j in np.argwhere(np.isfinite(y)):
-        covariance = patterns.T @ prior @ patterns + np.diag(noise_std[seasons[t]] ** 2)
+        covariance = shared + np.diag(noise[t])
         others = trusted[t] & (np.arange(7) != j)
         gain = np.linalg.solve(covariance[np.ix_(others, others)], covariance[others, j])
-        implied = mean[0, j] + gain @ (y[t] - mean[0])[others]
+        implied = mean[t, j] + gain @ (y - mean)[t, others]
         std = np.sqrt(covariance[j, j] - gain @ covariance[others, j])
         assert_allclose([expected[t, j], score[t, j]], [implied, (y[t, j] - implied) / std], 1e-5)
 

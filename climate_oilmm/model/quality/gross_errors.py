@@ -30,7 +30,8 @@ from climate_oilmm.model.quality.baseline import (
     signs_of_skew,
     trimmed_regression,
 )
-from climate_oilmm.model.quality.score import Reference, score_suspects
+from climate_oilmm.model.quality.score import score_suspects
+from climate_oilmm.model.state import State
 
 # The ring around a grid cell. Four times as many are searched, as many may not report.
 BUDDIES = 8
@@ -131,13 +132,20 @@ class GrossErrors:
         )
 
 
-def find_gross_errors(
-    field: Field, baseline: Baseline, reference: Reference | None = None
-) -> GrossErrors:
+def find_gross_errors(field: Field, baseline: Baseline, state: State | None = None) -> GrossErrors:
+    """`state` is that of the model to which the field is given, if there is one."""
     buddies = _Buddies(field.layout.points, field.layout.slices, baseline.judged)
     runs = _far_steps(field, baseline)
-    runs += _on_other_scales(runs.removed_from(field), baseline, buddies, reference is not None)
-    return runs + _single_values(runs.removed_from(field).values, baseline, buddies, reference)
+    runs += _on_other_scales(runs.removed_from(field), baseline, buddies, state is not None)
+    field = runs.removed_from(field)
+    if state is None:
+        # Most columns of a whole record pass SUSPECT_Z somewhere, and would all be read again.
+        return runs + _unconfirmed(field.values, baseline, buddies, GROSS_ERROR_Z)
+    suspects = _unconfirmed(field.values, baseline, buddies, SUSPECT_Z)
+    score, expected = score_suspects(state, field, suspects.steps, suspects.outputs)
+    expected = np.where(baseline.skewed[suspects.outputs], expected.clip(0), expected)
+    least = np.where(suspects.size > GROSS_ERROR_Z, EXPLAINED_SCORE, CERTAIN_SCORE)
+    return runs + replace(suspects, expected=expected)[np.abs(score) > least]
 
 
 def gross_errors_in(
@@ -175,7 +183,7 @@ def gross_errors_in(
     seasons = np.zeros(n_steps, int)
     baseline = Baseline(design, seasons, coefficients, extreme, scale, skewed, nowhere)
     buddies = _Buddies(points, [slice(0, n_series)], baseline.judged)
-    return _single_values(values, baseline, buddies, None)
+    return _unconfirmed(values, baseline, buddies, GROSS_ERROR_Z)
 
 
 def _third_largest(values: Array, anomalies: Array) -> Array:
@@ -319,20 +327,9 @@ def _runs(as_given: Array, converted: Array, least_shift: Array) -> Array:
     return wrong
 
 
-def _single_values(
-    values: Any, baseline: Baseline, buddies: _Buddies, reference: Reference | None
-) -> GrossErrors:
-    # Most columns of a whole record pass SUSPECT_Z somewhere, and would all be read again.
-    limit = GROSS_ERROR_Z if reference is None else SUSPECT_Z
-    suspects = GrossErrors.none()
-    for batch in buddies.batches(values, np.flatnonzero(baseline.may_exceed(limit))):
-        suspects += _buddy_check(baseline, limit, *batch)
-    if reference is not None:
-        score, expected = score_suspects(reference, values, suspects.steps, suspects.outputs)
-        least = np.where(suspects.size > GROSS_ERROR_Z, EXPLAINED_SCORE, CERTAIN_SCORE)
-        suspects = replace(suspects, expected=expected)[np.abs(score) > least]
-    lowest = np.where(baseline.skewed[suspects.outputs], 0, -np.inf)
-    return replace(suspects, expected=suspects.expected.clip(lowest))
+def _unconfirmed(values: Any, baseline: Baseline, buddies: _Buddies, limit: float) -> GrossErrors:
+    batches = buddies.batches(values, np.flatnonzero(baseline.may_exceed(limit)))
+    return sum((_buddy_check(baseline, limit, *batch) for batch in batches), GrossErrors.none())
 
 
 def _buddy_check(
@@ -357,5 +354,6 @@ def _buddy_check(
     usual = np.sum(others, axis=1, where=sound) / sound.sum(axis=1).clip(1)
     expected = np.vecdot(baseline.design[step], baseline.coefficients.T[outputs])
     expected += usual * baseline.scale[baseline.seasons[step], outputs]
+    expected[baseline.skewed[outputs] & (expected < 0)] = 0
     found = GrossErrors(step, outputs, y[at], expected, np.abs(z[at]))
     return found[~confirmed | (found.size > IMPOSSIBLE_Z)]

@@ -1,6 +1,6 @@
 """The leave-one-out score: how far a value lies from what all the other values imply.
 
-Values are judged against a Gaussian factor model,
+Values are judged against the fitted model, less its latent model of time,
 
     y(t) = design(t) @ coefficients + f(t) @ patterns + noise(t),    f(t) ~ N(0, prior).
 
@@ -11,7 +11,6 @@ s^2 + v / (1 - h). Persistent noise is then predicted from the output's other st
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
 from functools import partial
 from numbers import Real
 from typing import Any, NamedTuple
@@ -23,7 +22,6 @@ from scipy import sparse
 from climate_oilmm.core.arrays import Array, pack, packed_outer
 from climate_oilmm.core.likelihood.information import InformationSums
 from climate_oilmm.core.passes import Matrix
-from climate_oilmm.core.residual.persistence import Persistence
 from climate_oilmm.core.residual.remainder import noise_spread
 from climate_oilmm.errors import InputError
 from climate_oilmm.field import Field, TimeAxis
@@ -41,94 +39,65 @@ LISTED_VALUES = 2_000_000
 LOWER_HALF_MEAN = 0.3247
 
 
-@dataclass(frozen=True)
-class Reference:
-    """The factor model at some `steps`. `noise_std` is (season, output).
+class LeaveOneOut:
+    """Scores values at some times, given all but those at the rows and columns `set_aside`.
 
-    `weights` are the duplicate weights, and zero at outputs that are not judged.
+    That takes one pass over `values`. Each output's noise is `noise_scale` times the model's.
     """
 
-    steps: Array
-    design: Array
-    seasons: Array
-    coefficients: Array
-    patterns: Array
-    prior: Array
-    noise_std: Array
-    weights: Array
-    persistence: Persistence
-
-    @classmethod
-    def of_model(cls, state: State, time: TimeAxis) -> Reference:
-        climatology = state.climatology
+    def __init__(
+        self,
+        state: State,
+        time: TimeAxis,
+        values: Any,
+        set_aside: tuple[Array, Array],
+        noise_scale: Array | float = 1.0,
+    ) -> None:
         remainder = state.remainder
         every_season = np.arange(len(remainder.season_scale))
-        noise = remainder.noise + remainder.estimation
-        return cls(
-            time.steps,
-            climatology.design(time),
-            climatology.terms.seasons(time),
-            climatology.coefficients,
-            state.factors.patterns,
-            state.factors.prior,
-            noise_spread(noise, remainder.season_scale, every_season),
-            state.outputs.duplicate_weights,
-            remainder.persistence,
-        )
-
-    def at_rows(self, rows: Array) -> Reference:
-        return replace(
-            self, steps=self.steps[rows], design=self.design[rows], seasons=self.seasons[rows]
-        )
-
-
-@dataclass(frozen=True)
-class LeaveOneOut:
-    """The factors' posterior at each step, given the values that are not `set_aside`."""
-
-    reference: Reference
-    set_aside: sparse.csc_array
-    mean: Array
-    packed_covariance: Array
-
-    @classmethod
-    def given(cls, reference: Reference, values: Any, steps: Array, outputs: Array) -> LeaveOneOut:
-        """One pass over `values`, without those at these rows and columns."""
-        set_aside = sparse.csc_array((np.ones(len(steps), bool), (steps, outputs)), values.shape)
-
-        def sums(y: Array, columns: slice) -> InformationSums:
-            anomalies = y - reference.design @ reference.coefficients[:, columns]
-            trusted = ~set_aside[:, columns].toarray()
-            noise = reference.noise_std[:, columns][reference.seasons] ** 2
-            weights = trusted * reference.weights[columns] / noise
-            patterns = reference.patterns[:, columns]
-            return InformationSums.of(anomalies, patterns, weights, len(reference.weights))
-
-        mean, covariance = Matrix(values).map(sums).information().posterior(reference.prior)
+        noise = (remainder.noise + remainder.estimation) * noise_scale**2
+        self._noise = noise_spread(noise, remainder.season_scale, every_season) ** 2
+        self._state = state
+        self._steps = time.steps
+        self._design = state.climatology.design(time)
+        self._seasons = state.climatology.terms.seasons(time)
+        marks = np.ones(len(set_aside[0]), bool)
+        self._set_aside = sparse.csc_array((marks, set_aside), values.shape)
+        prior = state.factors.prior
+        self._mean, covariance = Matrix(values).map(self._sums).information().posterior(prior)
         # A packed quadratic form counts each term off the diagonal twice.
-        packed = pack(covariance * (2 - np.eye(len(reference.prior))))
-        return cls(reference, set_aside, mean, packed)
+        self._covariance = pack(covariance * (2 - np.eye(len(prior))))
 
     def scores(self, y: Array, columns: Array | slice) -> tuple[Array, Array]:
         """For these columns of the values: each one's score, and what the others imply for it."""
-        reference = self.reference
-        patterns = reference.patterns[:, columns]
-        weights = reference.weights[columns]
-        trusted = ~self.set_aside[:, columns].toarray()
-        noise = reference.noise_std[:, columns][reference.seasons] ** 2
-        fitted = reference.design @ reference.coefficients[:, columns] + self.mean @ patterns
-        fitted_variance = self.packed_covariance @ packed_outer(patterns.T).T
+        state = self._state
+        anomalies, patterns, weights = self._terms(y, columns)
+        fitted_variance = self._covariance @ packed_outer(patterns.T).T
         # 1 - h. A value that is set aside has no leverage.
-        remaining = (1 - trusted * weights * fitted_variance / noise).clip(1e-6)
-        std = np.sqrt(noise + fitted_variance / remaining)
-        z = np.where(weights > 0, y - fitted, np.nan) / remaining / std
-        persistent, variance = reference.persistence[columns].from_other_steps(
-            np.where(trusted, z, np.nan), reference.steps
+        remaining = (1 - weights * fitted_variance).clip(1e-6)
+        std = np.sqrt(self._noise[:, columns][self._seasons] + fitted_variance / remaining)
+        z = (anomalies - self._mean @ patterns) / remaining / std
+        z[:, ~state.outputs.active[columns]] = np.nan
+        persistent, variance = state.remainder.persistence[columns].from_other_steps(
+            np.where(weights > 0, z, np.nan), self._steps
         )
         return (z - persistent) / np.sqrt(variance), y - (z - persistent) * std
 
+    def _terms(self, y: Array, columns: Array | slice) -> tuple[Array, Array, Array]:
+        """The anomalies, their patterns, and the weight of each, which is zero if set aside."""
+        state = self._state
+        anomalies = y - self._design @ state.climatology.coefficients[:, columns]
+        weights = (state.outputs.duplicate_weights[columns] / self._noise[:, columns])[
+            self._seasons
+        ]
+        trusted = ~self._set_aside[:, columns].toarray()
+        return anomalies, state.factors.patterns[:, columns], trusted * weights
 
-def score_suspects(reference: Reference, values: Any, steps: Array, outputs: Array) -> Array:
+    def _sums(self, y: Array, columns: slice) -> InformationSums:
+        return InformationSums.of(*self._terms(y, columns), self._state.layout.n_outputs)
+
+
+def score_suspects(state: State, field: Field, steps: Array, outputs: Array) -> Array:
     """(2, suspect): the score and the expectation at these rows and columns, given the rest."""
     result = np.zeros((2, len(steps)))
     all_rows = np.unique(steps)
@@ -137,9 +106,10 @@ def score_suspects(reference: Reference, values: Any, steps: Array, outputs: Arr
         here = np.isin(steps, rows)
         row = np.searchsorted(rows, steps[here])
         columns, column = np.unique(outputs[here], return_inverse=True)
-        left_out = LeaveOneOut.given(reference.at_rows(rows), values[rows], row, outputs[here])
-        y = Matrix(values[rows]).columns(columns)
-        result[:, here] = np.stack(left_out.scores(y, columns))[:, row, column]
+        values = field.values[rows]
+        left_out = LeaveOneOut(state, field.time[rows], values, (row, outputs[here]))
+        scores = left_out.scores(Matrix(values).columns(columns), columns)
+        result[:, here] = np.stack(scores)[:, row, column]
     return result
 
 
@@ -160,17 +130,18 @@ def find_outliers(state: State, field: Field, threshold: float) -> pd.DataFrame:
     field = state.breaks.removed_from(field)
     n_steps, n_outputs = field.values.shape
     listed = max(LISTED_VALUES // n_outputs, 4)
-    reference = replace(Reference.of_model(state, field.time), prior=_robust_prior(state))
+    robust = state.with_factors(prior=_robust_prior(state))
+    noise_scale = np.ones(n_outputs)
     step = output = np.zeros(0, int)
     for share in SHARE_OF_WORST:
-        left_out = LeaveOneOut.given(reference, field.values, step, output)
+        left_out = LeaveOneOut(robust, field.time, field.values, (step, output), noise_scale)
         worst = Matrix(field.values).map(partial(_worst_tile, left_out, listed))
         size = np.abs(worst.score)
         by_step = np.zeros(n_steps)
         np.maximum.at(by_step, worst.step, size)
         rank, output = np.nonzero(size > np.maximum(threshold, share * by_step[worst.step]))
         step = worst.step[rank, output]
-        reference = replace(reference, noise_std=reference.noise_std * worst.spread)
+        noise_scale *= worst.spread
     offsets = state.breaks.offsets_at(field.time.steps[step], output)
     value = worst.value[rank, output] + offsets
     expected = worst.expected[rank, output] + offsets

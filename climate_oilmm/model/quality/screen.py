@@ -23,7 +23,6 @@ from climate_oilmm.model.quality.baseline import (
     trimmed_regression,
 )
 from climate_oilmm.model.quality.gross_errors import GrossErrors, find_gross_errors
-from climate_oilmm.model.quality.score import Reference
 from climate_oilmm.model.state import State
 
 # In standard deviations of the median place. A smaller change may be only the file's packing.
@@ -53,16 +52,16 @@ class _Compared(NamedTuple):
 def screen(state: State, field: Field) -> Screened:
     """Data given to a fitted model. Whatever is found is warned of, and breaks are taken out."""
     field = state.breaks.removed_from(field)
-    reference = Reference.of_model(state, field.time)
-    statistics, climate, other_units = _compare(state, field, reference.design)
+    design = state.climatology.design(field.time)
+    statistics, climate, other_units = _compare(state, field, design)
     # A few new steps cannot show whether a variable is skewed or has a floor. The model's do.
     mean = np.nan_to_num(state.recent_steps[0]).mean(axis=0) @ climate.coefficients
     low = np.fmin.reduce(state.recent)
     # In other units every value would be an error, and one warning says more.
     judged = state.outputs.active & ~other_units
-    timing = reference.design, reference.seasons
-    baseline = Baseline.pooled(field.layout, *timing, climate, mean, low, judged)
-    errors = find_gross_errors(field, baseline, reference)
+    seasons = state.climatology.terms.seasons(field.time)
+    baseline = Baseline.pooled(field.layout, design, seasons, climate, mean, low, judged)
+    errors = find_gross_errors(field, baseline, state)
     offsets = state.breaks.offsets_at(field.time.steps[errors.steps], errors.outputs)
     replace(errors, values=errors.values + offsets, expected=errors.expected + offsets).warn(field)
     return without(errors, field, statistics)
