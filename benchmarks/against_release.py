@@ -4,7 +4,7 @@
 
 A cell is the current figure, and in brackets its ratio to the release's. The error is the RMSE of
 values that the model did not see. Coverage is that of their 90 % intervals, beside the release's.
-CPU times vary by about a tenth, and the first run after a kernel changes also compiles it.
+CPU times vary by about a tenth.
 """
 
 import argparse

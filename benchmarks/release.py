@@ -12,7 +12,7 @@
 
 Each call has a process of its own. The function stands at the top level of a file that uses only
 the release's public API, and its arguments and result are plain data, such as numbers or xarray
-objects. Imports are not timed. Nor is a small fit and forecast, which compiles the solvers first.
+objects. Imports are not timed. Nor is a small fit and forecast, which warms each up.
 
 `against_release.py` does this for small jobs of each kind. `release_results.md` has the figures
 that the release documented for the long benchmarks.

@@ -52,8 +52,8 @@ CLIMATE_OILMM_DATA=folder uv run --group benchmarks python -m benchmarks.speed
 ```
 
 Each job runs once, with default options, in a process of its own. Memory is that process's peak,
-about 0.3 GB of libraries included. Imports are not timed, nor, but for the first fit, is the
-compilation that follows an install. The machine: {machine}. [scale.md](scale.md) explains the
+about 0.3 GB of libraries included. Imports are not timed.
+The machine: {machine}. [scale.md](scale.md) explains the
 costs and limits, and [benchmarks.md](benchmarks.md) credits the real data.
 
 ![Time against the number of cells and the number of steps](speed.png)

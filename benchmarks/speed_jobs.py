@@ -2,7 +2,8 @@
 
     python -m benchmarks.speed_jobs JOB '{"argument": "value"}'
 
-A job opens its input and returns the work to be timed. Imports and compilation are not timed.
+A job opens its input and returns the work to be timed. Imports are not timed, and a small fit
+comes first, so that the modules which load on first use have loaded.
 """
 
 import json
@@ -207,10 +208,9 @@ def regrid_to_a_million():
 
 
 def warm_up():
-    import scoringrules  # noqa: F401  (it compiles on import)
-
     small = synthetic.temperature((4, 6), n_steps=130, gaps=True)
     small.oilmm.fit(n_modes=2).forecast(1).mean.load()
+    scored_hindcast(small, small.time.values[-2], steps=1, n_modes=2)
 
 
 def peak_gigabytes():

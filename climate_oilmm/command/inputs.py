@@ -276,8 +276,11 @@ def _read_target(grid: Path, source: Source) -> xr.Dataset | float:
     if grid.exists():
         return open_files([grid])
     try:
-        return float(str(grid))
+        degrees = float(str(grid))
     except ValueError:
         raise InputError(
             f"--grid {grid} is neither a file nor a resolution in degrees, such as 0.25."
         ) from None
+    if not 0 < degrees <= 180:
+        raise InputError(f"--grid {grid}: give a resolution above 0 and at most 180 degrees.")
+    return degrees

@@ -8,7 +8,7 @@ from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any
 
-from typer import Argument, Option
+from typer import Argument, BadParameter, Option
 
 from climate_oilmm.errors import InputError
 
@@ -148,6 +148,11 @@ class Forecasting(Outside, Fitting, Source):
     rolling_mean: int | None = option("N", "Forecast means of N steps, as 3 for seasons.", min=1)
     anomaly: bool | None = option(None, "Take away the climatology.", "--anomaly")
 
+    def __post_init__(self) -> None:
+        # The library would refuse such mistakes too, but only after the fit.
+        if (self.rolling_mean or 0) > self.steps:
+            raise InputError(f"--rolling-mean {self.rolling_mean} needs at least as many --steps.")
+
 
 @dataclass
 class Demo:
@@ -210,6 +215,11 @@ class Forecast(Forecasting):
     title: str | None = option("TEXT", "The tercile map's title.")
     word: list[str] | None = option("OLD=NEW", "Reword the maps, as Stations=Sitios. Repeatable.")
 
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not all(0 < level < 1 for level in self.quantile or ()):
+            raise InputError("A --quantile lies between 0 and 1, as 0.9 does.")
+
 
 @dataclass
 class _Issued:
@@ -253,6 +263,11 @@ class Hindcast(Forecasting):
     out: Path | None = output("The forecasts: .nc or .zarr.", default=None)
     scores: Path | None = option("FILE", "Scores by lead, season and place: .nc or .zarr.")
     figures: Path | None = option("DIR", "Draw the skill by lead.")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.start is None and self.leave_out is None:
+            raise BadParameter("Give it, or --leave-out.", param_hint="'--start'")
 
 
 def chosen(given: Any, group: Any) -> dict[str, Any]:

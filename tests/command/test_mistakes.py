@@ -50,7 +50,7 @@ MISTAKES = {
     "forecast model.nc --mask-sea -o f.nc": "Give --grid too",
     "forecast model.nc --grid 1 --terrain hills -o f.nc": "is not a file",
     "forecast model.nc --quantile 90 -o f.nc": "between 0 and 1",
-    "forecast model.nc --steps 2 --rolling-mean 3 -o f.nc": "no 3 consecutive steps",
+    "forecast model.nc --steps 2 --rolling-mean 3 -o f.nc": "at least as many --steps",
     "forecast model.nc --figures grid.nc/maps -o f.nc": "is a file, not a folder",
     "demo --out grid.nc": "is a file, not a folder",
     "forecast values.csv --grid 1 -o f.nc": "give them with --stations",
@@ -77,9 +77,17 @@ def test_a_mistake_is_named_in_one_line(files, refusal, command, cause):
     assert cause in refusal(command)
 
 
-@pytest.mark.parametrize("command", ["fit", "fit a.nc", "fits", "forecast a.nc --steps 0 -o f.nc"])
+@pytest.mark.parametrize(
+    "command", ["fit", "fit a.nc", "fits", "forecast a.nc --steps 0 -o f.nc", "hindcast a.nc"]
+)
 def test_a_misused_option_has_its_own_status(refusal, command):
     assert "--help" in refusal(command, status=2)
+
+
+@pytest.mark.parametrize("mistake", ["--quantile 90", "--rolling-mean 13", "--grid 0"])
+def test_a_mistake_in_the_outlook_costs_no_fit(files, refusal, monkeypatch, mistake):
+    monkeypatch.setattr("climate_oilmm.command.inputs.fit_field", None)
+    assert mistake.split()[0] in refusal(f"forecast grid.nc {mistake} -o f.nc")
 
 
 def test_a_link_to_the_input_is_not_written_through(files, refusal):
