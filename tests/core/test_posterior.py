@@ -184,3 +184,15 @@ def test_a_short_forecast_of_gaussian_modes_has_no_sampling_error(horizon, toler
         np.testing.assert_allclose(paths.mean[:, mode], mean[30:], atol=1e-5)
         found = draws @ draws.T / draws.shape[1]
         np.testing.assert_allclose(found, joint[30:, 30:], atol=tolerance * joint.max())
+
+
+def test_a_few_iterated_draws_have_the_spread_of_a_long_empty_run(monkeypatch):
+    rng = np.random.default_rng(0)
+    t = np.arange(400.0)
+    z = np.sin(t[:, None] / [23, 9]) + 0.1 * rng.normal(size=(400, 2))
+    z[150:270] = np.nan
+    latent = GPAR(markov=0).fit(t, z)
+    monkeypatch.setattr(smoothing, "DIRECT_VALUES", 0)
+    draws = latent.sample(t[150:270], 128)
+    exact = latent.predict(t[150:270])[1].mean(axis=0)
+    np.testing.assert_allclose(draws.var(axis=0).mean(axis=0), np.diag(exact), rtol=0.3)

@@ -197,7 +197,7 @@ class Steps:
         earlier = rows_at(self.t, self.t[:, None] - back, 0.499 * spacing)
         self.earlier = np.column_stack([np.arange(len(x)), earlier])
         # Where the step before is absent, the mode may do anything.
-        self.no_predecessor = 1.0 * (earlier[:, :1] < 0).any(axis=1)
+        self.no_predecessor: Array = np.sum(earlier[:, :1] < 0, axis=1, dtype=float)
         angles = [2 * np.pi * k * self.t / chain.period for k in (1, 2) if chain.period]
         waves = [wave(angle) for angle in angles for wave in (np.cos, np.sin)]
         self.harmonics = np.column_stack([np.ones(len(x)), *waves])

@@ -39,14 +39,16 @@ SLICE_BUDGET = 4e8
 # The sampler's base is Student's t: from a Gaussian it would hardly reach heavier tails.
 STUDENT_DF = 3
 # The tangents are good enough where their error would have less than this share of a layer's noise.
-NONLINEAR_SHARE = 1e-3
-# A solve stops when the residual's mean energy is under this in each run of so many steps.
-# A bound on its total would be needlessly tight, and a loose one on each step miss slow components.
-RESIDUAL_ENERGY = 2e-4
+NONLINEAR_SHARE = 0.01
+# A solve stops when its error's mean energy, in posterior variances, is small in each run of steps.
 RESIDUAL_STEPS = 100
+MODE_ENERGY = 4e-4
+DRAW_ENERGY = 0.01
+# At an empty step, the error's energy is taken to be at most this many times the residual's.
+MAX_ERROR_RATIO = 1000
 # A long record's functions are well known, so their variance is taken at only so many steps.
 VARIANCE_STEPS = 1000
-# A Newton step is the last if its mean square is less than this share of the posterior variance.
+# A Newton step is the last if the tangents' mean square error is under this share of the noise.
 NEWTON_TOLERANCE = 0.01
 # The nonlinear functions are evaluated at this many points at once, to stay in the cache.
 CURVATURE_ROWS = 8192
@@ -70,37 +72,45 @@ class Smoother:
         left = left.clip(0, 1)[:, None, :]
         self.B = (directions * np.sqrt(left)) @ directions.mT
         self.seen_root = (directions * np.sqrt(1 - left)) @ directions.mT
+        # The precision is at least the evidence's, so only weak evidence lets a residual mislead.
+        self.error_ratio = 1 / (1 - left[:, 0, -1]).clip(1 / MAX_ERROR_RATIO)
         self.unknowns = len(self.rows) * chain.n_modes
         self.direct = evidence.mean.size * self.unknowns <= DIRECT_VALUES
         self.xi_mode = np.zeros((len(self.rows), chain.n_modes, 1))
-        self.curved = [mode for mode in chain.nonlinear_layers if len(chain.layers[mode].parents)]
-        unexplained = evidence.unexplained[self.rows]
-        shares = [functions[mode].tangent_error(unexplained) for mode in self.curved]
-        self.nonlinear = np.flatnonzero(np.max(shares, axis=0, initial=0) > NONLINEAR_SHARE)
+        shares = np.zeros((chain.n_modes, len(self.rows)))
+        for mode in chain.nonlinear_layers:
+            if len(chain.layers[mode].parents):
+                shares[mode] = functions[mode].tangent_error(evidence.unexplained[self.rows])
+        self.curved = np.flatnonzero(np.any(shares > NONLINEAR_SHARE, axis=1))
+        self.nonlinear = np.flatnonzero(np.any(shares > NONLINEAR_SHARE, axis=0))
         self.mean = evidence.mean
         self.processes = [function.process for function in functions]
         if self.unknowns:
-            self._linearise(hide_parents=True)
-            self._find_mode(len(self.nonlinear) > 0)
+            self._find_mode(hidden=self.rows[np.any(shares > 1, axis=0)])
 
-    def _find_mode(self, iterate: bool) -> None:
-        """Gauss-Newton, with a step cut short wherever it would leave the tangent far behind."""
+    def _find_mode(self, hidden: Array) -> None:
+        """Gauss-Newton, with a step cut short wherever it would leave the tangent far behind.
+
+        Where a parent is very uncertain, its child seldom tells which preimage it is at. So in the
+        first step the parents at those `hidden` rows are inferred from time alone.
+        """
+        self._linearise(hidden)
         whole_steps = 0
         for number in range(MAX_NEWTON_STEPS):
+            rough = not number and len(hidden) > 0
             # The reference prior is divided out, which pulls outward.
             gradient = self.B @ self.mean[self.rows, :, None] - self.xi_mode
             gradient -= self._pulled(self._by_mode("whiten", self.errors[:, :, None]))
-            # The first of several steps only finds where to linearise.
-            step = self._solve(gradient, RESIDUAL_ENERGY * (100 if iterate and not number else 0.2))
-            departure = self._departure(step) if number else np.zeros(len(self.nonlinear))
+            step = self._solve(gradient, MODE_ENERGY * (500 if rough else 1))
+            departure = np.zeros(len(self.nonlinear)) if rough else self._departure(step)
             step[self.nonlinear] /= np.sqrt(departure.clip(1))[:, None, None]
             self.xi_mode += step
             self.mean = self.evidence.mean + self._shift(self.xi_mode)[:, :, 0]
-            whole_steps += bool(np.all(departure <= 1))
-            small = np.vdot(step, gradient) < NEWTON_TOLERANCE * self.unknowns
-            if not iterate or (number and whole_steps and small and not self.direct):
+            close = not rough and departure @ departure < NEWTON_TOLERANCE * len(departure)
+            if not len(self.nonlinear) or (close and not self.direct):
                 break
-            self._linearise()
+            self._linearise(hidden[:0])
+            whole_steps += bool(np.all(departure <= 1))
             if whole_steps == 3:
                 break
 
@@ -109,16 +119,12 @@ class Smoother:
         rows = self.rows[self.nonlinear]
         shift = (self.B @ step)[self.nonlinear]
         worst = np.zeros(len(rows))
-        for mode in self.curved if len(rows) else ():
+        for mode in self.curved:
             scale = np.sqrt(self.processes[mode].precision_diagonal[rows])
             worst = np.maximum(worst, np.abs(self._curvature(mode, shift)[:, 0]) * scale)
         return worst
 
-    def _linearise(self, hide_parents: bool = False) -> None:
-        """With `hide_parents`, uncertain parents are inferred from time alone, not from children.
-
-        That makes the first step, as a child seldom tells which preimage its parent is at.
-        """
+    def _linearise(self, hidden: Array) -> None:
         m = self.chain.n_modes
         steps = self.steps
         table = steps.table(self.mean)
@@ -133,7 +139,6 @@ class Smoother:
             variance = function.variance(steps.t[::stride], table[::stride])
             noise[:, mode] = variance.repeat(stride)[: len(table)] + steps.no_predecessor
         self.jacobian[:, :, :m] += np.eye(m)
-        hidden = self.rows[self.nonlinear] if hide_parents else self.rows[:0]
         noise[hidden, 1:] += np.maximum.accumulate(self.evidence.unexplained[hidden, :-1], axis=1)
         self.processes = [f.features.process(steps, noise[:, f.layer.mode]) for f in self.functions]
         self.jacobian[hidden, :, :m] = np.eye(m)
@@ -158,7 +163,7 @@ class Smoother:
         """How each layer's error moves when the modes, (n, m, column), do."""
         shifts = self._linear_shifts(shift)
         rows = self.rows[self.nonlinear]
-        for mode in self.curved if len(rows) else ():
+        for mode in self.curved:
             shifts[rows, mode] -= self._curvature(mode, shift[rows])
         return shifts
 
@@ -190,8 +195,6 @@ class Smoother:
 
     def _warp(self, deviations: Array) -> Array:
         """Each mode moves by a function of those before it, so volume is preserved."""
-        if not len(self.nonlinear):
-            return deviations
         result = deviations.copy()
         part = deviations[self.nonlinear]
         B = self.B[self.nonlinear]
@@ -257,8 +260,8 @@ class Smoother:
         for _ in range(MAX_ITERATIONS):
             preconditioned = self._precondition(residual)
             energy = np.einsum("tis,tis->ts", residual, preconditioned)
-            by_run = np.bincount(runs, energy.mean(axis=1)) / np.bincount(runs).clip(1)
-            if np.abs(by_run).max() < tolerance:
+            by_run = np.bincount(runs, np.abs(energy).mean(axis=1) * self.error_ratio)
+            if np.all(by_run <= tolerance * np.bincount(runs)):
                 break
             previous = size
             size = energy.sum(axis=0)
@@ -296,7 +299,7 @@ class Smoother:
             own, pairs = job
             right = self.seen_root @ own.standard_normal((*self.B.shape[:2], len(pairs)))
             right += self._pulled(own.standard_normal((*self.mean.shape, len(pairs))))
-            xi = self._solve(right, RESIDUAL_ENERGY)
+            xi = self._solve(right, DRAW_ENERGY)
             return self._shift(self._warp(np.dstack([xi, -xi]))).astype(np.float32)
 
         half = (count + 1) // 2
@@ -331,7 +334,7 @@ class Smoother:
         others = self._coloured(rng.standard_normal((self.unknowns, count)))
         others *= np.sqrt((STUDENT_DF + self._squares(deviations)) / chi_square)
         level = self._log_weights(deviations) - rng.exponential(size=count)
-        angle = rng.uniform(0, 2 * np.pi, count)
+        angle: Array = rng.uniform(0, 2 * np.pi, count)
         low = angle - 2 * np.pi
         high = angle.copy()
         moving = np.arange(count)

@@ -35,7 +35,7 @@ class StateSpaceProcess:
     `h` adds up each term's first state, which is its value.
     """
 
-    def __init__(self, terms: list[tuple[float, float, float]], steps: Steps, noise: Array) -> None:
+    def __init__(self, terms: list[tuple[float, ...]], steps: Steps, noise: Array) -> None:
         # Without any, one of no variance keeps the arrays from being empty.
         self.terms = terms or [(0.5, -100.0, 0.0)]
         self.last = steps.t[-1]
