@@ -165,3 +165,10 @@ def test_an_update_judges_each_variable_among_its_own(clean):
     model = data.isel(time=slice(RECORD)).oilmm.fit(["small", "large"], **QUICK)
     table = model.update(data.isel(time=slice(RECORD, None))).breaks
     assert table[["variable", "station"]].to_numpy().tolist() == [["small", "s07"]]
+
+
+def test_a_real_move_is_dated_to_the_season(real_file):
+    peru = xr.load_dataset(real_file("stations_peru", ".nc")).tmean
+    table = peru.oilmm.fit(**QUICK).breaks
+    [iquitos] = table[table.station.astype(str) == "844010"].time
+    assert abs(iquitos - pd.Timestamp("1981-03")) < pd.Timedelta(days=70)

@@ -33,7 +33,7 @@ class Levels(NamedTuple):
 
 
 class Series:
-    """The `precision` is zero in gaps. The edges that `fixed` marks are never dropped."""
+    """The `precision` is zero in gaps. The edges that `fixed` marks are never moved or dropped."""
 
     def __init__(
         self, times: Array, values: Array, precision: Array, fixed: Array, slope_prior: float
@@ -47,13 +47,21 @@ class Series:
         self._slope_prior = slope_prior
 
     def revised(self, edges: Array, threshold: float) -> Levels:
-        """With cuts added and dropped, until each is worth `threshold` in chi-square."""
+        """With cuts added, moved and dropped, until each is worth `threshold` in chi-square."""
         # Two steps in opposite directions hide each other, so a candidate needs less.
         for _ in range(2 if np.isfinite(threshold) else 0):
             cuts, gains = self._best_cuts(edges)
             if not np.any(worthy := gains > threshold / 3):
                 break
             edges = np.union1d(edges, cuts[worthy])
+        edges = self._pruned(edges, threshold / 2).edges
+        # A cut that was placed before its neighbours may be misdated. Alternate ones move at once.
+        for parity in (0, 1):
+            free = ~self._fixed[edges]
+            rank = np.arange(len(edges)) - np.maximum.accumulate(~free * np.arange(len(edges)))
+            if np.any(moving := free & (rank % 2 != parity)):
+                cuts = self._best_cuts(edges[~moving])[0]
+                edges[moving] = cuts[np.cumsum(~moving)[moving] - 1]
         return self._pruned(edges, threshold)
 
     def _best_cuts(self, edges: Array) -> tuple[Array, Array]:
