@@ -11,7 +11,7 @@ from scipy import sparse
 from scipy.spatial.distance import cdist
 
 from climate_oilmm.core.arrays import Array, rows_at
-from climate_oilmm.core.kernels import Extent, Kernel, Prior
+from climate_oilmm.core.kernels import Extent, Kernel, Matern, Prior
 
 # As a share of the mode's variance. Without it a learned basis could chase a noise-free series.
 NOISE_FLOOR = 1e-5
@@ -47,6 +47,8 @@ class Chain:
     centres: dict[str, float] | None = None
     widening: tuple[float, ...] = ()
     nonlinear_modes: tuple[int, ...] | None = None
+    # Whether the layers that the linear solver only approximates take the dense one.
+    exact: bool = False
 
     @cached_property
     def windows(self) -> list[range]:
@@ -88,7 +90,6 @@ class Layer:
     def __init__(self, chain: Chain, mode: int) -> None:
         self.mode = mode
         self.kernel = chain.kernel
-        self.dense = chain.dense
         m = chain.n_modes
         first = 0 if chain.markov is None else max(0, mode - chain.markov)
         self.parents = np.arange(first, mode if chain.linear or chain.nonlinear else first)
@@ -97,6 +98,8 @@ class Layer:
         if mode == 0 and mode in (chain.nonlinear_modes or ()):
             # The first mode has no parent at its own step, so it is curved in its last value.
             self.nonlinear_columns = np.array([m])
+        plain = all(isinstance(term, Matern) for term in chain.kernel.terms())
+        self.dense = chain.dense or (chain.exact and (self.nonlinear_columns.size > 0 or not plain))
 
         groups = [([int(j)], Prior("linear", 0.02, 2.0)) for j in self.parents if chain.linear]
         groups += _lagged_groups(chain, mode)

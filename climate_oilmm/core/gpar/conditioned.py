@@ -15,7 +15,6 @@ from climate_oilmm.core.gpar.forecast import Forecast
 from climate_oilmm.core.gpar.layer import LayerFunction
 from climate_oilmm.core.gpar.smoothing import Smoother
 from climate_oilmm.core.gpar.training import Objective
-from climate_oilmm.core.kernels import Matern
 from climate_oilmm.core.latents.evidence import Evidence
 from climate_oilmm.core.latents.process import ModePaths
 from climate_oilmm.core.memory import BAND_VALUES
@@ -60,6 +59,8 @@ class Conditioned:
     @cached_property
     def peak(self) -> tuple[Array, float]:
         """The posterior's mode and `log_volume`, without keeping the smoother, which is large."""
+        if self.evidence.covariance is None:
+            return self.evidence.mean, 0.0
         smoother = Smoother(self.functions, self.steps, self.evidence)
         return smoother.mean, smoother.log_volume()
 
@@ -84,10 +85,7 @@ class Conditioned:
 
     def exact_objective(self, z: Array) -> Objective:
         """For complete modes. It has the dense solver where that is affordable and differs."""
-        chain = self.chain
-        differs = chain.nonlinear_layers or any(type(k) is not Matern for k in chain.kernel.terms())
-        if differs and len(z) <= EXACT_STEPS:
-            chain = replace(chain, dense=True)
+        chain = replace(self.chain, exact=len(z) <= EXACT_STEPS)
         return Objective.of(chain, self.steps, Evidence.exact(z))
 
     def log_ratio(self) -> float:

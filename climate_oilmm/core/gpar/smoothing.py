@@ -81,7 +81,7 @@ class Smoother:
         for mode in chain.nonlinear_layers:
             if len(chain.layers[mode].parents):
                 shares[mode] = functions[mode].tangent_error(evidence.unexplained[self.rows])
-        self.curved = np.flatnonzero(np.any(shares > NONLINEAR_SHARE, axis=1))
+        self.curved = np.flatnonzero(np.any(shares > NONLINEAR_SHARE, axis=1)).tolist()
         self.nonlinear = np.flatnonzero(np.any(shares > NONLINEAR_SHARE, axis=0))
         self.mean = evidence.mean
         self.processes = [function.process for function in functions]
@@ -229,7 +229,7 @@ class Smoother:
         diagonal[self.rows] = self.seen_root @ self.seen_root
         scale = np.sqrt(np.column_stack([p.precision_diagonal for p in self.processes]))[..., None]
         one_back = self.chain.window_weights[:, 1:2].sum(axis=1)
-        before = np.einsum("w,tawb->tab", one_back, self.jacobian[1:].reshape(n - 1, m, -1, m))
+        before = np.einsum("w,tawb->tab", one_back, self.jacobian.reshape(n, m, -1, m)[1:])
         before = (scale * (1 - self.steps.no_predecessor[:, None, None]))[1:] * before @ B[:-1]
         now = scale * self.jacobian[:, :, :m] @ B
         diagonal += now.mT @ now
@@ -334,7 +334,7 @@ class Smoother:
         others = self._coloured(rng.standard_normal((self.unknowns, count)))
         others *= np.sqrt((STUDENT_DF + self._squares(deviations)) / chi_square)
         level = self._log_weights(deviations) - rng.exponential(size=count)
-        angle: Array = rng.uniform(0, 2 * np.pi, count)
+        angle = 2 * np.pi * rng.random(count)
         low = angle - 2 * np.pi
         high = angle.copy()
         moving = np.arange(count)

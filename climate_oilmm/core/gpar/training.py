@@ -6,8 +6,9 @@ together have enough. So `pooled` learns the groups' prior variances by empirica
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.optimize import minimize
@@ -72,38 +73,38 @@ class Objective:
         width = 32 + self.chain.width
         return n >= THREADED_DENSE if self.chain.dense else n * width >= THREADED_LINEAR
 
-    def layer_likelihood(self, layer: Layer, theta: Array, z: Array, table: Array) -> Likelihood:
-        likelihood = dense_likelihood if self.chain.dense else state_space_likelihood
+    def _arguments(self, layer: Layer, theta: Array, z: Array, table: Array) -> tuple[Any, ...]:
         target = z[:, layer.mode] * self.boost[:, layer.mode]
-        return likelihood(
-            layer, layer.bounded(theta), self.steps, target, table, self.noise[:, layer.mode]
+        return layer, layer.bounded(theta), self.steps, target, table, self.noise[:, layer.mode]
+
+    def layer_likelihood(self, layer: Layer, theta: Array, z: Array, table: Array) -> Likelihood:
+        likelihood = dense_likelihood if layer.dense else state_space_likelihood
+        return likelihood(*self._arguments(layer, theta, z, table))
+
+    def _by_layer(self, work: Callable[..., Any], thetas: list[Array], z: Array) -> list[Any]:
+        table = self.steps.table(z)
+        return map_threads(
+            lambda layer: work(layer, thetas[layer.mode], z, table),
+            self.chain.layers,
+            parallel=self.threaded,
         )
 
     def functions(self, thetas: list[Array], z: Array) -> list[LayerFunction]:
-        table = self.steps.table(z)
-
-        def of(layer: Layer) -> LayerFunction:
-            target = z[:, layer.mode] * self.boost[:, layer.mode]
-            noise = self.noise[:, layer.mode]
-            return LayerFunction(layer, thetas[layer.mode], self.steps, target, table, noise)
-
-        return map_threads(of, self.chain.layers, parallel=self.threaded)
+        return self._by_layer(lambda *given: LayerFunction(*self._arguments(*given)), thetas, z)
 
     def value(self, thetas: list[Array], z: Array) -> float:
-        if self.chain.dense:
-            return self(thetas, z)[0]
-        return sum(function.log_likelihood for function in self.functions(thetas, z))
+        def of(layer: Layer, *given: Array) -> float:
+            if layer.dense:
+                return self.layer_likelihood(layer, *given).value
+            return LayerFunction(*self._arguments(layer, *given)).log_likelihood
+
+        return sum(self._by_layer(of, thetas, z))
 
     def __call__(self, thetas: list[Array], z: Array) -> tuple[float, list[Array], Array]:
         """The log likelihood, and its derivatives by each layer's parameters and by the modes."""
         chain = self.chain
-        table = self.steps.table(z)
-        parts = map_threads(
-            lambda layer: self.layer_likelihood(layer, thetas[layer.mode], z, table),
-            chain.layers,
-            parallel=self.threaded,
-        )
-        by_columns = np.zeros(table.shape[::-1])
+        parts = self._by_layer(self.layer_likelihood, thetas, z)
+        by_columns = np.zeros((self.steps.seasons.shape[1] * chain.width, len(z)))
         for layer, part in zip(chain.layers, parts, strict=True):
             by_columns[layer.mode] += part.by_target * self.boost[:, layer.mode]
             by_columns[layer.linear_columns] += part.by_linear.T
@@ -143,7 +144,7 @@ def fit_layers(objective: Objective, z: Array) -> list[LayerFit]:
             # The noise is then all that the parents leave, and one step of EM about finds it.
             start[0] += np.log(np.clip(1 - 2 * cost(start)[1][0] / len(z), 0.02, 5))
             curvature[0] += len(z) / 3
-        tolerance = max(0.2 if is_pooled else 0.02, len(z) / 20_000)
+        tolerance = max(0.2, len(z) / 1500) if is_pooled else max(0.02, len(z) / 20_000)
         options = {"gtol": tolerance, "maxiter": 150, "hess_inv0": np.diag(1 / curvature)}
         found = minimize(cost, start, jac=True, method="BFGS", options=options)
         theta = layer.bounded(found.x)
@@ -196,7 +197,7 @@ def _curvature_scores(parents: Array, own_past: Array, errors: Array) -> Array:
 def _pooled_variances(objective: Objective, z: Array) -> tuple[dict[str, float], list[Array]]:
     """The prior variance of a weight, or of a harmonic of the noise, by the name of its group.
 
-    This is MacKay's fixed point for the evidence, with the kernel in time residuals out. With the
+    This is MacKay's fixed point for the evidence, with the kernel in time left out. With the
     variances come each layer's weighted residuals.
     """
     steps = objective.steps
