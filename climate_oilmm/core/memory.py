@@ -25,6 +25,8 @@ CGROUPS = Path("/sys/fs/cgroup")
 
 def check_memory(values: float, job: str, remedy: str) -> None:
     """Refuse a job that would hold more float64 values than the tightest limit allows."""
+    if values <= BAND_VALUES:
+        return  # Reading the limits takes a millisecond, and a hindcast asks at every start.
     needed = 8 * values
     room, limit = min(_limits())
     if needed > room:

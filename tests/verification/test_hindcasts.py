@@ -160,4 +160,4 @@ def test_a_hindcast_too_large_for_memory_is_refused_before_anything_is_read():
 def test_too_many_members_are_refused(past, monkeypatch):
     monkeypatch.setattr("psutil.virtual_memory", lambda: SimpleNamespace(total=10**6))
     with pytest.raises(InputError, match="fewer members"):
-        past.to_dataset(n_members=1000)
+        past.to_dataset(n_members=10_000)
