@@ -334,7 +334,7 @@ class Smoother:
         others = self._coloured(rng.standard_normal((self.unknowns, count)))
         others *= np.sqrt((STUDENT_DF + self._squares(deviations)) / chi_square)
         level = self._log_weights(deviations) - rng.exponential(size=count)
-        angle = 2 * np.pi * rng.random(count)
+        angle = rng.uniform(np.zeros(count), 2 * np.pi, (count,))
         low = angle - 2 * np.pi
         high = angle.copy()
         moving = np.arange(count)
