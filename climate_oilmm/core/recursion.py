@@ -20,12 +20,11 @@ BLOCK_STEPS = 8
 def as_band(diagonal: Array, below: Array) -> Array:
     """LAPACK's lower band of the matrix with these blocks, (n, s, s) and (n - 1, s, s)."""
     n, size, _ = diagonal.shape
-    # Read with rows one entry longer, each step's columns start from the diagonal.
-    sheared = np.zeros((n, size * (3 * size + 1)))
-    columns = sheared[:, : 3 * size**2].reshape(n, size, 3 * size)
-    columns[:, :, :size] = diagonal.mT
-    columns[:-1, :, size : 2 * size] = below.mT
-    return sheared.reshape(n * size, -1)[:, : 2 * size].copy().T
+    band = np.zeros((n, size, 2 * size))
+    for column in range(size):
+        band[:, column, : size - column] = diagonal[:, column:, column]
+        band[:-1, column, size - column : 2 * size - column] = below[:, :, column]
+    return band.reshape(n * size, -1).T
 
 
 def product(left: Array, right: Array) -> Array:

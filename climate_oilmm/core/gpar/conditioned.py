@@ -18,6 +18,7 @@ from climate_oilmm.core.gpar.training import Objective
 from climate_oilmm.core.latents.evidence import Evidence
 from climate_oilmm.core.latents.process import ModePaths
 from climate_oilmm.core.memory import BAND_VALUES
+from climate_oilmm.core.threads import stretches
 from climate_oilmm.errors import InputError
 
 # Up to this many steps the dense solver is cheap enough for one evaluation.
@@ -58,10 +59,10 @@ class Conditioned:
 
     @cached_property
     def peak(self) -> tuple[Array, float]:
-        """The posterior's mode and `log_volume`, without keeping the smoother, which is large."""
+        """The posterior's mode and `log_volume`, from a copy, so that no large array is kept."""
         if self.evidence.covariance is None:
             return self.evidence.mean, 0.0
-        smoother = Smoother(self.functions, self.steps, self.evidence)
+        smoother = replace(self).smoother
         return smoother.mean, smoother.log_volume()
 
     @property
@@ -184,7 +185,10 @@ class Conditioned:
             distinct = min(distinct, PAST_DRAWS)
         past = smoother.deviations(rng, distinct)
         rows = record.rows_of(x)
-        draws = smoother.mean[rows, :, None] + past[rows].take(np.arange(count) % distinct, axis=2)
+        draws = np.empty((len(x), self.chain.n_modes, count))
+        for part in stretches(len(x), draws[0].size):
+            repeated = past[rows[part]].take(np.arange(count) % distinct, axis=2)
+            draws[part] = smoother.mean[rows[part], :, None] + repeated
         if len(ahead):
             if covariates is None:
                 covariates = np.zeros((count, len(ahead), self.chain.n_covariates))

@@ -184,7 +184,7 @@ class Smoother:
     @cached_property
     def _warp_gains(self) -> list[Array]:
         """By mode: how xi answers a change in that mode's function, with earlier modes held."""
-        covariance = np.linalg.inv(self._blocks()[0][self.rows[self.nonlinear]])
+        covariance = np.linalg.inv(self._blocks()[0][self.nonlinear])
         gains = []
         for mode, process in enumerate(self.processes):
             row = self.B[self.nonlinear, mode, :, None]
@@ -223,30 +223,26 @@ class Smoother:
         That is block-tridiagonal. These are its blocks on the diagonal, and below it.
         """
         n, m = self.mean.shape
-        B = np.zeros((n, m, m))
-        diagonal = np.tile(np.eye(m), (n, 1, 1))
-        B[self.rows] = self.B
-        diagonal[self.rows] = self.seen_root @ self.seen_root
+        rows = self.rows
         scale = np.sqrt(np.column_stack([p.precision_diagonal for p in self.processes]))[..., None]
-        one_back = self.chain.window_weights[:, 1:2].sum(axis=1)
-        before = np.einsum("w,tawb->tab", one_back, self.jacobian.reshape(n, m, -1, m)[1:])
-        before = (scale * (1 - self.steps.no_predecessor[:, None, None]))[1:] * before @ B[:-1]
-        now = scale * self.jacobian[:, :, :m] @ B
+        one_back = self.chain.window_weights[:, 1:2].sum(axis=1).astype(self.jacobian.dtype)
+        # How a step's xi moves the scaled errors of that step, and of the next. The last one's
+        # next is taken as the first, which has no predecessor.
+        now = self.jacobian[rows, :, :m] @ self.B
+        now *= scale[rows]
+        following = (rows + 1) % n
+        after = (one_back @ self.jacobian.reshape(n, m, -1, m))[following] @ self.B
+        after *= scale[following] * (1 - self.steps.no_predecessor[following, None, None])
+        diagonal = self.seen_root @ self.seen_root
         diagonal += now.mT @ now
-        diagonal[:-1] += before.mT @ before
-        return diagonal, now[1:].mT @ before
+        diagonal += after.mT @ after
+        after[:-1][np.diff(rows) > 1] = 0.0
+        return diagonal, now[1:].mT @ after[:-1]
 
     @cached_property
     def _band_factor(self) -> Array:
         band = as_band(*self._blocks())
         return cholesky_banded(band, overwrite_ab=True, lower=True, check_finite=False)
-
-    def _precondition(self, residual: Array) -> Array:
-        whole = np.zeros((*self.mean.shape, residual.shape[-1]))
-        whole[self.rows] = residual
-        flat = whole.reshape(self.mean.size, -1)
-        solved = cho_solve_banded((self._band_factor, True), flat, check_finite=False)
-        return solved.reshape(whole.shape)[self.rows]
 
     def _solve(self, right: Array, tolerance: float) -> Array:
         if self.direct:
@@ -258,7 +254,9 @@ class Smoother:
         runs = self.rows // RESIDUAL_STEPS
         size = np.ones(right.shape[2])
         for _ in range(MAX_ITERATIONS):
-            preconditioned = self._precondition(residual)
+            flat = residual.reshape(self.unknowns, -1)
+            flat = cho_solve_banded((self._band_factor, True), flat, check_finite=False)
+            preconditioned = flat.reshape(right.shape)
             energy = np.einsum("tis,tis->ts", residual, preconditioned)
             by_run = np.bincount(runs, np.abs(energy).mean(axis=1) * self.error_ratio)
             if np.all(by_run <= tolerance * np.bincount(runs)):
