@@ -8,18 +8,21 @@ from climate_oilmm.core.patterns import em, factor_model
 from climate_oilmm.core.patterns.factor_model import Problem
 
 
+def problem_of(missing):
+    n, p = missing.shape
+    ones = np.ones(p)
+    count = np.sum(~missing, axis=0)
+    return Problem(np.ones((n, 1)), np.arange(n), np.ones(n, bool), ones, ones, count)
+
+
 def fitted(missing):
     """The fitted field, the estimate, the number of passes, and the field without its noise."""
     rng = np.random.default_rng(0)
     n, p = missing.shape
     truth = 280 + rng.normal(size=(n, 3)) @ rng.normal(size=(3, p))
     values = np.where(missing, np.nan, truth + 0.3 * rng.normal(size=(n, p)))
-    ones = np.ones(p)
-    problem = Problem(
-        np.ones((n, 1)), np.arange(n), np.ones(n, bool), ones, ones, (~missing).sum(0)
-    )
     passes = []
-    estimate = em.fit_factors(Matrix(values), problem, 6, tick=lambda: passes.append(1))
+    estimate = em.fit_factors(Matrix(values), problem_of(missing), 6, tick=lambda: passes.append(1))
     field = estimate.coefficients[0] + estimate.factors @ estimate.patterns
     return field, estimate, len(passes), truth
 
@@ -45,3 +48,13 @@ def test_one_gap_takes_one_covariance_and_fewer_passes_than_a_hole():
     assert len(estimate.covariances) == 2
     assert passes < more_passes
     assert np.std((field - truth)[missing]) < 0.12
+
+
+def test_a_few_gaps_in_a_smooth_field_get_no_factors_of_their_own():
+    rng = np.random.default_rng(0)
+    truth = rng.normal(size=(200, 24)) * 0.75 ** np.arange(24) @ rng.normal(size=(24, 150))
+    missing = rng.random(truth.shape) < 0.001
+    values = np.where(missing, np.nan, truth + 0.002 * rng.normal(size=truth.shape))
+    estimate = em.fit_factors(Matrix(values), problem_of(missing), 24)
+    errors = estimate.coefficients[0] + estimate.factors @ estimate.patterns - truth
+    assert np.abs(errors[missing]).max() < 0.01

@@ -188,15 +188,25 @@ def _fit_to_sample(
 
 
 def _start(matrix: Matrix, problem: Problem, n_factors: int, neighbours: csr_array) -> Estimate:
-    """A rough climatology output by output, and the EOFs of its anomalies with zero in the gaps."""
+    """A rough climatology output by output, and the EOFs of its anomalies.
+
+    An unfilled gap would get a weak EOF to itself, which EM is slow to give up. So each pass fills
+    the gaps from more of the EOFs found so far, as in DINEOF (Beckers and Rixen, 2003).
+    """
     n, q = problem.design.shape
+    n_outputs = problem.active.sum()
+    ranks = [0, n_factors // 8, n_factors // 4, n_factors // 2]
     passes: list[Start] = []
+    weights = np.ones(n)
 
     def multiply(basis: Array) -> Array:
-        passes[:] = [matrix.map(partial(start_tile, problem, basis))]
+        passes[:] = [matrix.map(partial(start_tile, problem, basis, ranks.pop(0), weights))]
+        # A step with a hole starts with little weight, and its EOFs are too poor to fill it from.
+        seen = 1 - passes[0].n_gaps / n_outputs
+        weights[:] = (seen / np.quantile(seen[problem.has_data], 0.9)).clip(0.1, 1) ** 4
         return passes[0].image
 
-    scores = randomised_spectrum(multiply, n, n_factors, 2, n).scores[:, :n_factors]
+    scores = randomised_spectrum(multiply, n, n_factors, len(ranks), n).scores[:, :n_factors]
     factors = scores / np.sqrt(np.mean(scores**2, axis=0))
     n_factors = factors.shape[1]
     rough = passes[0]
@@ -204,11 +214,11 @@ def _start(matrix: Matrix, problem: Problem, n_factors: int, neighbours: csr_arr
     sizes = _usual_size(rough.coefficients, variance, problem.active)
     prior_variance = np.append(sizes, 1 / np.arange(1, n_factors + 1))
     prior_variance[: min(q, 1)] = FLAT_PRIOR
-    # The zeros in the gaps are noise too, and a step with a hole starts with little weight.
-    missing = rough.n_gaps / problem.active.sum()
-    explained = np.sum(scores**2) / (problem.weights * problem.duplicate_weights @ rough.squares)
-    noise_share = 1 - explained + missing[problem.has_data].mean()
-    steps = Groups.of(rough.checksums, has_few_gaps(rough.n_gaps, problem.active.sum(), n_factors))
+    # What the fill has left of the gaps is noise too.
+    missing = rough.n_gaps / n_outputs
+    unfilled = missing * (1 - weights * (1 - missing))
+    noise_share = 1 - np.sum(scores**2) / rough.trace + unfilled[problem.has_data].mean()
+    steps = Groups.of(rough.checksums, has_few_gaps(rough.n_gaps, n_outputs, n_factors))
     return Estimate(
         coefficients=np.vstack([rough.coefficients, np.zeros((n_factors, len(variance)))]),
         factors=factors,
@@ -218,7 +228,7 @@ def _start(matrix: Matrix, problem: Problem, n_factors: int, neighbours: csr_arr
         variance=variance,
         noise=np.clip(noise_share, LEAST_NOISE, MOST_FIRST_NOISE) * variance,
         prior_variance=prior_variance,
-        step_weights=(1 - missing).clip(0.1) ** 4,
+        step_weights=weights,
         coverage=rough.coverage,
     )
 

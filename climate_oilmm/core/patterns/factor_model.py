@@ -186,18 +186,22 @@ class Estimate:
 class Start(NamedTuple):
     """A rough climatology, its anomalies' sum of squares, and their Gram matrix times a basis.
 
-    `n_gaps` and `checksums` describe each step's gaps.
+    `trace` is that matrix's. `n_gaps` and `checksums` describe each step's gaps.
     """
 
     coefficients: Array
     squares: Array
     coverage: Array
     image: Summed
+    trace: Summed
     n_gaps: Summed
     checksums: Summed
 
 
-def start_tile(problem: Problem, basis: Array, y: Array, columns: slice) -> Start:
+def start_tile(
+    problem: Problem, basis: Array, rank: int, step_weights: Array, y: Array, columns: slice
+) -> Start:
+    """The gaps are filled by their steps' weights, from the orthonormal `basis` up to `rank`."""
     problem = problem.at(columns)
     design = problem.design
     y[:, ~problem.active] = np.nan
@@ -207,12 +211,15 @@ def start_tile(problem: Problem, basis: Array, y: Array, columns: slice) -> Star
     coefficients = masked_regression(design, y, ridge).coefficients
     anomalies = np.where(missing, 0.0, y - design @ coefficients)
     weights = problem.weights * problem.duplicate_weights
+    squares = np.einsum("tj,tj->j", anomalies, anomalies)
     gaps = 1.0 * (missing & problem.active)
+    anomalies += gaps * (step_weights[:, None] * basis[:, :rank] @ (basis[:, :rank].T @ anomalies))
     return Start(
         coefficients,
-        squares=np.einsum("tj,tj->j", anomalies, anomalies),
+        squares,
         coverage=_coverage(masked_grams(design, ~missing), problem.harmonics),
         image=anomalies @ (weights[:, None] * (anomalies.T @ basis)),
+        trace=np.einsum("tj,tj,j->", anomalies, anomalies, weights),
         n_gaps=gaps.sum(axis=1),
         checksums=gaps @ checksum_weights(np.arange(columns.start, columns.stop)),
     )
