@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from climate_oilmm.core.passes import Matrix
-from climate_oilmm.core.patterns import em, factor_model
-from climate_oilmm.core.patterns.factor_model import Problem
+from climate_oilmm.core.patterns import em
+from climate_oilmm.core.patterns.factor_model import Groups, Problem
 
 
 def problem_of(missing):
@@ -27,31 +27,32 @@ def fitted(missing):
     return field, estimate, len(passes), truth
 
 
-@pytest.mark.parametrize("share", [0.001, 0.01, 0.1])
-def test_sharing_among_few_gaps_leaves_the_fit_as_it_is(share, monkeypatch):
-    missing = np.random.default_rng(1).random((150, 120)) < share
-    shared, estimate, _, truth = fitted(missing)
-    monkeypatch.setattr(factor_model, "FEW_GAPS", 0.0)
-    exact, reference, _, _ = fitted(missing)
-    assert np.std(shared - exact) < 0.003
-    np.testing.assert_allclose(estimate.noise, reference.noise, rtol=0.03)
-    assert np.std((shared - truth)[missing]) < 0.1
+def test_sharing_covariances_leaves_the_fit_as_it_is(monkeypatch):
+    missing = np.random.default_rng(1).random((150, 120)) < 0.003
+    missing[100:, 60:] = True
+    shared, estimate, _, _ = fitted(missing)
+    monkeypatch.setattr(Groups, "of", lambda keys, *_: Groups(*[np.arange(len(keys))] * 2))
+    separate, reference, _, _ = fitted(missing)
+    assert len(estimate.covariances) < len(reference.covariances) / 2
+    np.testing.assert_allclose(shared, separate, atol=1e-5)
+    np.testing.assert_allclose(estimate.noise, reference.noise, rtol=1e-5)
 
 
-def test_one_gap_takes_one_covariance_and_fewer_passes_than_a_hole():
+def test_one_gap_takes_two_covariances_and_fewer_passes_than_a_hole():
     missing = np.zeros((150, 120), bool)
     missing[7, 11] = True
     _, estimate, passes, _ = fitted(missing)
-    assert len(estimate.covariances) == 1
+    assert len(estimate.covariances) == 2
     missing[100:, 60:] = True
     field, estimate, more_passes, truth = fitted(missing)
-    assert len(estimate.covariances) == 2
+    assert len(estimate.covariances) == 3
     assert passes < more_passes
     assert np.std((field - truth)[missing]) < 0.12
 
 
-def test_a_few_gaps_in_a_smooth_field_get_no_factors_of_their_own():
-    rng = np.random.default_rng(0)
+@pytest.mark.parametrize("seed", range(3))
+def test_a_few_gaps_in_a_smooth_field_get_no_factors_of_their_own(seed):
+    rng = np.random.default_rng(seed)
     truth = rng.normal(size=(200, 24)) * 0.75 ** np.arange(24) @ rng.normal(size=(24, 150))
     missing = rng.random(truth.shape) < 0.001
     values = np.where(missing, np.nan, truth + 0.002 * rng.normal(size=truth.shape))

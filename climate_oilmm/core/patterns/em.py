@@ -27,7 +27,6 @@ from climate_oilmm.core.patterns.factor_model import (
     Problem,
     Start,
     Update,
-    has_few_gaps,
     start_tile,
     update_tile,
 )
@@ -178,7 +177,7 @@ def _fit_to_sample(
     # Steps with the same gaps in the sample may have others elsewhere.
     return replace(
         found,
-        steps=Groups.of(np.arange(n), np.zeros(n, bool)),
+        steps=Groups.of(np.arange(n)),
         covariances=found.covariances[found.steps.index],
         coefficients=np.zeros((len(found.coefficients), p)),
         variance=np.full(p, np.median(found.variance)),
@@ -218,7 +217,7 @@ def _start(matrix: Matrix, problem: Problem, n_factors: int, neighbours: csr_arr
     missing = rough.n_gaps / n_outputs
     unfilled = missing * (1 - weights * (1 - missing))
     noise_share = 1 - np.sum(scores**2) / rough.trace + unfilled[problem.has_data].mean()
-    steps = Groups.of(rough.checksums, has_few_gaps(rough.n_gaps, n_outputs, n_factors))
+    steps = Groups.of(rough.checksums)
     return Estimate(
         coefficients=np.vstack([rough.coefficients, np.zeros((n_factors, len(variance)))]),
         factors=factors,

@@ -8,9 +8,7 @@ where x_t holds the climatology's q terms and f_t the K factors. Its q + K coeff
 prior N(centre_j, variance_j diag(prior_variance)). The posterior is approximated by a Gaussian for
 each f_t and one for each b_j: variational PCA with gaps (Ilin and Raiko, 2010).
 
-The covariances are what costs, so steps with the same gaps share one, and outputs likewise. Those
-with only a few gaps share that of complete data. Their gaps are filled from the last pass, as in
-plain EM, so their means still converge to the exact ones.
+The covariances are what costs, so steps with the same gaps share one, and outputs likewise.
 """
 
 from __future__ import annotations
@@ -27,8 +25,6 @@ from climate_oilmm.core.regression import masked_grams, masked_regression
 from climate_oilmm.core.residual.persistence import LaggedRows, Persistence, autocorrelations
 from climate_oilmm.core.stacks import StackSums, invert
 
-# Gaps are few up to this share of a series, and while their leverages add up to under one.
-FEW_GAPS = 0.02
 # The prior's scale is rounded to this step in its logarithm, so that outputs can share it.
 PRIOR_STEP = 0.25
 
@@ -88,21 +84,17 @@ class Problem:
 
 
 class Groups(NamedTuple):
-    """Steps or outputs that share a covariance.
-
-    `index` is each one's group, and `few` says that its gaps count as filled.
-    """
+    """Steps or outputs that share a covariance: each one's group, and each group's first."""
 
     index: Array  # type: ignore[assignment]
     firsts: Array
-    few: Array
 
     @classmethod
-    def of(cls, checksums: Array, few: Array, kinds: Array | float = 0.0) -> Groups:
+    def of(cls, checksums: Array, kinds: Array | float = 0.0) -> Groups:
         """From a checksum of each one's gaps. Different `kinds` are kept apart."""
-        keys = np.where(few, 0.0, checksums.round(9)) + 1j * kinds
+        keys = checksums.round(9) + 1j * kinds
         _, firsts, index = np.unique(keys, return_index=True, return_inverse=True)
-        return cls(index, firsts, few)
+        return cls(index, firsts)
 
     def sums(self, values: Array) -> Array:
         """By group, along the first axis."""
@@ -113,10 +105,6 @@ class Groups(NamedTuple):
 def checksum_weights(positions: Array) -> Array:
     """No two sets of positions have the same sum of these."""
     return 2 + np.cos(positions**1.5)
-
-
-def has_few_gaps(n_gaps: Array, n_values: int, n_unknowns: int) -> Array:
-    return n_gaps <= n_values * min(FEW_GAPS, 1 / n_unknowns)
 
 
 class Errors(NamedTuple):
@@ -275,11 +263,9 @@ def update_tile(
     y[:, ~problem.active] = np.nan
     missing = np.isnan(y)
     observed = 1.0 - missing
-    # Outputs that have no coefficients yet have nothing to fill their gaps from.
-    few = has_few_gaps(missing.sum(axis=0), n, regressors.shape[1]) & coefficients.any(axis=1)
-    groups = Groups.of(checksum_weights(np.arange(n)) @ missing, few, share)
-    index, firsts, _ = groups
-    seen = ~missing[:, firsts] | few[firsts]
+    groups = Groups.of(checksum_weights(np.arange(n)) @ missing, share)
+    index, firsts = groups
+    seen = ~missing[:, firsts]
     # Each output's weights are scaled to add up to its effective number of steps (Kish, 1965).
     scaling = step_weights @ seen / (step_weights**2 @ seen + 1e-300)
     grams, uncertainty = _grams(estimate, regressors, seen, scaling)
@@ -315,7 +301,7 @@ def update_tile(
     at_means = step_weights @ residuals**2 / total_weight
     from_errors = np.vecdot(loadings, times_vector(uncertainty[index], loadings)).clip(0)
     from_errors += noise * np.einsum("gab,gab->g", covariance, grams)[index]
-    from_errors /= (scaling * (step_weights @ seen))[index] + 1e-300
+    from_errors /= scaling[index] * total_weight + 1e-300
     remainder = (residuals + persistent) * observed
     mean_square = step_weights @ remainder**2 / total_weight
 
@@ -338,8 +324,7 @@ def update_tile(
     outer = packed_outer(loadings / np.sqrt(noise)[:, None])
     outer += pack(covariance[:, q:, q:])[index]
     outer *= problem.duplicate_weights[:, None]
-    counted = ~missing | estimate.steps.few[:, None]
-    shift = (residuals + counted * (estimate.factors @ loadings.T)) @ weighted
+    shift = (residuals + observed * (estimate.factors @ loadings.T)) @ weighted
     cross = covariance[:, :q, q:] * groups.sums(problem.duplicate_weights)[:, None, None]
     shift -= problem.design @ cross.sum(axis=0)
     for unseen, matrix in zip(~seen.T, cross, strict=True):
@@ -354,7 +339,7 @@ def update_tile(
         (at_means + from_errors) * problem.count,
         _coverage(grams, problem.harmonics)[index],
         Errors((mean_square - at_means).clip(0), in_loadings, error),
-        StackSums.of(1.0 * counted[estimate.steps.firsts], outer, n_outputs),
+        StackSums.of(observed[estimate.steps.firsts], outer, n_outputs),
         shift,
         outer.sum(axis=0),
         total_covariance,
