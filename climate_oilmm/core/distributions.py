@@ -19,9 +19,8 @@ LEVELS = (np.arange(50) + 0.5) / 50
 TINY = np.float64(1e-100)
 # The draws of so many outputs' mixtures are held at once: 4 MB for a thousand draws.
 MIXTURE_OUTPUTS = 512
-# Sorted draws are pooled into Gaussians from these ranks on, most finely in the tails. That keeps
-# the mean and the variance.
-POOLS = np.sin(np.linspace(0, np.pi / 2, 32, endpoint=False)) ** 2
+# The draws are pooled into so many Gaussians, which keeps their mean and their variance.
+POOLS = 32
 # Bisection alone would find a quantile in so many steps.
 MOST_ITERATIONS = 30
 
@@ -94,7 +93,7 @@ class GaussianMixture(Distribution):
         result = _step(gaps, strict)
         for row, at, shares, centres, spreads in self._components():
             standard = gaps[..., row, at, None] / self.std[row, at, None]
-            result[..., row, at] = ndtr((standard - centres) / spreads) @ shares
+            result[..., row, at] = np.vecdot(ndtr((standard - centres) / spreads), shares)
         return result
 
     def quantile(self, levels: Array) -> Array:
@@ -110,14 +109,9 @@ class GaussianMixture(Distribution):
             if not len(uncertain := np.flatnonzero(std > 0)):
                 continue
             loadings, draws = self.factors(row)
-            starts = np.unique((POOLS * len(draws)).astype(int))
-            counts = np.diff(starts, append=len(draws))
             for at in np.array_split(uncertain, 1 + len(uncertain) // MIXTURE_OUTPUTS):
-                values = np.sort(loadings[at] / std[at, None] @ draws.T)
-                centres = np.add.reduceat(values, starts, axis=1) / counts
-                squares = np.add.reduceat(values**2, starts, axis=1) / counts
-                shares = counts / len(draws)
-                noise = (1 - squares @ shares[:, None]).clip(1e-12)
+                shares, centres, squares = _pooled(loadings[at] / std[at, None] @ draws.T)
+                noise = (1 - np.vecdot(squares, shares)[:, None]).clip(1e-12)
                 yield row, at, shares, centres, np.sqrt(squares - centres**2 + noise)
 
 
@@ -266,6 +260,30 @@ def _step(gaps: Array, strict: Array | bool) -> Array:
     return np.heaviside(gaps, np.where(strict, 0.0, 1.0))
 
 
+def _pooled(draws: Array) -> tuple[Array, Array, Array]:
+    """The share, mean and mean square of each pool, (output, pool). It overwrites the `draws`.
+
+    Pools are cut half by rank, most finely in the tails, and half by value. By rank alone, one
+    could span the gap between two peaks, and its wide Gaussian would fatten the tails.
+    """
+    n_outputs, count = draws.shape
+    if count <= POOLS:
+        return np.full(draws.shape, 1 / count), draws, draws**2
+    draws.sort()
+    ranks = np.arccos(np.linspace(1, -1, count)) / np.pi
+    places = np.outer(draws[:, -1] - draws[:, 0] + 1e-6, ranks)
+    places += draws
+    edges = np.linspace(places[:, 0], places[:, -1], POOLS, endpoint=False, axis=1)
+    starts = np.array(list(map(np.ndarray.searchsorted, places, edges)))
+    counts = np.diff(starts, append=count)
+    # An empty pool gets the next draw, with no share.
+    flat = (starts + count * np.arange(n_outputs)[:, None]).ravel()
+    sums = np.add.reduceat(draws.ravel(), flat).reshape(counts.shape)
+    draws **= 2
+    squares = np.add.reduceat(draws.ravel(), flat).reshape(counts.shape)
+    return counts / count, sums / counts.clip(1), squares / counts.clip(1)
+
+
 def _mixture_quantile(level: float, shares: Array, centres: Array, spreads: Array) -> Array:
     """Newton's method from the normal's quantile, falling back on bisection."""
     own = centres + ndtri(level) * spreads
@@ -275,8 +293,8 @@ def _mixture_quantile(level: float, shares: Array, centres: Array, spreads: Arra
     at = np.arange(len(x))
     for _ in range(MOST_ITERATIONS):
         z = (x[at, None] - centres[at]) / spreads[at]
-        miss = level - ndtr(z) @ shares
-        density = (np.exp(-(z**2) / 2) / spreads[at]) @ shares / np.sqrt(2 * np.pi)
+        miss = level - np.vecdot(ndtr(z), shares[at])
+        density = np.vecdot(np.exp(-(z**2) / 2) / spreads[at], shares[at]) / np.sqrt(2 * np.pi)
         low[at[miss > 0]] = x[at[miss > 0]]
         high[at[miss < 0]] = x[at[miss < 0]]
         trial = x[at] + miss / (density + 1e-100)

@@ -100,6 +100,20 @@ def test_pooling_many_draws_keeps_a_skewed_mixture():
     assert_allclose(below, levels, atol=0.003)
 
 
+@pytest.mark.parametrize("spread", [0.05, 0.3])
+def test_pooling_keeps_the_tails_of_a_mixture_with_two_peaks(spread):
+    rng = np.random.default_rng(0)
+    draws = np.sign(rng.normal(size=512) - 0.5) + 0.05 * rng.normal(size=512)
+    draws -= draws.mean()
+    found = GaussianMixture(
+        0 * ONE, ONE * spread_of(draws, spread), lambda _: (ONE, draws[:, None])
+    )
+    tails = np.array([0.001, 0.01])
+    below = stats.norm.cdf(found.quantile(tails)[:, 0], draws, spread).mean(axis=1)
+    above = stats.norm.sf(found.quantile(1 - tails)[:, 0], draws, spread).mean(axis=1)
+    assert_allclose([below, above], [tails, tails], rtol=0.05)
+
+
 @pytest.mark.parametrize("spread", [0.05, 1.0, 20.0])
 def test_quantiles_invert_a_mixture_with_two_modes(spread):
     draws = np.random.default_rng(0).normal(size=20) + np.repeat([-4, 4], 10)
