@@ -95,6 +95,17 @@ def test_a_forecast_without_it_is_the_statistical_one_and_says_so(model):
         model.predict(TIMES[:2])
 
 
+def test_members_of_a_guided_forecast_have_its_spread(model):
+    outlook = model.forecast(6, guidance=SYSTEM).spatial_mean()
+    xr.testing.assert_allclose(outlook.sample(200).std("member"), outlook.std, rtol=0.01)
+
+
+def test_a_scenario_that_uses_up_a_guided_forecasts_draws_warns(model):
+    outlook = model.forecast(41, guidance=SYSTEM)
+    with pytest.warns(co.DataWarning, match="too many for the 1000 draws"):
+        outlook.given(outlook, outlook.mean[:40, :6])
+
+
 def test_members_order_and_labels_do_not_matter(model):
     expected = model.forecast(2, guidance=SYSTEM).mean
     members = SYSTEM + xr.DataArray([-1.0, 1.0], dims="number")

@@ -68,15 +68,14 @@ class Paths:
             sample = (normals @ self.draws / np.sqrt(n_draws)).swapaxes(0, 1)
         else:
             sample = self.draws[:, np.resize(rng.permutation(n_draws), count)].swapaxes(0, 1)
-        if self.series is None:
-            return sample
-        drawn = sample
-        sample = np.empty((count, n_steps, self.size), np.float32)
-        for rows in np.array_split(rng.permutation(count), 1 + 4 * sample.size // HELD_VALUES):
-            shocks = balanced_normals(rng, len(rows), self.series.n_shocks, self.size, exact=0)
-            sample[rows] = self._total(drawn[rows], shocks)
+        if self.series is not None:
+            drawn = sample
+            sample = np.empty((count, n_steps, self.size), np.float32)
+            for rows in np.array_split(rng.permutation(count), 1 + 4 * sample.size // HELD_VALUES):
+                shocks = balanced_normals(rng, len(rows), self.series.n_shocks, self.size, exact=0)
+                sample[rows] = self._total(drawn[rows], shocks)
         # Chance correlations are taken out, where the paths are too many for that to distort them.
-        if count > 4 * self.size:
+        if (self.gaussian or self.series) and count > 4 * self.size:
             rescaled(sample.swapaxes(0, 1), self.step_covariances())
         return sample
 

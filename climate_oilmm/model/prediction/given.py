@@ -222,8 +222,10 @@ def _check(scenario: Scenario, paths: Paths, labels: list[str]) -> None:
     other_steps = not np.any([c.loadings.any(axis=1) for c in scenario.conditions], axis=0).all()
     n_steps, n_draws, n_drawn = paths.draws.shape
     fixed = np.sum(scenario.draws**2) / n_draws
-    # Draws that span all the steps' factors lose nothing by chance.
-    if other_steps and n_draws < 2 * n_steps * n_drawn and fixed > MOST_OF_THE_DRAWS * n_draws:
+    # The modes' balanced draws lose nothing by chance if they span all steps. Those of all factors,
+    # which guidance leaves, are not balanced.
+    exact = paths.series is not None and n_draws >= 2 * n_steps * n_drawn
+    if other_steps and not exact and fixed > MOST_OF_THE_DRAWS * n_draws:
         warn(
             f"The values fix about {fixed:.0f} patterns, too many for the {n_draws} draws of this "
             f"prediction: its spread at other times is too small. {INSTEAD}"
