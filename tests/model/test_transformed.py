@@ -11,6 +11,7 @@ import climate_oilmm as co
 from climate_oilmm.model.marginals.fitting import KINDS
 from climate_oilmm.model.marginals.transforms import Estimate, Marginal
 from climate_oilmm.model.prediction.evaluation import Statistic, evaluate, members
+from climate_oilmm.model.prediction.loadings import Loadings
 from tests.model.rain import GAMMA, QUICK, rain_and_scores
 
 RAIN, SCORES = rain_and_scores(years=25, dry=0.3)
@@ -58,6 +59,14 @@ def many_members(prediction):
     statistic = Statistic(attrgetter("members"), wanted, (10_000,))
     values = evaluate(statistic, inner.source, inner.maps, inner.layout, lazy=False)
     return np.asarray(values).reshape(-1, *prediction.mean.shape)
+
+
+def test_a_skewed_variables_variance_is_worked_out_once(outlooks, monkeypatch):
+    calls = []
+    variance = Loadings.variance
+    monkeypatch.setattr(Loadings, "variance", lambda *given: calls.append(1) or variance(*given))
+    assert outlooks["bent"].anomaly().std.min() > 0
+    assert len(calls) == 1
 
 
 def at_one_place(outlook, value):

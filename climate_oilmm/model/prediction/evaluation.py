@@ -178,17 +178,20 @@ class Job:
         if kind is None:
             return self._linear(total, band, wanted)
         if isinstance(total, Linearised):
-            return total.shaped(kind, self._linear(total.view, band, wanted), self.maps, band)
+            linear = self._linear(total.view, band, wanted, total.known_variance(self.maps))
+            return total.shaped(kind, linear, self.maps, band)
         return layers_distribution(kind, total, source, self.maps, band, wanted)
 
-    def _linear(self, total: View, band: slice, wanted: Wanted) -> Distribution:
+    def _linear(
+        self, total: View, band: slice, wanted: Wanted, variance: Array | None = None
+    ) -> Distribution:
         source = self.source
         view = completed(total, self.maps, band, wanted)
         if source.scenario:
             view = source.scenario.applied(view, wanted.measured)
         if any(isinstance(member, Drawn) for member in wanted.members):
             return Ensemble(view.mean + view.noise)
-        return view.distribution(source, self.maps.time)
+        return view.distribution(source, self.maps.time, variance)
 
 
 def _layered(kind: Kind, wanted: Wanted) -> bool:

@@ -56,6 +56,10 @@ class Linearised:
     def __add__(self, other: Linearised) -> Linearised:
         return Linearised(self.view + other.view, self.shape + other.shape)
 
+    def known_variance(self, maps: Maps) -> Array | None:
+        """Values that the maps only copy keep their own."""
+        return None if maps.mixes or isinstance(self.shape, float) else self.shape[1] ** 2
+
     def shaped(
         self, kind: type[Marginal], linear: Distribution, maps: Maps, band: slice
     ) -> Distribution:

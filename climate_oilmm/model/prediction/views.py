@@ -54,13 +54,17 @@ class View:
             self.mean + other.mean, self.own + other.own, loadings, self.noise + other.noise
         )
 
-    def distribution(self, source: Source, time: sparse.csr_array) -> Distribution:
-        """That of each value on its own. It has no spread if none was wanted."""
+    def distribution(
+        self, source: Source, time: sparse.csr_array, variance: Array | None = None
+    ) -> Distribution:
+        """That of each value, whose `variance` may be known. It has none if none was wanted."""
         mean = self.mean.astype(float, copy=False)
         if self.loadings is None:
             return Gaussian(mean, 0 * mean)
         paths = source.paths
-        std = np.sqrt((self.own + self.loadings.variance(paths, time) + 0 * mean).clip(0))
+        if variance is None:
+            variance = self.own + self.loadings.variance(paths, time)
+        std = np.sqrt((variance + 0 * mean).clip(0))
         if paths.gaussian:
             return Gaussian(mean, std)
         return GaussianMixture(mean, std, partial(self._drawn, paths, time))
