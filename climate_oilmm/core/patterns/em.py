@@ -43,6 +43,8 @@ WHITE_PASSES = 2
 # Passes are most of a fit's time, unless values times coefficients squared are below CHEAP_WORK.
 MAX_PASSES = 14
 CHEAP_WORK = 1e8
+# Past so many steps the priors, which settle slowly, matter little, and half the passes will do.
+LONG_RECORD = 2000
 # A field too large to hold is learned on a sample of its outputs, of about this many values.
 SAMPLE_VALUES = 1_500_000
 # The noise of an output that the factors explain fully, as a share of its variance.
@@ -132,8 +134,11 @@ def _fit(
     tick: Callable[[], object],
 ) -> Estimate:
     estimate = _start(matrix, problem, n_factors, neighbours)
-    cheap = matrix.size * len(estimate.coefficients) ** 2 <= CHEAP_WORK
-    most, tolerance = (3 * MAX_PASSES, TOLERANCE / 4) if cheap else (MAX_PASSES, TOLERANCE)
+    most = np.clip(MAX_PASSES * LONG_RECORD // matrix.shape[0], MAX_PASSES // 2, MAX_PASSES)
+    tolerance = TOLERANCE
+    if matrix.size * len(estimate.coefficients) ** 2 <= CHEAP_WORK:
+        most = 3 * MAX_PASSES
+        tolerance /= 4
     history: deque[Estimate] = deque(maxlen=3)
     for done in range(most):
         persistent = problem.persistent and done >= WHITE_PASSES
