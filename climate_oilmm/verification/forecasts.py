@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 
 from climate_oilmm.core.arrays import Array
-from climate_oilmm.core.threads import stream_threads
 from climate_oilmm.errors import InputError, warn
 from climate_oilmm.field import Data, Field, selection
 from climate_oilmm.field.cf.axes import find_time_dim
@@ -97,14 +96,6 @@ class RollingForecasts:
         return self._fit(slice(0, 0)) if self.schedule.leave_out else self.first_fit
 
     def _ahead(self, fold: Fold) -> Iterator[Source]:
-        def forecast(fitted: Fitted) -> Source:
-            # Fitting and updating cut the predictors at the data's end. A forecast gets none.
-            time = fitted.time.following(self.schedule.steps)
-            return inference.predict(fitted, time, guidance=self._options.guidance)[0]
-
-        return stream_threads(forecast, self._updated(fold))
-
-    def _updated(self, fold: Fold) -> Iterator[Fitted]:
         options = self._options
         fitted = self._fit(fold.hidden)
         first_unseen = fold.hidden.start
@@ -115,7 +106,9 @@ class RollingForecasts:
                     fitted, new, predictors=options.predictors, guidance=options.guidance
                 )
             first_unseen = init + 1
-            yield fitted
+            # Fitting and updating cut the predictors at the data's end. A forecast gets none.
+            time = fitted.time.following(self.schedule.steps)
+            yield inference.predict(fitted, time, guidance=options.guidance)[0]
 
     def _left_out(self, fold: Fold) -> Iterator[Source]:
         """Within the record, a forecast is a fill of the steps after those that were seen."""
