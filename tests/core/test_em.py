@@ -59,3 +59,13 @@ def test_a_few_gaps_in_a_smooth_field_get_no_factors_of_their_own(seed):
     estimate = em.fit_factors(Matrix(values), problem_of(missing), 24)
     errors = estimate.coefficients[0] + estimate.factors @ estimate.patterns - truth
     assert np.abs(errors[missing]).max() < 0.01
+
+
+def test_a_field_too_large_to_hold_is_fitted_as_well_from_a_sample(monkeypatch):
+    missing = np.random.default_rng(0).random((150, 600)) < 0.1
+    whole, _, _, truth = fitted(missing)
+    monkeypatch.setattr(em, "HELD_VALUES", 1000)
+    monkeypatch.setattr(em, "SAMPLE_VALUES", 20_000)
+    sampled, estimate, _, _ = fitted(missing)
+    assert np.std((sampled - truth)[missing]) < 1.05 * np.std((whole - truth)[missing])
+    assert np.sqrt(estimate.noise.mean()) == pytest.approx(0.3, rel=0.05)
