@@ -53,12 +53,6 @@ def unpack(packed: Array, size: int) -> Array:
     return np.take(packed, _triangle(size)[2], axis=-1)
 
 
-def draw_covariance(draws: Array) -> Array:
-    """The covariance at each step, (n, m, m), of draws shaped (draw, n, m)."""
-    deviations = (draws - draws.mean(axis=0)).transpose(1, 0, 2)
-    return deviations.mT @ deviations / len(draws)
-
-
 def balanced_normals(rng: np.random.Generator, count: int, *shape: int, exact: int = 300) -> Array:
     """Normal draws, (count, *shape), whose mean is zero and whose variance is one.
 

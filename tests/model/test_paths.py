@@ -7,7 +7,7 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy import sparse
 
-from climate_oilmm.core.arrays import draw_covariance, pack
+from climate_oilmm.core.arrays import pack
 from climate_oilmm.model.conditioning.observations import PathObservations
 from climate_oilmm.model.conditioning.paths import Paths, given_path
 from climate_oilmm.model.conditioning.series import CoefficientErrors, Series
@@ -20,6 +20,11 @@ TIMES = {
     "means": run_means([[0, 1, 2], [1, 2, 3], [5]], N),
     "signed": sparse.csr_array([[1.0, 0, 0, -2, 0, 1]]),
 }
+
+
+def draw_covariance(draws):
+    deviations = draws - draws.mean(axis=0)
+    return np.einsum("dta,dtb->tab", deviations, deviations) / len(draws)
 
 
 def example(mixed):
