@@ -98,7 +98,7 @@ class Neighbourhoods:
 
 
 def ordinary_kriging(
-    among: Array, cross: Array, prior_variance: Array | float, group: Array
+    among: Array, cross: Array, prior_variance: Array, group: Array
 ) -> tuple[Array, Array]:
     """Weights (k, q) that sum to one, and the variance (q,), for a field of unknown constant mean.
 

@@ -1,8 +1,7 @@
 """Ordinary kriging of sites with heights: a covariance learned from fields, and its weights."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import NamedTuple
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import sparse
@@ -13,7 +12,7 @@ from scipy.special import ndtri, stdtrit
 
 from climate_oilmm.core.kriging import ordinary_kriging
 from climate_oilmm.core.threads import map_threads
-from climate_oilmm.regridding.sharing import shared_error
+from climate_oilmm.regridding.sharing import JointCovariance
 from climate_oilmm.regridding.sites import ADJACENT, Sites, rows_to_map, taper
 
 # The likelihood is that of a few compact blocks of sites, which bounds its cubic cost.
@@ -28,59 +27,69 @@ WEATHER_ASPECT = 100.0
 
 @dataclass(frozen=True)
 class Covariance:
-    """A sum of three parts, in the distance and the difference in height of two sites.
+    """A sum of four parts, in the distance d and the heights z of two sites.
 
-    - regional: Matern 3/2 in the distance;
+    - regional: Matern 3/2 in d;
     - local: exponential in a distance that counts the difference in height too;
+    - lapse: z z' times an exponential in d, which is a lapse rate that varies from place to place;
     - nugget: what is a site's own, and no neighbour shares.
 
-    The parts' sizes are relative to the local one, and so are the covariances given here.
+    The parts' sizes are relative to the local one, and ``scale`` turns them into a variance.
     """
 
     regional: float
     regional_length: float
     local_length: float
     local_height: float
+    lapse: float
+    lapse_length: float
     nugget: float
+    scale: float = 1.0
 
-    @property
-    def variance(self) -> float:
+    def between(self, distance: np.ndarray, z: np.ndarray, other_z: np.ndarray) -> np.ndarray:
+        """Give the covariance of distinct sites, in units of ``scale``."""
+        regional, local, lapse = self._parts(distance, z, other_z)
+        return regional + local + lapse
+
+    def variance(self, z: np.ndarray) -> np.ndarray:
+        """Give the variance of a site, in units of ``scale``."""
         # The jitter keeps the matrix of sites at one position regular, however small the nugget.
-        return (self.regional + 1) * (1 + 1e-8) + self.nugget
+        return (self.regional + 1 + self.lapse * z**2) * (1 + 1e-8) + self.nugget
 
-    def between(self, distance: np.ndarray, rise: np.ndarray) -> np.ndarray:
-        """Give the covariance of distinct sites."""
-        far = distance / self.regional_length
-        near = (distance / self.local_length) ** 2 + (rise / self.local_height) ** 2
-        return self.regional * (1 + far) * np.exp(-far) + np.exp(-np.sqrt(near))
-
-    def among(self, distance: np.ndarray, rise: np.ndarray) -> np.ndarray:
-        """Give the covariance matrix of sites with these `separations`."""
-        matrix = self.between(distance, rise)
-        np.fill_diagonal(matrix, self.variance)
+    def among(self, distance: np.ndarray, z: np.ndarray) -> np.ndarray:
+        """Give the covariance matrix (n, n) of sites with heights (n,)."""
+        matrix = self.between(distance, z[:, None], z)
+        np.fill_diagonal(matrix, self.variance(z))
         return matrix
 
-    def joint(self, new: Sites, known: Sites) -> np.ndarray:
-        """Give that of new sites, without their own nuggets, followed by known ones."""
-        matrix = self.among(*(new + known).separations())
-        return matrix - self.nugget * np.diag(np.arange(len(matrix)) < len(new))
-
-    def gradients(self, distance: np.ndarray, rise: np.ndarray) -> np.ndarray:
-        """Give the derivatives (5, n, n) of ``among`` in the logarithms of the parameters."""
+    def gradients(self, distance: np.ndarray, z: np.ndarray) -> np.ndarray:
+        """Give the derivatives (7, n, n) of ``among`` in the logarithms of the parameters."""
+        regional, local, lapse = self._parts(distance, z[:, None], z)
         far = distance / self.regional_length
         across = (distance / self.local_length) ** 2
-        up = (rise / self.local_height) ** 2
-        near = np.sqrt(across + up + 1e-300)
-        regional = self.regional * np.exp(-far)
-        local = np.exp(-near) / near
-        of_regional = regional * (1 + far), regional * far**2
-        return np.stack([*of_regional, local * across, local * up, self.nugget * np.eye(len(rise))])
+        up = ((z[:, None] - z) / self.local_height) ** 2
+        decay = local / np.sqrt(across + up + 1e-300)
+        of_regional = [regional, regional * far**2 / (1 + far)]
+        of_lapse = [lapse, lapse * distance / self.lapse_length]
+        of_nugget = self.nugget * np.eye(len(z))
+        return np.stack([*of_regional, decay * across, decay * up, *of_lapse, of_nugget])
+
+    def _parts(
+        self, distance: np.ndarray, z: np.ndarray, other_z: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        far = distance / self.regional_length
+        near = (distance / self.local_length) ** 2 + ((z - other_z) / self.local_height) ** 2
+        return (
+            self.regional * (1 + far) * np.exp(-far),
+            np.exp(-np.sqrt(near)),
+            self.lapse * z * other_z * np.exp(-distance / self.lapse_length),
+        )
 
 
 def learn_covariance(
     sites: Sites, fields: np.ndarray, independent: float, aspect: float
-) -> tuple[Covariance, float]:
-    """Find the most probable covariance of fields (k, n) with unknown means, and its scale.
+) -> Covariance:
+    """Find the most probable covariance of fields (k, n), each with an unknown constant mean.
 
     Compact blocks of sites are taken as independent, so the cost is bounded. The fields count
     as ``independent`` draws against a unit normal prior on each log parameter, which decides
@@ -91,11 +100,13 @@ def learn_covariance(
     for chosen in np.linspace(0, len(parts) - 1, min(len(parts), MAX_BLOCKS)):
         members = parts[round(chosen)]
         values = fields[:, members] - fields[:, members].mean(axis=1, keepdims=True)
-        blocks.append((*sites[members].separations(), values.T @ values / len(values)))
+        position = sites.position[members]
+        scatter = values.T @ values / len(values)
+        blocks.append((cdist(position, position), sites.height[members], scatter))
     extent = max(float(np.median([distance.mean() for distance, _, _ in blocks])), 1.0)
-    prior = np.log([3.0, extent, extent / 2, 2.0, 0.1])
+    prior = np.log([3.0, extent, extent / 2, 2.0, 0.3, extent, 0.1])
     if not any(scatter.any() for _, _, scatter in blocks):
-        return Covariance(*np.exp(prior)), 0.0
+        return replace(Covariance(*np.exp(prior)), scale=0.0)
 
     # The search has the local part's aspect in place of its depth, so that a bound can hold it.
     # This matrix goes either way.
@@ -115,7 +126,7 @@ def learn_covariance(
     options = {"maxiter": 60, "ftol": 1e-10, "gtol": 1e-2}
     best = minimize(objective, start, jac=True, method="L-BFGS-B", bounds=bounds, options=options)
     logs = swap @ best.x
-    return Covariance(*np.exp(logs)), restricted_deviance(logs, blocks)[2]
+    return replace(Covariance(*np.exp(logs)), scale=restricted_deviance(logs, blocks)[2])
 
 
 def restricted_deviance(
@@ -123,20 +134,20 @@ def restricted_deviance(
 ) -> tuple[float, np.ndarray, float]:
     """Give -2 log likelihood per field at the best scale, its gradient, and that scale.
 
-    Each block is its separations and scatter matrix. Terms free of ``logs`` are dropped.
+    Each block is its distances, heights and scatter matrix. Terms free of ``logs`` are dropped.
     """
     covariance = Covariance(*np.exp(logs))
     size = sum(np.trace(scatter) for _, _, scatter in blocks)
-    contrasts = sum(len(scatter) - 1 for _, _, scatter in blocks)
+    contrasts = sum(len(z) - 1 for _, z, _ in blocks)
     log_determinant = misfit = 0.0
     determinant_gradient, misfit_gradient = np.zeros((2, len(logs)))
-    for distance, rise, scatter in blocks:
-        root = np.linalg.cholesky(covariance.among(distance, rise))
+    for distance, z, scatter in blocks:
+        root = np.linalg.cholesky(covariance.among(distance, z))
         inverse_root = dtrtri(root, lower=True)[0]
         inverse = inverse_root.T @ inverse_root
         total = inverse.sum(axis=1)
         precision = inverse - np.outer(total, total) / total.sum()  # of the contrasts
-        gradients = covariance.gradients(distance, rise).reshape(len(logs), -1)
+        gradients = covariance.gradients(distance, z).reshape(len(logs), -1)
         log_determinant += 2 * np.log(root.diagonal()).sum() + np.log(total.sum())
         misfit += float(np.vdot(precision, scatter))
         determinant_gradient += gradients @ precision.ravel()
@@ -156,20 +167,6 @@ def _halved(
     return [part for half in halves for part in _halved(position, half, is_small)]
 
 
-class Kriged(NamedTuple):
-    """The `map` (q, p), and the variance (q,) of the error that near targets share, and not."""
-
-    map: sparse.csr_array
-    shared: np.ndarray
-    own: np.ndarray
-    covariance: Covariance
-
-    def error(self, sources: Sites, targets: Sites) -> sparse.csr_array:
-        """Give both errors as loadings on shocks."""
-        shared = shared_error(self.map, self.shared, sources, targets, self.covariance.joint)
-        return sparse.hstack([shared, sparse.diags_array(np.sqrt(self.own))], format="csr")
-
-
 def krige(
     sources: Sites,
     targets: Sites,
@@ -179,22 +176,28 @@ def krige(
     noise: np.ndarray | None = None,
     neighbours: int = 20,
     aspect: float = np.inf,
-) -> Kriged:
-    """Learn how to interpolate fields like these (k, p). All heights must be known.
+) -> tuple[sparse.csr_array, np.ndarray, np.ndarray, JointCovariance]:
+    """Give the map (q, p) that interpolates fields like these (k, p), and its error variance.
 
-    ``noise`` is a further variance of each source's value. The rest is for `learn_covariance`.
+    The variance is in two parts: what near targets share, and what is each one's own. Last comes
+    the covariance that was learned. All heights must be known. ``noise`` is a further variance of
+    each source's value, and ``independent`` is the number of draws that the fields are worth.
+    ``aspect`` is the most km of distance that a km of height may count as.
     """
     noise = np.zeros(len(sources)) if noise is None else noise
+    base = np.median(sources.height)
+    sources = Sites(sources.position, sources.height - base)
+    targets = Sites(targets.position, targets.height - base)
     exact = noise == 0 if np.count_nonzero(noise == 0) > 2 else slice(None)
-    covariance, size = learn_covariance(sources[exact], fields[:, exact], independent, aspect)
-    noise = noise / (size or 1.0)
+    covariance = learn_covariance(sources[exact], fields[:, exact], independent, aspect)
+    noise = noise / (covariance.scale or 1.0)
 
     if len(sources) <= 2 * neighbours:
         neighbours = len(sources)  # few sources lie far apart, and dropping one would show
     distance, index = sources.nearest(targets, neighbours)
     weights, variance = solve_neighbourhoods(covariance, sources, targets, index, noise)
     scale = np.zeros(len(targets))
-    if size > 0:
+    if covariance.scale > 0:
         # One covariance serves mountains and plains alike, but their errors differ. So each source
         # is kriged from the others, and its squared error set against the expected one.
         others = sources.neighbours(neighbours)
@@ -208,9 +211,15 @@ def krige(
         # The scale is estimated from few sites, so errors follow Student's t.
         freedom = max((len(sources) - 1) * independent, 2)
         scale *= (stdtrit(freedom, 0.95) / ndtri(0.95)) ** 2
-    mapping = rows_to_map(index, weights, len(sources))
     own = covariance.nugget
-    return Kriged(mapping, scale * (variance - own), scale * own, covariance)
+
+    def joint(new: Sites, known: Sites) -> np.ndarray:
+        position = np.vstack([new.position, known.position])
+        matrix = covariance.among(cdist(position, position), np.r_[new.height, known.height] - base)
+        return matrix - own * np.diag(np.arange(len(position)) < len(new))
+
+    mapping = rows_to_map(index, weights, len(sources))
+    return mapping, scale * (variance - own), scale * own, joint
 
 
 def solve_neighbourhoods(
@@ -229,7 +238,8 @@ def solve_neighbourhoods(
         used = np.unique(members)
         members = np.searchsorted(used, members)
         near = sources[used]
-        table = covariance.among(*near.separations()) + np.diag(noise[used])
+        table = covariance.among(cdist(near.position, near.position), near.height)
+        table += np.diag(noise[used])
         # The cells of a fine grid share their neighbours, and so the costly factorisation.
         keys = members.view(f"V{members[0].nbytes}").ravel()
         _, first, group = np.unique(keys, return_index=True, return_inverse=True)
@@ -238,8 +248,9 @@ def solve_neighbourhoods(
 
         batch = targets[rows]
         distance = np.take_along_axis(cdist(batch.position, near.position), members, axis=1)
-        cross = covariance.between(distance, near.height[members] - batch.height[:, None])
-        found, variance[rows] = ordinary_kriging(among, cross.T.copy(), covariance.variance, group)
+        cross = covariance.between(distance, near.height[members], batch.height[:, None])
+        prior_variance = covariance.variance(batch.height)
+        found, variance[rows] = ordinary_kriging(among, cross.T.copy(), prior_variance, group)
         weights[rows[:, None], order] = found.T
 
     map_threads(solve, _halved(targets.position, np.arange(len(targets)), is_small))

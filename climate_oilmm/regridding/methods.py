@@ -6,12 +6,13 @@ import numpy as np
 from scipy import sparse
 
 from climate_oilmm.regridding.kriging import WEATHER_ASPECT, krige
+from climate_oilmm.regridding.sharing import shared_error
 from climate_oilmm.regridding.sites import Sites, placing, taper
 from climate_oilmm.regridding.terrain import Ground, LapseRate, Terrain, learn_lapse_rate
 from climate_oilmm.regridding.weights import Roughness, Weights
 
-# The climatology gains from more neighbours than other fields do.
-CLIMATE_NEIGHBOURS = 32
+# The annual mean gains from more neighbours than other fields do.
+MEAN_NEIGHBOURS = 32
 # The stations whose scatter in height bounds the variance of a kriged height from below.
 RELIEF_NEIGHBOURS = 12
 # So few heights say nothing of the lapse rate, nor of how stations lie in the terrain.
@@ -126,7 +127,7 @@ def kriging_maps(
 ) -> Regridding:
     """Krige from the valid sources to the covered places that the map `copies` leaves empty.
 
-    The climatology and the anomalies each have their own covariance.
+    The annual mean, the annual cycle and the anomalies each have their own covariance.
     """
     new = covered & (np.diff(copies.indptr) == 0)
     if not new.any():
@@ -148,33 +149,46 @@ def kriging_maps(
 
     at_sea_level = climate - rate * sources.height
     noise = squared_rate * source_height_variance
-    of_climate = krige(
-        sources, targets, at_sea_level, independent=1, noise=noise, neighbours=CLIMATE_NEIGHBOURS
+    annual = at_sea_level.mean(axis=0, keepdims=True)
+    climate_map, shared, own, covariance = krige(
+        sources, targets, annual, independent=1, noise=noise, neighbours=MEAN_NEIGHBOURS
     )
-    rise = targets.height - of_climate.map @ sources.height
-    of_height = squared_rate * target_height_variance
+    rise = targets.height - climate_map @ sources.height
+    offset = rate * rise
     if ground is None or ground.cover.any():
         # The errors of a landscape extend over whole ranges.
-        of_climate = of_climate._replace(shared=of_climate.shared + of_height)
+        shared += squared_rate * target_height_variance
     else:
-        of_climate = of_climate._replace(own=of_climate.own + of_height)
+        own += squared_rate * target_height_variance
+    if len(climate) > 1:
+        # The annual cycle is smoother than the annual mean, which holds each site's own offset.
+        cycle = at_sea_level - annual
+        cycle_noise = rate.var() * source_height_variance
+        cycle_map, *variances, _ = krige(sources, targets, cycle, independent=2, noise=cycle_noise)
+        offset += (cycle_map @ cycle.T - climate_map @ cycle.T).T
+        shared = shared + variances[0]
+        own = own + variances[1]
     # A wrong lapse rate is wrong for every target at once.
     of_rate = sparse.csr_array(np.sqrt(lapse.variance[0]) * rise[:, None])
+    of_field = shared_error(climate_map, shared, sources, targets, covariance)
+    climate_error = sparse.hstack([of_field, sparse.diags_array(np.sqrt(own)), of_rate], "csr")
 
     # Unbounded, a sparse network passes its stations' own noise off as thin layers of air, and each
     # cell then copies whichever far station is at its height.
-    of_anomalies = krige(
+    anomaly_map, shared, own, covariance = krige(
         sources, targets, anomalies, independent=min(len(anomalies), 20), aspect=WEATHER_ASPECT
     )
+    of_field = shared_error(anomaly_map, shared, sources, targets, covariance)
+    anomaly_error = sparse.hstack([of_field, sparse.diags_array(np.sqrt(own))], "csr")
     place = placing(new)
     pick = placing(source.valid).T
     return Regridding(
         valid=covered,
-        climate_map=copies + place @ of_climate.map @ pick,
-        anomaly_map=copies + place @ of_anomalies.map @ pick,
-        offset=rate * (place @ rise),
-        climate_error=place @ sparse.hstack([of_climate.error(sources, targets), of_rate]),
-        anomaly_error=place @ of_anomalies.error(sources, targets),
+        climate_map=copies + place @ climate_map @ pick,
+        anomaly_map=copies + place @ anomaly_map @ pick,
+        offset=offset @ place.T,
+        climate_error=place @ climate_error,
+        anomaly_error=place @ anomaly_error,
     )
 
 

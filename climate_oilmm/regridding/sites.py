@@ -6,7 +6,6 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 from scipy import sparse
-from scipy.spatial.distance import cdist
 
 from climate_oilmm.core.residual.neighbours import Neighbourhood
 from climate_oilmm.field import Places
@@ -38,13 +37,6 @@ class Sites:
 
     def __getitem__(self, index: np.ndarray | slice) -> "Sites":
         return Sites(self.position[index], self.height[index])
-
-    def __add__(self, other: "Sites") -> "Sites":
-        return Sites(np.vstack([self.position, other.position]), np.r_[self.height, other.height])
-
-    def separations(self) -> tuple[np.ndarray, np.ndarray]:
-        """Give the distances and the differences in height (n, n)."""
-        return cdist(self.position, self.position), self.height[:, None] - self.height
 
     @property
     def located(self) -> np.ndarray:

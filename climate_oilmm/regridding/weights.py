@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 from scipy import ndimage, sparse
+from scipy.spatial.distance import cdist
 
 from climate_oilmm.field import Places
 from climate_oilmm.field.space.terrain import MIN_COVER
@@ -89,7 +90,8 @@ class Roughness:
 
     def covariance(self, targets: Sites, sources: Sites) -> np.ndarray:
         """Give a generalised covariance of this power, which holds for differences of values."""
-        return -((targets + sources).separations()[0] ** min(self.power, SMOOTHEST))
+        position = np.vstack([targets.position, sources.position])
+        return -(cdist(position, position) ** min(self.power, SMOOTHEST))
 
     def shares(self, fractions: np.ndarray) -> np.ndarray:
         """Give the share (q, 3) of each midpoint error at these fractions (q, 2) of a cell."""

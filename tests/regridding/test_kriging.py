@@ -17,7 +17,7 @@ def scattered(count, seed=0):
 def test_weights_and_variance_match_a_gaussian_process_with_a_vague_mean():
     rng = np.random.default_rng(0)
     sites, values = Sites(rng.uniform(0, 100, (25, 3)), np.zeros(25)), rng.normal(size=20)
-    covariance = Covariance(2.0, 40.0, 30.0, 1.0, 0.1)
+    covariance = Covariance(2.0, 40.0, 30.0, 1.0, 0.5, 50.0, 0.1)
     index = rng.permuted(np.tile(np.arange(20), (5, 1)), axis=1)
     weights, variance = solve_neighbourhoods(covariance, sites[:20], sites[20:], index, 0 * values)
 
@@ -31,8 +31,8 @@ def test_weights_and_variance_match_a_gaussian_process_with_a_vague_mean():
 def test_the_likelihood_has_the_right_gradient():
     rng = np.random.default_rng(0)
     position, values = rng.normal(size=(15, 3)), rng.normal(size=(15, 4))
-    blocks = [(*Sites(position, rng.normal(size=15)).separations(), values @ values.T)] * 2
-    logs = rng.normal(size=5)
+    blocks = [(cdist(position, position), rng.normal(size=15), values @ values.T)] * 2
+    logs = rng.normal(size=7)
     expected = approx_fprime(logs, lambda x: restricted_deviance(x, blocks)[0], 1e-7)
     np.testing.assert_allclose(restricted_deviance(logs, blocks)[1], expected, atol=1e-4)
 
