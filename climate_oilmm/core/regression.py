@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from climate_oilmm.core.arrays import Array, packed_outer, unpack
+from climate_oilmm.core.arrays import Array
 
 
 class Regression(NamedTuple):
@@ -17,7 +17,13 @@ class Regression(NamedTuple):
 
 def masked_grams(design: Array, observed: Array) -> Array:
     """X' diag(w) X for each column w of the (row, column) mask or weights: (column, term, term)."""
-    return unpack(observed.T @ packed_outer(design), design.shape[1])
+    terms = np.ascontiguousarray(design.T)
+    weights = observed.astype(float, copy=False)
+    grams = np.empty((observed.shape[1], len(terms), len(terms)))
+    # A row at a time, since all the products of a long record's terms would be a large array.
+    for i, term in enumerate(terms):
+        grams[:, i, i:] = grams[:, i:, i] = weights.T @ (term * terms[i:]).T
+    return grams
 
 
 def masked_regression(design: Array, values: Array, ridge: Array | float = 1e-9) -> Regression:

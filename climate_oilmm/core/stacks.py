@@ -60,8 +60,13 @@ def invert(matrices: Array) -> tuple[Array, Array]:
 def _invert_upper(root: Array) -> None:
     """In place and by halves, since numpy solves no stack of triangular systems."""
     half = root.shape[-1] // 2
-    if half <= 4:
-        root[:] = np.linalg.inv(root)
+    if half <= 7:
+        # Column by column, with the stack last so that each operation runs along it.
+        small = np.moveaxis(root, 0, -1).copy()
+        for j in range(len(small)):
+            small[j, j] = 1 / small[j, j]
+            small[:j, j] = np.einsum("abt,bt->at", small[:j, :j], small[:j, j]) * -small[j, j]
+        root[:] = np.moveaxis(small, -1, 0)
         return
     first = root[:, :half, :half]
     second = root[:, half:, half:]

@@ -22,7 +22,7 @@ from climate_oilmm.core.gpar.chain import Steps
 from climate_oilmm.core.gpar.layer import LayerFunction, dense_log_densities
 from climate_oilmm.core.latents.evidence import Evidence
 from climate_oilmm.core.recursion import as_band
-from climate_oilmm.core.threads import map_threads
+from climate_oilmm.core.threads import map_threads, stretches
 
 # The direct solve holds (steps x modes) x unknowns values.
 DIRECT_VALUES = 2_000_000
@@ -68,12 +68,9 @@ class Smoother:
         self.steps = steps
         self.evidence = evidence
         self.rows = np.flatnonzero(evidence.unexplained.max(axis=1) > 0)
-        left, directions = np.linalg.eigh(evidence.covariances[self.rows])
-        left = left.clip(0, 1)[:, None, :]
-        self.B = (directions * np.sqrt(left)) @ directions.mT
-        self.seen_root = (directions * np.sqrt(1 - left)) @ directions.mT
+        self.B, self.seen_root, most_left = _roots(evidence.covariances[self.rows])
         # The precision is at least the evidence's, so only weak evidence lets a residual mislead.
-        self.error_ratio = 1 / (1 - left[:, 0, -1]).clip(1 / MAX_ERROR_RATIO)
+        self.error_ratio = 1 / (1 - most_left).clip(1 / MAX_ERROR_RATIO)
         self.unknowns = len(self.rows) * chain.n_modes
         self.direct = evidence.mean.size * self.unknowns <= DIRECT_VALUES
         self.xi_mode = np.zeros((len(self.rows), chain.n_modes, 1))
@@ -352,3 +349,19 @@ class Smoother:
             return 0.0
         diagonal = np.diag(self._factor) if self.direct else self._band_factor[0]
         return -float(np.sum(self.xi_mode**2) / 2 + np.log(diagonal).sum())
+
+
+def _roots(covariances: Array) -> tuple[Array, Array, Array]:
+    """The symmetric roots of each covariance and of I less it, and its largest eigenvalue."""
+    root, rest = np.empty_like(covariances), np.empty_like(covariances)
+    largest = np.empty(len(covariances))
+
+    def solve(rows: slice) -> None:
+        left, directions = np.linalg.eigh(covariances[rows])
+        left = left.clip(0, 1)[:, None, :]
+        root[rows] = (directions * np.sqrt(left)) @ directions.mT
+        rest[rows] = (directions * np.sqrt(1 - left)) @ directions.mT
+        largest[rows] = left[:, 0, -1]
+
+    map_threads(solve, stretches(len(covariances), covariances.shape[-1] ** 2))
+    return root, rest, largest
