@@ -190,10 +190,10 @@ class Matrix:
             nonlocal total
             total = _merge(total, result, start, p)
 
-        # Merged in a thread of its own, so that the next bands need not wait.
+        # dask's next batch waits for this one's results, so a thread of its own merges them.
         with ThreadPoolExecutor(1) as merger:
             results = map_bands(over_band, zip(blocks, starts, strict=True), lazy, batch)
-            list(merger.map(merge, starts, results))
+            list((merger.map if lazy else map)(merge, starts, results))
         return total
 
     def columns(self, chosen: Array) -> Array:

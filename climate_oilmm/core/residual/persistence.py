@@ -144,7 +144,7 @@ class Persistence:
     def smooth(self, values: Array, t: Array, added: Array | float = 0.0) -> Smoothed:
         """Given standardised values, (n, series), NaN where unseen, with any added noise."""
         smoothed = Smoothed(np.empty(values.shape), *np.empty((2, 2, *values.shape)))
-        for at, size, posterior in self._posteriors(values, t, added):
+        for at, size, _, posterior in self._posteriors(values, t, added):
             for whole, part in zip(smoothed, Smoothed.of(size, *posterior), strict=True):
                 whole[..., at] = part.mT
         return smoothed
@@ -182,9 +182,10 @@ class Persistence:
     ) -> tuple[Array, Array]:
         """The mean and variance of each standardised value, given all steps but its own."""
         mean, variance = np.empty((2, *values.shape))
-        for at, size, (means, covariance, _) in self._posteriors(values, t, added):
-            mean.T[at], variance.T[at] = _summed(size, means, covariance)
-        return self._without_own(mean, variance, values, added)
+        for at, size, own, (means, covariance, _) in self._posteriors(values, t, added):
+            mean.T[at], variance.T[at] = _without_own(*_summed(size, means, covariance), *own)
+        variance += 1 - self.share
+        return mean, variance
 
     def from_earlier_steps(
         self, values: Array, t: Array, added: Array | float = 0.0
@@ -198,14 +199,8 @@ class Persistence:
         self, red: Smoothed, values: Array, added: Array | float
     ) -> tuple[Array, Array]:
         """As `from_other_steps`, from the values' smoothed red part."""
-        return self._without_own(red.mean, red.variance, values, added)
-
-    def _without_own(
-        self, mean: Array, variance: Array, values: Array, added: Array | float
-    ) -> tuple[Array, Array]:
-        precision, shift = self._information(values, added)
-        others = 1 - variance * precision
-        return (mean - variance * shift) / others, variance / others + 1 - self.share
+        mean, variance = _without_own(red.mean, red.variance, *self._information(values, added))
+        return mean, variance + 1 - self.share
 
     @cached_property
     def _sizes(self) -> Array:
@@ -238,32 +233,42 @@ class Persistence:
 
     def _posteriors(
         self, values: Array, t: Array, added: Array | float
-    ) -> Iterator[tuple[slice, Array, list[Array]]]:
-        """For a few series at a time: their `_sizes` and `chain_posterior`, (..., series, step)."""
-        precision, shift = self._information(values, added)
+    ) -> Iterator[tuple[slice, Array, list[Array], list[Array]]]:
+        """A few series at a time: `_sizes`, `_information` and `chain_posterior`, steps last."""
         gaps = np.diff(t, append=np.inf)
         scales = self.chains[1]
         count = max(SMOOTHED_AT_ONCE // len(t), 1)
         for first in range(0, values.shape[1], count):
             at = slice(first, first + count)
             size = self._sizes[:, at, None]
+            extra = np.broadcast_to(added, values.shape)[:, at]
+            own = [part.T.copy() for part in self[at]._information(values[:, at], extra)]
+            precision, shift = own
             decay = np.exp(-gaps / scales[:, at, None])
             fresh = 1 / (1 - decay**2)
-            diagonal = np.multiply(size[:, None] * size, precision.T[at], order="C")
+            diagonal = size[:, None] * size * precision
             coupling = np.zeros_like(diagonal)
             for chain in range(2):
                 diagonal[chain, chain] += fresh[chain] + np.roll(fresh[chain], 1) - 1
                 coupling[chain, chain] = decay[chain] * fresh[chain]
             # Laid end to end, the series are one chain, with no coupling where they meet.
-            given = diagonal, coupling, size * shift.T[at]
+            given = diagonal, coupling, size * shift
             found = chain_posterior(*(part.reshape(*part.shape[:-2], -1) for part in given))
-            yield at, size, [part.reshape(*part.shape[:-1], -1, len(t)) for part in found]
+            yield at, size, own, [part.reshape(*part.shape[:-1], -1, len(t)) for part in found]
 
 
 def _summed(size: Array, mean: Array, covariance: Array) -> tuple[Array, Array]:
     """The mean and variance of the red part."""
     variance = np.einsum("ab...,ab...->...", size[:, None] * size, covariance)
     return size[0] * mean[0] + size[1] * mean[1], variance
+
+
+def _without_own(
+    mean: Array, variance: Array, precision: Array, shift: Array
+) -> tuple[Array, Array]:
+    """The red part's mean and variance, with its own step's information divided out."""
+    others = 1 - variance * precision
+    return (mean - variance * shift) / others, variance / others
 
 
 def _shared_drift(correlations: Array, lags: Array, weight: Array) -> tuple[float, float]:
