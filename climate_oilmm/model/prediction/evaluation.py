@@ -179,7 +179,8 @@ class Job:
             return self._linear(total, band, wanted)
         if isinstance(total, Linearised):
             linear = self._linear(total.view, band, wanted, total.known_variance(self.maps))
-            return total.shaped(kind, linear, self.maps, band)
+            shaped = wanted.spread and wanted.shape
+            return total.shaped(kind, linear, self.maps, band) if shaped else linear
         return layers_distribution(kind, total, source, self.maps, band, wanted)
 
     def _linear(

@@ -214,13 +214,14 @@ class Predictive:
         return self._evaluate(Statistic(attrgetter("mean"), Wanted()))
 
     def std(self) -> Any:
-        return self._evaluate(Statistic(attrgetter("std"), Wanted(spread=True)))
+        return self._evaluate(Statistic(attrgetter("std"), Wanted(spread=True, shape=False)))
 
     def moments(self, levels: Array | tuple = ()) -> Any:
         """The mean, the standard deviation and any quantiles, stacked, in one pass."""
         count = 2 + len(levels)
         moments = partial(_moments, levels)
-        return self._evaluate(Statistic(moments, Wanted(spread=True), (count,), n_results=count))
+        wanted = Wanted(spread=True, shape=len(levels) > 0)
+        return self._evaluate(Statistic(moments, wanted, (count,), n_results=count))
 
     def std_of_sum(self, weights: Array) -> Any:
         """By output: the spread of a sum over the times, whose weights may have either sign."""

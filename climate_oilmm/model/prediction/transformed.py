@@ -6,7 +6,7 @@ nearly linear in its scores is `Linearised`. Amounts are far from it, and take m
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from itertools import chain
 from typing import Any
@@ -41,9 +41,9 @@ class Linearised:
     def of(cls, points: Pointwise, maps: Maps, band: slice, wanted: Wanted) -> Linearised:
         block = points.linearised()
         view = view_of(points.source, maps, band, points.columns, block, wanted)
-        if not wanted.spread:
+        if not wanted.spread or (maps.mixes and not wanted.shape):
             return cls(view, 0.0)
-        layers: Iterator[Array] = iter(_own_shape(points))
+        layers: Iterable[Array] = _own_shape(points) if wanted.shape else [points.mean, points.std]
         if maps.mixes:
             curve = (points.values(z * points.score_std[None])[0] - points.mean for z in NODES)
             layers = chain([points.std], curve)
@@ -64,8 +64,6 @@ class Linearised:
         self, kind: type[Marginal], linear: Distribution, maps: Maps, band: slice
     ) -> Distribution:
         """The distribution of the view, with the skew and the floor of its values."""
-        if not np.ndim(self.shape):
-            return linear
         mean = linear.mean
         std = linear.std
         shape = np.where(np.isnan(mean), np.nan, self.shape)

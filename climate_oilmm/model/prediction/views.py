@@ -23,11 +23,15 @@ from climate_oilmm.model.prediction.shocks import OWN, SHARED, Member, sharing
 
 @dataclass(frozen=True)
 class Wanted:
-    """Beyond the mean: the spread, and these members. A scenario has `measured` each `Drawn`."""
+    """Beyond the mean: the spread, and these members. A scenario has `measured` each `Drawn`.
+
+    The spread comes with the distribution's `shape`, unless that is not needed.
+    """
 
     spread: bool = False
     members: tuple[Member, ...] = ()
     measured: tuple[Array, ...] = ()
+    shape: bool = True
 
 
 @dataclass(frozen=True)
