@@ -131,10 +131,14 @@ class Smoother:
         self.jacobian = np.empty(shape, float if self.direct else np.float32)
         noise = np.empty_like(self.errors)
         stride = -(-len(table) // VARIANCE_STEPS)
-        for mode, function in enumerate(self.functions):
+
+        def of_mode(mode: int) -> None:
+            function = self.functions[mode]
             self.jacobian[:, mode] = -function.tangent(steps, table)
             variance = function.variance(steps.t[::stride], table[::stride])
             noise[:, mode] = variance.repeat(stride)[: len(table)] + steps.no_predecessor
+
+        map_threads(of_mode, range(m), parallel=len(table) > VARIANCE_STEPS)
         self.jacobian[:, :, :m] += np.eye(m)
         noise[hidden, 1:] += np.maximum.accumulate(self.evidence.unexplained[hidden, :-1], axis=1)
         self.processes = [f.features.process(steps, noise[:, f.layer.mode]) for f in self.functions]
@@ -223,18 +227,25 @@ class Smoother:
         rows = self.rows
         scale = np.sqrt(np.column_stack([p.precision_diagonal for p in self.processes]))[..., None]
         one_back = self.chain.window_weights[:, 1:2].sum(axis=1).astype(self.jacobian.dtype)
-        # How a step's xi moves the scaled errors of that step, and of the next. The last one's
-        # next is taken as the first, which has no predecessor.
-        now = self.jacobian[rows, :, :m] @ self.B
-        now *= scale[rows]
-        following = (rows + 1) % n
-        after = (one_back @ self.jacobian.reshape(n, m, -1, m))[following] @ self.B
-        after *= scale[following] * (1 - self.steps.no_predecessor[following, None, None])
-        diagonal = self.seen_root @ self.seen_root
-        diagonal += now.mT @ now
-        diagonal += after.mT @ after
-        after[:-1][np.diff(rows) > 1] = 0.0
-        return diagonal, now[1:].mT @ after[:-1]
+        diagonal = np.empty_like(self.B)
+        below = np.empty_like(self.B[1:])
+
+        def fill(part: slice) -> None:
+            # How a step's xi moves the scaled errors of that step, and of the next. The last one's
+            # next is taken as the first, which has no predecessor.
+            wider = slice(part.start, part.stop + 1)
+            now = self.jacobian[rows[wider], :, :m] @ self.B[wider] * scale[rows[wider]]
+            following = (rows[part] + 1) % n
+            after = one_back @ self.jacobian[following].reshape(len(following), m, -1, m)
+            after = after @ self.B[part]
+            after *= scale[following] * (1 - self.steps.no_predecessor[following, None, None])
+            diagonal[part] = self.seen_root[part] @ self.seen_root[part]
+            diagonal[part] += (now.mT @ now)[: len(after)] + after.mT @ after
+            adjacent = np.diff(rows[wider])[:, None, None] == 1
+            below[part] = now[1:].mT @ after[: len(adjacent)] * adjacent
+
+        map_threads(fill, stretches(len(rows), self.jacobian[0].size))
+        return diagonal, below
 
     @cached_property
     def _band_factor(self) -> Array:

@@ -107,14 +107,13 @@ class Evidence:
 
     def placed(self, rows: Array, count: int, others: Evidence | None = None) -> Evidence:
         """These steps at `rows` of `count` steps; the rest are empty, or those of `others`."""
-        m = len(self.prior)
-        if others is None:
-            mean = np.zeros((count, m))
-            covariance = np.tile(self.prior, (count, 1, 1))
-        else:
-            others = others.under(self.prior)
-            mean = others.mean.copy()
-            covariance = others.covariances.copy()
+        mean = np.zeros((count, len(self.prior)))
+        covariance = np.tile(self.prior, (count, 1, 1))
+        if others is not None:
+            rest = np.delete(np.arange(count), rows)
+            kept = others[rest].under(self.prior)
+            mean[rest] = kept.mean
+            covariance[rest] = kept.covariances
         mean[rows] = self.mean
         covariance[rows] = self.covariances
         return Evidence(mean, covariance if covariance.any() else None, self.prior)
