@@ -96,8 +96,8 @@ class Smoother:
         for number in range(MAX_NEWTON_STEPS):
             rough = not number and len(hidden) > 0
             # The reference prior is divided out, which pulls outward.
-            gradient = self.B @ self.mean[self.rows, :, None] - self.xi_mode
-            gradient -= self._pulled(self._by_mode("whiten", self.errors[:, :, None]))
+            pulled = self._pulled(self._by_mode("whiten", self.errors[:, :, None]))
+            gradient = self.B @ (self.mean[self.rows, :, None] - pulled) - self.xi_mode
             step = self._solve(gradient, MODE_ENERGY * (500 if rough else 1))
             departure = np.zeros(len(self.nonlinear)) if rough else self._departure(step)
             step[self.nonlinear] /= np.sqrt(departure.clip(1))[:, None, None]
@@ -205,13 +205,15 @@ class Smoother:
         return result
 
     def _pulled(self, white: Array) -> Array:
-        """The transpose of the map from xi to the layers' whitened errors."""
+        """The transpose of the map from the uncertain modes to the layers' whitened errors."""
         by_errors = self._by_mode("whiten_transposed", white)
-        return self.B @ self.steps.fold_lags(self.jacobian.mT @ by_errors)[self.rows]
+        return self.steps.fold_lags(self.jacobian.mT @ by_errors)[self.rows]
 
     def _precision_times(self, xi: Array) -> Array:
-        white = self._by_mode("whiten", self._linear_shifts(self._shift(xi)))
-        return self.seen_root @ (self.seen_root @ xi) + self._pulled(white)
+        """The evidence's part of the precision is I - B B."""
+        shift = self._shift(xi)
+        white = self._by_mode("whiten", self._linear_shifts(shift))
+        return xi + self.B @ (self._pulled(white) - shift[self.rows])
 
     @cached_property
     def _factor(self) -> Array:
@@ -304,7 +306,7 @@ class Smoother:
         def opposite_pairs(job: tuple[np.random.Generator, Array]) -> Array:
             own, pairs = job
             right = self.seen_root @ own.standard_normal((*self.B.shape[:2], len(pairs)))
-            right += self._pulled(own.standard_normal((*self.mean.shape, len(pairs))))
+            right += self.B @ self._pulled(own.standard_normal((*self.mean.shape, len(pairs))))
             xi = self._solve(right, DRAW_ENERGY)
             return self._shift(self._warp(np.dstack([xi, -xi]))).astype(np.float32)
 

@@ -24,6 +24,7 @@ from climate_oilmm.core.passes import Summed
 from climate_oilmm.core.regression import masked_grams, masked_regression
 from climate_oilmm.core.residual.persistence import LaggedRows, Persistence, autocorrelations
 from climate_oilmm.core.stacks import StackSums, invert
+from climate_oilmm.core.threads import stretches
 
 # The prior's scale is rounded to this step in its logarithm, so that outputs can share it.
 PRIOR_STEP = 0.25
@@ -326,9 +327,8 @@ def update_tile(
     outer *= problem.duplicate_weights[:, None]
     shift = (residuals + observed * (estimate.factors @ loadings.T)) @ weighted
     cross = covariance[:, :q, q:] * groups.sums(problem.duplicate_weights)[:, None, None]
-    shift -= problem.design @ cross.sum(axis=0)
-    for unseen, matrix in zip(~seen.T, cross, strict=True):
-        shift[unseen] += problem.design[unseen] @ matrix
+    for rows in stretches(n, cross[0].size):
+        shift[rows] -= times_vector(np.tensordot(seen[rows], cross, 1).mT, problem.design[rows])
 
     lagged: tuple = (None, None)
     if lagged_rows is not None:

@@ -34,10 +34,11 @@ def coefficient_variance(terms: Array, series: Array, year: float = np.inf) -> A
     power = candidates.spectrum(np.arange(n)[:, None] / (2 * n)).T
     terms = dct(terms, norm="ortho", axis=0)
     waves = dct(series, norm="ortho", axis=0)
-    roots = np.linalg.cholesky(masked_grams(terms, 1 / power.T))
-    moments = np.stack([(term / power) @ waves for term in terms.T], axis=1)
+    precision = 1 / power
+    roots = np.linalg.cholesky(masked_grams(terms, precision.T))
+    moments = np.stack([precision @ (term[:, None] * waves) for term in terms.T], axis=1)
     taken = np.linalg.inv(roots) @ moments
-    squares = ((1 / power) @ waves**2 - np.sum(taken**2, axis=1)).clip(1e-300)
+    squares = (precision @ waves**2 - np.sum(taken**2, axis=1)).clip(1e-300)
     log_determinant = np.log(power).sum(axis=1) + 2 * np.log(diagonals(roots)).sum(axis=1)
     log_odds = -(log_determinant[:, None] + (n - q) * np.log(squares)) / 2
     odds = np.exp(log_odds - log_odds.max(axis=0))

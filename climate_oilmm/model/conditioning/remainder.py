@@ -57,19 +57,20 @@ class PosteriorSource(Source):
         residual = (values - mean) / spread
         error = None if error is None else error / np.nan_to_num(spread, nan=1.0) ** 2
         added = 0.0 if error is None else error
+        # The neighbours' are done with, and the smoother is about to need the room.
+        mean, spread, values = (part.take(own, axis=1) for part in (mean, spread, values))
         red = remainder.persistence[needed].smooth_after(
             *self.noise.recent(needed), residual, self.noise.line, noise=added
         )
         residual -= red.mean
         red = Smoothed(*(part.take(own, axis=-1) for part in red))
-        values = values[:, own]
         observed = ~np.isnan(values)
-        varying = ~np.isnan(spread[:, own])
-        spread = np.nan_to_num(spread[:, own])
+        varying = ~np.isnan(spread)
+        spread = np.nan_to_num(spread)
         wanted = varying & ~observed if error is None else varying
         white, unexplained = self._kriged(columns, needed, residual, error, wanted)
         white_share = (1 - remainder.persistence.share[columns]) * unexplained
-        mean = state.settled(mean[:, own] + spread * (red.mean + white), self.seasons, columns)
+        mean = state.settled(mean + spread * (red.mean + white), self.seasons, columns)
 
         # The output's own value leaves the share `kept` of its uncertainty.
         kept = 1.0 * wanted
