@@ -70,6 +70,8 @@ def hindcast(
     >>> past.rolling_mean(3).spatial_mean().terciles().sizes
     Frozen({'category': 3, 'init': 3, 'lead': 2})
     """
+    if fit_options.get("member_dim") is not None:
+        raise InputError("A hindcast is of one member. Select it, and leave member_dim out.")
     dims = {name: fit_options.get(name) for name in ("time_dim", "level_dim")}
     field = Field.from_xarray(data, variable, **dims)
     schedule = Schedule.plan(field.time, start, steps, every, refit_every, leave_out)

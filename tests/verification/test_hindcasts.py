@@ -157,6 +157,11 @@ def test_a_hindcast_too_large_for_memory_is_refused_before_anything_is_read():
         hindcast(xr.DataArray(values, coords, name="tas"), start="2002", steps=600)
 
 
+def test_an_ensemble_is_refused():
+    with pytest.raises(InputError, match="leave member_dim out"):
+        hindcast(xr.DataArray(np.zeros((40, 3))), start=30, member_dim="member")
+
+
 def test_too_many_members_are_refused(past, monkeypatch):
     monkeypatch.setattr("psutil.virtual_memory", lambda: SimpleNamespace(total=10**6))
     with pytest.raises(InputError, match="fewer members"):

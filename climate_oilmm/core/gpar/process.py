@@ -178,7 +178,10 @@ class ChainProcess(Process):
         x = self._placed(x)
         covariates = None
         if self.drivers is not None and len(ahead := record.ahead_of(x)):
-            covariates = self.drivers.draws_at(ahead[:, 0] + self.units.centre[0], rng, count)
+            # Both draws of an antithetic pair share theirs, which so cannot follow the errors.
+            half = (count + 1) // 2
+            covariates = self.drivers.draws_at(ahead[:, 0] + self.units.centre[0], rng, half)
+            covariates = covariates[np.arange(count) % half]
         draws = record.draws(x, rng, count, covariates, self.withheld)
         draws *= self.units.scale
         return draws

@@ -39,7 +39,7 @@ SLICE_BUDGET = 4e8
 # The sampler's base is Student's t: from a Gaussian it would hardly reach heavier tails.
 STUDENT_DF = 3
 # The tangents are good enough where their error would have less than this share of a layer's noise.
-NONLINEAR_SHARE = 0.01
+NONLINEAR_SHARE = 0.002
 # A solve stops when its error's mean energy, in posterior variances, is small in each run of steps.
 RESIDUAL_STEPS = 100
 MODE_ENERGY = 4e-4
