@@ -255,17 +255,20 @@ class Smoother:
         return cholesky_banded(band, overwrite_ab=True, lower=True, check_finite=False)
 
     def _solve(self, right: Array, tolerance: float) -> Array:
+        """It may overwrite `right`."""
         if self.direct:
             flat = right.reshape(self.unknowns, -1)
             return cho_solve((self._factor, True), flat, check_finite=False).reshape(right.shape)
         # Conjugate gradients, for all columns in step.
         solution, direction = np.zeros((2, *right.shape))
-        residual = right.copy()
+        residual = right
         runs = self.rows // RESIDUAL_STEPS
         size = np.ones(right.shape[2])
         for _ in range(MAX_ITERATIONS):
             flat = residual.reshape(self.unknowns, -1)
             flat = cho_solve_banded((self._band_factor, True), flat, check_finite=False)
+            # LAPACK's order would slow every operation that follows.
+            flat = np.ascontiguousarray(flat)
             preconditioned = flat.reshape(right.shape)
             energy = np.einsum("tis,tis->ts", residual, preconditioned)
             by_run = np.bincount(runs, np.abs(energy).mean(axis=1) * self.error_ratio)
@@ -273,7 +276,8 @@ class Smoother:
                 break
             previous = size
             size = energy.sum(axis=0)
-            direction = preconditioned + size / previous * direction
+            direction *= size / previous
+            direction += preconditioned
             image = self._precision_times(direction)
             length = size / np.einsum("tis,tis->s", direction, image)
             solution += length * direction
@@ -303,17 +307,20 @@ class Smoother:
                 self._slice_sweep(xi, rng)
             return self._shift(self._warp(xi))
 
-        def opposite_pairs(job: tuple[np.random.Generator, Array]) -> Array:
+        half = (count + 1) // 2
+        draws = np.empty((*self.mean.shape, 2 * half), np.float32)
+
+        def opposite_pairs(job: tuple[np.random.Generator, Array]) -> None:
             own, pairs = job
             right = self.seen_root @ own.standard_normal((*self.B.shape[:2], len(pairs)))
             right += self.B @ self._pulled(own.standard_normal((*self.mean.shape, len(pairs))))
             xi = self._solve(right, DRAW_ENERGY)
-            return self._shift(self._warp(np.dstack([xi, -xi]))).astype(np.float32)
+            for sign, first in (1, 2 * pairs[0]), (-1, 2 * pairs[0] + len(pairs)):
+                draws[:, :, first : first + len(pairs)] = self._shift(self._warp(sign * xi))
 
-        half = (count + 1) // 2
         groups = np.array_split(np.arange(half), -(-half // max(GROUP_VALUES // self.mean.size, 4)))
-        jobs = zip(rng.spawn(len(groups)), groups, strict=True)
-        return np.dstack(map_threads(opposite_pairs, jobs))[:, :, :count]
+        map_threads(opposite_pairs, zip(rng.spawn(len(groups)), groups, strict=True))
+        return draws[:, :, :count]
 
     def covariance(self) -> Array:
         """At each step, of the Gaussian posterior, where the solve is direct."""
