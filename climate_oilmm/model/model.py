@@ -179,7 +179,7 @@ class Model:
 
     @property
     def trend_std(self) -> Any:
-        """The standard error of `trend`, allowing for persistence and gaps."""
+        """The standard error of `trend`, allowing for persistence, gaps and breaks."""
         return trend_error(self._state)
 
     @property

@@ -32,7 +32,7 @@ if TYPE_CHECKING:
 
 
 class Prediction:
-    """What would be observed, residual included: draws of the modes, an affine map, and noise.
+    """The joint distribution over times and places of what would be observed, residual included.
 
     It comes from `Model.forecast`, `Model.predict` or `Model.fill`. Results are DataArrays, or
     Datasets for a list of variables, or DataTrees for several fields. ``prediction["t"]`` is the
@@ -76,7 +76,7 @@ class Prediction:
         return self._wrap((own.base_period() if own.maps.reduction else own.normals()).mean())
 
     def quantile(self, q: ArrayLike) -> Any:
-        """Quantiles of the mixture, along `quantile` unless `q` is one number.
+        """The quantiles, along `quantile` unless `q` is one number.
 
         Examples
         --------
@@ -305,7 +305,7 @@ class Prediction:
         """The least-squares slope per decade over these times, as `<name>` and `<name>_std`.
 
         The annual and daily cycles are fitted along with it. The standard error counts what the
-        gaps leave unknown, and the slope that persistent weather gives by chance.
+        gaps and breaks leave unknown, and the slope that persistent weather gives by chance.
 
         Examples
         --------
