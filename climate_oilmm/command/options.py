@@ -95,9 +95,10 @@ class Source(Tables):
 class Fitting:
     """Keywords of `fit`."""
 
-    n_modes: str | None = option("N|auto", "The number of modes; up to 8 by default.")
+    n_modes: str | None = option("N|auto", "The number of modes; 8 or 12 by default.")
     distribution: list[str] | None = option(
-        "[NAME=]KIND", "auto (the default), normal, gamma or skewed. NAME= gives one variable's."
+        "[NAME=]KIND",
+        "auto (the default), normal, gamma, skewed or floored. NAME= for one variable.",
     )
     base_period: str | None = option("START/END", "The period of anomalies' and terciles' normals.")
     climatology: bool | None = option(None, "Fit annual and daily cycles. Automatic by default.")

@@ -1,3 +1,6 @@
+import shutil
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -43,6 +46,19 @@ def test_the_file_alone_scores_as_python_does(run, result, refusal, desk, maps, 
     co.write_stations(data[-5:-1], "early.csv")
     assert "no value for 1998-03" in refusal("verify", name, "early.csv")
     assert "forecast --terciles" in refusal("verify", model, "new.csv")
+
+
+def test_an_outlook_issued_earlier_is_still_verified(result, desk):
+    """The fixture is this model's `forecast SEASON --grid 2 --region Peru`, and is never remade."""
+    data, model = desk
+    data.to_netcdf("all.nc")
+    shutil.unpack_archive(Path(__file__).parents[1] / "fixtures" / "outlook.zip")
+    found = result("verify", "issued.nc", "all.nc")
+    expected = co.load(model).forecast(3).rolling_mean(3).regrid(2, region="Peru").verify(data)
+    assert expected.crps.count() > 3
+    # A new fit need not be quite the one that issued it.
+    for score in "observed", "crps":
+        np.testing.assert_allclose(found[score], expected[score], atol=0.1)
 
 
 def test_a_regional_anomaly_as_a_table(run, desk):
