@@ -318,6 +318,8 @@ class Smoother:
             for sign, first in (1, 2 * pairs[0]), (-1, 2 * pairs[0] + len(pairs)):
                 draws[:, :, first : first + len(pairs)] = self._shift(self._warp(sign * xi))
 
+        # Made now, or each thread would make its own.
+        _ = self._band_factor, self.curved and self._warp_gains
         groups = np.array_split(np.arange(half), -(-half // max(GROUP_VALUES // self.mean.size, 4)))
         map_threads(opposite_pairs, zip(rng.spawn(len(groups)), groups, strict=True))
         return draws[:, :, :count]

@@ -287,7 +287,7 @@ def update_tile(
         persistent = estimate.persistence[columns].from_other_steps(residuals, problem.t)[0]
         residuals -= persistent
     residuals[missing] = 0.0
-    gradient = residuals.T @ (step_weights[:, None] * regressors) * scaling[index, None]
+    gradient = (residuals.T * step_weights) @ regressors * scaling[index, None]
     gradient -= ridge[index] * (coefficients - centres[:, columns].T)
     gradient[:, q:] -= times_vector(uncertainty[index], coefficients[:, q:])
     step = times_vector(covariance[index], gradient)

@@ -26,7 +26,7 @@ POOLED_PAIRS = 100
 # By lag: the rows that have one so many steps before them, and those earlier rows.
 LaggedRows = list[tuple[Array | slice, Array | slice]]
 # So many values are smoothed at once, since each takes some fifty numbers of the cache.
-SMOOTHED_AT_ONCE = 40_000
+SMOOTHED_AT_ONCE = 30_000
 
 
 class Smoothed(NamedTuple):

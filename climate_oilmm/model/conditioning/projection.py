@@ -77,6 +77,8 @@ def project(state: State, observations: Observations) -> Projection:
         mean[whole] = scores[whole]
         variance[whole] = 0.0
     record = Record(mean, variance, replace(evidence, mean=mean[:, :n_modes]))
+    # What the gaps would have added served only the evidence, and is as large as the data.
+    information = replace(information, missing=None)
     return Projection(noise, values, record, information, solved, log_likelihood)
 
 

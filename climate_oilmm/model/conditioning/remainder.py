@@ -56,14 +56,12 @@ class PosteriorSource(Source):
 
         residual = (values - mean) / spread
         error = None if error is None else error / np.nan_to_num(spread, nan=1.0) ** 2
-        added = 0.0 if error is None else error
         # The neighbours' are done with, and the smoother is about to need the room.
         mean, spread, values = (part.take(own, axis=1) for part in (mean, spread, values))
-        red = remainder.persistence[needed].smooth_after(
-            *self.noise.recent(needed), residual, self.noise.line, noise=added
-        )
-        residual -= red.mean
-        red = Smoothed(*(part.take(own, axis=-1) for part in red))
+        if len(neighbours := np.delete(np.arange(len(needed)), own)):
+            residual[:, neighbours] -= self._red(needed, neighbours, residual, error).mean
+        red = self._red(needed, own, residual, error)
+        residual[:, own] -= red.mean
         observed = ~np.isnan(values)
         varying = ~np.isnan(spread)
         spread = np.nan_to_num(spread)
@@ -110,6 +108,14 @@ class PosteriorSource(Source):
         if values is None:
             return np.full((len(self.time), len(needed)), np.nan), None
         return values, None
+
+    def _red(self, needed: Array, at: Array, residual: Array, error: Array | None) -> Smoothed:
+        """The persistent part of the `residual`, at some of the `needed` outputs."""
+        outputs = needed[at]
+        added = 0.0 if error is None else error[:, at]
+        return self.state.remainder.persistence[outputs].smooth_after(
+            *self.noise.recent(outputs), residual[:, at], self.noise.line, noise=added
+        )
 
     def _kriged(
         self, columns: Array, needed: Array, residual: Array, error: Array | None, wanted: Array
