@@ -186,14 +186,14 @@ class Matrix:
         batch = len(starts) if cluster_client() else 4 * CPU_COUNT
         total: Any = None
 
-        def merge(start: int, result: Any) -> None:
+        def merge(result: Any, start: int) -> None:
             nonlocal total
             total = _merge(total, result, start, p)
 
         # dask's next batch waits for this one's results, so a thread of its own merges them.
         with ThreadPoolExecutor(1) as merger:
             results = map_bands(over_band, zip(blocks, starts, strict=True), lazy, batch)
-            list((merger.map if lazy else map)(merge, starts, results))
+            list((merger.map if lazy else map)(merge, results, starts))
         return total
 
     def columns(self, chosen: Array) -> Array:

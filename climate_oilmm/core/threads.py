@@ -1,6 +1,7 @@
 """Who gets the cores: the library's own threads, each with one BLAS thread."""
 
 import functools
+import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -19,6 +20,9 @@ Result = TypeVar("Result")
 
 _lock = Lock()
 _limits: list[Any] = []
+_idle: deque[ThreadPoolExecutor] = deque(maxlen=1)
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_idle.clear)
 
 
 @functools.cache
@@ -43,6 +47,21 @@ def one_blas_thread() -> Iterator[None]:
                 original.restore_original_limits()
 
 
+@contextmanager
+def _pool() -> Iterator[ThreadPoolExecutor]:
+    """The last caller's threads if they are free, since each new one may keep a heap of its own."""
+    try:
+        pool = _idle.pop()
+    except IndexError:
+        pool = ThreadPoolExecutor(CPU_COUNT)
+    try:
+        yield pool
+    except BaseException:
+        pool.shutdown()
+        raise
+    _idle.append(pool)
+
+
 def map_threads(
     function: Callable[[Item], Result], items: Iterable[Item], *, parallel: bool = True
 ) -> list[Result]:
@@ -50,13 +69,13 @@ def map_threads(
     items = list(items)
     if not parallel or len(items) < 2:
         return [function(item) for item in items]
-    with ThreadPoolExecutor(CPU_COUNT) as pool:
+    with _pool() as pool:
         return list(pool.map(function, items))
 
 
 def stream_threads(function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
     """Results in order. The next few are worked on while the caller uses one."""
-    with ThreadPoolExecutor(CPU_COUNT) as pool:
+    with _pool() as pool:
         running: deque[Future[Result]] = deque()
         for item in items:
             running.append(pool.submit(function, item))
