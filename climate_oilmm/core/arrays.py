@@ -11,6 +11,8 @@ Array: TypeAlias = NDArray[Any]
 Seed: TypeAlias = int | np.random.Generator | None
 
 LOG_2PI = float(np.log(2 * np.pi))
+# A time halfway between two steps belongs to neither.
+HALF_STEP = 0.499
 
 
 def times_vector(matrices: Array, vectors: Array) -> Array:
@@ -49,6 +51,12 @@ def packed_outer(vectors: Array) -> Array:
     return vectors.take(rows, axis=-1) * vectors.take(columns, axis=-1)
 
 
+def packed_quadratic(vectors: Array) -> Array:
+    """For each vector v, what gives v' M v as a dot product with pack(M)."""
+    # Each entry off the diagonal stands for two.
+    return packed_outer(vectors) * pack(2 - np.eye(vectors.shape[-1]))
+
+
 def unpack(packed: Array, size: int) -> Array:
     return np.take(packed, _triangle(size)[2], axis=-1)
 
@@ -68,19 +76,12 @@ def balanced_normals(rng: np.random.Generator, count: int, *shape: int, exact: i
     return np.concatenate([half, -half])[:count].reshape(count, *shape)
 
 
-def rows_at(times: Array, wanted: Array, tolerance: float) -> Array:
+def rows_at(times: Array, wanted: Array, tolerance: float = HALF_STEP) -> Array:
     """The row of sorted `times` nearest to each of `wanted`, or -1 if none is close enough."""
     rows = np.searchsorted((times[1:] + times[:-1]) / 2, wanted)
     return np.where(np.abs(times[rows] - wanted) <= tolerance, rows, -1)
 
 
-def with_covariance(draws: Array, covariance: Array) -> Array:
-    """Draws, (count, n, m), moved to have no mean and exactly this covariance at each step."""
-    deviations = draws.swapaxes(0, 1).astype(float, order="C")
-    jitter = 1e-9 * np.eye(draws.shape[-1])
-    deviations -= np.full((1, len(draws)), 1 / len(draws)) @ deviations
-    own, wanted = (
-        np.linalg.cholesky(c + jitter * diagonals(c)[..., None] + 1e-300 * jitter)
-        for c in (deviations.mT @ deviations / len(draws), covariance)
-    )
-    return (deviations @ np.linalg.solve(own.mT, wanted.mT)).swapaxes(0, 1)
+def evenly_spaced(n: int, most: int) -> Array:
+    """Up to `most` of `n` positions, from the first to the last."""
+    return np.linspace(0, n - 1, min(most, n)).astype(int)

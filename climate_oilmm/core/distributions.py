@@ -227,6 +227,10 @@ class Transformed(Distribution):
         return np.where(self.scores.std > 0, values, self.mean)
 
 
+def normal_density(z: Array) -> Array:
+    return np.exp(-(z**2) / 2) / np.sqrt(2 * np.pi)
+
+
 def even_levels(count: int) -> Array:
     """Over the range of `LEVELS`, evenly spread in normal score, in which quantiles are smooth."""
     return ndtr(np.linspace(ndtri(LEVELS[0]), ndtri(LEVELS[-1]), count))
@@ -294,7 +298,7 @@ def _mixture_quantile(level: float, shares: Array, centres: Array, spreads: Arra
     for _ in range(MOST_ITERATIONS):
         z = (x[at, None] - centres[at]) / spreads[at]
         miss = level - np.vecdot(ndtr(z), shares[at])
-        density = np.vecdot(np.exp(-(z**2) / 2) / spreads[at], shares[at]) / np.sqrt(2 * np.pi)
+        density = np.vecdot(normal_density(z) / spreads[at], shares[at])
         low[at[miss > 0]] = x[at[miss > 0]]
         high[at[miss < 0]] = x[at[miss < 0]]
         trial = x[at] + miss / (density + 1e-100)

@@ -22,12 +22,7 @@ from climate_oilmm.core.latents.adapter import (
 from climate_oilmm.core.latents.evidence import Evidence
 from climate_oilmm.core.latents.process import Process
 from climate_oilmm.core.likelihood.information import Information, Solved
-from climate_oilmm.core.likelihood.mixing import (
-    NOISE_FLOOR,
-    Complement,
-    learn_mixing,
-    log_likelihood,
-)
+from climate_oilmm.core.likelihood.mixing import NOISE_FLOOR, Complement, learn_mixing
 from climate_oilmm.core.likelihood.noise import Noise
 from climate_oilmm.core.passes import Matrix
 from climate_oilmm.core.patterns.columns import ColumnStatistics, column_statistics
@@ -214,10 +209,10 @@ class MultiOutput:
         """
         inputs, matrix, _ = self._checked(x, y)
         solved = self._project(matrix)[1]
-        density = log_likelihood(self._process, inputs, solved.evidence, solved.log_likelihood)
-        if density is None:
+        gain = self._process.log_ratio(inputs, solved.evidence)
+        if gain is None:
             refuse_density(self.latent)
-        return density
+        return float(solved.log_likelihood + gain)
 
     @one_blas_thread()
     def fill(self, x: ArrayLike, y: ArrayLike, *, rng: Seed = 0) -> tuple[Array, Array]:

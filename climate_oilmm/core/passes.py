@@ -73,6 +73,17 @@ def lazy_bands(
     return da.concatenate(chunks, axis=-1)
 
 
+def map_columns(function: Callable[[Array, Array], Array], values: Any, dtype: Any) -> Any:
+    """`function(values, columns)`, of the same shape: at once, or lazily for each dask chunk."""
+
+    def of_chunk(chunk: Array, block_info: Any = None) -> Array:
+        return function(chunk, np.arange(*block_info[0]["array-location"][1]))
+
+    if dask.is_dask_collection(values):
+        return values.map_blocks(of_chunk, meta=np.empty((0, 0), dtype))
+    return function(values, np.arange(values.shape[1]))
+
+
 def as_task(function: Callable[..., Any]) -> Callable[..., Delayed]:
     """Like `dask.delayed`, but whatever `function` holds goes to each worker only once.
 

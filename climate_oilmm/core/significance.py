@@ -26,7 +26,7 @@ MIN_STEPS_PER_WEIGHT = 4
 def steps_per_sample(first: Persistence, second: Persistence, t: Array) -> Array:
     """(first, second): how many of the steps `t` count as one in a covariance (Bartlett, 1935)."""
     lags = np.arange(1, min(MAX_LAG, max(2, int(np.ptp(t)))))
-    paired = np.mean(rows_at(t, t - lags[:, None], 0.499) >= 0, axis=1)
+    paired = np.mean(rows_at(t, t - lags[:, None]) >= 0, axis=1)
     return 1 + 2 * (first.correlation(lags).T * paired) @ second.correlation(lags)
 
 
@@ -115,8 +115,8 @@ def find_links(z: Array, t: Array) -> list[Link]:
 
 def _leads(z: Array, t: Array, lag: int) -> Iterator[Link]:
     """The parent must improve a forecast from all the others, and lead more than it follows."""
-    earlier = rows_at(t, t - lag, 0.499)
-    before = rows_at(t, t - lag - 1, 0.499)
+    earlier = rows_at(t, t - lag)
+    before = rows_at(t, t - lag - 1)
     known = (earlier >= 0) & (before >= 0)
     m = z.shape[1]
     now = z[known]

@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy.linalg import eigh, null_space
+from scipy.special import softmax
 
 from climate_oilmm.core.arrays import Array
 
@@ -63,8 +64,8 @@ def bend_of(years: Array, values: Array) -> Bend:
         squares = means**2 + noise[:, None] * left.clip(0)
         found.append((deviance, means, squares, noise * basis.slope_variance))
     deviance, *moments = map(np.concatenate, zip(*found, strict=True))
-    odds = np.exp((deviance.min() - deviance) / 2)
-    mean, square, slope_variance = (np.average(each, 0, odds) for each in moments)
+    odds = softmax(-deviance / 2)
+    mean, square, slope_variance = (odds @ each for each in moments)
     slope = np.polyfit(years, values, 1)[0]
     std = np.sqrt((square - mean**2).clip(0))
     return Bend(_knots(years), mean, std, float(slope), float(np.sqrt(slope_variance)))

@@ -7,9 +7,7 @@ from functools import cached_property
 
 import numpy as np
 
-from climate_oilmm.core.arrays import (
-    Array,
-)
+from climate_oilmm.core.arrays import Array
 from climate_oilmm.core.patterns.shrinkage import Shrinkage
 from climate_oilmm.errors import warn
 from climate_oilmm.field import TimeAxis

@@ -111,7 +111,7 @@ class Predictors:
 
     def known_at(self, steps: Array) -> Array:
         """The lagged values that drive these steps. One that is missing counts as normal."""
-        rows = rows_at(self.steps, steps - self.lag, 0.499)
+        rows = rows_at(self.steps, steps - self.lag)
         return np.nan_to_num(self.values[rows]) * (rows >= 0)[:, None]
 
     def draws_at(self, steps: Array, rng: np.random.Generator, count: int) -> Array:

@@ -19,12 +19,7 @@ from climate_oilmm.core.patterns.columns import ColumnStatistics
 from climate_oilmm.core.patterns.shrinkage import in_patterns
 from climate_oilmm.core.residual.neighbours import Neighbourhood
 from climate_oilmm.core.residual.persistence import Persistence
-from climate_oilmm.core.residual.remainder import (
-    Remainder,
-    noise_spread,
-    season_scale,
-    season_window,
-)
+from climate_oilmm.core.residual.remainder import Remainder, season_scale, season_window
 from climate_oilmm.field import Layout, TimeAxis
 from climate_oilmm.model.breaks.offsets import Breaks
 from climate_oilmm.model.climatology import Climatology
@@ -312,9 +307,8 @@ class State:
 
     def noise_spread(self, seasons: Array, columns: Array) -> Array:
         """(step, output): the remainder's standard deviation, and NaN where nothing varies."""
-        noise = self.remainder.noise[columns]
-        scale = self.remainder.season_scale[:, columns]
-        return np.where(self.varying(seasons, columns), noise_spread(noise, scale, seasons), np.nan)
+        spread = self.remainder.spread(seasons, columns)
+        return np.where(self.varying(seasons, columns), spread, np.nan)
 
     def with_factors(self, **changes: Any) -> State:
         return replace(self, factors=replace(self.factors, **changes))

@@ -15,7 +15,7 @@ import numpy as np
 import scipy.linalg
 from scipy.special import ndtr, ndtri
 
-from climate_oilmm.core.arrays import Array
+from climate_oilmm.core.arrays import HALF_STEP, Array
 from climate_oilmm.core.distributions import LEVELS, Gaussian, Quantiles, order_statistics
 from climate_oilmm.verification.climatology import HarmonicRegression, Normals, ratio, regress
 from climate_oilmm.verification.schedule import Fold
@@ -288,7 +288,7 @@ def _seasonal_quantiles(known: Array, row: int, periods: Sequence[float]) -> Arr
     apart = np.arange(len(known)) - row
     alike = np.ones(len(known), bool)
     for period in periods:
-        alike &= np.abs((apart / period + 0.5) % 1 - 0.5) < max(SAME_PHASE, 0.499 / period)
+        alike &= np.abs((apart / period + 0.5) % 1 - 0.5) < max(SAME_PHASE, HALF_STEP / period)
     if alike.sum() < LEAST_CASES:
         return np.full((len(LEVELS), known.shape[1]), np.nan)
     cases = np.sort(known[alike], axis=0)

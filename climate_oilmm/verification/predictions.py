@@ -65,7 +65,7 @@ class Predictions:
         self.progress = progress
         # The maps in time over the record's first steps are also those over any start's leads.
         spans = template.maps.spans
-        leads = _last_steps(spans) + 1
+        leads = template.maps.last_steps + 1
         steps = forecasts.schedule.steps
         if leads[0] > steps:
             raise InputError(
@@ -163,7 +163,7 @@ class Predictions:
         field = self.forecasts.observed
         values = field.values
         if len(schedule.rows) < len(schedule.time):
-            rows = rows_at(schedule.rows, np.arange(len(schedule.time)), 0.499)
+            rows = rows_at(schedule.rows, np.arange(len(schedule.time)))
             values = np.where(rows[:, None] < 0, values.dtype.type(np.nan), values[rows])
         maps = template.maps
         if (pooling := maps.pooling) is not None:
@@ -250,7 +250,7 @@ class Predictions:
         steps = self.schedule.time.steps
         count = self.schedule.steps
         own_steps = steps[init] + np.arange(1, count + 1)
-        columns = rows_at(source.time.steps, own_steps, 0.499)
+        columns = rows_at(source.time.steps, own_steps)
         leads = self._spans @ (columns < 0) == 0
         runs = np.flatnonzero(leads)
         reduction = template.maps.reduction
@@ -260,7 +260,7 @@ class Predictions:
         picking = sparse.eye_array(len(source.time), format="csr")[columns.clip(0)]
         time = sparse.csr_array(template.maps.time[runs][:, :count] @ picking)
 
-        rows = rows_at(steps, source.time.steps, 0.499)
+        rows = rows_at(steps, source.time.steps)
         maps = template.maps.at_steps(rows)
         offsets = list(maps.offsets)
         if maps.as_anomaly:
@@ -295,7 +295,7 @@ class _Edges:
         centre = np.zeros((len(forecast.time), 1))
         if self._moving:
             centre = np.asarray(forecast.normals().mean())
-        seasons = forecast.source.seasons[_last_steps(forecast.maps.spans)]
+        seasons = forecast.source.seasons[forecast.maps.last_steps]
         distinct, firsts = np.unique(seasons, return_index=True)
         rows = firsts[~np.isin(distinct, list(self._by_season))]
         if len(rows):
@@ -313,10 +313,6 @@ class _Edges:
             gaussian = ndtri([1 / 3, 2 / 3])[:, None, None] + np.zeros(gaps.shape)
             self._standard = np.divide(gaps, std[0], out=gaussian, where=std[0] > 0)
         return mean + self._standard * std
-
-
-def _last_steps(spans: sparse.csr_array) -> Array:
-    return np.maximum.reduceat(spans.indices, spans.indptr[:-1]).astype(int)
 
 
 def _normals(state: State, time: TimeAxis) -> Predictive:

@@ -11,7 +11,7 @@ import dask
 import numpy as np
 from dask.system import CPU_COUNT
 
-from climate_oilmm.core.arrays import Array
+from climate_oilmm.core.arrays import Array, evenly_spaced
 from climate_oilmm.core.distributions import Distribution, Gaussian, Quantiles, tercile_outcomes
 from climate_oilmm.core.memory import check_memory
 from climate_oilmm.core.passes import map_bands
@@ -158,7 +158,7 @@ class Skill:
         weights = self.layout.weights("area")
         bands = self._bands(number)
         outputs = np.concatenate(bands)
-        few = outputs[np.unique(np.linspace(0, len(outputs) - 1, EOF_PLACES).astype(int))]
+        few = outputs[evenly_spaced(len(outputs), EOF_PLACES)]
         sample = np.asarray(np.take(record, few, axis=1), float)
         scorer = _BandScorer(
             schedule,

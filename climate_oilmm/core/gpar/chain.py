@@ -10,7 +10,7 @@ import numpy as np
 from scipy import sparse
 from scipy.spatial.distance import cdist
 
-from climate_oilmm.core.arrays import Array, rows_at
+from climate_oilmm.core.arrays import HALF_STEP, Array, rows_at
 from climate_oilmm.core.kernels import Extent, Kernel, Matern, Prior
 
 # As a share of the mode's variance. Without it a learned basis could chase a noise-free series.
@@ -197,7 +197,7 @@ class Steps:
         self.covariates = covariates
         spacing = chain.extent.spacing
         back = spacing * np.arange(1, chain.window_weights.shape[1])
-        earlier = rows_at(self.t, self.t[:, None] - back, 0.499 * spacing)
+        earlier = rows_at(self.t, self.t[:, None] - back, HALF_STEP * spacing)
         self.earlier = np.column_stack([np.arange(len(x)), earlier])
         # Where the step before is absent, the mode may do anything.
         self.no_predecessor: Array = np.sum(earlier[:, :1] < 0, axis=1, dtype=float)

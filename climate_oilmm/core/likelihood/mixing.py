@@ -220,11 +220,3 @@ def learn_mixing(
     level = (complement.squares + np.sum((evidence.mean @ matrix[:, m:]) ** 2)) / complement.values
     outside = len(x) * complement.log_volume + complement.values * (1 + LOG_2PI + np.log(level))
     return Mixing(matrix, process, known, term is not None, level, -outside / 2)
-
-
-def log_likelihood(
-    process: Process, x: Array, evidence: Evidence, reference: float
-) -> float | None:
-    """`reference` is the log density of the data were the modes to follow the evidence's prior."""
-    gain = process.log_ratio(x, evidence)
-    return None if gain is None else float(reference + gain)

@@ -17,7 +17,7 @@ from functools import partial
 import numpy as np
 from scipy.sparse import csr_array
 
-from climate_oilmm.core.arrays import Array, pack, times_vector, unpack
+from climate_oilmm.core.arrays import Array, evenly_spaced, pack, times_vector, unpack
 from climate_oilmm.core.memory import HELD_VALUES
 from climate_oilmm.core.passes import Matrix
 from climate_oilmm.core.patterns.eofs import randomised_spectrum, signs_in_time
@@ -173,8 +173,7 @@ def _fit_to_sample(
     n, q = problem.design.shape
     p = matrix.shape[1]
     active = np.flatnonzero(problem.active)
-    wanted = min(max(SAMPLE_VALUES // n, 20 * n_factors), len(active))
-    chosen = active[np.linspace(0, len(active) - 1, wanted).astype(int)]
+    chosen = active[evenly_spaced(len(active), max(SAMPLE_VALUES // n, 20 * n_factors))]
     sample = replace(problem.at(chosen), persistent=False)
     found = _fit(Matrix(matrix.columns(chosen)), sample, n_factors, _no_neighbours(sample), tick)
     # The next pass has no centres yet, so its priors must span the coefficients themselves.

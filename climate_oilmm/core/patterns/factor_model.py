@@ -19,7 +19,15 @@ from typing import NamedTuple
 import numpy as np
 from scipy.sparse import csr_array
 
-from climate_oilmm.core.arrays import Array, diagonals, pack, packed_outer, times_vector, unpack
+from climate_oilmm.core.arrays import (
+    Array,
+    diagonals,
+    pack,
+    packed_outer,
+    packed_quadratic,
+    times_vector,
+    unpack,
+)
 from climate_oilmm.core.passes import Summed
 from climate_oilmm.core.regression import masked_grams, masked_regression
 from climate_oilmm.core.residual.persistence import LaggedRows, Persistence, autocorrelations
@@ -167,7 +175,7 @@ class Estimate:
         """E[f f'] averaged over the steps, (K, K), and each factor's variance by step, (n, K)."""
         index = self.steps.index
         products = self.factors.T @ self.factors + self.summed_covariance(np.bincount(index))
-        to_variance = packed_outer(self.axes) * pack(2 - np.eye(self.axes.shape[1]))
+        to_variance = packed_quadratic(self.axes)
         variance = self.covariances @ to_variance.T.astype(self.covariances.dtype)
         return products / len(index), variance[index].clip(0).astype(float)
 

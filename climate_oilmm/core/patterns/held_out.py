@@ -35,7 +35,7 @@ def choose_modes(factors: Array, t: Array, total_variance: float) -> int:
         rotated = factors @ np.linalg.eigh(inside.T @ inside)[1][:, ::-1]
         shares += np.sum(rotated[fold == block] ** 2, axis=0) / (n * total_variance)
         for lead in LEADS:
-            before = rows_at(t, t - lead, 0.499)
+            before = rows_at(t, t - lead)
             train = (before >= 0) & (fold != block) & (fold[before] != block)
             test = (before >= 0) & (fold == block)
             for m in range(1, most + 1):

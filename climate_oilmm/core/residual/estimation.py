@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from climate_oilmm.core.arrays import Array
+from climate_oilmm.core.arrays import Array, evenly_spaced
 from climate_oilmm.core.residual.local import LocalCorrelation
 from climate_oilmm.core.residual.neighbours import Neighbourhood
 from climate_oilmm.core.residual.persistence import Persistence, autocorrelations, lagged_rows
@@ -66,7 +66,7 @@ class RemainderEstimator:
         self.t = t
         self._earlier = lagged_rows(t)
         count = int(np.clip(SAMPLED_VALUES // n_outputs, 3, SAMPLED_STEPS))
-        self._sampled = np.unique(np.linspace(0, len(t) - 1, count).astype(int))
+        self._sampled = evenly_spaced(len(t), count)
         self._window = season_window(seasons, n_seasons)
 
     def statistics(

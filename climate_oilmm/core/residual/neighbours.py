@@ -19,6 +19,8 @@ NEAREST_CANDIDATES = 28
 DISTANT_CANDIDATES = ((4, 12), (16, 8))
 # With knots one correlation length apart, those beyond the nearest six have little weight.
 KNOTS_EACH = 6
+# The ring around a cell of a grid.
+AVERAGED_NEIGHBOURS = 8
 
 
 class Neighbourhood:
@@ -61,12 +63,12 @@ class Neighbourhood:
             return 0.0
         return float(np.median(self.nearest(self.some(2000), 4)[0][:, 1:].mean(axis=1)))
 
-    def averaging(self, worth: Array, count: int = 8) -> sparse.csr_array:
+    def averaging(self, worth: Array) -> sparse.csr_array:
         """Row j averages j's neighbours, by inverse squared distance and by `worth`."""
         n_outputs = len(self.positions)
         if not self.spacing:
             return sparse.csr_array((n_outputs, n_outputs))
-        distances, found = self.nearest(self.members, count + 1)
+        distances, found = self.nearest(self.members, AVERAGED_NEIGHBOURS + 1)
         softened = distances + 0.3 * distances.mean(axis=1, keepdims=True) + 1e-3 * self.spacing
         weights = worth[found] / softened**2 * (found != self.members[:, None])
         weights /= weights.sum(axis=1, keepdims=True)

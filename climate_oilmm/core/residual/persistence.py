@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy.optimize import nnls
+from scipy.special import softmax
 
 from climate_oilmm.core.arrays import Array, rows_at
 from climate_oilmm.core.residual.reduction import chain_posterior
@@ -108,8 +109,7 @@ class Persistence:
             match = (decay * weight) @ (found - slow * np.exp(-lags / scale)[:, None])
             shares = (match / size).clip(0, MAX_SHARE - slow)
             fit = known[0] * (2 * shares * match - shares**2 * size)
-            odds = np.exp(fit - fit.max(axis=0))
-            odds /= odds.sum(axis=0)
+            odds = softmax(fit, axis=0)
             time_scale[at] = np.exp(np.log(TIME_SCALES) @ odds)
             one_step = (odds * shares * decay[:, :1]).sum(axis=0)
             share[at] = (one_step * np.exp(1 / time_scale[at])).clip(0, MAX_SHARE - slow)
@@ -285,7 +285,7 @@ def _shared_drift(correlations: Array, lags: Array, weight: Array) -> tuple[floa
 
 def lagged_rows(t: Array) -> LaggedRows:
     """Short records get only short lags."""
-    earlier = [rows_at(t, t - lag, 0.499) for lag in LAGS[max(1, len(t) // 4) >= LAGS]]
+    earlier = [rows_at(t, t - lag) for lag in LAGS[max(1, len(t) // 4) >= LAGS]]
     return [(_as_slice(np.flatnonzero(rows >= 0)), _as_slice(rows[rows >= 0])) for rows in earlier]
 
 

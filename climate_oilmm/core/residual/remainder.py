@@ -35,12 +35,8 @@ class Remainder:
 
     def spread(self, seasons: Array, outputs: Array | slice) -> Array:
         """(step, output): the standard deviation given the factors, kept away from zero."""
-        return noise_spread(self.noise[outputs], self.season_scale[:, outputs], seasons)
-
-
-def noise_spread(noise: Array, scale: Array, seasons: Array) -> Array:
-    """(step, output): the remainder's standard deviation, kept away from zero."""
-    return np.sqrt(noise) * scale.clip(LEAST_SEASON_SCALE)[seasons]
+        scale = self.season_scale[:, outputs].clip(LEAST_SEASON_SCALE)
+        return np.sqrt(self.noise[outputs]) * scale[seasons]
 
 
 def season_window(seasons: Array, n_seasons: int) -> Array:

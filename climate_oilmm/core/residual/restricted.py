@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import numpy as np
 from scipy.fft import dct
+from scipy.special import softmax
 
 from climate_oilmm.core.arrays import Array, diagonals
 from climate_oilmm.core.regression import masked_grams
@@ -41,8 +42,7 @@ def coefficient_variance(terms: Array, series: Array, year: float = np.inf) -> A
     squares = (precision @ waves**2 - np.sum(taken**2, axis=1)).clip(1e-300)
     log_determinant = np.log(power).sum(axis=1) + 2 * np.log(diagonals(roots)).sum(axis=1)
     log_odds = -(log_determinant[:, None] + (n - q) * np.log(squares)) / 2
-    odds = np.exp(log_odds - log_odds.max(axis=0))
-    odds /= odds.sum(axis=0)
+    odds = softmax(log_odds, axis=0)
     # The series of one field are alike, so what all of them say is the prior of each.
     odds *= odds.mean(axis=1, keepdims=True)
     odds /= odds.sum(axis=0)

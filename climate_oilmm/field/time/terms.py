@@ -180,6 +180,11 @@ class Terms:
         return text
 
 
+def spans_two_years(time: TimeAxis) -> bool:
+    """Whether an annual cycle could be told from anomalies. Plain numbers have none."""
+    return bool(np.ptp(time.elapsed) + 1 >= TWO_CYCLES * (time.steps_per_year or 0))
+
+
 def _waves(time: TimeAxis, span: float, harmonics: int) -> tuple[Wave, ...]:
     """Those of the cycles that the record covers twice and its steps resolve, slowest first."""
     per_year = time.steps_per_year or 0

@@ -11,7 +11,7 @@ from functools import cached_property
 import numpy as np
 from scipy.special import expit, logit, ndtri
 
-from climate_oilmm.core.arrays import Array
+from climate_oilmm.core.arrays import Array, evenly_spaced
 from climate_oilmm.core.residual.persistence import Persistence
 from climate_oilmm.core.significance import LEVEL, largest_by_chance, steps_per_sample
 from climate_oilmm.core.threads import one_blas_thread
@@ -87,7 +87,7 @@ def varimax(loadings: Array, tolerance: float = 1e-10) -> Array:
 def _thinned(marked: Array, most: int) -> Array:
     """The positions of the marked outputs, evenly thinned."""
     found = np.flatnonzero(marked)
-    return found[np.linspace(0, len(found) - 1, min(most, len(found))).astype(int)]
+    return found[evenly_spaced(len(found), most)]
 
 
 class Sampling:

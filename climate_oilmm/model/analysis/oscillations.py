@@ -62,7 +62,7 @@ def _eigenmodes(fitted: Fitted) -> tuple[Array, Array, Array]:
     propagator = np.vstack([np.hstack(list(weights)), np.eye((depth - 1) * m, depth * m)])
     roots, vectors = np.linalg.eig(propagator)
     # Each step beside those before it. An absent one counts as zero, as it does in GPAR.
-    earlier = rows_at(state.time.steps, state.time.steps[:, None] - np.arange(depth), 0.499)
+    earlier = rows_at(state.time.steps, state.time.steps[:, None] - np.arange(depth))
     recent = (modes[earlier] * (earlier >= 0)[..., None]).reshape(len(modes), -1)
     # A root and its conjugate together add the real part of series * vector to the modes.
     series = 2 * recent @ np.linalg.pinv(vectors).T
@@ -86,7 +86,7 @@ def _test(series: Array, t: Array, period: float, level: float) -> tuple[float, 
     The dynamics' own root decays too slowly, as the time kernel holds part of the persistence.
     """
     lags = np.unique(np.linspace(1, min(period, len(t) / 2), 60).round())
-    earlier = rows_at(t, t - lags[:, None], 0.499)
+    earlier = rows_at(t, t - lags[:, None])
     pairs = np.sum(earlier >= 0, axis=1).clip(1)
     found = (series[earlier] * (earlier >= 0)) @ series / pairs / np.mean(series**2)
     times = period * np.geomspace(0.05, 20, 300)

@@ -69,7 +69,7 @@ def associate(
 
 def _at_lag(fitted: Fitted, field: Field, time: TimeAxis, lag: int) -> _Association:
     seen = fitted.state.seen
-    earlier = rows_at(fitted.time.steps[seen], time.steps - lag, 0.499)
+    earlier = rows_at(fitted.time.steps[seen], time.steps - lag)
     rows = np.flatnonzero(earlier >= 0)
     if len(rows) <= MIN_DEGREES_OF_FREEDOM + 1:
         raise InputError(

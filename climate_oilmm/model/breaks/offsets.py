@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any
 
 import numpy as np
 
 from climate_oilmm.core.arrays import Array
+from climate_oilmm.core.passes import map_columns
 from climate_oilmm.field import Field
 from climate_oilmm.model.breaks.buddies import Buddies
 
@@ -80,13 +80,10 @@ class Breaks:
     def removed_from(self, data: Field) -> Field:
         """At each station's latest level."""
 
-        def band(values: Array, block_info: Any = None) -> Array:
-            ends = block_info[0]["array-location"][1] if block_info else (values.shape[1],)
-            return values - self.offsets(data.time.steps, np.arange(*ends)).astype(values.dtype)
+        def shifted(values: Array, columns: Array) -> Array:
+            return values - self.offsets(steps, columns).astype(values.dtype)
 
-        if not np.any(self.steps > data.time.steps[0]):
+        steps = data.time.steps
+        if not np.any(self.steps > steps[0]):
             return data
-        values = data.values
-        return replace(
-            data, values=values.map_blocks(band, meta=values) if data.lazy else band(values)
-        )
+        return replace(data, values=map_columns(shifted, data.values, data.values.dtype))

@@ -57,7 +57,7 @@ def read_moves(given: Any, field: Field, allowed: Array) -> Breaks:
 def break_table(state: State) -> pd.DataFrame:
     breaks = state.breaks
     std = np.sqrt(breaks.variances[0])
-    slopes = np.broadcast_to(state.slopes, state.layout.n_outputs)[breaks.outputs]
+    slopes = state.slopes[breaks.outputs]
     table = _places(state.layout).iloc[breaks.outputs].reset_index(drop=True)
     return table.assign(
         time=state.time.at_steps(breaks.steps).stamps if len(breaks) else state.time.stamps[:0],
@@ -128,5 +128,5 @@ def station_residuals(state: State, field: Field, output: int) -> tuple[Array, A
     reference = comparison.reference(np.nan_to_num(anomalies), np.array([station]))[0]
     reference[~judged] = np.nan
     level = offsets[:, station]
-    slope = np.broadcast_to(state.slopes, state.layout.n_outputs)[output]
+    slope = state.slopes[output]
     return slope * (anomalies[station] - reference + level), slope * level

@@ -16,7 +16,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
-from climate_oilmm.core.arrays import Array, diagonals, pack, packed_outer
+from climate_oilmm.core.arrays import Array, diagonals, pack, packed_quadratic
 from climate_oilmm.core.likelihood.information import Solved
 from climate_oilmm.core.passes import Matrix, Summed
 from climate_oilmm.core.regression import masked_grams
@@ -382,5 +382,4 @@ def loading_errors(factors: Array, observed: Array, noise: Array, sizes: Array) 
     regressors = np.column_stack([np.ones(len(factors)), factors])
     precision = masked_grams(regressors, observed) / noise[:, None, None]
     diagonals(precision)[:] += np.column_stack([1e-6 / noise, 1 / sizes.clip(1e-300)])
-    covariance = pack(np.linalg.inv(precision) * (2 - np.eye(regressors.shape[1])))
-    return packed_outer(regressors) @ covariance.T
+    return packed_quadratic(regressors) @ pack(np.linalg.inv(precision)).T

@@ -14,12 +14,7 @@ from functools import cached_property, partial
 
 import numpy as np
 
-from climate_oilmm.core.arrays import (
-    Array,
-    balanced_normals,
-    diagonals,
-    with_covariance,
-)
+from climate_oilmm.core.arrays import Array, balanced_normals, diagonals
 from climate_oilmm.core.memory import HELD_VALUES
 from climate_oilmm.core.threads import stretches
 from climate_oilmm.model.conditioning.observations import PathObservations
@@ -129,8 +124,20 @@ def rescaled(draws: Array, covariance: Array) -> Array:
     uncertain = np.flatnonzero(~certain)
     for part in stretches(len(uncertain), draws[0].size):
         rows = uncertain[part]
-        draws[rows] = with_covariance(draws[rows].swapaxes(0, 1), covariance[rows]).swapaxes(0, 1)
+        draws[rows] = _with_covariance(draws[rows].astype(float, order="C"), covariance[rows])
     return draws
+
+
+def _with_covariance(draws: Array, covariance: Array) -> Array:
+    """With no mean, and exactly this covariance. It overwrites the `draws`."""
+    _, count, size = draws.shape
+    jitter = 1e-9 * np.eye(size)
+    draws -= np.full((1, count), 1 / count) @ draws
+    own, wanted = (
+        np.linalg.cholesky(c + jitter * diagonals(c)[..., None] + 1e-300 * jitter)
+        for c in (draws.mT @ draws / count, covariance)
+    )
+    return draws @ np.linalg.solve(own.mT, wanted.mT)
 
 
 def given_path(

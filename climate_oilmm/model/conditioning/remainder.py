@@ -48,7 +48,7 @@ class PosteriorSource(Source):
         needed = self.needs(columns)
         own = np.searchsorted(needed, columns)
         values, error = self._observed(needed, values)
-        spread = np.where(state.varying(self.seasons, needed), self.noise.spread(needed), np.nan)
+        spread = state.noise_spread(self.seasons, needed)
         # The less of a step is observed, the more it is like a new one, with a shrunk climatology.
         mean = state.climatology.at((1 - self.unknown) * self.design, needed)
         mean += state.expected(self.unknown * self.design, needed)

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from climate_oilmm.core.arrays import Array, pack, packed_outer, symmetric_root, unpack
+from climate_oilmm.core.arrays import Array, packed_quadratic, symmetric_root, unpack
 from climate_oilmm.core.residual.persistence import simulate
 
 
@@ -25,8 +25,7 @@ class CoefficientErrors:
     @cached_property
     def variance(self) -> Array:
         """(step, series)."""
-        twice = pack(2 - np.eye(self.design.shape[1]))
-        return self.gain**2 * (packed_outer(self.design) * twice @ self.covariance).clip(0)
+        return self.gain**2 * (packed_quadratic(self.design) @ self.covariance).clip(0)
 
     @cached_property
     def root(self) -> Array:

@@ -46,7 +46,7 @@ def station_observations(state: State, stations: Any, error: Any) -> tuple[Obser
     seasons = climatology.terms.seasons(field.time)
     normal = climatology.at(design, cells)
     spread = anomaly_spread(state, cells)
-    rows = rows_at(climatology.seen.steps, field.time.steps, 0.499)
+    rows = rows_at(climatology.seen.steps, field.time.steps)
     varying = state.varying(seasons, cells)
     shared = varying & np.isfinite(values) & (rows >= 0)[:, None]
     overlapping = shared.sum(axis=0) >= LEAST_OVERLAP

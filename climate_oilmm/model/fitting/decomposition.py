@@ -13,11 +13,7 @@ from climate_oilmm.core.checks import check_modes
 from climate_oilmm.core.memory import check_memory
 from climate_oilmm.core.passes import Matrix, outputs_at_once
 from climate_oilmm.core.patterns.em import fit_factors
-from climate_oilmm.core.patterns.eofs import (
-    find_spectrum,
-    signs_in_time,
-    spectrum_of_gram,
-)
+from climate_oilmm.core.patterns.eofs import find_spectrum, signs_in_time, spectrum_of_gram
 from climate_oilmm.core.patterns.factor_model import Problem
 from climate_oilmm.core.patterns.held_out import choose_modes
 from climate_oilmm.core.residual.estimation import (

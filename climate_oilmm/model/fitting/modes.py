@@ -10,12 +10,7 @@ import numpy as np
 from climate_oilmm.core.arrays import Array, diagonals
 from climate_oilmm.core.latents.evidence import Evidence
 from climate_oilmm.core.latents.process import Process
-from climate_oilmm.core.likelihood.mixing import (
-    ANGLE_WIDTH,
-    Complement,
-    learn_mixing,
-    log_likelihood,
-)
+from climate_oilmm.core.likelihood.mixing import ANGLE_WIDTH, Complement, learn_mixing
 from climate_oilmm.core.residual.persistence import Persistence
 from climate_oilmm.field import Field
 from climate_oilmm.model.conditioning.observations import Observations
@@ -79,7 +74,9 @@ def learn_modes(
     evidence = state.factors.record.evidence
     if complement is not None:
         reference = mixing.outside + mixing.evidence.reference_log_density()
-    likelihood = log_likelihood(process, x, mixing.evidence, reference)
+    # The reference is the log density of the data, were the modes to follow the evidence's prior.
+    gain = process.log_ratio(x, mixing.evidence)
+    likelihood = None if gain is None else float(reference + gain)
     if not options.residual:
         state = _with_white_residual(state, decomposition, mixing.level)
 

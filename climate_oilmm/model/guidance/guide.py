@@ -15,7 +15,7 @@ from climate_oilmm.core.arrays import Array
 from climate_oilmm.core.regression import masked_regression
 from climate_oilmm.errors import InputError, warn
 from climate_oilmm.field import Layout, TimeAxis
-from climate_oilmm.field.time.terms import MIN_TREND_STEPS, TWO_CYCLES, Terms
+from climate_oilmm.field.time.terms import MIN_TREND_STEPS, Terms, spans_two_years
 from climate_oilmm.model.guidance.projection import Projector
 from climate_oilmm.model.guidance.reading import AtLead, read_forecasts
 from climate_oilmm.model.quality.baseline import LONG_TAIL
@@ -149,8 +149,7 @@ def _is_enough(time: TimeAxis, state: State) -> bool:
     if len(time) < LEAST_STEPS:
         return False
     seasonal = state.climatology.terms.annual or state.cycles.terms.annual
-    span = np.ptp(time.elapsed) + 1
-    return bool(not seasonal or span >= TWO_CYCLES * (time.steps_per_year or 0))
+    return not seasonal or spans_two_years(time)
 
 
 def _warn_of(errors: GrossErrors, values: Array, name: str, layout: Layout, time: TimeAxis) -> None:

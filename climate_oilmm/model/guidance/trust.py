@@ -177,7 +177,7 @@ class Trust:
         state = self._state
         time = state.time.at_steps(np.unique(np.concatenate([guide.steps for guide in guides])))
         seen = state.climatology.seen.steps
-        rows, earlier = (rows_at(seen, time.steps - back, 0.499) for back in (0, lag))
+        rows, earlier = (rows_at(seen, time.steps - back) for back in (0, lag))
         # Persistence stands in for the statistical forecasts that would have been made.
         [memory] = state.factor_persistence.correlation(np.abs([lag]))
         past = state.anomalies[earlier] * (earlier >= 0)[:, None] * memory
@@ -250,7 +250,7 @@ class Trust:
         for ahead, own in cases.items():
             # With one lead, consecutive steps are from consecutive starts.
             if (later := ahead + (len(cases) > 1)) in cases:
-                rows = rows_at(cases[later].time.steps, own.time.steps + 1, 0.499)
+                rows = rows_at(cases[later].time.steps, own.time.steps + 1)
                 products.append(np.vecdot(errors[ahead], errors[later][rows])[rows >= 0])
         return float(np.concatenate(products).mean().clip(0, MOST_PERSISTENT))
 

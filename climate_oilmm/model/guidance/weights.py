@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
+from scipy.special import softmax
 
 from climate_oilmm.core.arrays import Array
 
@@ -55,7 +56,7 @@ def pooled_weights(groups: list[Group], target: Array, clusters: Array) -> list[
 def _slope(precision: Array, shift: Array) -> Array:
     excess = ((SLOPES - USUAL_SLOPE) / SLOPE_WIDTH) ** 2 / SLOPE_FREEDOM
     prior = -(SLOPE_FREEDOM + 1) / 2 * np.log1p(excess)
-    return _average(SLOPES[:, None], prior + shift * SLOPES - precision[0] * SLOPES**2 / 2)
+    return softmax(prior + shift * SLOPES - precision[0] * SLOPES**2 / 2) @ SLOPES[:, None]
 
 
 def _departures(precision: Array, shift: Array) -> Array:
@@ -65,12 +66,7 @@ def _departures(precision: Array, shift: Array) -> Array:
     prior = WIDTHS[:, None] ** 2
     means = along * prior / (1 + prior * sizes.clip(0))
     evidence = np.sum(means * along - np.log1p(prior * sizes.clip(0)), axis=1) / 2
-    return axes @ _average(means, evidence - WIDTHS / SLOPE_WIDTH)
-
-
-def _average(values: Array, log_odds: Array) -> Array:
-    odds = np.exp(log_odds - log_odds.max())
-    return odds @ values / odds.sum()
+    return axes @ (softmax(evidence - WIDTHS / SLOPE_WIDTH) @ means)
 
 
 def _scatter(series: Array) -> float:

@@ -6,6 +6,7 @@ import numpy as np
 from scipy.special import ndtr
 
 from climate_oilmm.core.arrays import Array
+from climate_oilmm.core.distributions import normal_density
 from climate_oilmm.model.marginals.transforms import Estimate, Marginal, Sample
 from climate_oilmm.model.quality.baseline import MIN_AT_FLOOR
 
@@ -51,7 +52,7 @@ class Floored(Marginal):
         # Beyond eight standard deviations, the floor is never or always met.
         z = ((self.floor - mean) / np.maximum(std, 1e-100)).clip(-8, 8)
         above = ndtr(-z)
-        excess = np.exp(-(z**2) / 2) / np.sqrt(2 * np.pi) - z * above
+        excess = normal_density(z) - z * above
         variance = above - excess * (z + excess)
         expected = self.to_values(mean + std * (z + excess))
         return expected, std * np.sqrt(variance.clip(0)), above

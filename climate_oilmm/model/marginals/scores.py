@@ -15,7 +15,7 @@ from scipy.special import log_ndtr, ndtri_exp
 
 from climate_oilmm.core.arrays import Array, times_vector
 from climate_oilmm.core.likelihood.information import InformationSums
-from climate_oilmm.core.passes import Matrix
+from climate_oilmm.core.passes import Matrix, map_columns
 from climate_oilmm.errors import InputError
 from climate_oilmm.field import Field, TimeAxis
 from climate_oilmm.model.marginals.transforms import Marginals, Scored
@@ -65,7 +65,7 @@ class NormalScores:
 
     def applied(self, field: Field) -> Scored:
         if field.lazy:
-            values = field.values.map_blocks(self._of_chunk, meta=np.empty((0, 0)))
+            values = map_columns(self, field.values, float)
         else:
             values = Matrix(field.values).map(self._of_tile)
         parts = []
@@ -113,9 +113,6 @@ class NormalScores:
 
     def _of_tile(self, tile: Array, at: slice) -> Array:
         return self(tile, np.arange(at.start, at.stop))
-
-    def _of_chunk(self, values: Array, block_info: Any = None) -> Array:
-        return self(values, np.arange(*block_info[0]["array-location"][1]))
 
     def _information(self, state: State, tile: Array, at: slice) -> InformationSums:
         columns = np.arange(at.start, at.stop)

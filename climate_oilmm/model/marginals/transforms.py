@@ -11,6 +11,7 @@ import numpy as np
 from scipy.special import ndtr
 
 from climate_oilmm.core.arrays import Array
+from climate_oilmm.core.distributions import normal_density
 from climate_oilmm.core.passes import Matrix
 from climate_oilmm.errors import InputError
 from climate_oilmm.field import Field, Layout, TimeAxis
@@ -149,11 +150,11 @@ class Marginal(ABC):
         floor_gap = np.where(first > -QUADRATURE_Z, self.floor - median, 0.0)
         shift = ndtr(first) * floor_gap
         squares = shift * floor_gap
-        slope = -floor_gap * np.exp(-(first**2) / 2) / np.sqrt(2 * np.pi)
+        slope = -floor_gap * normal_density(first)
         for node, weight in zip(*QUADRATURE, strict=True):
             z = first + half_width * (node + 1)
             gap = self.to_values(mean + std * z) - median
-            part = weight / np.sqrt(2 * np.pi) * half_width * np.exp(-(z**2) / 2) * gap
+            part = weight * half_width * normal_density(z) * gap
             shift = shift + part
             squares = squares + part * gap
             slope = slope + part * z

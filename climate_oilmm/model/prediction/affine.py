@@ -154,6 +154,12 @@ class Maps:
         return sparse.csr_array(run_means(self.reduction.rows, self.time.shape[0]) @ self.time)
 
     @property
+    def last_steps(self) -> Array:
+        """By time: the last of those steps."""
+        spans = self.spans
+        return np.maximum.reduceat(spans.indices, spans.indptr[:-1]).astype(int)
+
+    @property
     def mixes(self) -> bool:
         """Whether any value is more than a copy of one of the source's."""
         return bool(self.errors or self.scaling) or not (_picks(self.time) and _picks(self.anomaly))

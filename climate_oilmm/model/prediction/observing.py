@@ -234,7 +234,7 @@ def _read(ds: xr.Dataset, layout: Layout, time: TimeAxis, needed: Array) -> Arra
     """(time, output) in the layout's units. The `needed` times must have values."""
     name = layout.variables[0]
     field = Field.like(ds, layout, time)
-    rows = rows_at(field.time.steps, time.steps, 0.499)
+    rows = rows_at(field.time.steps, time.steps)
     values = np.where(rows[:, None] < 0, np.nan, np.asarray(field.values[rows], float))
     absent = [time.label(row) for row in needed if np.isnan(values[row]).all()]
     if absent:

@@ -55,8 +55,7 @@ class Predictive:
     @cached_property
     def time(self) -> TimeAxis:
         """Each time is the last of the source's steps that it is made of."""
-        spans = self.maps.spans
-        return self.source.time[np.maximum.reduceat(spans.indices, spans.indptr[:-1])]
+        return self.source.time[self.maps.last_steps]
 
     @property
     def firsts(self) -> Array:

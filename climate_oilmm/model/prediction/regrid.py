@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from scipy import sparse
 
-from climate_oilmm.core.arrays import Array
+from climate_oilmm.core.arrays import Array, evenly_spaced
 from climate_oilmm.core.memory import HELD_VALUES
 from climate_oilmm.errors import InputError, warn
 from climate_oilmm.field import Layout
@@ -204,7 +204,7 @@ def _typical_fields(distribution: Predictive) -> tuple[Array, Array]:
 
     count = int(np.clip(HELD_VALUES // max(len(columns), len(maps.valid)), 12, SAMPLE_FIELDS))
     # One member at steps far apart gives nearly independent fields.
-    rows = np.unique(np.linspace(0, len(state.seen) - 1, count).astype(int))
+    rows = evenly_spaced(len(state.seen), count)
     each = sparse.eye_array(len(rows), format="csr")
     plain = replace(maps.without_climate(), time=each, as_anomaly=True, percent=False, scaling=None)
     source = BasePeriod(state, state.climatology.seen[rows])

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.special import softmax
 
 from climate_oilmm.core.arrays import Array
 from climate_oilmm.model.prediction.anamorphosis import curve_of_sum
@@ -67,7 +68,6 @@ class Curve:
 
 def _moments(log_likelihood: Array) -> tuple[float, float]:
     """The mean and the variance of a standard normal score, given its likelihood at `SCORES`."""
-    logs = log_likelihood - SCORES**2 / 2
-    weights = np.exp(logs - logs.max()) * np.gradient(SCORES)
+    weights = softmax(log_likelihood - SCORES**2 / 2) * np.gradient(SCORES)
     mean = np.average(SCORES, weights=weights)
     return mean, np.average((SCORES - mean) ** 2, weights=weights)

@@ -89,9 +89,7 @@ def _empirical(anomaly: Predictive, reference: Any) -> Any:
         own = time[[row]].indices
         weights = time[[row]].data
         ends = steps[inside & (seasons == source.seasons[own.max()])]
-        rows = rows_at(
-            steps, ends[:, None] + source.time.steps[own] - source.time.steps[own.max()], 0.499
-        )
+        rows = rows_at(steps, ends[:, None] + source.time.steps[own] - source.time.steps[own.max()])
         rows = rows[(rows >= 0).all(axis=1)]
         if len(rows) < LEAST_CASES:
             raise InputError(

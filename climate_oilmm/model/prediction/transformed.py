@@ -15,7 +15,14 @@ import numpy as np
 from scipy.special import ndtr
 
 from climate_oilmm.core.arrays import Array
-from climate_oilmm.core.distributions import Distribution, Ensemble, Gaussian, Rescaled, Transformed
+from climate_oilmm.core.distributions import (
+    Distribution,
+    Ensemble,
+    Gaussian,
+    Rescaled,
+    Transformed,
+    normal_density,
+)
 from climate_oilmm.model.conditioning.sources import Source
 from climate_oilmm.model.marginals.transforms import Marginal
 from climate_oilmm.model.prediction.affine import Maps, along
@@ -142,8 +149,7 @@ def _mean_square(mean: Array, variance: Any) -> Array:
         return mean.clip(0) ** 2
     std = np.sqrt(np.maximum(variance, 1e-100))
     z = mean / std
-    density = np.exp(-(z**2) / 2) / np.sqrt(2 * np.pi)
-    return (mean**2 + std**2) * ndtr(z) + mean * std * density
+    return (mean**2 + std**2) * ndtr(z) + mean * std * normal_density(z)
 
 
 def _own_shape(points: Pointwise) -> list[Array]:

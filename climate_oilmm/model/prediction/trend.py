@@ -9,7 +9,7 @@ import numpy as np
 from climate_oilmm.core.arrays import Array
 from climate_oilmm.errors import InputError
 from climate_oilmm.field import TimeAxis
-from climate_oilmm.field.time.terms import TWO_CYCLES, Terms
+from climate_oilmm.field.time.terms import Terms, spans_two_years
 from climate_oilmm.model.prediction.predictive import Predictive
 
 # More waves would steady the error, but reach frequencies at which persistent weather is weaker.
@@ -54,7 +54,7 @@ def _weights(time: TimeAxis) -> tuple[Array, Array]:
     terms = Terms.choose(time, HARMONICS, trend=False)
     design = np.column_stack([terms.design(time), (time.elapsed - terms.centre) / (10 * per_year)])
     n, q = design.shape
-    if n - q < FEWEST_WAVES or terms.span < TWO_CYCLES * per_year:
+    if n - q < FEWEST_WAVES or not spans_two_years(time):
         raise InputError(
             f"A trend needs at least two years and {q + FEWEST_WAVES} times, and the prediction "
             f"has {n}, from {time.label(0)} to {time.label(-1)}. Fill or predict a longer period."

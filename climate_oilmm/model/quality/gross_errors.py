@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import astuple, dataclass, replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,7 +16,7 @@ import pandas as pd
 
 from climate_oilmm.core.arrays import Array
 from climate_oilmm.core.memory import BAND_VALUES
-from climate_oilmm.core.passes import Matrix
+from climate_oilmm.core.passes import Matrix, map_columns
 from climate_oilmm.core.residual.neighbours import Neighbourhood
 from climate_oilmm.errors import warn
 from climate_oilmm.field import Field
@@ -97,14 +98,10 @@ class GrossErrors:
         return values
 
     def removed_from(self, field: Field, impute: bool = False) -> Field:
-        def band(values: Array, block_info: Any = None) -> Array:
-            return self.blanked(values, np.arange(*block_info[0]["array-location"][1]), impute)
-
         if not len(self):
             return field
-        if field.lazy:
-            return replace(field, values=field.values.map_blocks(band, meta=field.values))
-        return replace(field, values=self.blanked(field.values, impute=impute))
+        blanked = partial(self.blanked, impute=impute)
+        return replace(field, values=map_columns(blanked, field.values, field.values.dtype))
 
     def warn(self, field: Field) -> None:
         """Name the worst three, if there are any."""

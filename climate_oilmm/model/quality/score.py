@@ -11,6 +11,7 @@ s^2 + v / (1 - h). Persistent noise is then predicted from the output's other st
 
 from __future__ import annotations
 
+from dataclasses import replace
 from functools import partial
 from numbers import Real
 from typing import Any, NamedTuple
@@ -19,10 +20,9 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from climate_oilmm.core.arrays import Array, pack, packed_outer
+from climate_oilmm.core.arrays import Array, pack, packed_quadratic
 from climate_oilmm.core.likelihood.information import InformationSums
 from climate_oilmm.core.passes import Matrix
-from climate_oilmm.core.residual.remainder import noise_spread
 from climate_oilmm.errors import InputError
 from climate_oilmm.field import Field, TimeAxis
 from climate_oilmm.model.marginals.transforms import Scored
@@ -56,7 +56,7 @@ class LeaveOneOut:
         remainder = state.remainder
         every_season = np.arange(len(remainder.season_scale))
         noise = (remainder.noise + remainder.estimation) * noise_scale**2
-        self._noise = noise_spread(noise, remainder.season_scale, every_season) ** 2
+        self._noise = replace(remainder, noise=noise).spread(every_season, slice(None)) ** 2
         self._state = state
         self._steps = time.steps
         self._design = state.climatology.design(time)
@@ -65,14 +65,13 @@ class LeaveOneOut:
         self._set_aside = sparse.csc_array((marks, set_aside), values.shape)
         prior = state.factors.prior
         self._mean, covariance = Matrix(values).map(self._sums).information().posterior(prior)
-        # A packed quadratic form counts each term off the diagonal twice.
-        self._covariance = pack(covariance * (2 - np.eye(len(prior))))
+        self._covariance = pack(covariance)
 
     def scores(self, y: Array, columns: Array | slice) -> tuple[Array, Array]:
         """For these columns of the values: each one's score, and what the others imply for it."""
         state = self._state
         anomalies, patterns, weights = self._terms(y, columns)
-        fitted_variance = self._covariance @ packed_outer(patterns.T).T
+        fitted_variance = self._covariance @ packed_quadratic(patterns.T).T
         # 1 - h. A value that is set aside has no leverage.
         remaining = (1 - weights * fitted_variance).clip(1e-6)
         std = np.sqrt(self._noise[:, columns][self._seasons] + fitted_variance / remaining)
