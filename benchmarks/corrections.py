@@ -26,7 +26,7 @@ SWITCHES = {
     "Correlated errors": patch.multiple(
         noise.NoiseModel,
         inflation=property(lambda self: np.ones(len(self.state.outputs.kept))),
-        _repeated=lambda self, _: np.zeros(len(self.time)),
+        _error_persistence=lambda self, _: np.zeros(len(self.time)),
     ),
     "Degrees of freedom": patch.object(
         noise.NoiseModel, "optimism", lambda _, variance: np.ones(len(variance))

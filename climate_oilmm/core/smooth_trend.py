@@ -1,7 +1,7 @@
 """How a series departs from its least-squares line: an integrated random walk under red noise.
 
 The walk's size and the noise's persistence are averaged over by their restricted likelihood, so a
-short or straight series gets next to no bend.
+short or straight series gets next to no nonlinear part.
 """
 
 from __future__ import annotations
@@ -20,11 +20,11 @@ from climate_oilmm.core.arrays import Array
 ROUGHNESS = (1e-8, 1e-5, 3e-5, 1e-4, 3e-4, 1e-3)
 # The noise's correlation from one year to the next.
 PERSISTENCE = (0.0, 0.3, 0.6)
-# The bend is also given so many years beyond either end. The last makes it a line for ever.
+# The curve is also given so many years beyond either end. The last makes it a line for ever.
 BEYOND = (2, 5, 10, 20, 50, 100, 10_000)
 
 
-class Bend(NamedTuple):
+class NonlinearPart(NamedTuple):
     """Its posterior `mean` and `std` at the `years`; and the line's `slope`, with its error."""
 
     years: Array
@@ -37,7 +37,7 @@ class Bend(NamedTuple):
 class _Basis(NamedTuple):
     """Contrasts that are independent, (contrast, year), and their variance under a unit walk.
 
-    `covariance` is theirs with the bend at each knot, and `variance` the bend's own.
+    `covariance` is theirs with the nonlinear part at each knot, and `variance` that part's own.
     """
 
     contrasts: Array
@@ -48,7 +48,7 @@ class _Basis(NamedTuple):
     slope_variance: float
 
 
-def bend_of(years: Array, values: Array) -> Bend:
+def nonlinear_part(years: Array, values: Array) -> NonlinearPart:
     """From means at sorted, whole `years`."""
     n = len(years)
     roughness = np.array(ROUGHNESS)[:, None]
@@ -68,7 +68,7 @@ def bend_of(years: Array, values: Array) -> Bend:
     mean, square, slope_variance = (odds @ each for each in moments)
     slope = np.polyfit(years, values, 1)[0]
     std = np.sqrt((square - mean**2).clip(0))
-    return Bend(_knots(years), mean, std, float(slope), float(np.sqrt(slope_variance)))
+    return NonlinearPart(_knots(years), mean, std, float(slope), float(np.sqrt(slope_variance)))
 
 
 def _knots(years: Array) -> Array:
@@ -85,7 +85,7 @@ def _basis(whole_years: tuple[float, ...], persistence: float) -> _Basis:
     to_line = np.linalg.pinv(line)
     # Each knot's value less that of the least-squares line there, as weights on all knots.
     picked = np.eye(len(knots))[len(BEYOND) : -len(BEYOND)]
-    to_bend = np.eye(len(knots)) - np.vander(knots, 2) @ to_line @ picked
+    detrend = np.eye(len(knots)) - np.vander(knots, 2) @ to_line @ picked
     # The walk's generalised covariance, which holds for whatever ignores lines.
     walk = np.abs(np.subtract.outer(knots, knots)) ** 3 / 12
     noise = persistence ** np.abs(np.subtract.outer(years, years))
@@ -96,8 +96,8 @@ def _basis(whole_years: tuple[float, ...], persistence: float) -> _Basis:
     return _Basis(
         contrasts,
         sizes,
-        covariance=to_bend @ walk @ picked.T @ contrasts.T,
-        variance=np.sum(to_bend @ walk * to_bend, axis=1),
+        covariance=detrend @ walk @ picked.T @ contrasts.T,
+        variance=np.sum(detrend @ walk * detrend, axis=1),
         log_determinant=float(np.linalg.slogdet(of_noise)[1]),
         slope_variance=float(to_line[0] @ noise @ to_line[0]),
     )

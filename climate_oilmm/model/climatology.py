@@ -95,6 +95,45 @@ class Climatology:
         )
 
 
+@dataclass(frozen=True)
+class Cycles:
+    """The cycles that the factors carry, where the climatology was asked to leave them in.
+
+    Each factor has `coefficients` of the `terms`, which add this `error` to its variance. The
+    cycles average zero over the steps `seen`. Under a fitted climatology they are all zero.
+    """
+
+    terms: Terms
+    seen: TimeAxis
+    coefficients: Array
+    error: Array
+
+    @classmethod
+    def of(cls, fitted: Terms, seen: TimeAxis, factors: Array) -> Cycles:
+        """Each harmonic keeps its James-Stein share, so that anomalies get next to none."""
+        terms = replace(fitted, waves=fitted.left_out(seen), trend=False, cyclic=True)
+        if not terms.waves:
+            return cls(terms, seen, np.zeros((1, factors.shape[1])), np.zeros(factors.shape[1]))
+        groups = list(terms.harmonics.values())
+        regression = Shrinkage(
+            terms.design(seen), seen.steps, terms.frequencies(seen), groups, regional=False
+        )
+        estimate = regression.orthonormal.T @ factors
+        variance = regression.variance(factors)
+        kept = 1 - regression.dropped(estimate**2, variance)
+        kept[0] = 0.0
+        # Twice, as the cycle is wrong by the weather that it took up, and the record lacks that.
+        error = 2 * np.sum(kept * variance, axis=0) / len(seen)
+        return cls(terms, seen, np.linalg.solve(regression.root, kept * estimate), error)
+
+    def at(self, time: TimeAxis) -> Array:
+        """(step, factor), and zero in a season that the record lacks."""
+        design = self.terms.design(time)
+        if self.terms.waves:
+            design[self.terms.unknown(self.seen, time)] = 0.0
+        return design @ self.coefficients
+
+
 def _phases(time: TimeAxis) -> Array:
     """The phases of the year and of the day, as one complex number."""
     year, day = (0.0 if phase is None else phase for phase in (time.year_phase, time.day_phase))

@@ -28,7 +28,6 @@ from climate_oilmm.model.breaks.table import break_table, homogenised, station_r
 from climate_oilmm.model.conditioning.sources import Source
 from climate_oilmm.model.fitted import Fitted, by_member
 from climate_oilmm.model.marginals.scores import scored
-from climate_oilmm.model.prediction.basis import regridded_basis
 from climate_oilmm.model.prediction.prediction import Prediction
 from climate_oilmm.model.prediction.predictive import Predictive
 from climate_oilmm.model.quality.checks import check_values, warn_of_new_places
@@ -459,6 +458,7 @@ class Model:
     @property
     def plot(self) -> ModelPlots:
         """Maps of the basis and the reconstruction, and plots of the modes."""
+        from climate_oilmm.model.prediction.regrid import regridded_basis
         from climate_oilmm.plotting import ModelPlots
 
         return ModelPlots(self, self._fitted, regridded_basis, station_residuals)

@@ -22,8 +22,7 @@ from climate_oilmm.core.residual.persistence import Persistence
 from climate_oilmm.core.residual.remainder import Remainder, season_scale, season_window
 from climate_oilmm.field import Layout, TimeAxis
 from climate_oilmm.model.breaks.offsets import Breaks
-from climate_oilmm.model.climatology import Climatology
-from climate_oilmm.model.cycles import Cycles
+from climate_oilmm.model.climatology import Climatology, Cycles
 from climate_oilmm.model.marginals.transforms import Marginals
 
 # Late reports may replace so many of the last steps, and the remainder persists from them.

@@ -69,7 +69,7 @@ STATE: Table = {
     "trend": ("climatology.terms.trend", None),
     "trend_centre": ("climatology.terms.centre", None),
     "trend_span": ("climatology.terms.span", None),
-    "trend_bend": ("climatology.terms.bend", None),
+    "trend_bend": ("climatology.terms.nonlinear", None),
     "cyclic": ("climatology.terms.cyclic", None),
     "regional_trend": ("climatology.terms.regional", None),
     "factor_drift": ("factors.drift", None),

@@ -1,4 +1,4 @@
-"""Let the trend follow the bend of its region's record, as the warming of a century does."""
+"""Let the trend follow the curve of its region's record, as the warming of a century does."""
 
 from __future__ import annotations
 
@@ -6,10 +6,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from climate_oilmm.core.smooth_trend import bend_of
+from climate_oilmm.core.smooth_trend import nonlinear_part
 from climate_oilmm.model.state import State
 
-# A shorter record cannot tell a bend from slow weather.
+# A shorter record cannot tell a nonlinear trend from slow weather.
 LEAST_YEARS = 32
 # A longer one is averaged over several years at a time, to this many values.
 MOST_MEANS = 200
@@ -18,7 +18,7 @@ MOST_MEANS = 200
 LEAST_SLOPE_ERRORS = 2
 
 
-def with_bent_trend(state: State) -> State:
+def with_nonlinear_trend(state: State) -> State:
     """The curve is learned afresh. What the factors held of it moves to the climatology.
 
     The result is yet to be `rebalanced`.
@@ -46,14 +46,14 @@ def with_bent_trend(state: State) -> State:
     whole = 2 * distinct > np.median(distinct)
     if whole.sum() < LEAST_YEARS / 2:
         return state
-    bend = bend_of(years[whole], (np.bincount(which, series) / counts)[whole])
-    steepness = max(abs(bend.slope), LEAST_SLOPE_ERRORS * bend.slope_std)
-    scale = 2 * width / terms.span / np.copysign(steepness + 1e-300, bend.slope)
-    knots = last + bend.years * width - np.mean((last - seen.elapsed) % width)
-    rows = np.column_stack([knots, bend.mean * scale, bend.std * abs(scale)])
-    bent = replace(terms, bend=tuple(map(tuple, rows.tolist())))
+    part = nonlinear_part(years[whole], (np.bincount(which, series) / counts)[whole])
+    steepness = max(abs(part.slope), LEAST_SLOPE_ERRORS * part.slope_std)
+    scale = 2 * width / terms.span / np.copysign(steepness + 1e-300, part.slope)
+    knots = last + part.years * width - np.mean((last - seen.elapsed) % width)
+    rows = np.column_stack([knots, part.mean * scale, part.std * abs(scale)])
+    curved = replace(terms, nonlinear=tuple(map(tuple, rows.tolist())))
 
-    change = terms.design(state.time)[:, -1] - bent.design(state.time)[:, -1]
+    change = terms.design(state.time)[:, -1] - curved.design(state.time)[:, -1]
     shift = np.outer(change, state.geometry[1][-1] + state.regional_trend_factors)
     state = state.with_factors(record=state.factors.record.shifted(shift, state.factors.prior))
-    return replace(state, climatology=replace(climatology, terms=bent))
+    return replace(state, climatology=replace(climatology, terms=curved))

@@ -25,8 +25,7 @@ from climate_oilmm.errors import InputError
 from climate_oilmm.field import Layout, TimeAxis
 from climate_oilmm.model.conditioning.sources import ClimateNormals, Source
 from climate_oilmm.model.prediction.affine import Maps, Offset, Pooling
-from climate_oilmm.model.prediction.gaps import LEAST_OBSERVED, mapped_with_gaps
-from climate_oilmm.model.prediction.observing import Observing
+from climate_oilmm.model.prediction.observing import LEAST_OBSERVED, Observing, mapped_with_gaps
 from climate_oilmm.model.prediction.predictive import Predictive
 from climate_oilmm.model.prediction.terciles import model_edges
 from climate_oilmm.model.progress import shown

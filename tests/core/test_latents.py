@@ -10,8 +10,8 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from climate_oilmm import GPAR, InputError, Latent, MultiOutput, SklearnLatent
+from climate_oilmm.core.latents.adapter import imputed
 from climate_oilmm.core.latents.evidence import Evidence
-from climate_oilmm.core.latents.imputation import imputed
 from tests.core import references
 from tests.core.references import mixed_waves, with_gaps
 

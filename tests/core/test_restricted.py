@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from climate_oilmm.core.residual.restricted import coefficient_variance
+from climate_oilmm.core.patterns.shrinkage import coefficient_variance
 
 
 def mean_and_cycle(n):

@@ -1,10 +1,10 @@
-"""A trend that bends, in simulations with a known curve."""
+"""A nonlinear trend, in simulations with a known curve."""
 
 import numpy as np
 import pytest
 
 import climate_oilmm as co
-from climate_oilmm.core.smooth_trend import BEYOND, bend_of
+from climate_oilmm.core.smooth_trend import BEYOND, nonlinear_part
 from tests.model import fields
 from tests.model.fields import rms
 
@@ -12,17 +12,17 @@ QUICK = {"n_modes": 3, "learn_basis": False, "latent": co.GPAR(lags=1, nonlinear
 YEARS = np.arange(100.0)
 
 
-def test_the_bend_is_found_within_its_error_and_a_line_gets_none():
+def test_the_curve_is_found_within_its_error_and_a_line_gets_none():
     rng = np.random.default_rng(0)
     curve = 2 * (YEARS / 100) ** 4
     true = curve - np.polyval(np.polyfit(YEARS, curve, 1), YEARS)
     inside = slice(len(BEYOND), -len(BEYOND))
-    found = [bend_of(YEARS, curve + rng.normal(0, 0.3, 100)) for _ in range(30)]
-    errors = np.array([bend.mean[inside] - true for bend in found])
+    found = [nonlinear_part(YEARS, curve + rng.normal(0, 0.3, 100)) for _ in range(30)]
+    errors = np.array([part.mean[inside] - true for part in found])
     assert rms(errors) < 0.35 * rms(true)
-    assert rms(errors / [bend.std[inside] for bend in found]) == pytest.approx(1, abs=0.35)
-    straight = [bend_of(YEARS, 0.01 * YEARS + rng.normal(0, 0.3, 100)) for _ in range(30)]
-    assert rms(np.array([bend.mean[inside] for bend in straight])) < 0.03
+    assert rms(errors / [part.std[inside] for part in found]) == pytest.approx(1, abs=0.35)
+    straight = [nonlinear_part(YEARS, 0.01 * YEARS + rng.normal(0, 0.3, 100)) for _ in range(30)]
+    assert rms(np.array([part.mean[inside] for part in straight])) < 0.03
 
 
 @pytest.fixture(scope="module", params=[0, 0.2])
@@ -34,7 +34,7 @@ def century(request):
     return fields.with_gaps(weather + warming, request.param), normal + warming, warming
 
 
-def test_a_forecast_follows_the_bend_after_a_fit_an_update_and_a_save(century, tmp_path):
+def test_a_forecast_follows_the_curve_after_a_fit_an_update_and_a_save(century, tmp_path):
     data, expected, warming = century
     fitted = co.fit(data[:1200], **QUICK)
     co.fit(data[:1080], **QUICK).update(data[1080:1200]).save(tmp_path / "model.nc")

@@ -38,7 +38,7 @@ class Terms:
 
     `cyclic` says that the data are taken to have cycles, whether or not any could be fitted.
     `regional` says that trends are drawn toward that of their region, and not toward zero.
-    The trend is a line plus any `bend`, which has rows of a step, its value there and its error.
+    The trend is a line plus any `nonlinear` part: rows of a step, its value there and its error.
     """
 
     waves: tuple[Wave, ...]
@@ -47,7 +47,7 @@ class Terms:
     span: float
     cyclic: bool
     regional: bool = True
-    bend: tuple[tuple[float, ...], ...] = ()
+    nonlinear: tuple[tuple[float, ...], ...] = ()
 
     @classmethod
     def choose(cls, time: TimeAxis, climatology: object, trend: object) -> Terms:
@@ -119,12 +119,13 @@ class Terms:
             angle = 2 * np.pi * np.dot([yearly, daily], np.array([time.year_phase, time.day_phase]))
             columns.append(np.sin(angle) if sine else np.cos(angle))
         if self.trend:
-            columns.append(2 * (time.elapsed - self.centre) / self.span + self.bend_at(time)[0])
+            line = 2 * (time.elapsed - self.centre) / self.span
+            columns.append(line + self.nonlinear_at(time)[0])
         return np.column_stack(columns)
 
-    def bend_at(self, time: TimeAxis) -> np.ndarray:
+    def nonlinear_at(self, time: TimeAxis) -> np.ndarray:
         """(2, step): the trend's departure from its line, and the standard deviation of that."""
-        knots, *columns = np.transpose(self.bend or [(0.0, 0.0, 0.0)])
+        knots, *columns = np.transpose(self.nonlinear or [(0.0, 0.0, 0.0)])
         return np.array([np.interp(time.elapsed, knots, column) for column in columns])
 
     @property

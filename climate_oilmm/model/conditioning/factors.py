@@ -30,10 +30,10 @@ UNOBSERVED = 0.999
 
 
 class Gaps(NamedTuple):
-    """What the gappy steps say of the factors, and how far their errors repeat."""
+    """What the gappy steps say of the factors, and how far their errors persist."""
 
     information: Information
-    repeated: Array
+    error_persistence: Array
 
 
 class StepPosteriors(NamedTuple):
@@ -92,7 +92,7 @@ def _modes(
     modes.covariance[~(steps.empty | steps.gappy)] = 0.0
     if steps.gaps:
         # The latent model would average away errors that lasting gaps repeat at every step.
-        share = steps.gaps.repeated[:, None]
+        share = steps.gaps.error_persistence[:, None]
         at = steps.gappy
         modes.mean[at] += share * (evidence.mean - modes.mean)[at]
         modes.covariance[at] += share[:, None] * (evidence.covariances - modes.covariance)[at]
@@ -240,10 +240,10 @@ def climatology_errors(
     times = steps.time, steps.time.at_steps(before)
     now, then = (climatology.terms.design(time) @ to_orthonormal for time in times)
     sizes = state.climatology_error
-    if climatology.terms.bend:
-        # The bend's own error is one more term, which grows beyond the record's ends.
-        now = np.column_stack([now, climatology.terms.bend_at(times[0])[1]])
-        then = np.column_stack([then, climatology.terms.bend_at(times[1])[1]])
+    if climatology.terms.nonlinear:
+        # The nonlinear part's error is one more term, which grows beyond the record's ends.
+        now = np.column_stack([now, climatology.terms.nonlinear_at(times[0])[1]])
+        then = np.column_stack([then, climatology.terms.nonlinear_at(times[1])[1]])
         sizes = np.vstack([sizes, state.regional_trend_factors**2])
     made_up = carried * (2 * (now * then) @ sizes - carried * (then**2 @ sizes))
     gain = unknown * np.sqrt((1 - made_up / (now**2 @ sizes + 1e-300)).clip(0))

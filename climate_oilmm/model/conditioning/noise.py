@@ -202,7 +202,7 @@ class NoiseModel:
         free = 1 - solved.taken / sums.n_values.sum(axis=1).clip(1)
         level = step_levels(sums.squares, sums.n_values * free[:, None])
         discount = self._values_per_sample(sums, correlation) * level.min(axis=1)
-        return replace(self, level=level), discount, self._repeated(sums)
+        return replace(self, level=level), discount, self._error_persistence(sums)
 
     def _values_per_sample(self, sums: _ResidualSums, correlation: sparse.csc_array) -> Array:
         """By step: how many of its values count as one, since their errors are correlated.
@@ -220,7 +220,7 @@ class NoiseModel:
         in_time = (sums.added_precision / n_values.clip(1)).clip(1)
         return (1 + shared * density * in_time) * (1 + shared * contiguity)
 
-    def _repeated(self, sums: _ResidualSums) -> Array:
+    def _error_persistence(self, sums: _ResidualSums) -> Array:
         """What another step sees of a step's gaps counts for as long as the modes remember it."""
         state = self.state
         n_values = sums.n_values.sum(axis=1)

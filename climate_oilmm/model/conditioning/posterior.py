@@ -109,14 +109,14 @@ class Posterior:
             gappy &= information is not None and information.unseen > 0
         gaps = None
         if information and solved and gappy.any():
-            noise, discount, repeated = noise.calibrated(values, solved)
+            noise, discount, persistence = noise.calibrated(values, solved)
             information = information.discounted(gappy, discount)
             # A hidden value is the factors themselves plus its own noise.
             solved = information.solved(factors.prior, factors.n_modes, orthogonal_noise=False)
             mean[gappy] = solved.mean
             variance[gappy] = solved.variance
             evidence = solved.evidence.placed(gappy, len(t), evidence)
-            gaps = Gaps(information, repeated[gappy])
+            gaps = Gaps(information, persistence[gappy])
         return StepPosteriors(self.time, mean, variance, empty, gappy, evidence, gaps), noise
 
 

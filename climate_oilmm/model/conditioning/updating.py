@@ -24,7 +24,7 @@ from climate_oilmm.model.conditioning.posterior import Posterior, condition
 from climate_oilmm.model.quality.checks import check_values
 from climate_oilmm.model.quality.screen import release_constant_cells, screen
 from climate_oilmm.model.state import RECENT_STEPS, State
-from climate_oilmm.model.warming import with_bent_trend
+from climate_oilmm.model.warming import with_nonlinear_trend
 
 
 def updated(state: State, process: Process, field: Field) -> State:
@@ -65,7 +65,7 @@ def updated(state: State, process: Process, field: Field) -> State:
         recent=np.array(window.values[-RECENT_STEPS:]),
     )
     state.climatology.warn_of_unknown(window.time[first:][statistics.by_step[first:] > 0])
-    return with_bent_trend(state).rebalanced()
+    return with_nonlinear_trend(state).rebalanced()
 
 
 def _same(state: State, window: Field) -> bool:

@@ -30,7 +30,7 @@ from climate_oilmm.model.marginals.fitting import as_scores
 from climate_oilmm.model.model import Model
 from climate_oilmm.model.progress import progress_bar
 from climate_oilmm.model.quality.checks import warn_of_running_means
-from climate_oilmm.model.warming import with_bent_trend
+from climate_oilmm.model.warming import with_nonlinear_trend
 
 
 def fit(
@@ -157,7 +157,7 @@ def fit_field(field: Field, options: FitOptions) -> Fitted:
         if options.predictors is not None:
             process = process.driven_by(fit_predictors(field.time, terms, options))
         whole = join(field, terms, [decompose(setup, bar.update) for setup in setups], options)
-        state = with_bent_trend(whole.state)
+        state = with_nonlinear_trend(whole.state)
         if state is not whole.state:
             state = state.rebalanced()
         whole = replace(whole, state=replace(state, marginals=marginals, breaks=breaks))

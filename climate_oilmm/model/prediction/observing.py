@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from itertools import accumulate, pairwise
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ import xarray as xr
 from scipy import sparse
 
 from climate_oilmm.core.arrays import Array, rows_at
+from climate_oilmm.core.memory import BAND_VALUES
 from climate_oilmm.errors import InputError
 from climate_oilmm.field import Field, Layout, TimeAxis, selection
 from climate_oilmm.field.cf import axes
@@ -20,12 +22,15 @@ from climate_oilmm.field.space.alignment import match_places
 from climate_oilmm.field.time.axis import AVERAGED
 from climate_oilmm.model.conditioning.sources import ClimateNormals
 from climate_oilmm.model.prediction.affine import Pooling, Reduction, Scaling, along
-from climate_oilmm.model.prediction.gaps import least_share, mapped_with_gaps
 from climate_oilmm.model.prediction.predictive import Predictive
 
 # Values so many times nearer to zero than to their normals are anomalies, whatever their labels.
 ANOMALY_RATIO = 3.0
 LISTED_TIMES = 6
+# A regional mean is observed where this share of its weight is.
+LEAST_OBSERVED = 0.5
+# In an interpolation the nearest station screens the others, which can still stand in for it.
+LEAST_INTERPOLATED = 0.1
 
 
 @dataclass(frozen=True)
@@ -92,7 +97,7 @@ class Observing:
             as_anomaly=maps.as_anomaly,
             percent=maps.percent,
             amounts=amounts,
-            least=least_share(predictive),
+            least=_least_share(predictive),
             scaling=scaling,
             reduction=maps.reduction,
             pooling=maps.pooling,
@@ -213,6 +218,32 @@ class Observing:
         known = np.isfinite(values - normals)
         near_zero = ANOMALY_RATIO * abs(values[known]).sum() < abs(values - normals)[known].sum()
         return self.as_anomaly and not self.amounts and near_zero
+
+
+def _least_share(predictive: Predictive) -> float:
+    """The share of an output's weight that must be observed."""
+    interpolated = predictive.maps.errors and any(p.dims for p in predictive.layout.place_sets)
+    return LEAST_INTERPOLATED if interpolated else LEAST_OBSERVED
+
+
+def mapped_with_gaps(space: sparse.csr_array, values: Any, layout: Layout, least: float) -> Array:
+    """values @ space', where a gap takes the weighted mean of the values that are there.
+
+    It is NaN where they have under the `least` share of the weight.
+    """
+    total, missing, pooled, weight = np.zeros((4, space.shape[0], len(values)))
+    for start, stop in pairwise(accumulate(layout.bands(BAND_VALUES // len(values)), initial=0)):
+        part = space[:, start:stop]
+        if part.nnz:
+            band = np.asarray(values[:, start:stop]).T
+            seen = np.isfinite(band)
+            band = np.where(seen, band, 0)
+            total += part @ band
+            missing += part @ ~seen
+            pooled += abs(part) @ band
+            weight += abs(part) @ seen
+    enough = weight > (least - 1e-9) * abs(space).sum(axis=1)[:, None]
+    return (total + missing * pooled / np.where(enough, weight, np.nan)).T
 
 
 def _overlap(layout: Layout, ds: xr.Dataset) -> float:

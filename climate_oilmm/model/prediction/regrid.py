@@ -4,17 +4,20 @@ from __future__ import annotations
 
 from dataclasses import replace
 from numbers import Real
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from scipy import sparse
 
 from climate_oilmm.core.arrays import Array, evenly_spaced
 from climate_oilmm.core.memory import HELD_VALUES
+from climate_oilmm.core.threads import one_blas_thread
 from climate_oilmm.errors import InputError, warn
-from climate_oilmm.field import Layout
+from climate_oilmm.field import Layout, Places
 from climate_oilmm.model.conditioning.sources import BasePeriod, ClimateNormals
-from climate_oilmm.model.prediction.affine import AddedError, Maps, Offset, Scaling
+from climate_oilmm.model.fitted import Fitted
+from climate_oilmm.model.prediction.affine import AddedError, Maps, Offset, Scaling, along
+from climate_oilmm.model.prediction.predictive import Predictive
 from climate_oilmm.regridding import planning
 from climate_oilmm.regridding.climatology import read_climatology
 from climate_oilmm.regridding.methods import Regridding
@@ -27,9 +30,6 @@ from climate_oilmm.regridding.terrain import (
     is_map_of_land,
     land_of,
 )
-
-if TYPE_CHECKING:
-    from climate_oilmm.model.prediction.predictive import Predictive
 
 # Enough fields to learn the covariance of the anomalies from, where memory allows.
 SAMPLE_FIELDS = 120
@@ -121,6 +121,17 @@ def regridded(
     maps = maps.without_climate() if maps.as_anomaly else maps
     names = " and ".join(sorted({found.name for found in used.values()})) or "none"
     return distribution.then(f"regridded (terrain: {names})", maps=maps, layout=moved)
+
+
+@one_blas_thread()
+def regridded_basis(fitted: Fitted, name: str, target: Any) -> tuple[Places, Array]:
+    """One variable's (mode, place) basis, by the weights that regrid a prediction's anomalies."""
+    state = fitted.state
+    source = BasePeriod(state, state.climatology.seen[:1])
+    moved = regridded(Predictive.of(source, np.arange(1), "basis", False).only(name), target)
+    basis = fitted.report.basis(state.factors.patterns[: state.factors.n_modes]) * state.slopes
+    values = along(moved.maps.anomaly, np.where(state.outputs.kept, basis, 0))
+    return moved.layout.places, np.where(moved.maps.valid, values, np.nan)
 
 
 def _inside(layout: Layout, region: Any) -> Array:
