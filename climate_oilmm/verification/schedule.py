@@ -16,8 +16,9 @@ from climate_oilmm.field.time.calendars import DAY, GREGORIAN, Calendar
 from climate_oilmm.field.time.steps import MonthStep
 
 _SECONDS = {"days": DAY, "hours": 3600, "minutes": 60, "seconds": 1}
-# The baselines' dynamics are fitted anew once the past has grown by this share.
-BASELINE_REFIT_GROWTH = 0.05
+# The baselines' dynamics are fitted anew once the past has grown by this share. Much more
+# would cost the linear inverse model skill, and so flatter the model.
+BASELINE_REFIT_GROWTH = 0.02
 
 
 @dataclass(frozen=True)
