@@ -20,7 +20,7 @@ from scipy.sparse import csr_array
 from climate_oilmm.core.arrays import Array, evenly_spaced, pack, times_vector, unpack
 from climate_oilmm.core.memory import HELD_VALUES
 from climate_oilmm.core.passes import Matrix
-from climate_oilmm.core.patterns.eofs import randomised_spectrum, signs_in_time
+from climate_oilmm.core.patterns.eofs import OVERSAMPLING, randomised_spectrum, signs_in_time
 from climate_oilmm.core.patterns.factor_model import (
     Estimate,
     Groups,
@@ -209,7 +209,9 @@ def _start(matrix: Matrix, problem: Problem, n_factors: int, neighbours: csr_arr
         weights[:] = (seen / np.quantile(seen[problem.has_data], 0.9)).clip(0.1, 1) ** 4
         return passes[0].image
 
-    scores = randomised_spectrum(multiply, n, n_factors, len(ranks), n).scores[:, :n_factors]
+    # Past the matrix's rank the basis would be rounding error, which the next fill would pick up.
+    width = min(n, n_outputs, n_factors + OVERSAMPLING)
+    scores = randomised_spectrum(multiply, n, width, len(ranks), n).scores[:, :n_factors]
     factors = scores / np.sqrt(np.mean(scores**2, axis=0))
     n_factors = factors.shape[1]
     rough = passes[0]

@@ -61,10 +61,9 @@ def spectrum_of_gram(gram: Array) -> Spectrum:
 
 
 def randomised_spectrum(
-    multiply: Callable[[Array], Array], n: int, count: int, passes: int, most: int
+    multiply: Callable[[Array], Array], n: int, width: int, passes: int, most: int
 ) -> Spectrum:
     """Subspace iteration (Halko, Martinsson and Tropp). `multiply` applies the Gram matrix."""
-    width = min(n, count + OVERSAMPLING)
     image = np.random.default_rng(0).standard_normal((n, width))
     for _ in range(passes if most > width else 2):
         basis = np.linalg.qr(image)[0]
@@ -95,7 +94,7 @@ def find_spectrum(
     if n <= GRAM_STEPS:
         return spectrum_of_gram(multiply(None))
     most = min(n - design.shape[1], int(active.sum()))
-    return randomised_spectrum(multiply, n, count, POWER_PASSES, most)
+    return randomised_spectrum(multiply, n, min(n, count + OVERSAMPLING), POWER_PASSES, most)
 
 
 class _Sum(NamedTuple):
