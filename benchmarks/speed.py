@@ -114,6 +114,7 @@ def output_of(*command, env=None):
 
 
 def run_from(source, job, compiled, arguments):
+    """Only the release compiles, and does so anew unless `compiled`."""
     start = f"import sys; sys.path.insert(0, {str(source)!r})\n"
     start += "from benchmarks.speed_jobs import main; main()"
     with tempfile.TemporaryDirectory() as empty:

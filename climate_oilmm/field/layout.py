@@ -379,8 +379,8 @@ class Layout:
 
 
 def split_rows(shape: tuple[int, ...], max_places: int) -> tuple[int, ...]:
-    """Split the first dimension into near-equal bands, each of at least one row."""
+    """Split the first dimension into bands of whole rows. As Zarr needs, only the last differs."""
     n_rows = shape[0] if shape else 1
     n_bands = math.ceil(n_rows / max(1, max_places // math.prod(shape[1:])))
-    rows, longer = divmod(n_rows, n_bands)
-    return (rows + 1,) * longer + (rows,) * (n_bands - longer)
+    rows = math.ceil(n_rows / n_bands)
+    return tuple(min(rows, n_rows - first) for first in range(0, n_rows, rows))

@@ -7,6 +7,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from climate_oilmm.errors import InputError
 from climate_oilmm.field import Field, Layout
+from climate_oilmm.field.layout import split_rows
 from tests.field.inputs import grid, stations
 
 
@@ -57,3 +58,11 @@ def test_two_grids_are_never_aligned_with_each_other():
     field = joined(grid().rename("a"), grid().isel(lat=[0, 1]))
     with pytest.raises(ValueError, match="cannot align"):
         field.layout.wrap(field.values, time=field.time)
+
+
+@pytest.mark.parametrize("n_rows", [1, 13, 50, 181])
+def test_only_the_last_band_is_shorter_as_zarr_needs(n_rows):
+    *whole, last = split_rows((n_rows, 60), 800)
+    assert sum(whole) + last == n_rows
+    assert set(whole) <= set(whole[:1])
+    assert 0 < last <= max(whole, default=last) <= 800 // 60

@@ -217,8 +217,10 @@ class Smoother:
 
     @cached_property
     def _factor(self) -> Array:
-        identity = np.eye(self.unknowns).reshape(len(self.rows), -1, self.unknowns)
-        return np.linalg.cholesky(self._precision_times(identity).reshape(self.unknowns, -1))
+        precision = np.eye(self.unknowns).reshape(len(self.rows), -1, self.unknowns)
+        for columns in stretches(self.unknowns, self.mean.size):
+            precision[..., columns] = self._precision_times(precision[..., columns])
+        return np.linalg.cholesky(precision.reshape(self.unknowns, -1))
 
     def _blocks(self) -> tuple[Array, Array]:
         """Nearly the precision, as if each step depended on only the one before.
