@@ -173,17 +173,22 @@ class Matrix:
         return self.shape[0] * self.shape[1]
 
     @one_blas_thread()
-    def map(self, function: Callable[[Array, slice], Result]) -> Result:
+    def map(self, function: Callable[[Array, slice], Result], *, costly: bool = False) -> Result:
         """One pass. `function` takes a float64 tile, which it may overwrite, and its columns.
 
         It returns an array by output, or a NamedTuple of such arrays, of `Summed` ones, of None
         and of further NamedTuples. The result has the same type, for the whole matrix.
+        A `costly` one, as with a matrix for each output, is worth threads even on few values.
         """
         n, p = self.shape
         tile_width = _tile_width(n, p)
+        small = self.size <= CACHE_VALUES
+        if costly and p > MIN_TILE_WIDTH:
+            tile_width = min(tile_width, -(-p // 4))
+            small = False
         over_band = partial(_map_tiles, function, self.less, tile_width)
         lazy = not isinstance(self.values, np.ndarray)
-        if not lazy and self.size <= CACHE_VALUES:
+        if small and not lazy:
             return over_band(self.values, 0)
         if lazy:
             starts = [0, *accumulate(self.values.chunks[1][:-1])]

@@ -249,7 +249,7 @@ def _step(
     q = problem.design.shape[1]
     centres = _prior_centres(estimate, neighbours, problem)
     lagged = lagged_rows(problem.t) if persistent else None
-    update = matrix.map(partial(update_tile, problem, estimate, centres, lagged))
+    update = matrix.map(partial(update_tile, problem, estimate, centres, lagged), costly=True)
     weights = estimate.step_weights / estimate.step_weights.sum()
     estimate = _update_factors(update, problem, estimate)
 
