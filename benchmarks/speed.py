@@ -52,7 +52,7 @@ CLIMATE_OILMM_DATA=folder uv run --group benchmarks python -m benchmarks.speed
 ```
 
 Each job runs once, with default options, in a process of its own. Memory is that process's peak,
-about 0.3 GB of libraries included. Imports are not timed.
+about 0.3 GB of libraries included. Imports are not timed. Times vary by about a fifth between runs.
 The machine: {machine}. [scale.md](scale.md) explains the
 costs and limits, and [benchmarks.md](benchmarks.md) credits the real data.
 
@@ -184,7 +184,7 @@ def fits(cache, curves):
         row(
             "The first fit after an install, 130 x 24 with gaps",
             first,
-            f"{first['seconds'] - later['seconds']:.1f} s more than a later one",
+            f"a later one takes {later['seconds']:.3g}",
         ),
     ]
 
