@@ -3,8 +3,7 @@
 `factor_model.py` has the model. Its factors are independent from step to step, and then the
 orthogonal and the ordinary noise models are the same, so this finds the subspace of the modes.
 One pass over the data updates every output's coefficients and gathers what they say about the
-factors. An output's prior is centred on its neighbours, which is how a short record borrows from
-them: `neighbours` is the sparse (p, p) matrix that averages them.
+factors. `priors.py` has what each output's prior takes from its `neighbours`.
 """
 
 from __future__ import annotations
@@ -20,6 +19,7 @@ from scipy.sparse import csr_array
 from climate_oilmm.core.arrays import Array, evenly_spaced, pack, times_vector, unpack
 from climate_oilmm.core.memory import HELD_VALUES
 from climate_oilmm.core.passes import Matrix
+from climate_oilmm.core.patterns import priors
 from climate_oilmm.core.patterns.eofs import OVERSAMPLING, randomised_spectrum, signs_in_time
 from climate_oilmm.core.patterns.factor_model import (
     Estimate,
@@ -47,21 +47,13 @@ CHEAP_WORK = 1e8
 LONG_RECORD = 2000
 # A field too large to hold is learned on a sample of its outputs, of about this many values.
 SAMPLE_VALUES = 1_500_000
-# The noise of an output that the factors explain fully, as a share of its variance.
-LEAST_NOISE = 1e-9
 # A start with a larger share would switch weak factors off, and they never come back.
 MOST_FIRST_NOISE = 0.2
-# No output's share of noise is below this times the usual one, or it would claim a factor.
-NOISE_FLOOR = 0.02
-# An output's share of noise is drawn toward the usual one, as if by this many values.
-NOISE_PRIOR_VALUES = 6
 # The prior variance of a constant that has no neighbours to follow: in effect, flat.
 FLAT_PRIOR = 1e6
 # A mode that was asked for keeps this prior variance and this variance, as shares of an output's.
 LEAST_MODE_PRIOR = 0.01
 LEAST_MODE_VARIANCE = 1e-6
-# An output that saw the whole cycle has a coverage of a half. Below this it lacks a season.
-LEAST_COVERAGE = 0.01
 # A factor is dropped once all outputs together get under this from it, in units of their noise.
 LEAST_SIGNAL = 0.01
 # A step's weight also tempers its likelihood of the factors. Above this it is not worth the time.
@@ -77,10 +69,10 @@ def fit_factors(
 ) -> Estimate:
     """The patterns come out orthonormal under the problem's weights, in order of variance."""
     q = problem.design.shape[1]
-    mix = _orthogonal_harmonics(problem)
+    mix = priors.orthogonal_harmonics(problem)
     problem = replace(problem, design=problem.design @ mix)
     if neighbours is None:
-        neighbours = _no_neighbours(problem)
+        neighbours = priors.no_neighbours(problem)
     if matrix.size <= HELD_VALUES:
         estimate = _fit(matrix, problem, n_factors, neighbours, tick)
     else:
@@ -88,12 +80,12 @@ def fit_factors(
         # Long records need no help from their neighbours, so one pass serves them.
         long_records = np.quantile(problem.count[problem.active], 0.05) > 100
         if long_records:
-            neighbours = _no_neighbours(problem)
+            neighbours = priors.no_neighbours(problem)
         for _ in range(1 if long_records else 3):
             estimate = _step(matrix, problem, estimate, neighbours)
             tick()
 
-    _add_error_of_centres(estimate, neighbours, problem)
+    priors.add_error_of_centres(estimate, neighbours, problem)
     estimate.coefficients[:q] = mix @ estimate.coefficients[:q]
     error = estimate.errors.climatology
     error[:] = pack(mix @ unpack(np.eye(len(error)), q) @ mix.T).T @ error
@@ -120,7 +112,7 @@ def maximise_likelihood(matrix: Matrix, problem: Problem, start: Estimate) -> Es
     # A large field gets fewer passes, and needs fewer.
     for _ in range(int(np.clip(HELD_VALUES // matrix.size, 3, 100))):
         before = estimate.noise
-        estimate = _step(matrix, problem, estimate, _no_neighbours(problem))
+        estimate = _step(matrix, problem, estimate, priors.no_neighbours(problem))
         if np.abs(np.log(estimate.noise / before))[problem.active].mean() < LIKELIHOOD_TOLERANCE:
             break
     return _on_principal_axes(estimate, problem)
@@ -175,9 +167,13 @@ def _fit_to_sample(
     active = np.flatnonzero(problem.active)
     chosen = active[evenly_spaced(len(active), max(SAMPLE_VALUES // n, 20 * n_factors))]
     sample = replace(problem.at(chosen), persistent=False)
-    found = _fit(Matrix(matrix.columns(chosen)), sample, n_factors, _no_neighbours(sample), tick)
+    found = _fit(
+        Matrix(matrix.columns(chosen)), sample, n_factors, priors.no_neighbours(sample), tick
+    )
     # The next pass has no centres yet, so its priors must span the coefficients themselves.
-    found.prior_variance[1:q] = _usual_size(found.coefficients[1:q], found.variance, sample.active)
+    found.prior_variance[1:q] = priors.usual_size(
+        found.coefficients[1:q], found.variance, sample.active
+    )
     # Steps with the same gaps in the sample may have others elsewhere.
     return replace(
         found,
@@ -215,8 +211,8 @@ def _start(matrix: Matrix, problem: Problem, n_factors: int, neighbours: csr_arr
     factors = scores / np.sqrt(np.mean(scores**2, axis=0))
     n_factors = factors.shape[1]
     rough = passes[0]
-    variance = _anomaly_variance(rough.squares, neighbours, problem)
-    sizes = _usual_size(rough.coefficients, variance, problem.active)
+    variance = priors.anomaly_variance(rough.squares, neighbours, problem)
+    sizes = priors.usual_size(rough.coefficients, variance, problem.active)
     prior_variance = np.append(sizes, 1 / np.arange(1, n_factors + 1))
     prior_variance[: min(q, 1)] = FLAT_PRIOR
     # What the fill has left of the gaps is noise too.
@@ -231,7 +227,7 @@ def _start(matrix: Matrix, problem: Problem, n_factors: int, neighbours: csr_arr
         covariances=np.zeros((len(steps.firsts), n_factors * (n_factors + 1) // 2), np.float32),
         axes=np.eye(n_factors),
         variance=variance,
-        noise=np.clip(noise_share, LEAST_NOISE, MOST_FIRST_NOISE) * variance,
+        noise=np.clip(noise_share, priors.LEAST_NOISE, MOST_FIRST_NOISE) * variance,
         prior_variance=prior_variance,
         step_weights=weights,
         coverage=rough.coverage,
@@ -247,7 +243,7 @@ def _step(
 ) -> Estimate:
     """One pass: update the coefficients, the factors, the noise and the priors, in that order."""
     q = problem.design.shape[1]
-    centres = _prior_centres(estimate, neighbours, problem)
+    centres = priors.prior_centres(estimate, neighbours, problem)
     lagged = lagged_rows(problem.t) if persistent else None
     update = matrix.map(partial(update_tile, problem, estimate, centres, lagged), costly=True)
     weights = estimate.step_weights / estimate.step_weights.sum()
@@ -260,7 +256,7 @@ def _step(
     factors = estimate.factors - design @ cycle
     covariance = estimate.summed_covariance(estimate.steps.sums(weights))
     root = np.linalg.cholesky(factors.T * weights @ factors + covariance)
-    scale = problem.duplicate_weights * estimate.noise_share / estimate.noise
+    scale = problem.duplicate_weights * estimate.noise_share(slice(None)) / estimate.noise
     loadings = update.coefficients[q:] * np.sqrt(scale)
     sizes, axes = np.linalg.eigh(root.T @ (loadings @ loadings.T) @ root)
     mix = root @ axes[:, ::-1]
@@ -273,7 +269,7 @@ def _step(
     modes = slice(q, q + problem.n_modes)
     shares = sizes[::-1][: problem.n_modes].clip(1e-30) / n_outputs
     coefficients[modes] *= np.sqrt(LEAST_MODE_VARIANCE / shares).clip(1)[:, None]
-    noise = _pooled_noise(update.squares, estimate.variance, problem)
+    noise = priors.pooled_noise(update.squares, estimate.variance, problem)
     signal = coefficients**2 @ (problem.duplicate_weights / noise)
     kept = (signal > LEAST_SIGNAL) | (not problem.variational)
     kept[: q + max(problem.n_modes, 1)] = True
@@ -297,7 +293,7 @@ def _step(
         return estimate
 
     # Automatic relevance determination: a factor that the data do not support shrinks away.
-    departures = coefficients - _prior_centres(estimate, neighbours, problem)
+    departures = coefficients - priors.prior_centres(estimate, neighbours, problem)
     squares = np.einsum("kj,kj,j->k", departures, departures, scale)
     prior_variance = (squares + np.diag(change @ update.covariance @ change.T)) / n_outputs
     prior_variance[modes] = prior_variance[modes].clip(LEAST_MODE_PRIOR)
@@ -325,8 +321,8 @@ def _update_factors(update: Update, problem: Problem, estimate: Estimate) -> Est
         covariance = invert(own + identity)[0]
         hidden = np.einsum("gab,gab->g", covariance, whole - own).clip(0) * problem.variational
         weight = weights[groups] = 1 / (1 + hidden / problem.duplicate_weights.sum())
-        tempered = np.where(weight < TEMPERED_BELOW, weight, 1.0)[:, None, None]
         again = weight < TEMPERED_BELOW
+        tempered = np.where(again, weight, 1.0)[:, None, None]
         covariance[again] = invert(own[again] * tempered[again] + identity)[0]
         covariances[groups] = pack(covariance)
         rows = np.flatnonzero((steps.index >= groups.start) & (steps.index < groups.stop))
@@ -343,100 +339,6 @@ def _update_factors(update: Update, problem: Problem, estimate: Estimate) -> Est
         axes=identity,
         step_weights=weights[steps.index],
     )
-
-
-def _pooled_noise(squares: Array, variance: Array, problem: Problem) -> Array:
-    """Each output's noise, with a floor, and drawn toward the usual share of the variance."""
-    active = problem.active
-    count = problem.count.clip(1)
-    shape = problem.noise_shape
-    if shape is not None:
-        level = np.sum((squares / shape)[active]) / count[active].sum()
-        return shape * max(level, LEAST_NOISE * np.mean((variance / shape)[active]))
-    share = (squares / count / variance).clip(LEAST_NOISE)
-    usual = np.exp(np.average(np.log(share), weights=count * problem.duplicate_weights))
-    own = count / (count + NOISE_PRIOR_VALUES) * active
-    return variance * np.maximum(share**own * usual ** (1 - own), NOISE_FLOOR * usual)
-
-
-def _anomaly_variance(squares: Array, neighbours: csr_array, problem: Problem) -> Array:
-    """From each output's sum of squares. A short record adds three values like its neighbours'."""
-    degrees = (problem.count - max(problem.design.shape[1], 1)).clip(0)
-    own = squares / degrees.clip(1)
-    usual = np.median(own[problem.active & (own > 0)])
-    near = neighbours @ (own * degrees) / (neighbours @ degrees).clip(1e-12)
-    borrowed = np.where(near > 0, near, usual) * (degrees < 50)
-    variance = (degrees * own + 3 * borrowed) / (degrees + 3)
-    return np.where(variance > 0, variance, usual)
-
-
-def _usual_size(coefficients: Array, variance: Array, active: Array) -> Array:
-    """Each coefficient's mean square, as a share of its output's variance, kept off zero."""
-    return np.mean(coefficients[:, active] ** 2 / variance[active], axis=1) + 0.1
-
-
-def _prior_centres(estimate: Estimate, neighbours: csr_array, problem: Problem) -> Array:
-    """Each coefficient regressed on its neighbours' average; the constant follows them fully."""
-    own = estimate.coefficients
-    harmonics = problem.harmonics
-    near = (neighbours @ own.T).T
-    if estimate.coverage is not None:
-        # The cycle comes from the neighbours that saw all of it, or else from all outputs that did.
-        far_weight = 1e-3
-        weights = estimate.coverage * problem.duplicate_weights + 1e-12
-        spread = np.sqrt(estimate.variance)
-        far = np.mean(own[harmonics] * weights / spread, axis=1, keepdims=True) * spread
-        total = (neighbours @ (own[harmonics] * weights).T).T + far_weight * far
-        near[harmonics] = total / (neighbours @ weights + far_weight * weights.mean())
-    weighted = near * problem.duplicate_weights
-    slope = np.einsum("kj,kj->k", weighted, own) / (np.einsum("kj,kj->k", weighted, near) + 1e-300)
-    if problem.design.shape[1]:
-        near[0] = np.where(neighbours.sum(axis=1) > 0, near[0], own[0])
-        slope[0] = 1.0
-    near *= slope.clip(0, 1)[:, None]
-    return near
-
-
-def _add_error_of_centres(estimate: Estimate, neighbours: csr_array, problem: Problem) -> None:
-    """A prior's centre is itself uncertain where none of the neighbours saw the whole cycle."""
-    q = problem.design.shape[1]
-    harmonics = problem.harmonics
-    if harmonics.stop == 1 or estimate.coverage is None:
-        return
-    error = estimate.errors.climatology
-    usual = _usual_size(estimate.coefficients[harmonics], estimate.variance, problem.active)
-    precision = neighbours @ (problem.count * estimate.coverage) / estimate.noise
-    precision = precision + 1 / np.outer(usual, estimate.variance)
-    centre_variance = ((neighbours.sum(axis=1) > 0) / precision).T
-    # A region's cycle may have a shape of its own, with a second harmonic an eighth of its first.
-    order = 1 + np.arange(len(usual)) // 2
-    first = np.sum(estimate.coefficients[harmonics][:2] ** 2, axis=0)
-    lacking = neighbours @ (estimate.coverage < LEAST_COVERAGE)
-    centre_variance += np.outer(lacking**2 * first, order**-6.0)
-    for at in stretches(len(centre_variance), q * q):
-        prior = np.outer(estimate.variance[at], estimate.prior_variance[harmonics])
-        by_centre = unpack(error[:, at].T, q)[:, :, harmonics] / prior[:, None]
-        error[:, at] += pack(by_centre * centre_variance[at, None] @ by_centre.mT).T
-
-
-def _no_neighbours(problem: Problem) -> csr_array:
-    return csr_array((len(problem.count), len(problem.count)))
-
-
-def _orthogonal_harmonics(problem: Problem) -> Array:
-    """(q, q): mixes the terms so that the harmonics are orthogonal over the steps with data.
-
-    Over one season they are nearly collinear, and a prior for each by itself would mean nothing.
-    """
-    design = problem.design[problem.has_data]
-    harmonics = problem.harmonics
-    mix = np.eye(design.shape[1])
-    if harmonics.stop > 1:
-        cycle = slice(harmonics.stop)
-        root = np.linalg.qr(design[:, cycle]).R
-        inverse = np.linalg.inv(root / np.sign(np.diag(root))[:, None])
-        mix[cycle, harmonics] = inverse[:, harmonics] * np.sqrt(len(design) / 2)
-    return mix
 
 
 def _on_principal_axes(estimate: Estimate, problem: Problem) -> Estimate:

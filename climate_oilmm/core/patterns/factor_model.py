@@ -161,10 +161,10 @@ class Estimate:
     def patterns(self) -> Array:
         return self.coefficients[len(self.coefficients) - self.factors.shape[1] :]
 
-    @property
-    def noise_share(self) -> Array:
+    def noise_share(self, columns: slice) -> Array:
         """Each output's noise over the scale of its prior."""
-        return np.exp(PRIOR_STEP * np.round(np.log(self.noise / self.variance) / PRIOR_STEP))
+        share = self.noise[columns] / self.variance[columns]
+        return np.exp(PRIOR_STEP * np.round(np.log(share) / PRIOR_STEP))
 
     def summed_covariance(self, weights: Array) -> Array:
         """The sums of Cov[f_t], for (..., group of steps) weights."""
@@ -266,7 +266,7 @@ def update_tile(
     regressors = np.hstack([problem.design, estimate.factors])
     step_weights = estimate.step_weights
     noise = estimate.noise[columns]
-    share = estimate.noise_share[columns]
+    share = estimate.noise_share(columns)
     coefficients = estimate.coefficients[:, columns].T.copy()
 
     y[:, ~problem.active] = np.nan
