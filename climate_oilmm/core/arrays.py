@@ -1,6 +1,7 @@
 """Array types, and linear algebra on stacks of small matrices."""
 
 import functools
+import math
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -67,9 +68,9 @@ def balanced_normals(rng: np.random.Generator, count: int, *shape: int, exact: i
     Up to `exact` of the first are uncorrelated too, where there are enough draws, so that linear
     functions of those have no Monte Carlo error in their first two moments.
     """
-    half = rng.standard_normal(((count + 1) // 2, int(np.prod(shape))))
+    half = rng.standard_normal(((count + 1) // 2, math.prod(shape)))
     if len(half) >= 16:
-        half /= np.sqrt(np.mean(half**2, axis=0))
+        half *= np.sqrt(len(half) / np.einsum("si,si->i", half, half))
     if (first := half[:, : min(len(half) * 3 // 5, exact)]).size:
         root = np.linalg.cholesky(first.T @ first / len(half))
         first[:] = solve_triangular(root, first.T, lower=True, check_finite=False).T

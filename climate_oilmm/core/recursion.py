@@ -12,7 +12,7 @@ from climate_oilmm.core.arrays import Array
 
 # LAPACK takes one value at a time, so it is the quicker way only for few columns or few values.
 BANDED_COLUMNS = 3
-BANDED_VALUES = 4096
+BANDED_VALUES = 16_000
 # Otherwise this many steps at a time are one matrix product.
 BLOCK_STEPS = 8
 

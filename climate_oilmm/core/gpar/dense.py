@@ -4,10 +4,10 @@ from functools import cached_property
 
 import numpy as np
 from scipy.linalg import solve_triangular
-from scipy.linalg.lapack import dpotrf, dpotri, dtrtri
+from scipy.linalg.lapack import dpotrf, dtrtri
 from scipy.spatial.distance import cdist
 
-from climate_oilmm.core.arrays import Array
+from climate_oilmm.core.arrays import Array, diagonals
 from climate_oilmm.core.kernels import Kernel
 from climate_oilmm.errors import InputError
 
@@ -19,9 +19,10 @@ def kernel_matrix(kernel: Kernel, theta: Array, a: Array, b: Array) -> Array:
 def factorise(covariance: Array, mode: int) -> Array:
     """The Cholesky factor, with at most a part in 10,000 of jitter."""
     for jitter in (0.0, 1e-10, 1e-7, 1e-4):
-        padding = jitter * np.mean(np.diag(covariance)) * np.eye(len(covariance)) if jitter else 0
-        factor, failed = dpotrf((covariance + padding).T, lower=True, overwrite_a=True)
-        if not failed and np.isfinite(np.diag(factor)).all():
+        padded = covariance.copy()
+        diagonals(padded)[:] += jitter * covariance.trace() / max(len(covariance), 1)
+        factor, failed = dpotrf(padded.T, lower=True, overwrite_a=True)
+        if not failed and np.isfinite(factor.trace()):
             return factor
     raise InputError(
         f"The kernel matrix of mode {mode + 1} is not positive definite, even with jitter. "
@@ -31,12 +32,12 @@ def factorise(covariance: Array, mode: int) -> Array:
 
 def inverse_root(matrix: Array, mode: int) -> Array:
     """The upper triangle R for which R R' is the matrix's inverse."""
-    return dtrtri(factorise(matrix, mode), lower=True)[0].T if len(matrix) else matrix
+    return dtrtri(factorise(matrix, mode), lower=True, overwrite_c=True)[0].T
 
 
 def inverse_from_factor(factor: Array) -> Array:
-    lower = dpotri(factor, lower=True)[0]
-    return lower + np.tril(lower, -1).T
+    root = dtrtri(factor, lower=True)[0] if len(factor) else factor
+    return root.T @ root
 
 
 class DenseProcess:

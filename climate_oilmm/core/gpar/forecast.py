@@ -59,42 +59,60 @@ class Forecast:
         count = len(covariates)
         m = chain.n_modes
         first = len(self.past)
-        # One more row stays zero, and stands for absent steps.
-        history = np.zeros((first + len(self.earlier) + 1, count, m), np.float32)
+        history = np.zeros((first + len(self.earlier), count, m), np.float32)
         history[:first] = self.past.astype(np.float32)[:, np.arange(count) % self.past.shape[1]]
-        window_weights = chain.window_weights.astype(np.float32)
-        seasons = self.steps.seasons.astype(np.float32)[:, :, None]
+        seasons = self.steps.seasons.astype(np.float32)
         shared = count >= MANY_DRAWS and not count % DRAWS_PER_FUNCTION
         distinct = count // DRAWS_PER_FUNCTION if shared else count
         # Draw s has the functions s modulo their number.
         errors = self._errors(rng, count).reshape(len(seasons), -1, distinct, m).swapaxes(1, 2)
+        row = np.zeros((count, chain.width), np.float32)
+        by_function = row.reshape(-1, distinct, chain.width).swapaxes(0, 1)
+        lagged = row[:, : len(chain.windows) * m].reshape(count, -1, m).swapaxes(0, 1)
         for steps, weights, in_time in self._drawn_functions(rng, distinct):
-            slopes = np.zeros((distinct, m, len(self.functions[0].slopes)), np.float32)
-            for mode, (f, own) in enumerate(zip(self.functions, weights, strict=True)):
-                linear = own[:, f.features.linear] * f.features.amplitudes
-                slopes[:, mode, f.layer.linear_columns] = linear
+            slopes = self._slopes(weights)
             # What moves a mode goes on, by the linear links, to the later modes of its step.
-            onward = np.linalg.inv(np.eye(m, dtype=np.float32) - slopes[:, :, :m].mT)
+            onward = np.linalg.inv(np.eye(m, dtype=np.float32) - slopes[0, :, :, :m].mT)
             for step, of_time in zip(steps, in_time, strict=True):
-                lagged = np.tensordot(window_weights, history[self.earlier[step]], 1)
-                row = np.hstack([*lagged, covariates[:, step]], dtype=np.float32)
-                by_function = row.reshape(-1, distinct, chain.width).swapaxes(0, 1)
-                table = (seasons[step] * by_function[:, :, None]).reshape(*errors.shape[1:3], -1)
-                pushes = table @ slopes.mT
+                lagged[:] = self._window_means(history, step)
+                row[:, len(chain.windows) * m :] = covariates[:, step]
+                in_season = seasons[step] @ slopes.reshape(len(slopes), -1)
+                pushes = by_function @ in_season.reshape(slopes.shape[1:]).mT
                 pushes += errors[step] + of_time[:, None]
-                by_function[..., :m] = pushes @ onward
+                modes = pushes @ onward
                 for mode in chain.nonlinear_layers:
+                    by_function[..., :m] = modes
                     value = self._nonlinear(rng, mode, row, weights[mode])
-                    by_function[..., :m] += value.T[:, :, None] * onward[:, None, mode]
-                history[first + step] = row[:, :m]
-        return history[first:-1]
+                    modes += value.T[:, :, None] * onward[:, None, mode]
+                history[first + step] = modes.swapaxes(0, 1).reshape(count, m)
+        return history[first:]
+
+    def _slopes(self, weights: list[Array]) -> Array:
+        """The linear weights as (harmonic of the year, draw, mode, column)."""
+        shape = (len(weights[0]), len(weights))
+        slopes = np.zeros((*shape, len(self.functions[0].slopes)), np.float32)
+        for mode, (f, own) in enumerate(zip(self.functions, weights, strict=True)):
+            linear = own[:, f.features.linear] * f.features.amplitudes
+            slopes[:, mode, f.layer.linear_columns] = linear
+        return np.moveaxis(slopes.reshape(*shape, -1, self.chain.width), 2, 0).copy()
+
+    def _window_means(self, history: Array, step: int) -> Array:
+        """(window, draw, mode), as one product with the rows that this step reaches back to."""
+        rows = self.earlier[step]
+        present = rows >= 0
+        reached = slice(rows[present].min(), rows[0] + 1)
+        weights = np.zeros((len(self.chain.windows), reached.stop - reached.start), np.float32)
+        weights[:, rows[present] - reached.start] = self.chain.window_weights[:, present]
+        means = weights @ history[reached].reshape(weights.shape[1], -1)
+        return means.reshape(-1, *history.shape[1:])
 
     def _nonlinear(self, rng: np.random.Generator, mode: int, row: Array, weights: Array) -> Array:
         features = self.functions[mode].features
         values, residual = features.of_parents(row)
         values = values.reshape(-1, len(weights), values.shape[1])
         missed = np.sqrt(residual) * balanced_normals(rng, len(row), exact=0)
-        return np.vecdot(values, weights[:, features.nonlinear]) + missed.reshape(-1, len(weights))
+        value = np.vecdot(values, weights[:, features.nonlinear]) + missed.reshape(-1, len(weights))
+        return value.astype(np.float32)
 
     def _errors(self, rng: np.random.Generator, count: int) -> Array:
         """(step, draw, mode). Each layer's part in time goes on from its errors in the record."""
@@ -104,7 +122,7 @@ class Forecast:
         # One set for all, ordered by step, so that the first steps' are uncorrelated.
         shape = (len(x), m) if short else (len(x) + 1, m, 1 + self.processes[0].state_size)
         normals = np.moveaxis(balanced_normals(rng, count, *shape, exact=SHORT_VALUES), 0, -1)
-        errors = np.empty((len(x), count, m))
+        errors = np.empty((len(x), count, m), np.float32)
         for mode, (f, process) in enumerate(zip(self.functions, self.processes, strict=True)):
             means = process.mean_at(x, process.filter(self.past_errors[:, mode])[1][-1])
             noise = f.layer.noise(f.theta, self.steps) + self.no_predecessor
@@ -127,18 +145,20 @@ class Forecast:
         drawn = []
         for f, process in zip(self.functions, self.processes, strict=True):
             normals = balanced_normals(rng, count, len(f.weights), exact=0)
-            # The other weights make up for the linear ones. What they owe to those fades with them.
-            linear = np.linalg.qr(f.root[f.features.linear].T)[0] if stages[-1] else f.root[:, :0]
-            fading = normals @ linear @ (f.root @ linear).T
-            drawn.append((f, normals @ f.root.T, fading, process.mean_at(x, f.summary)))
+            fading: Any = 0.0
+            if stages[-1]:
+                # The other weights make up for the linear ones, and that fades with them.
+                linear = np.linalg.qr(f.root[f.features.linear].T)[0]
+                fading = normals @ linear @ (f.root @ linear).T
+            drawn.append((f, f.deviations(normals), fading, process.mean_at(x, f.summary)))
         for stage in np.unique(stages):
             steps = np.flatnonzero(stages == stage)
             weights = []
-            in_time = []
+            in_time = np.empty((len(steps), count, len(drawn)), np.float32)
             for f, deviations, fading, extended in drawn:
                 change = deviations - (1 - 0.8**stage) * fading
                 weights.append(f.weights + change)
                 own = f.features.in_time(x[steps, 0]) @ weights[-1].T[f.features.nonlinear.stop :]
                 # Where a draw's function explains more of the past, its part in time explains less.
-                in_time.append(own - extended[steps] @ change.T)
-            yield steps, weights, np.stack(in_time, axis=2)
+                in_time[..., f.layer.mode] = own - extended[steps] @ change.T
+            yield steps, weights, in_time

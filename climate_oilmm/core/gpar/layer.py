@@ -10,7 +10,7 @@ import functools
 from typing import NamedTuple
 
 import numpy as np
-from scipy.linalg import cho_solve
+from scipy.linalg import cho_solve, solve_triangular
 from scipy.special import ndtri
 
 from climate_oilmm.core.arrays import LOG_2PI, Array, diagonals
@@ -45,10 +45,17 @@ def inducing_points(dimensions: int) -> Array:
 
 def rbf(a: Array, b: Array) -> Array:
     """exp(-|a - b|^2 / 2) between rows."""
-    exponent = a @ b.mT
-    exponent -= np.einsum("...i,...i->...", a, a)[..., :, None] / 2
-    exponent -= np.einsum("...i,...i->...", b, b)[..., None, :] / 2
+    # One product gives a . b - |a|^2 / 2 - |b|^2 / 2.
+    exponent = _with_norms(a, -1) @ _with_norms(b, -2).mT
     return np.exp(exponent, out=exponent)
+
+
+def _with_norms(points: Array, column: int) -> Array:
+    """With two more columns: -|point|^2 / 2 in this one, and ones in the other."""
+    wider = np.ones((*points.shape[:-1], points.shape[-1] + 2))
+    wider[..., :-2] = points
+    wider[..., column] = np.einsum("...i,...i->...", points, points) / -2
+    return wider
 
 
 def rbf_gradient(weighted: Array, a: Array, b: Array) -> Array:
@@ -143,13 +150,15 @@ class Features:
 
 
 def _regress(white: Array, std: Array, mode: int) -> tuple[Array, Array, float]:
-    """From whitened [features, target]: the weights' mean and root, and the log likelihood."""
+    """From whitened [features, target]: the weights' mean, the Cholesky factor of their precision,
+    and the log likelihood."""
     gram = white.T @ white
-    root = inverse_root(gram[:-1, :-1] + np.eye(len(gram) - 1), mode)
-    explained = gram[-1, :-1] @ root
-    misfit = gram[-1, -1] - explained @ explained
-    value = np.log(np.diag(root)).sum() - np.log(std).sum() - (misfit + len(std) * LOG_2PI) / 2
-    return root @ explained, root, float(value)
+    diagonals(gram)[:-1] += 1
+    factor = factorise(gram[:-1, :-1], mode)
+    weights = cho_solve((factor, True), gram[-1, :-1], check_finite=False)
+    misfit = gram[-1, -1] - gram[-1, :-1] @ weights
+    log_determinant = np.log(factor.diagonal()).sum() + np.log(std).sum()
+    return weights, factor, float(-log_determinant - (misfit + len(std) * LOG_2PI) / 2)
 
 
 def state_space_likelihood(
@@ -161,11 +170,11 @@ def state_space_likelihood(
     process = features.process(steps, noise + residual)
     assert isinstance(process, StateSpaceProcess)
     white, states = process.filter(columns)
-    weights, root, value = _regress(white, process.std, layer.mode)
+    weights, factor, value = _regress(white, process.std, layer.mode)
 
     # The posterior second moment of [w, -1], which takes the columns to the layer's error.
     moment = np.outer(np.append(weights, -1), np.append(weights, -1))
-    moment[:-1, :-1] += root @ root.T
+    moment[:-1, :-1] += inverse_from_factor(factor)
     solved, by_noise, by_terms = process.gradients(white, states, moment)
     by_variances = (np.diag(moment) - 1) / 2
     by_theta = layer.pull_back(theta, steps, by_noise, by_variances[features.linear])
@@ -254,11 +263,20 @@ class LayerFunction:
             summaries.append(states[-1].copy())
         self.summary = np.hstack(summaries)[:, :-1]
         std = self.process.std
-        self.weights, self.root, self.log_likelihood = _regress(columns, std, layer.mode)
+        self.weights, self._factor, self.log_likelihood = _regress(columns, std, layer.mode)
         self.slopes = np.zeros(table.shape[1])
         self.slopes[layer.linear_columns] = self.weights[features.linear] * features.amplitudes
         root = features.variance**0.5 * features.root_uu
         self._on_points = root @ self.weights[features.nonlinear]
+
+    @functools.cached_property
+    def root(self) -> Array:
+        return self.deviations(np.eye(len(self.weights))).T
+
+    def deviations(self, normals: Array) -> Array:
+        """Draws of the weights less their mean, from normals of the same shape, (draw, weight)."""
+        factor = self._factor
+        return solve_triangular(factor, normals.T, lower=True, trans="T", check_finite=False).T
 
     def nonlinear(self, table: Array) -> Array:
         return rbf(self.features.scaled(table), self.features.points) @ self._on_points

@@ -6,10 +6,10 @@ recursion. The backward ones are those of the disturbance smoother (Durbin and K
 Analysis by State Space Methods).
 """
 
-from functools import cached_property, reduce
+from functools import cache, cached_property, reduce
 
 import numpy as np
-from scipy.linalg import cholesky_banded
+from scipy.linalg import block_diag, cholesky_banded
 
 from climate_oilmm.core.arrays import Array, symmetric_root
 from climate_oilmm.core.gpar.chain import Steps
@@ -29,48 +29,55 @@ _FORMS = {
 LEAST_STATE_NOISE = 1e-10
 
 
+@cache
+def _structure(smoothness: tuple[float, ...]) -> tuple[Array, Array, Array]:
+    """Each state's term, and the block diagonals of the terms' two matrices."""
+    nilpotents, covariances = zip(*(_FORMS[nu] for nu in smoothness), strict=True)
+    term = np.repeat(np.arange(len(smoothness)), [len(block) for block in covariances])
+    return term, block_diag(*nilpotents), block_diag(*covariances)
+
+
 class StateSpaceProcess:
     """`terms` has the smoothness, log variance and log scale of each Matern term.
 
-    `h` adds up each term's first state, which is its value.
+    `h` adds up the `firsts` of the terms' states, which are their values.
     """
 
     def __init__(self, terms: list[tuple[float, ...]], steps: Steps, noise: Array) -> None:
         # Without any, one of no variance keeps the arrays from being empty.
-        self.terms = terms or [(0.5, -100.0, 0.0)]
-        self.last = steps.t[-1]
-        ends = np.cumsum([0] + [len(_FORMS[nu][1]) for nu, _, _ in self.terms])
-        self.blocks = list(map(slice, ends[:-1], ends[1:]))
-        self.state_size = int(ends[-1])
+        smoothness, log_variance, log_scale = np.transpose(terms or [(0.5, -100.0, 0.0)])
+        term, self.nilpotent, correlation = _structure(tuple(smoothness))
+        self.t = steps.t
+        self.state_size = len(term)
+        self.firsts = np.searchsorted(term, range(len(smoothness)))
         self.h = np.zeros(self.state_size)
-        self.stationary = np.eye(self.state_size)
-        for (nu, log_variance, _), block in zip(self.terms, self.blocks, strict=True):
-            self.h[block.start] = 1.0
-            self.stationary[block, block] = np.exp(log_variance) * _FORMS[nu][1]
+        self.h[self.firsts] = 1.0
+        self.rates = (np.sqrt(2 * smoothness) * np.exp(-log_scale))[term, None]
+        self.stationary = np.exp(log_variance)[term] * correlation
         gaps, kind = steps.gaps
-        A, by_scale, Q = self._transitions(gaps)
-        self.A = A[kind]
-        self.A_by_scale = by_scale[kind]
+        A = self._transitions(gaps)
+        Q = self._innovations(A)
+        self.A = A.take(kind, axis=0)
         self.filtered = self._filtered_covariances(A, Q, kind[:-1], noise)
-        predicted = self.A @ self.filtered @ self.A.mT + Q[kind]
-        with_value = np.vstack([self.stationary @ self.h, predicted[:-1] @ self.h])
-        variance = with_value @ self.h + noise
+        # The covariance of each predicted state with its value.
+        with_value = product(self.A, product(self.filtered, (self.h @ A).take(kind, 0)[..., None]))
+        with_value = with_value[:-1, :, 0] + (Q @ self.h).take(kind[:-1], axis=0)
+        with_value = np.concatenate([[self.stationary @ self.h], with_value])
+        variance = with_value.dot(self.h) + noise
         self.std = np.sqrt(variance)
         self.gain = (with_value / variance[:, None])[:, :, None]
-        self.onward_gain = self.A @ self.gain
+        self.onward_gain = product(self.A, self.gain)
         self.recursion = Recursion(self.A - self.onward_gain * self.h)
 
-    def _transitions(self, gaps: Array) -> tuple[Array, Array, Array]:
-        """A, its derivative by the log scales, and Q."""
-        A, by_scale = np.zeros((2, len(gaps), *self.stationary.shape))
-        for (nu, _, log_scale), block in zip(self.terms, self.blocks, strict=True):
-            nilpotent = _FORMS[nu][0]
-            identity = np.eye(len(nilpotent))
-            s = (gaps * np.sqrt(2 * nu) * np.exp(-log_scale))[:, None, None]
-            step = np.exp(-s) * (identity + s * nilpotent + s**2 / 2 * (nilpotent @ nilpotent))
-            A[:, block, block] = step
-            by_scale[:, block, block] = s * (identity - nilpotent) @ step
-        return A, by_scale, self.stationary - A @ self.stationary @ A.mT
+    def _transitions(self, gaps: Array) -> Array:
+        """A: the exponential of the drift, whose series ends since a part is nilpotent."""
+        s = gaps[..., None, None] * self.rates
+        series = s * (self.nilpotent + s / 2 * (self.nilpotent @ self.nilpotent))
+        return np.exp(-s) * (np.eye(self.state_size) + series)
+
+    def _innovations(self, A: Array) -> Array:
+        """Q."""
+        return self.stationary - A @ self.stationary @ A.mT
 
     def _filtered_covariances(self, A: Array, Q: Array, kind: Array, noise: Array) -> Array:
         """From the states' block-tridiagonal posterior precision.
@@ -78,21 +85,24 @@ class StateSpaceProcess:
         Eliminating the earlier states leaves a state's filtered precision, plus the next one's
         A' Q^-1 A, as the square of its block of the Cholesky factor.
         """
-        scale = np.sqrt(np.outer(np.diag(self.stationary), np.diag(self.stationary)))
-        values, vectors = np.linalg.eigh(Q / scale)
-        inverse = (vectors / values.clip(LEAST_STATE_NOISE)[:, None]) @ vectors.mT / scale
-        onward = (A.mT @ inverse @ A)[kind]
-        diagonal = np.outer(self.h, self.h) / noise[:, None, None]
-        diagonal[0] += np.linalg.inv(self.stationary)
-        diagonal[1:] += inverse[kind]
+        spread = np.sqrt(self.stationary.diagonal())
+        scale = spread * spread[:, None]
+        # The first state's innovation is all of it.
+        values, vectors = np.linalg.eigh(np.concatenate([[self.stationary], Q]) / scale)
+        inverse = (vectors / np.maximum(values, LEAST_STATE_NOISE)[:, None]) @ vectors.mT / scale
+        coupling = inverse[1:] @ A
+        onward = (A.mT @ coupling).take(kind, axis=0)
+        diagonal = self.h * self.h[:, None] / noise[:, None, None]
+        diagonal[0] += inverse[0]
+        diagonal[1:] += inverse[1:].take(kind, axis=0)
         diagonal[:-1] += onward
-        band = as_band(diagonal, -(inverse @ A)[kind])
+        band = as_band(diagonal, -coupling.take(kind, axis=0))
         factor = cholesky_banded(band, overwrite_ab=True, lower=True, check_finite=False)
         size = self.state_size
-        roots = np.zeros_like(diagonal)
+        roots = np.zeros(diagonal.shape)
         for column in range(size):
             roots[:, column:, column] = factor[: size - column, column::size].T
-        precision = roots @ roots.mT
+        precision = product(roots, roots.mT)
         precision[:-1] -= onward
         return 1 / precision if size == 1 else np.linalg.inv(precision)
 
@@ -105,7 +115,7 @@ class StateSpaceProcess:
         states[0] = 0.0
         np.multiply(self.onward_gain, values[:, None], out=states[1:])
         states = self.recursion.forward(states)
-        white = reduce(np.subtract, (states[:-1, block.start] for block in self.blocks), values)
+        white = reduce(np.subtract, (states[:-1, first] for first in self.firsts), values)
         white *= 1 / self.std[:, None]
         return white, states
 
@@ -160,23 +170,26 @@ class StateSpaceProcess:
         by_A = np.vecdot(weighted[1:, :, None], states[:-1, None])
         by_A += with_error[:, :, None] * self.gain.mT
         by_A += 2 * through_A @ (self.filtered - self.stationary)
-        by_scale = (by_A * self.A_by_scale).sum(axis=0)
+        # A's derivative by a log scale is minus the drift, times the gap, times A.
+        drift = self.rates * (self.nilpotent - np.eye(self.state_size))
+        gaps = np.diff(self.t, append=self.t[-1])
+        by_scale = -drift * np.einsum("t,tij,tkj->ik", gaps, by_A, self.A)
         by_variance = (by_Q.sum(axis=0) - (self.A.mT @ through_A).sum(axis=0)) * self.stationary
-        by_terms = np.array([[by_variance[b, b].sum(), by_scale[b, b].sum()] for b in self.blocks])
-        return solved, by_noise, by_terms
+        by_state = np.column_stack([by_variance.sum(axis=1), by_scale.sum(axis=1)])
+        return solved, by_noise, np.add.reduceat(by_state, self.firsts)
 
     def mean_at(self, x: Array, summary: Array) -> Array:
         """At later times, for each column of the last state that `filter` gave."""
-        return self.h @ self._transitions(x[:, 0] - self.last)[0] @ summary
+        return self.h @ self._transitions(x[:, 0] - self.t[-1]) @ summary
 
     def covariance_at(self, x: Array) -> Array:
-        """At sorted later times, without the noise."""
-        size = (len(x) + 1) * self.state_size
-        root = self.deviations_at(x, np.eye(size).reshape(-1, self.state_size, size))
-        return root @ root.T
+        """At later times, without the noise: the prior's, less what the last state explains."""
+        prior = self.h @ self._transitions(np.abs(x - x.T)) @ (self.stationary @ self.h)
+        onward = self.h @ self._transitions(x[:, 0] - self.t[-1])
+        return prior - onward @ (self.stationary - self.filtered[-1]) @ onward.T
 
     def deviations_at(self, x: Array, normals: Array) -> Array:
         """Draws with that covariance, in linear time, from normals (1 + len(x), s, draw)."""
-        A, _, Q = self._transitions(np.diff(x[:, 0], prepend=self.last))
-        shocks = product(symmetric_root(np.concatenate([self.filtered[-1:], Q])), normals)
-        return self.h @ Recursion(A).forward(shocks)[1:]
+        A = self._transitions(np.diff(x[:, 0], prepend=self.t[-1]))
+        covariances = np.concatenate([self.filtered[-1:], self._innovations(A)])
+        return self.h @ Recursion(A).forward(product(symmetric_root(covariances), normals))[1:]
