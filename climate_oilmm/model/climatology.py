@@ -52,9 +52,13 @@ class Climatology:
 
     def _unknown(self, time: TimeAxis) -> Array:
         """A point of the cycles that was seen is known, which nearly always settles it."""
-        if np.isin(_phases(time), _phases(self.seen)).all():
+        if self._seen_phases.issuperset(_phases(time)):
             return np.zeros(len(time), bool)
         return self.terms.unknown(self.seen, time)
+
+    @cached_property
+    def _seen_phases(self) -> set[complex]:
+        return set(_phases(self.seen))
 
     def design_of_results(self, time: TimeAxis) -> Array:
         """With no annual cycle, values of any season can be taken in, but not predicted."""
@@ -124,7 +128,7 @@ class Cycles:
         kept[0] = 0.0
         # Twice, as the cycle is wrong by the weather that it took up, and the record lacks that.
         error = 2 * np.sum(kept * variance, axis=0) / len(seen)
-        return cls(terms, seen, np.linalg.solve(regression.root, kept * estimate), error)
+        return cls(terms, seen, regression.inverse_root @ (kept * estimate), error)
 
     def at(self, time: TimeAxis) -> Array:
         """(step, factor), and zero in a season that the record lacks."""
@@ -134,7 +138,7 @@ class Cycles:
         return design @ self.coefficients
 
 
-def _phases(time: TimeAxis) -> Array:
+def _phases(time: TimeAxis) -> list[complex]:
     """The phases of the year and of the day, as one complex number."""
     year, day = (0.0 if phase is None else phase for phase in (time.year_phase, time.day_phase))
-    return np.asarray(year + 1j * day)
+    return np.ravel(year + 1j * day).tolist()

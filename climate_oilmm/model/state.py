@@ -246,11 +246,10 @@ class State:
         coefficients = self._deviations(slice(None))
         regression = self.climatology.regression
         products = (coefficients * weights) @ coefficients.T - inside @ gram @ inside.T
-        variance = [
-            (weights * remainder.variance) @ remainder.persistence.spectrum(frequency)
-            for frequency in regression.frequencies
-        ]
-        return regression.outside_discount(products, np.array(variance))
+        frequencies, which = np.unique(regression.frequencies, return_inverse=True)
+        sizes = weights * remainder.variance
+        variance = np.array([sizes @ remainder.persistence.spectrum(each) for each in frequencies])
+        return regression.outside_discount(products, variance[which])
 
     def expected(self, design: Array, columns: Array) -> Array:
         """The climatology, less what it owes to the remainder of the steps that were fitted."""

@@ -16,7 +16,6 @@ from scipy.fft import dct
 from scipy.special import softmax
 
 from climate_oilmm.core.arrays import Array, diagonals
-from climate_oilmm.core.regression import masked_grams
 from climate_oilmm.core.residual.persistence import Persistence
 from climate_oilmm.core.threads import map_threads, stretches
 
@@ -29,6 +28,8 @@ SHARES = np.array([0.05, 0.2, 0.4, 0.6, 0.8, 0.92, 0.98])
 TIME_SCALES = np.geomspace(0.5, 24, 8)
 # Weather is forgotten within so many years, however long the steps are.
 LONGEST_YEARS = 2
+# With so many, the variances are mostly within a percent of those from each wave's own power.
+FREQUENCY_BANDS = 80
 
 
 @dataclass(frozen=True)
@@ -49,16 +50,20 @@ class Shrinkage:
     @cached_property
     def root(self) -> Array:
         """Takes coefficients to those of orthonormal terms."""
-        return np.linalg.qr(self.design).R
+        return np.linalg.qr(self.design, mode="r")
+
+    @cached_property
+    def inverse_root(self) -> Array:
+        return np.linalg.inv(self.root)
 
     def solve(self, moments: Array) -> Array:
         """Least-squares coefficients, from design' @ values."""
-        return np.linalg.solve(self.root, np.linalg.solve(self.root.T, moments))
+        return self.inverse_root @ (self.inverse_root.T @ moments)
 
     @cached_property
     def orthonormal(self) -> Array:
         """(step, term)."""
-        return self.design @ np.linalg.inv(self.root)
+        return self.design @ self.inverse_root
 
     def variance(self, series: Array) -> Array:
         """(term, series): that which chance gives an orthonormal term's coefficient."""
@@ -78,7 +83,7 @@ class Shrinkage:
         dropped = estimate * self.dropped(estimate**2, self.variance(anomalies))
         if self.regional:
             dropped[-1] = estimate[-1] * self._local_trend_dropped(estimate[-1], anomalies)
-        return drift - np.linalg.solve(self.root, dropped @ np.linalg.inv(axes))
+        return drift - self.inverse_root @ np.linalg.solve(axes.T, dropped.T).T
 
     def _local_trend_dropped(self, estimate: Array, anomalies: Array) -> Array:
         """By axis: the share of the departure from the regional trend that is only slow weather.
@@ -99,7 +104,7 @@ class Shrinkage:
     def outside_discount(self, products: Array, variance: Array) -> Array:
         """(q, q): gives what to drop of the coefficients' part that lies outside all patterns."""
         shares = self.dropped(np.diag(self.root @ products @ self.root.T), variance)
-        return np.linalg.solve(self.root, shares[:, None] * self.root)
+        return self.inverse_root * shares @ self.root
 
     def dropped(self, squares: Array, variance: Array) -> Array:
         """The share to drop of each orthonormal coefficient, given its square and variance."""
@@ -114,7 +119,9 @@ def in_patterns(maps: Array, patterns: Array, weights: Array) -> tuple[Array, Ar
     """The patterns' weighted Gram matrix, and the maps' coordinates in them."""
 
     def products(at: slice) -> Array:
-        return (patterns[:, at] * weights[at]) @ np.vstack([patterns[:, at], maps[:, at]]).T
+        root = np.sqrt(weights[at])
+        weighted = patterns[:, at] * root
+        return np.hstack([weighted @ weighted.T, weighted @ (maps[:, at] * root).T])
 
     total = np.sum(map_threads(products, stretches(len(weights), len(patterns))), axis=0)
     gram, overlap = np.hsplit(total, [len(patterns)])
@@ -136,14 +143,18 @@ def coefficient_variance(terms: Array, series: Array, year: float = np.inf) -> A
     candidates = Persistence(share, time_scale, 0 * share, time_scale)
     # Cosine waves are all but independent under red noise, each with the variance of its spectrum.
     power = candidates.spectrum(np.arange(n)[:, None] / (2 * n)).T
-    terms = dct(terms, norm="ortho", axis=0)
-    waves = dct(series, norm="ortho", axis=0)
-    precision = 1 / power
-    roots = np.linalg.cholesky(masked_grams(terms, precision.T))
-    moments = np.stack([precision @ (term[:, None] * waves) for term in terms.T], axis=1)
+    waves = dct(np.hstack([terms, series]), norm="ortho", axis=0)
+    # The spectra are smooth, so the waves of a narrow band of frequencies count alike.
+    firsts = np.unique(np.geomspace(1, n + 1, FREQUENCY_BANDS, endpoint=False).astype(int)) - 1
+    widths = np.diff(firsts, append=n)
+    precision = widths / np.add.reduceat(power, firsts, axis=1)
+    products = [band[:, :q].T @ band for band in np.split(waves, firsts[1:])]
+    grams, moments = np.split(np.tensordot(precision, products, 1), [q], axis=2)
+    roots = np.linalg.cholesky(grams)
     taken = np.linalg.inv(roots) @ moments
-    squares = (precision @ waves**2 - np.sum(taken**2, axis=1)).clip(1e-300)
-    log_determinant = np.log(power).sum(axis=1) + 2 * np.log(diagonals(roots)).sum(axis=1)
+    total = precision @ np.add.reduceat(waves[:, q:] ** 2, firsts)
+    squares = (total - np.einsum("cqs,cqs->cs", taken, taken)).clip(1e-300)
+    log_determinant = 2 * np.log(diagonals(roots)).sum(axis=1) - np.log(precision) @ widths
     log_odds = -(log_determinant[:, None] + (n - q) * np.log(squares)) / 2
     odds = softmax(log_odds, axis=0)
     # The series of one field are alike, so what all of them say is the prior of each.
@@ -151,4 +162,4 @@ def coefficient_variance(terms: Array, series: Array, year: float = np.inf) -> A
     odds /= odds.sum(axis=0)
     # The variance of Student's t, which is what an unknown variance leaves.
     variance = squares / max(n - q - 2, 1)
-    return (power @ terms**2).T @ (odds * variance)
+    return (power @ waves[:, :q] ** 2).T @ (odds * variance)

@@ -114,14 +114,15 @@ class Terms:
         return far & (np.abs(time.steps - nearest) > max(year / 24, 1.5))
 
     def design(self, time: TimeAxis) -> np.ndarray:
-        columns = [np.ones(len(time))]
-        for yearly, daily, sine in self.waves:
-            angle = 2 * np.pi * np.dot([yearly, daily], np.array([time.year_phase, time.day_phase]))
-            columns.append(np.sin(angle) if sine else np.cos(angle))
+        design = np.ones((len(time), self.n_cycles + self.trend))
+        if self.waves:
+            yearly, daily, sine = np.transpose(self.waves)
+            turns = np.outer(time.year_phase, yearly) + np.outer(time.day_phase, daily)
+            design[:, 1 : self.n_cycles] = np.cos(2 * np.pi * (turns - sine / 4))
         if self.trend:
             line = 2 * (time.elapsed - self.centre) / self.span
-            columns.append(line + self.nonlinear_at(time)[0])
-        return np.column_stack(columns)
+            design[:, -1] = line + self.nonlinear_at(time)[0]
+        return design
 
     def nonlinear_at(self, time: TimeAxis) -> np.ndarray:
         """(2, step): the trend's departure from its line, and the standard deviation of that."""

@@ -236,7 +236,7 @@ def climatology_errors(
     # Predictors had the same weather in their own climatology, so only the share `left` counts.
     unknown *= counts[:, None] * np.sqrt(left / (1 - carried**2).clip(1e-9)).clip(0, 1)
     # In orthonormal terms the coefficients' errors are independent, (term, factor).
-    to_orthonormal = np.linalg.inv(climatology.regression.root)
+    to_orthonormal = climatology.regression.inverse_root
     times = steps.time, steps.time.at_steps(before)
     now, then = (climatology.terms.design(time) @ to_orthonormal for time in times)
     sizes = state.climatology_error
