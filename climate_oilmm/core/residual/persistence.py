@@ -40,14 +40,14 @@ class Smoothed(NamedTuple):
 
     @classmethod
     def of(cls, size: Array, mean: Array, covariance: Array, with_next: Array) -> Smoothed:
-        """From a `chain_posterior` of chains that are seen times `size`, with its steps last."""
+        """From the posterior of chains that are seen times `size`, ending in (step, series)."""
         # The fast chain is split off given the slow one, which leaves the two independent.
         (fast, both), (_, slow) = covariance
         slope = both / slow
         variance = np.array([fast - slope * both, slow])
-        later = with_next[:, 0] - np.roll(slope, -1) * with_next[:, 1]
+        later = with_next[:, 0] - np.roll(slope, -1, axis=0) * with_next[:, 1]
         link = np.array([later[0] - slope * later[1], with_next[1, 1]])
-        link /= np.sqrt(variance * np.roll(variance, -1, axis=-1))
+        link /= np.sqrt(variance * np.roll(variance, -1, axis=1))
         variance[0] *= size[0] ** 2
         variance[1] *= (size[1] + slope * size[0]) ** 2
         return cls(size[0] * mean[0] + size[1] * mean[1], variance, link)
@@ -119,7 +119,7 @@ class Persistence:
     def __getitem__(self, series: Array | slice) -> Persistence:
         return Persistence(*(getattr(self, field.name)[series] for field in fields(self)))
 
-    @property
+    @cached_property
     def chains(self) -> tuple[Array, Array]:
         """The share of the variance and the time scale of each chain, (2, series)."""
         shares = self.share * np.stack([1 - self.drift, self.drift])
@@ -145,8 +145,9 @@ class Persistence:
         """Given standardised values, (n, series), NaN where unseen, with any added noise."""
         smoothed = Smoothed(np.empty(values.shape), *np.empty((2, 2, *values.shape)))
         for at, size, _, posterior in self._posteriors(values, t, added):
-            for whole, part in zip(smoothed, Smoothed.of(size, *posterior), strict=True):
-                whole[..., at] = part.mT
+            found = Smoothed.of(size.mT, *(part.mT for part in posterior))
+            for whole, part in zip(smoothed, found, strict=True):
+                whole[..., at] = part
         return smoothed
 
     def smooth_after(
@@ -171,11 +172,12 @@ class Persistence:
         if not ahead or len(steps) > past.shape[1]:
             return self.smooth(series, steps, added).at(own)
         # Past the last value the filter is the smoother, and far cheaper for many short series.
-        predicted = islice(self._predictions(series, steps, added), own[0], None)
-        mean, covariance = (np.stack(part, axis=-1) for part in zip(*predicted, strict=True))
-        with_next = covariance * np.exp(-np.diff(t, append=np.inf) / self.chains[1][..., None])
-        found = Smoothed.of(self._sizes[..., None], mean, covariance, with_next)
-        return Smoothed(*(np.ascontiguousarray(part.mT) for part in found))
+        mean, explained = next(islice(self._predictions(series, steps, added), own[0], None))
+        rates = 1 / self.chains[1][:, None]
+        decay = np.exp(-(t - t[0])[:, None] * rates)
+        covariance = np.eye(2)[..., None, None] - decay[:, None] * decay * explained[:, :, None]
+        with_next = covariance * np.exp(-np.diff(t, append=np.inf)[:, None] * rates)
+        return Smoothed.of(self._sizes[:, None], mean[:, None] * decay, covariance, with_next)
 
     def from_other_steps(
         self, values: Array, t: Array, added: Array | float = 0.0
@@ -192,8 +194,8 @@ class Persistence:
     ) -> tuple[Array, Array]:
         """The same given only the steps before its own."""
         sums = [_summed(self._sizes, *each) for each in self._predictions(values, t, added)]
-        mean, variance = np.stack(sums, axis=1)
-        return mean, variance + 1 - self.share
+        mean, explained = np.stack(sums, axis=1)
+        return mean, 1 - explained
 
     def leaving_out(
         self, red: Smoothed, values: Array, added: Array | float
@@ -216,20 +218,22 @@ class Persistence:
     def _predictions(
         self, values: Array, t: Array, added: Array | float
     ) -> Iterator[tuple[Array, Array]]:
-        """The Kalman filter: by step, the chains' mean and covariance given the steps before."""
+        """The Kalman filter: by step, the chains' mean, and how much of their covariance the steps
+        before explain."""
         size = self._sizes
-        identity = np.eye(2)[:, :, None]
         mean = np.zeros_like(size)
-        covariance = identity
-        decays = np.exp(-np.diff(t, prepend=t[0])[:, None, None] / self.chains[1])
-        for decay, precision, shift in zip(decays, *self._information(values, added), strict=True):
-            mean = decay * mean
-            covariance = identity + decay[:, None] * decay * (covariance - identity)
-            yield mean, covariance
-            cross = size[0] * covariance[0] + size[1] * covariance[1]
+        explained = np.zeros((2, *size.shape))
+        gaps, kinds = np.unique(np.diff(t, prepend=t[0]), return_inverse=True)
+        decays = np.exp(-gaps[:, None, None] / self.chains[1])
+        in_pairs = decays[:, None] * decays[:, :, None]
+        for kind, precision, shift in zip(kinds, *self._information(values, added), strict=True):
+            mean *= decays[kind]
+            explained *= in_pairs[kind]
+            yield mean, explained
+            cross = size - np.einsum("abj,bj->aj", explained, size)
             gain = cross / (1 + precision * np.einsum("aj,aj->j", size, cross))
             mean = mean + gain * (shift - precision * np.einsum("aj,aj->j", size, mean))
-            covariance = covariance - gain[:, None] * (precision * cross)
+            explained = explained + gain[:, None] * (precision * cross)
 
     def _posteriors(
         self, values: Array, t: Array, added: Array | float
@@ -285,13 +289,14 @@ def _shared_drift(correlations: Array, lags: Array, weight: Array) -> tuple[floa
 
 def lagged_rows(t: Array) -> LaggedRows:
     """Short records get only short lags."""
-    earlier = [rows_at(t, t - lag) for lag in LAGS[max(1, len(t) // 4) >= LAGS]]
+    earlier = rows_at(t, t - LAGS[max(1, len(t) // 4) >= LAGS, None])
     return [(_as_slice(np.flatnonzero(rows >= 0)), _as_slice(rows[rows >= 0])) for rows in earlier]
 
 
 def _as_slice(rows: Array) -> Array | slice:
     """Consecutive rows then need no copy."""
-    return slice(rows[0], rows[-1] + 1) if len(rows) and np.all(np.diff(rows) == 1) else rows
+    consecutive = len(rows) and (rows[1:] == rows[:-1] + 1).all()
+    return slice(rows[0], rows[-1] + 1) if consecutive else rows
 
 
 def autocorrelations(series: Array, lagged: LaggedRows) -> tuple[Array, Array]:
