@@ -191,7 +191,6 @@ class _Persistence:
         self.steps = steps
         self.target = target
         self._record = record
-        self._squares = steps.anomalies**2
         self._slopes: dict[int, Array] = {}
 
     def forecast(self, target: Normals, inits: Array, leads: Array) -> Gaussian:
@@ -217,7 +216,7 @@ class _Persistence:
             products = np.einsum(
                 "tp,tp->p", self.target.anomalies[lag:], self.steps.anomalies[:-lag]
             )
-            squares = _sum_seen(self._squares[:-lag], self.target.seen[lag:])
+            squares = _sum_seen(self.steps.squares[:-lag], self.target.seen[lag:])
             self._slopes[lag] = ratio(products, squares + self.steps.variance).clip(0)
         return self._slopes[lag]
 
@@ -236,6 +235,7 @@ class _InverseModel:
         self._components = components
         self._predictand = predictand
         self._patterns = regress(components.series, trended.steps.anomalies, trended.steps.seen, 1)
+        self._squares = self._target.squares.sum(axis=0)
         self._by_lag: dict[int, tuple[Array, Array]] = {}
 
     def anomalies(self, starts: slice) -> tuple[Array, Array]:
@@ -252,11 +252,14 @@ class _InverseModel:
             response = np.zeros_like(propagator)
             for back, weight in enumerate(self._predictand.window[::-1]):
                 response += weight * np.linalg.matrix_power(propagator, lag - back)
-            errors = self._components.series[:-lag] @ response @ self._patterns
-            errors -= self._target.anomalies[lag:]
+            series = self._components.series[:-lag] @ response
+            anomalies = self._target.anomalies[lag:]
             seen = self._target.seen[lag:]
+            total = self._squares - self._target.squares[:lag].sum(axis=0)
+            total += _forecast_squares(series, self._patterns, seen)
+            total -= 2 * np.einsum("mp,mp->p", series.T @ anomalies, self._patterns)
             # One climatological value among the errors covers leads longer than the record.
-            total = _sum_seen(np.square(errors, out=errors), seen) + self._target.variance
+            total = total.clip(0) + self._target.variance
             self._by_lag[lag] = response, total / (seen.sum(axis=0) + 1)
         return self._by_lag[lag]
 
@@ -295,6 +298,13 @@ def _seasonal_quantiles(known: Array, row: int, periods: Sequence[float]) -> Arr
     count = np.isfinite(cases).sum(axis=0)
     quantiles = order_statistics(cases, LEVELS[:, None], count.clip(1))
     return np.where(count >= LEAST_CASES, quantiles, np.nan)
+
+
+def _forecast_squares(series: Array, patterns: Array, seen: Array) -> Array:
+    """By place: the sum of (series @ patterns)^2 over the steps that were seen."""
+    if seen.shape[1] == 1:
+        return np.einsum("mp,mp->p", (series * seen).T @ series @ patterns, patterns)
+    return _sum_seen((series @ patterns) ** 2, seen)
 
 
 def _sum_seen(values: Array, seen: Array) -> Array:

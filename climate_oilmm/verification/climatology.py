@@ -36,7 +36,7 @@ class HarmonicRegression:
 
     Attributes
     ----------
-    anomalies : (n_training, p) array
+    anomalies, squares : (n_training, p) arrays
         Zero where missing.
     seen : (n_training, p) array
         One where observed, else zero; (n_training, 1) if all places are alike.
@@ -76,13 +76,14 @@ class HarmonicRegression:
         self.trained = self.at(rows[-1:])
         self.variance = self.trained.variance[0, 0]
         self.anomalies -= design @ self.trained.coefficients[0]
-        self.anomalies *= self.seen
+        if not self.seen.all():
+            self.anomalies *= self.seen
 
-        squares = self.anomalies**2
+        self.squares = self.anomalies**2
         cycle = _harmonics(rows, self._periods, VARIANCE_HARMONICS)
         prior = np.r_[JITTER, np.full(cycle.shape[1] - 1, SEASON_PRECISION)]
-        shape = regress(cycle, squares, self.seen, prior)
-        self._variance_cycle = ratio(shape, ratio(squares.sum(axis=0), self._count))
+        shape = regress(cycle, self.squares, self.seen, prior)
+        self._variance_cycle = ratio(shape, ratio(self.squares.sum(axis=0), self._count))
 
     def at(self, inits: Array) -> Normals:
         """The fit for each start, which has seen the rows up to its init as well.
@@ -132,7 +133,7 @@ class HarmonicRegression:
         values = self._values[rows] - self.origin
         missing = ~np.isfinite(values)
         values[missing] = 0.0
-        if np.array_equal(missing.any(axis=1), missing.all(axis=1)):
+        if (missing == missing[:, :1]).all():
             missing = missing[:, :1]
         return values, 1.0 - missing
 
@@ -193,15 +194,15 @@ def ratio(numerator: Array, denominator: Array) -> Array:
 
 def _harmonics(rows: Array, periods: Sequence[float], count: int) -> Array:
     """A constant, and up to `count` harmonics of each period that the steps resolve."""
-    columns = [np.ones(rows.shape)]
+    frequencies = [0.0]
+    phases = [0.0]
     for period in periods:
         for harmonic in range(1, min(count, int(period / 2)) + 1):
-            angle = 2 * np.pi * harmonic * rows / period
-            columns.append(np.cos(angle))
             # At two steps a wave, the sine is zero at every step.
-            if 2 * harmonic != period:
-                columns.append(np.sin(angle))
-    return np.stack(columns, axis=-1)
+            own = [0.0] if 2 * harmonic == period else [0.0, 0.25]
+            phases += own
+            frequencies += [harmonic / period] * len(own)
+    return np.cos(2 * np.pi * (np.multiply.outer(rows, frequencies) - phases))
 
 
 def _outer(design: Array) -> Array:

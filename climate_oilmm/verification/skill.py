@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import dask
@@ -15,7 +16,7 @@ from climate_oilmm.core.arrays import Array, evenly_spaced
 from climate_oilmm.core.distributions import Distribution, Gaussian, Quantiles, tercile_outcomes
 from climate_oilmm.core.memory import check_memory
 from climate_oilmm.core.passes import map_bands
-from climate_oilmm.core.threads import one_blas_thread
+from climate_oilmm.core.threads import map_threads, one_blas_thread
 from climate_oilmm.errors import InputError
 from climate_oilmm.verification.baselines import Baselines, Predictand, PrincipalComponents
 from climate_oilmm.verification.predictions import EDGES, FIRST_QUANTILE, MEAN, STD, Predictions
@@ -160,13 +161,13 @@ class Skill:
         outputs = np.concatenate(bands)
         few = outputs[evenly_spaced(len(outputs), EOF_PLACES)]
         sample = np.asarray(np.take(record, few, axis=1), float)
+        fit_components = partial(
+            PrincipalComponents.fit, sample, weights[few], periods=schedule.periods
+        )
         scorer = _BandScorer(
             schedule,
             self.predictand,
-            [
-                PrincipalComponents.fit(sample, weights[few], fold, schedule.periods)
-                for fold in schedule.baseline_folds
-            ],
+            map_threads(fit_components, schedule.baseline_folds),
             groups,
             n_levels=len(predictions.levels(block.name)),
             empirical=predictions.is_empirical(block.name),
