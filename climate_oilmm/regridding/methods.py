@@ -26,7 +26,7 @@ class Regridding:
     The targets that are not `valid` have empty rows, and no offset or error. The others' rows of
     the maps (q, p) sum to one, and touch no invalid source. `offset` (s, q) is added to the mapped
     climatology at s phases of the year. The errors (q, any) are what independent shocks of unit
-    variance add to each target. The climatology's shocks are steady in time.
+    variance add to each target. The climatology's shocks are systematic errors.
     """
 
     valid: np.ndarray

@@ -11,7 +11,7 @@ from climate_oilmm.core.arrays import LOG_2PI, Array, rows_at
 from climate_oilmm.core.checks import input_order
 from climate_oilmm.core.gpar.chain import Chain, Steps
 from climate_oilmm.core.gpar.dense import DenseProcess
-from climate_oilmm.core.gpar.forecast import Forecast
+from climate_oilmm.core.gpar.forecast import Simulation
 from climate_oilmm.core.gpar.layer import LayerFunction
 from climate_oilmm.core.gpar.smoothing import Smoother
 from climate_oilmm.core.gpar.training import Objective
@@ -193,7 +193,7 @@ class Conditioned:
             if covariates is None:
                 covariates = np.zeros((count, len(ahead), self.chain.n_covariates))
             centre = smoother.mean if withheld is None else smoother.mean - withheld[: len(past)]
-            later = Forecast(smoother, centre, past, ahead).draws(rng, covariates)
+            later = Simulation(smoother, centre, past, ahead).draws(rng, covariates)
             draws[future >= 0] = later[future[future >= 0]].mT
         return draws.transpose(2, 0, 1)
 

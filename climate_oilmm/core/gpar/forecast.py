@@ -27,7 +27,7 @@ MANY_DRAWS = 512
 OWN_WEIGHT_STEPS = 12
 
 
-class Forecast:
+class Simulation:
     """At inputs `x`, after the smoother's steps, where the modes are `centre` plus `deviations`.
 
     Those are (n, m, k), and draw s goes on from number s modulo k. With lags, `x` is sorted and

@@ -72,11 +72,11 @@ def factor_paths(
     covariance[steps.empty] *= signal[:, None] * signal[..., None]
     mixing = None
     if steps.gaps:
-        variance = series.passing[:, m:]
+        variance = series.random_variance[:, m:]
         mixing = _given_values(steps.gaps.information, np.flatnonzero(steps.gappy), mean, variance)
         optimism = np.where(steps.gappy, noise.optimism(steps.variance), 1.0)
         mixing *= np.sqrt(optimism)[:, None, None]
-    series = replace(series, steady=climatology_errors(state, steps, left))
+    series = replace(series, systematic=climatology_errors(state, steps, left))
     draw = partial(_rescaled_draws, modes, covariance)
     return mean, Paths(covariance, draw, modes.gaussian, series, mixing)
 
@@ -173,7 +173,9 @@ def _further(model: NoiseModel, seasonal: bool, steps: StepPosteriors) -> tuple[
     past = _Further.remembered(state, seasonal, steps.withheld)
     own = _Further.of(state, seasonal, steps.time, steps.mean, steps.variance)
     _, values, noise, cycle, spread, signal = own
-    red = persistence.smooth_after(past.values, past.t, values, model.line, past.noise, noise)
+    red = persistence.smooth_after(
+        past.values, past.t, values, model.aligned_steps, past.noise, noise
+    )
     centre, variance = persistence.leaving_out(red, values, noise)
     lacking = (steps.empty | steps.gappy)[:, None]
     white = 1 - persistence.share

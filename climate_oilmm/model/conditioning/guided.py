@@ -72,13 +72,13 @@ def _observations(
     by_step: list[_StepGuidance],
     rows: Array,
     time: TimeAxis,
-    calm: Collection[str] = (),
+    without: Collection[str] = (),
     withheld: Array | None = None,
 ) -> PathObservations:
     """The guidance at these `rows` of the times. See `PathObservations.without` for the rest."""
     each = []
     for row, own in zip(rows, by_step, strict=True):
-        anomalies = own.anomalies * np.array([[name not in calm] for name in own.names])
+        anomalies = own.anomalies * np.array([[name not in without] for name in own.names])
         last = own.last if withheld is None else own.last - own.last @ withheld
         each.append(own.trust.signal(own.ahead, time[[row]], anomalies, last))
     names = tuple(name for own in by_step for name in own.names)

@@ -62,7 +62,7 @@ class NoiseModel:
         return self.observations.time
 
     @property
-    def line(self) -> Array:
+    def aligned_steps(self) -> Array:
         """The steps as they stand to the record's. Without values, those within it are unknown."""
         t = self.time.steps
         if len(self.observations.outputs):

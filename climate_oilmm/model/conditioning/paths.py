@@ -102,7 +102,9 @@ class Paths:
             return self.covariance
         series = self.series
         total = np.pad(self.covariance, [(0, 0), *2 * [(0, self.size - self.n_drawn)]])
-        diagonals(total)[:] += series.passing + (series.steady.variance if series.steady else 0.0)
+        diagonals(total)[:] += series.random_variance
+        if series.systematic:
+            diagonals(total)[:] += series.systematic.variance
         return total if self.mixing is None else self.mixing.mT @ total @ self.mixing
 
     def _total(self, drawn: Array, shocks: Array) -> Array:

@@ -114,7 +114,7 @@ class PosteriorSource(Source):
         outputs = needed[at]
         added = 0.0 if error is None else error[:, at]
         return self.state.remainder.persistence[outputs].smooth_after(
-            *self.noise.recent(outputs), residual[:, at], self.noise.line, noise=added
+            *self.noise.recent(outputs), residual[:, at], self.noise.aligned_steps, noise=added
         )
 
     def _kriged(

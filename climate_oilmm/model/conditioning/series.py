@@ -39,7 +39,7 @@ class CoefficientErrors:
 
 @dataclass(frozen=True)
 class Series:
-    """Sums of Markov chains, white noise and any `steady` errors, which all steps share.
+    """Sums of Markov chains, white noise and any `systematic` errors, which all steps share.
 
     `white`, (step, series), is a variance. `slow` has the chains' variances, and `link` their
     correlations with the next step, both with the chain as a first axis.
@@ -48,31 +48,31 @@ class Series:
     slow: Array
     link: Array
     white: Array
-    steady: CoefficientErrors | None = None
+    systematic: CoefficientErrors | None = None
 
     @property
     def n_shocks(self) -> int:
-        n_terms = 0 if self.steady is None else self.steady.design.shape[1]
+        n_terms = 0 if self.systematic is None else self.systematic.design.shape[1]
         return (len(self.slow) + 1) * len(self.white) + n_terms
 
     @property
-    def passing(self) -> Array:
-        """(step, series): the variance of all but the steady errors."""
+    def random_variance(self) -> Array:
+        """(step, series): the variance of all but the systematic errors."""
         return self.white + self.slow.sum(axis=0)
 
     def scaled(self, gain: Array) -> Series:
-        steady = self.steady and replace(self.steady, gain=gain * self.steady.gain)
-        return Series(gain**2 * self.slow, self.link, gain**2 * self.white, steady)
+        systematic = self.systematic and replace(self.systematic, gain=gain * self.systematic.gain)
+        return Series(gain**2 * self.slow, self.link, gain**2 * self.white, systematic)
 
     def drawn(self, shocks: Array) -> Array:
         """(member, step, series), from independent shocks shaped (member, `n_shocks`, series)."""
         n_chains, n_steps, width = self.slow.shape
-        passing, lasting = np.split(shocks, [(n_chains + 1) * n_steps], axis=1)
-        passing = passing.reshape(len(shocks), n_steps, -1, width)[:, ::-1].swapaxes(1, 2)
-        chains = simulate(self.link, passing[:, 1:].copy())
-        total = np.sqrt(self.white) * passing[:, 0] + np.sum(np.sqrt(self.slow) * chains, axis=1)
-        if (steady := self.steady) is not None:
-            total += steady.gain * (steady.design @ steady.times_root(lasting))
+        random, of_terms = np.split(shocks, [(n_chains + 1) * n_steps], axis=1)
+        random = random.reshape(len(shocks), n_steps, -1, width)[:, ::-1].swapaxes(1, 2)
+        chains = simulate(self.link, random[:, 1:].copy())
+        total = np.sqrt(self.white) * random[:, 0] + np.sum(np.sqrt(self.slow) * chains, axis=1)
+        if (systematic := self.systematic) is not None:
+            total += systematic.gain * (systematic.design @ systematic.times_root(of_terms))
         return total
 
     def shock_weights(self, weights: Array) -> Array:
@@ -85,9 +85,9 @@ class Series:
 
         `terms` runs backward in time, with each sum's step and weights, (..., sum, series).
         """
-        steady = self.steady
+        systematic = self.systematic
         carried: list[Array] = []
-        lasting: Any = 0.0
+        of_terms: Any = 0.0
         for steps, weights in terms:
             links = self.link[:, steps]
             own = [weights * size for size in np.sqrt(self.slow[:, steps])]
@@ -96,13 +96,12 @@ class Series:
                 own[chain] += links[chain] * later
             carried = own
             yield weights * np.sqrt(self.white[steps])
-            if steady is not None:
-                lasting += (
-                    steady.design[steps, :, None] * (weights * steady.gain[steps])[..., None, :]
-                )
+            if systematic is not None:
+                gained = weights * systematic.gain[steps]
+                of_terms += systematic.design[steps, :, None] * gained[..., None, :]
         yield from carried
-        if steady is not None:
-            yield from np.moveaxis(steady.times_root(lasting), -2, 0)
+        if systematic is not None:
+            yield from np.moveaxis(systematic.times_root(of_terms), -2, 0)
 
     def parts_after(self, time: sparse.csr_array) -> Iterator[Array]:
         """The same, (time, series), for a map in time. The shocks of a single step are merged."""
@@ -115,8 +114,8 @@ class Series:
 
     @cached_property
     def _spreads(self) -> list[Array]:
-        steady = [] if self.steady is None else [np.sqrt(self.steady.variance)]
-        return [np.sqrt(self.passing), *steady]
+        systematic = [] if self.systematic is None else [np.sqrt(self.systematic.variance)]
+        return [np.sqrt(self.random_variance), *systematic]
 
 
 def is_pointwise(time: sparse.csr_array) -> bool:

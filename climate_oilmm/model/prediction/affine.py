@@ -42,32 +42,37 @@ class Scaling:
 class AddedError:
     """Independent shocks, carried to the outputs by `to_outputs`. Near outputs share them.
 
-    `steady` variance is an error of the climatology; `passing` variance is new at each step.
+    `systematic` variance is an error of the climatology; `random` variance is new at each step.
     `key` names the shocks, so that two regriddings to the same places have the same errors.
     """
 
     to_outputs: sparse.csr_array
-    steady: Array
-    passing: Array
+    systematic: Array
+    random: Array
     key: int
 
     @classmethod
     def of(
-        cls, to_outputs: sparse.csr_array, *, steady: bool, layout: Layout, earlier: Maps
+        cls, to_outputs: sparse.csr_array, *, systematic: bool, layout: Layout, earlier: Maps
     ) -> AddedError:
         """An error at the places of `layout`, which the `earlier` maps lead to."""
         # The weights are left out, or a change in their last bit would give other samples.
-        identity = layout.names, to_outputs.shape, steady, [error.key for error in earlier.errors]
+        identity = (
+            layout.names,
+            to_outputs.shape,
+            systematic,
+            [error.key for error in earlier.errors],
+        )
         places = np.rint(1e7 * np.nan_to_num(layout.points)).astype(np.int64)
         key = zlib.crc32(repr(identity).encode() + places.tobytes())
-        lasting = np.full(to_outputs.shape[1], float(steady))
-        return cls(to_outputs, lasting, 1 - lasting, key)
+        share = np.full(to_outputs.shape[1], float(systematic))
+        return cls(to_outputs, share, 1 - share, key)
 
     def shock_weights(self, in_time: Array, output: int) -> sparse.csr_array:
-        """In one output's sum over steps: those of each step's shocks, and of the steady ones."""
+        """In one output's sum over steps: those of the random shocks, then the systematic."""
         carry = self.to_outputs[[output]]
-        passing = sparse.kron(in_time[:, None], carry.multiply(np.sqrt(self.passing)))
-        return sparse.csr_array(sparse.vstack([passing, carry.multiply(np.sqrt(self.steady))]))
+        random = sparse.kron(in_time[:, None], carry.multiply(np.sqrt(self.random)))
+        return sparse.csr_array(sparse.vstack([random, carry.multiply(np.sqrt(self.systematic))]))
 
 
 @dataclass(frozen=True)
@@ -209,7 +214,7 @@ class Maps:
 
     def without_climate(self) -> Maps:
         """With the climatology, and its error, taken out."""
-        errors = tuple(replace(e, steady=np.zeros_like(e.steady)) for e in self.errors)
+        errors = tuple(replace(e, systematic=np.zeros_like(e.systematic)) for e in self.errors)
         climate = None if self.climate is None else sparse.csr_array(self.climate.shape)
         return replace(self, climate=climate, offsets=(), errors=errors)
 

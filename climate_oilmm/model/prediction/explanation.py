@@ -126,9 +126,9 @@ def _mean_without(forecast: Forecast, causes: list[Cause]) -> Any:
         smoothed = anomalies.copy()
         smoothed[:, :m] += process.modes(x, record.evidence) - record.factors[:, :m]
         process = process.without(x, record.evidence, smoothed @ to_fields[:, :m])
-    calm = [cause in causes for cause in _predictors(process.drivers)]
-    if any(calm):
-        process = process.driven_by(_Centred(process.drivers, np.array(calm)))
+    centred = [cause in causes for cause in _predictors(process.drivers)]
+    if any(centred):
+        process = process.driven_by(_Centred(process.drivers, np.array(centred)))
     guides = [name for kind, name in causes if kind == "guidance"]
     paths = tuple(path.without(guides, to_fields) for path in posterior.paths)
     posterior = replace(posterior, process=process, paths=paths, withheld=anomalies @ to_fields)
@@ -137,17 +137,17 @@ def _mean_without(forecast: Forecast, causes: list[Cause]) -> Any:
 
 @dataclass(frozen=True)
 class _Centred:
-    """The `calm` series keep their spread, about a mean of zero."""
+    """The `centred` series keep their spread, about a mean of zero."""
 
     drivers: Drivers
-    calm: Array
+    centred: Array
 
     def known_at(self, steps: Array) -> Array:
         return self.drivers.known_at(steps)
 
     def draws_at(self, steps: Array, rng: np.random.Generator, count: int) -> Array:
         draws = self.drivers.draws_at(steps, rng, count)
-        return draws - self.calm * draws.mean(axis=0)
+        return draws - self.centred * draws.mean(axis=0)
 
 
 def _projector(state: State, fields: list[str]) -> Array:

@@ -109,9 +109,9 @@ def regridded(
         raise InputError("No place would get a value, as all are at sea. Give mask_sea=False.")
     # A station's move says nothing of the places around it.
     maps = replace(maps.in_space(plan.anomaly_map, plan.climate_map, valid), homogenised=True)
-    for error, is_steady in ((plan.climate_error, True), (plan.anomaly_error, False)):
+    for error, systematic in ((plan.climate_error, True), (plan.anomaly_error, False)):
         if error.nnz:
-            added = AddedError.of(error, steady=is_steady, layout=moved, earlier=maps)
+            added = AddedError.of(error, systematic=systematic, layout=moved, earlier=maps)
             maps = replace(maps, errors=(*maps.errors, added))
     if plan.offset is not None:
         maps = replace(maps, offsets=(*maps.offsets, Offset(plan.offset, source.seasons)))

@@ -120,8 +120,8 @@ def completed(view: View, maps: Maps, band: slice, wanted: Wanted) -> View:
     for error in maps.errors:
         carry = error.to_outputs[band]
         if wanted.spread:
-            passing = np.outer(maps.time.power(2).sum(axis=1), carry.power(2) @ error.passing)
-            own = own + passing + carry.power(2) @ error.steady
+            random = np.outer(maps.time.power(2).sum(axis=1), carry.power(2) @ error.random)
+            own = own + random + carry.power(2) @ error.systematic
         if wanted.members:
             places = np.unique(carry.indices)
             n = maps.time.shape[1]
@@ -129,8 +129,8 @@ def completed(view: View, maps: Maps, band: slice, wanted: Wanted) -> View:
             draws = []
             for member in wanted.members:
                 normals = member.shocks(error.key, n + 1, places)
-                errors = normals[:, :n] * np.sqrt(error.passing[places])
-                errors += normals[:, n:] * np.sqrt(error.steady[places])
+                errors = normals[:, :n] * np.sqrt(error.random[places])
+                errors += normals[:, n:] * np.sqrt(error.systematic[places])
                 draws.append(along(maps.time, along(carry, errors), -2))
             noise = noise + np.vstack(draws)
     if maps.anomaly is not None:
