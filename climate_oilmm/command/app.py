@@ -47,7 +47,7 @@ def _run(given: Any, **_: Any) -> None:
         # Imported only now, so that --help does not wait for the library.
         from climate_oilmm.command import commands
 
-        getattr(commands, type(given).__name__.lower())(given)
+        getattr(commands, type(given).__name__.removesuffix("Command").lower())(given)
 
 
 app = typer.Typer(
@@ -58,7 +58,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["--help", "-h"], "max_content_width": 100},
 )
 for name in ("Demo", "Fit", "Outliers", "Update", "Forecast", "Verify", "Fill", "Hindcast"):
-    app.command()(getattr(options, name))
+    app.command(name.lower())(getattr(options, f"{name}Command"))
 app.command()(catalog)
 
 

@@ -11,6 +11,7 @@ from climate_oilmm.command import inputs, options, outputs
 from climate_oilmm.errors import InputError
 from climate_oilmm.field import Layout, Places
 from climate_oilmm.field.cf.units import temperature_unit
+from climate_oilmm.field.time.axis import period_name
 from climate_oilmm.files.results import RESULT_SUFFIXES, check_folder, check_format
 from climate_oilmm.files.tables.writer import write_table
 from climate_oilmm.model.prediction.outlook import joined
@@ -19,14 +20,14 @@ from climate_oilmm.model.prediction.prediction import in_celsius, outlooks
 _PLACELESS_SUFFIXES = (".nc", ".zarr", ".csv")
 
 
-def demo(given: options.Demo) -> None:
+def demo(given: options.DemoCommand) -> None:
     out = given.out
     check_folder(out, [])
     out.mkdir(parents=True, exist_ok=True)
 
     inputs.say("1. A grid: North American air temperature (Met Office, scenario A1B).")
     inputs.say("   These are annual means of climate model output, not observations.")
-    grid = inputs.Data(co.catalog.open("north_america"), "air_temperature")
+    grid = inputs.InputData(co.catalog.open("north_america"), "air_temperature")
     model = co.Model(grid.fit())
     outputs.save_model(model, out / "model.nc", "the fitted model")
     outputs.draw_model(model, grid, out)
@@ -35,7 +36,7 @@ def demo(given: options.Demo) -> None:
 
     inputs.say("\n2. Stations with gaps: observed monthly maximum temperature in Colorado (NCAR).")
     stations = co.catalog.open("colorado").sel(time=slice("1968", "1997"))
-    model = co.Model(inputs.Data(stations, "tmax").fit())
+    model = co.Model(inputs.InputData(stations, "tmax").fit())
     outlook = model.forecast(3).regrid(co.catalog.open("colorado_elevation"))
     what = "the next 3 months on a 4 km elevation grid"
     outputs.save_result(outlook.to_dataset(), out / "colorado_forecast.nc", what)
@@ -45,7 +46,7 @@ def demo(given: options.Demo) -> None:
     inputs.say("\nNext, on a file of your own: climate-oilmm forecast FILE --out forecast.nc")
 
 
-def fit(given: options.Fit) -> None:
+def fit(given: options.FitCommand) -> None:
     outputs.check_paths(given, [given.out], [".nc"])
     keywords = given.fit_keywords() | inputs.read_outside(given)
     data = inputs.read_data(given)
@@ -58,7 +59,7 @@ def fit(given: options.Fit) -> None:
         outputs.draw_model(model, data, given.figures)
 
 
-def update(given: options.Update) -> None:
+def update(given: options.UpdateCommand) -> None:
     outputs.check_paths(given, [given.out], [".nc"])
     saved = inputs.load_model(given.model, given)
     data = inputs.read_data(given, saved, only_new=True)
@@ -66,7 +67,7 @@ def update(given: options.Update) -> None:
     outputs.save_model(co.Model(updated), given.out, f"the model, up to {updated.time.label(-1)}")
 
 
-def outliers(given: options.Outliers) -> None:
+def outliers(given: options.OutliersCommand) -> None:
     outputs.check_paths(given, [given.out], [".csv"])
     saved = inputs.load_model(given.model, given) if given.model else None
     data = inputs.read_data(given, saved)
@@ -79,7 +80,7 @@ def outliers(given: options.Outliers) -> None:
         echo(table.to_string(index=False) if len(table) else "No value is suspect.")
 
 
-def fill(given: options.Fill) -> None:
+def fill(given: options.FillCommand) -> None:
     outputs.check_paths(given, [given.out])
     saved = inputs.load_model(given.model, given) if given.model else None
     data = inputs.read_data(given, saved)
@@ -95,7 +96,7 @@ def fill(given: options.Fill) -> None:
         outputs.save_result(result, path, what, given, first=layouts[field].time_dim)
 
 
-def forecast(given: options.Forecast) -> None:
+def forecast(given: options.ForecastCommand) -> None:
     suffixes = _PLACELESS_SUFFIXES if given.spatial_mean else RESULT_SUFFIXES
     outputs.check_paths(given, given.out, suffixes)
     words = options.pairs(given.word, "--word", "'Above normal=Warm'")
@@ -117,7 +118,7 @@ def forecast(given: options.Forecast) -> None:
 
     model = co.Model(fitted)
     forecasts = model.forecast(given.steps, **outside)
-    what = f"the forecast for {outputs.period_of(fitted.time.following(given.steps))}"
+    what = f"the forecast for {period_name(fitted.time.following(given.steps))}"
     for field, layout in layouts.items():
         values = _mapped(forecasts[field] if field else forecasts, given, regridding)
         values = in_celsius(values) if given.celsius else values
@@ -146,7 +147,7 @@ def forecast(given: options.Forecast) -> None:
                     outputs.save_figure(figure, path, "the first step's likeliest tercile")
 
 
-def hindcast(given: options.Hindcast) -> None:
+def hindcast(given: options.HindcastCommand) -> None:
     outputs.check_paths(given, [given.out, given.scores], [".nc", ".zarr"])
     if given.out and given.scores and given.out.resolve() == given.scores.resolve():
         raise InputError(f"--out and --scores are both {given.out}. Give each a name of its own.")
@@ -175,7 +176,7 @@ def hindcast(given: options.Hindcast) -> None:
         outputs.save_result(past.to_dataset(), given.out, what, given, first=None)
     outputs.show(past.summary())
     if given.scores:
-        scores = outputs.score_dataset(past.scores())
+        scores = outputs.scores_for_cdo(past.scores())
         outputs.save_result(scores, given.scores, "the scores", given, first="lead")
     if given.figures:
         for name in layout.names:
@@ -184,7 +185,7 @@ def hindcast(given: options.Hindcast) -> None:
             outputs.save_figure(figure, path, "skill by lead, beside the baselines")
 
 
-def verify(given: options.Verify) -> None:
+def verify(given: options.VerifyCommand) -> None:
     outputs.check_paths(given, [given.out], _PLACELESS_SUFFIXES)
     issued = inputs.read_outlooks(given.outlook)
     layout = next(iter(issued.values())).observing.layout
@@ -214,7 +215,7 @@ def _mapped(forecast: Any, given: options.Forecasting, regridding: dict[str, Any
 
 
 def _checked_fields(
-    given: options.Forecast, whole: Layout, regridding: dict[str, Any]
+    given: options.ForecastCommand, whole: Layout, regridding: dict[str, Any]
 ) -> dict[str | None, Layout]:
     """The fields to forecast. They are checked before the fit, so that a mistake costs none."""
     if given.tidy and not any(path.suffix.lower() == ".csv" for path in given.out):

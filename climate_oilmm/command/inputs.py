@@ -11,7 +11,7 @@ import xarray as xr
 from typer import echo
 
 from climate_oilmm.command import options
-from climate_oilmm.command.options import Source
+from climate_oilmm.command.options import Reading
 from climate_oilmm.errors import DataWarning, InputError
 from climate_oilmm.field import Field, Layout, selection
 from climate_oilmm.field.cf import axes
@@ -33,7 +33,7 @@ _SITE_OPTIONS = (*_SPELLING, "columns")
 
 
 @dataclass(frozen=True)
-class Data:
+class InputData:
     """The chosen part of a dataset, or of a dict of fields, and what in it to model."""
 
     dataset: Any
@@ -55,7 +55,7 @@ class Data:
         time = self.field.time
         steps = f"one step, {time.label(0)}"
         if len(time) > 1:
-            steps = f"{len(time)} {time.frequency} steps, {time.label(0)} to {time.label(-1)}"
+            steps = f"{len(time)} {time.frequency} steps, {time.extent}"
         say(f"{verb} {', '.join(layout.names)}: {steps}, at {places or 1} places")
         # A table that was misunderstood may still fit, so say how it was read.
         for part in self.dataset.values() if isinstance(self.dataset, dict) else [self.dataset]:
@@ -77,7 +77,7 @@ def say(text: str) -> None:
     echo(text, err=True)
 
 
-def read_data(source: Source, model: Fitted | None = None, *, only_new: bool = False) -> Data:
+def read_data(source: Reading, model: Fitted | None = None, *, only_new: bool = False) -> InputData:
     """Open and cut the data. A model that they are meant for supplies the defaults.
 
     With `only_new`, the steps that are too old for the model to be updated with are left out.
@@ -99,10 +99,12 @@ def read_data(source: Source, model: Fitted | None = None, *, only_new: bool = F
     if model and not model.layout.as_tree:
         raise InputError("The model has one field. Name its file without NAME=.")
     fields = {name: _read_field(source, name, model, only_new).dataset for name in named}
-    return Data(fields, None, source.time_dim)
+    return InputData(fields, None, source.time_dim)
 
 
-def _read_field(source: Source, field: str | None, model: Fitted | None, only_new: bool) -> Data:
+def _read_field(
+    source: Reading, field: str | None, model: Fitted | None, only_new: bool
+) -> InputData:
     wanted = [field] if field else source.variable or list(model.layout.variables if model else ())
     dataset = selection.as_dataset(_open(source, field, wanted))
     if field:
@@ -131,10 +133,10 @@ def _read_field(source: Source, field: str | None, model: Fitted | None, only_ne
         dataset = dataset.compute()
     level = model and model.layout.blocks[0].level
     variable = names[0] if len(names) == 1 else names
-    return Data(dataset, variable, time_dim, level[0] if level else None)
+    return InputData(dataset, variable, time_dim, level[0] if level else None)
 
 
-def _open(source: Source, field: str | None, wanted: list[str]) -> xr.Dataset:
+def _open(source: Reading, field: str | None, wanted: list[str]) -> xr.Dataset:
     paths = find_files(source.named_files()[field])
     keywords = source.table_keywords()
     others = [path for path in paths if not is_table(path)]
@@ -147,7 +149,7 @@ def _open(source: Source, field: str | None, wanted: list[str]) -> xr.Dataset:
     return subsets.without_marks(open_files(paths, wanted), source.missing or [])
 
 
-def is_model(source: Source) -> bool:
+def is_model(source: Reading) -> bool:
     """Whether the files are one saved model, not data."""
     paths = find_files(source.named_files().get(None, []))
     if len(paths) != 1 or paths[0].suffix.lower() != ".nc":
@@ -160,21 +162,21 @@ def is_model(source: Source) -> bool:
         return False
 
 
-def load_model(path: Path | str, given: Source) -> Fitted:
+def load_model(path: Path | str, given: Reading) -> Fitted:
     options.refuse(options.chosen(given, options.Fitting), f"the model in {path} is already fitted")
     return storage.read(find_files([path])[0], None)
 
 
-def load_source_model(given: Source) -> Fitted:
+def load_source_model(given: Reading) -> Fitted:
     """The model that stands in place of the data."""
     model = load_model(given.files[0], given)
     free = ("files", *_SITE_OPTIONS, *["variable"] * model.layout.as_tree)
-    unused = sorted(options.chosen(given, Source).keys() - free)
+    unused = sorted(options.chosen(given, Reading).keys() - free)
     options.refuse(unused, f"{given.files[0]} is a fitted model, not data")
     return model
 
 
-def chosen_fields(layout: Layout, source: Source) -> dict[str | None, Layout]:
+def chosen_fields(layout: Layout, source: Reading) -> dict[str | None, Layout]:
     """The fields to write, each to a file of its own. None is all of a model of one field."""
     if not layout.as_tree:
         return {None: layout}
@@ -201,7 +203,7 @@ def read_skill(path: Path) -> xr.Dataset:
     return scores
 
 
-def read_outside(given: Source) -> dict[str, Any]:
+def read_outside(given: Reading) -> dict[str, Any]:
     """Any predictors and guidance, as keywords."""
     found = {}
     spelling = given.table_keywords(*_SPELLING)
@@ -270,7 +272,7 @@ def read_regridding(given: options.Forecasting) -> dict[str, Any]:
     }
 
 
-def _read_target(grid: Path, source: Source) -> xr.Dataset | float:
+def _read_target(grid: Path, source: Reading) -> xr.Dataset | float:
     if is_table(grid):
         return read_places(grid, **source.table_keywords(*_SITE_OPTIONS))
     if grid.exists():

@@ -66,7 +66,7 @@ class Tables:
 
 
 @dataclass
-class Source(Tables):
+class Reading(Tables):
     """Which data to read, and which part of them."""
 
     files: list[str] = Argument(
@@ -132,7 +132,7 @@ class Outside:
 
 
 @dataclass
-class Forecasting(Outside, Fitting, Source):
+class Forecasting(Outside, Fitting, Reading):
     """What to make of a forecast, or of each one of a hindcast."""
 
     steps: int = option("N", "How many steps ahead.", default=12, min=1)
@@ -156,14 +156,14 @@ class Forecasting(Outside, Fitting, Source):
 
 
 @dataclass
-class Demo:
+class DemoCommand:
     """Fit, map and forecast two bundled samples, with no network."""
 
     out: Path = option("DIR", "The folder to write in.", "--out", "-o", default="demo")
 
 
 @dataclass
-class Fit(Outside, Fitting, Source):
+class FitCommand(Outside, Fitting, Reading):
     """Fit a model to a grid or a station network, and save it.
 
     Example: climate-oilmm fit era5.nc -v t2m --period 1980/2018 -o model.nc
@@ -174,7 +174,7 @@ class Fit(Outside, Fitting, Source):
 
 
 @dataclass
-class Outliers(Fitting, Source):
+class OutliersCommand(Fitting, Reading):
     """List the values that the rest of the network makes implausible, the worst first.
 
     Example: climate-oilmm outliers reports.csv --model march.nc -o suspects.csv
@@ -186,7 +186,7 @@ class Outliers(Fitting, Source):
 
 
 @dataclass
-class Update(Outside, Source):
+class UpdateCommand(Outside, Reading):
     """Take new and late reports into a saved model, without fitting.
 
     Example: climate-oilmm update reports.csv --model march.nc -o april.nc
@@ -197,7 +197,7 @@ class Update(Outside, Source):
 
 
 @dataclass
-class Forecast(Forecasting):
+class ForecastCommand(Forecasting):
     """Forecast from a saved model, or straight from data.
 
     Example: climate-oilmm forecast model.nc --steps 6 --rolling-mean 3 --terciles -o outlook.nc
@@ -230,7 +230,7 @@ class _Issued:
 
 
 @dataclass
-class Verify(Source, _Issued):
+class VerifyCommand(Reading, _Issued):
     """Score an outlook's file against the observations in FILES, with no model.
 
     Example: climate-oilmm verify outlook.nc reports.csv -o scores.csv
@@ -240,7 +240,7 @@ class Verify(Source, _Issued):
 
 
 @dataclass
-class Fill(Fitting, Source):
+class FillCommand(Fitting, Reading):
     """Fill the gaps in a record, with their uncertainty.
 
     Example: climate-oilmm fill values.csv --stations sites.csv -o filled.csv
@@ -251,7 +251,7 @@ class Fill(Fitting, Source):
 
 
 @dataclass
-class Hindcast(Forecasting):
+class HindcastCommand(Forecasting):
     """Score forecasts of the past against the usual baselines.
 
     Example: climate-oilmm hindcast sst.nc --start 1999 --every 5 --scores scores.nc

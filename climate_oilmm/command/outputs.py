@@ -13,11 +13,11 @@ import xarray as xr
 from tqdm.dask import TqdmCallback
 from typer import echo
 
-from climate_oilmm.command.inputs import Data
-from climate_oilmm.command.options import Source, chosen
-from climate_oilmm.field import Layout, TimeAxis
+from climate_oilmm.command.inputs import InputData
+from climate_oilmm.command.options import Reading, chosen
+from climate_oilmm.field import Layout
 from climate_oilmm.field.cf.units import temperature_unit
-from climate_oilmm.field.time.axis import season_name
+from climate_oilmm.field.time.axis import period_name
 from climate_oilmm.files import results
 from climate_oilmm.files.atomic import atomic_path
 from climate_oilmm.files.opening import find_files
@@ -32,7 +32,7 @@ _TERCILES = {"below": "lower", "normal": "middle", "above": "upper"}
 
 
 def check_paths(
-    given: Source, paths: Sequence[Path | None], suffixes: Sequence[str] = results.RESULT_SUFFIXES
+    given: Reading, paths: Sequence[Path | None], suffixes: Sequence[str] = results.RESULT_SUFFIXES
 ) -> None:
     """Raise unless the results and any figures can be written, without harm to an input."""
     named = chosen(given, given)
@@ -66,7 +66,7 @@ def save_result(
     dataset: xr.Dataset,
     path: Path,
     what: str,
-    given: Source | None = None,
+    given: Reading | None = None,
     *,
     first: str | None = "time",
     issued: dict[str, Outlook] | None = None,
@@ -76,7 +76,7 @@ def save_result(
         dataset = dataset.transpose(first, ...)
         dataset.encoding = {"unlimited_dims": {first}}
     if given:
-        dataset = dataset.assign_attrs(oilmm_input=json.dumps(chosen(given, Source), default=str))
+        dataset = dataset.assign_attrs(oilmm_input=json.dumps(chosen(given, Reading), default=str))
     if issued and len(issued) == 1 and path.suffix.lower() == ".cpt":
         # CPT takes one variable's terciles only in a file that holds nothing else.
         (name,) = issued
@@ -102,7 +102,7 @@ def save_figure(figure: Any, path: Path, what: str) -> None:
     wrote(path, what)
 
 
-def draw_model(model: Model, data: Data, folder: Path) -> None:
+def draw_model(model: Model, data: InputData, folder: Path) -> None:
     names = data.field.layout.names
     for name in names:
         figure = model.plot.basis(variable=name)
@@ -119,10 +119,6 @@ def reporting_stations(model: Model, steps: int, layout: Layout) -> xr.DataArray
     if isinstance(found, xr.DataTree):
         found = found[layout.variables[0]].to_dataset()
     return found.to_dataarray().any("variable") if isinstance(found, xr.Dataset) else found
-
-
-def period_of(time: TimeAxis) -> str:
-    return season_name(time) or " to ".join(dict.fromkeys([time.label(0), time.label(-1)]))
 
 
 def score_table(issued: dict[str, Outlook], verified: dict[str, xr.Dataset]) -> pd.DataFrame:
@@ -143,13 +139,13 @@ def score_table(issued: dict[str, Outlook], verified: dict[str, xr.Dataset]) -> 
         flat = {key: np.ma.masked_invalid(layout.flatten(term)) for key, term in terms.items()}
         means = {key: np.ma.average(term, 1, layout.weights("area")) for key, term in flat.items()}
         firsts = time.firsts if isinstance(time, Windows) else time.steps
-        periods = [period_of(time.at_steps(ends)) for ends in zip(firsts, time.steps, strict=True)]
+        periods = [period_name(time.at_steps(ends)) for ends in np.c_[firsts, time.steps]]
         tables[name] = pd.DataFrame({"places": flat["bias"].count(axis=1), **means}, periods)
     table = pd.concat(tables)
     return table.assign(rps_skill=1 - table["rps"] / table.pop("rps_climatology"))
 
 
-def score_dataset(scores: xr.Dataset) -> xr.Dataset:
+def scores_for_cdo(scores: xr.Dataset) -> xr.Dataset:
     """The maps of a hindcast's scores in four dimensions, since CDO skips five."""
     for name, score in list(scores.items()):
         if str(name).endswith("_by_season_and_place") and "forecaster" in score.dims:

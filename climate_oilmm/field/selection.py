@@ -176,7 +176,7 @@ def field_names(ds: xr.Dataset, time_dim: str | None) -> list[str]:
     if "latitude" in roles and "longitude" in roles:
         auxiliary.update((roles["latitude"], roles["longitude"]))
     times = {time_dim} if time_dim else set(axes.time_dims(ds, ds.dims))
-    merits = {
+    ranks = {
         str(name): (
             name not in auxiliary and variable.ndim > 0 and not axes.is_grid_mapping(variable),
             not times.isdisjoint(variable.dims),
@@ -185,4 +185,4 @@ def field_names(ds: xr.Dataset, time_dim: str | None) -> list[str]:
         )
         for name, variable in ds.data_vars.variables.items()
     }
-    return [name for name, merit in merits.items() if merit == max(merits.values())]
+    return [name for name, rank in ranks.items() if rank == max(ranks.values())]

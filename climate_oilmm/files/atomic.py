@@ -30,7 +30,7 @@ def atomic_path(path: str | os.PathLike[str]) -> Iterator[Path]:
     # A rename is atomic only within one file system, so the draft lies beside the target.
     with (
         tempfile.TemporaryDirectory(prefix=".writing-", dir=target.parent) as scratch,
-        _claim(Path(scratch, target.name)),
+        _try_lock(Path(scratch, target.name)),
     ):
         draft = Path(scratch, target.name)
         try:
@@ -53,7 +53,7 @@ def atomic_path(path: str | os.PathLike[str]) -> Iterator[Path]:
 
 
 @contextmanager
-def _claim(draft: Path) -> Iterator[bool]:
+def _try_lock(draft: Path) -> Iterator[bool]:
     """Try for a draft's lock, which the system frees however its holder ends."""
     lock = FileLock(f"{draft}.lock", timeout=0)
     with suppress(OSError, NotImplementedError):  # It is held, or the file system has no locks.
@@ -70,7 +70,7 @@ def _clear_abandoned(target: Path) -> None:
         if scratch.is_symlink() or not (os.path.exists(draft) or os.path.exists(f"{draft}.lock")):
             continue
         old = f"{draft}.old"
-        with _claim(draft) as abandoned:
+        with _try_lock(draft) as abandoned:
             if abandoned and os.path.exists(old) and not target.exists():
                 os.replace(old, target)
         if abandoned:

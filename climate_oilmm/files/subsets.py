@@ -43,10 +43,9 @@ def select_period(data: xr.Dataset, time_dim: str, period: tuple[Any, Any]) -> x
     time = TimeAxis.from_coordinate(*axes.time_coordinate(data, time_dim))
     inside = time.within(period)
     if not inside.any():
-        first, last = (time.label(int(i)) for i in (time.steps.argmin(), time.steps.argmax()))
         start, end = ("" if limit is None else limit for limit in period)
         raise InputError(
-            f"No step lies in the period {start}/{end}. The data run from {first} to {last}."
+            f"No step lies in the period {start}/{end}. The data run from {time.extent}."
         )
     return data.isel({time_dim: _indexer(np.flatnonzero(inside))})
 
@@ -116,22 +115,20 @@ def _require_dim(data: xr.Dataset, dim: str) -> None:
 def _inside(
     places: Places, latitude: tuple[float, float] | None, longitude: tuple[float, float] | None
 ) -> xr.Variable:
-    if places.latitude is None or places.longitude is None:
+    if places.kind == "unlocated":
         raise InputError("The data have no latitude and longitude to cut by. Add them first.")
     south, north = sorted(latitude or (-90, 90))
     west, east = longitude or (-180, 180)
     if not (south >= -90 and north <= 90):
         raise InputError(f"Latitudes lie from -90 to 90, not {south:g} to {north:g}.")
     width = 360 if east - west >= 360 else (east - west) % 360
-    inside = (places.latitude >= south - _TOLERANCE_DEGREES) & (
-        places.latitude <= north + _TOLERANCE_DEGREES
-    )
-    inside &= _east_of(west, places.longitude) <= width + _TOLERANCE_DEGREES
+    y, x = places.positions
+    inside = (y >= south - _TOLERANCE_DEGREES) & (y <= north + _TOLERANCE_DEGREES)
+    inside &= _east_of(west, x) <= width + _TOLERANCE_DEGREES
     if not inside.any():
         raise InputError(
             f"No place lies in latitudes {south:g} to {north:g} and longitudes {west:g} eastward "
-            f"to {east:g}. The data span latitudes {_span(places.latitude)} and longitudes "
-            f"{_span(places.longitude)}."
+            f"to {east:g}. The data span latitudes {_span(y)} and longitudes {_span(x)}."
         )
     return xr.Variable(places.dims, inside.reshape(places.shape))
 

@@ -12,7 +12,7 @@ from cf_xarray.criteria import coordinate_criteria
 
 from climate_oilmm.errors import InputError
 from climate_oilmm.field.cf import grib
-from climate_oilmm.field.cf.units import has_elapsed_units, in_metres
+from climate_oilmm.field.cf.units import SINCE, in_metres
 
 _LEVELS = "(p|z)?lev(el)?s?|(pressure|model)_level|isobaric.*|depth|height|z|bottom_top"
 _MEMBERS = "members?|member_id|number|ens(emble)?|realization|run"
@@ -71,20 +71,20 @@ def holds_dates(variable: xr.Variable) -> bool:
     if variable.dtype.kind == "O" and variable.size and variable.chunks is None:
         first = variable[(0,) * variable.ndim].to_numpy().item()
         return isinstance(first, cftime.datetime) or hasattr(first, "year")
-    return variable.dtype.kind == "M" or has_elapsed_units(variable.attrs)
+    return variable.dtype.kind == "M" or bool(SINCE.fullmatch(str(variable.attrs.get("units"))))
 
 
 def time_dims(ds: xr.Dataset, dims: Iterable[Hashable]) -> list[str]:
-    """List those of `dims` that have the best claim to be time."""
-    claims = {}
+    """List those of `dims` that are likeliest to be time."""
+    ranks = {}
     for dim in dims:
         own = ds.variables.get(dim)
         dated = own is not None and holds_dates(own)
         if dated or is_named(dim, "T") or (own is not None and is_marked(own, "T")):
-            claims[str(dim)] = (1, ds.sizes[dim] > 1, dated)
+            ranks[str(dim)] = (1, ds.sizes[dim] > 1, dated)
         elif any(v.dims == (dim,) and _is_time(k, v) for k, v in ds.coords.variables.items()):
-            claims[str(dim)] = (0, ds.sizes[dim] > 1, False)
-    return [dim for dim, claim in claims.items() if claim == max(claims.values())]
+            ranks[str(dim)] = (0, ds.sizes[dim] > 1, False)
+    return [dim for dim, rank in ranks.items() if rank == max(ranks.values())]
 
 
 def find_time_dim(ds: xr.Dataset, name: str, time_dim: str | None) -> str:
@@ -143,13 +143,13 @@ def find_roles(
     }
     roles: dict[str, str] = {}
     for role in ("latitude", "longitude", "X", "Y", "grid_mapping", "elevation", "area", "id"):
-        claims = {
-            name: (variable.ndim > 0, name in cited.replace(":", " ").split(), claim)
+        ranks = {
+            name: (variable.ndim > 0, name in cited.replace(":", " ").split(), score)
             for name, variable in usable.items()
-            if (claim := _claim(name, variable, role, ds)) and name not in roles.values()
+            if (score := _role_score(name, variable, role, ds)) and name not in roles.values()
         }
-        if claims:
-            roles[role] = max(claims, key=claims.__getitem__)
+        if ranks:
+            roles[role] = max(ranks, key=ranks.__getitem__)
     if (measure := re.search(r"\barea:\s*(\S+)", cited)) and measure[1] in usable:
         roles["area"] = measure[1]
     # One altitude for many places is that of a level, not of the ground.
@@ -190,8 +190,8 @@ def listing(names: Iterable[Any]) -> str:
 
 
 def _is_time(name: Hashable, variable: xr.Variable) -> bool:
-    claimed = is_named(name, "T") or is_marked(variable, "T") or str(name).lower() == "xtime"
-    return claimed and (holds_dates(variable) or variable.dtype.kind in "SU")
+    labelled = is_named(name, "T") or is_marked(variable, "T") or str(name).lower() == "xtime"
+    return labelled and (holds_dates(variable) or variable.dtype.kind in "SU")
 
 
 def _is_not_space(dim: str, coordinate: xr.Variable | None) -> bool:
@@ -206,8 +206,8 @@ def _is_not_space(dim: str, coordinate: xr.Variable | None) -> bool:
     )
 
 
-def _claim(name: str, variable: xr.Variable, role: str, ds: xr.Dataset) -> int:
-    """Rate a variable for a role: 2 by its metadata, 1 by its name, 0 for no claim."""
+def _role_score(name: str, variable: xr.Variable, role: str, ds: xr.Dataset) -> int:
+    """Rate a variable for a role: 2 by its metadata, 1 by its name, 0 for neither."""
     attrs = variable.attrs
     standard_name = str(attrs.get("standard_name", ""))
     units = str(attrs.get("units", "")).lower()
@@ -229,8 +229,8 @@ def _claim(name: str, variable: xr.Variable, role: str, ds: xr.Dataset) -> int:
         case "area":
             by_units = name in ds.coords and bool(re.fullmatch(_AREA_UNITS, units))
             return variable.ndim > 0 and (2 if standard_name == "cell_area" else named or by_units)
-    claim = 2 if is_marked(variable, role) else named
+    score = 2 if is_marked(variable, role) else named
     # Rotated and projected axes are often called lat and lon, or given their units.
-    if not claim or standard_name.startswith(("grid_", "projection_")):
+    if not score or standard_name.startswith(("grid_", "projection_")):
         return 0
-    return claim if units.startswith("deg") or not in_metres(units) else 0
+    return score if units.startswith("deg") or not in_metres(units) else 0

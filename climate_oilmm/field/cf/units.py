@@ -7,6 +7,7 @@ from typing import Any
 
 from climate_oilmm.errors import InputError
 
+# CF time units, such as "days since 1950-01-01".
 SINCE = re.compile(r"\s*(\w+?)s?\s+since\s+(.+)", re.IGNORECASE)
 # To pint, C and F are the coulomb and the farad.
 _TEMPERATURES = {"K": "k|kelvins?", "degC": "c|cel[sc]ius|centigrade", "degF": "f|fahrenheit"}
@@ -30,11 +31,6 @@ def in_metres(units: Any) -> float | None:
 def in_radians(units: Any) -> float | None:
     """Give the size of a unit of angle, or None for other units."""
     return _ratio(str(units or "").strip().lower(), "rad")
-
-
-def has_elapsed_units(attrs: Mapping) -> bool:
-    """Tell whether attributes hold CF time units, such as "days since 1950-01-01"."""
-    return SINCE.fullmatch(str(attrs.get("units", ""))) is not None
 
 
 def temperature_unit(units: Any) -> str | None:

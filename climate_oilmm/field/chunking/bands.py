@@ -87,7 +87,7 @@ def _on_cluster() -> bool:
 
 
 def _merge_steps(array: da.Array) -> da.Array:
-    """Join small chunks along time, so that a band is not gathered from countless scraps."""
+    """Join small chunks along time, so that a band is not gathered from many small pieces."""
     count = max(1, BLOCK_BYTES // int(math.prod(array.chunksize) * array.itemsize))
     steps = array.chunks[0]
     merged = tuple(sum(steps[start : start + count]) for start in range(0, len(steps), count))
@@ -143,9 +143,6 @@ class _DiskCopy:
             chunks = self._source.to_delayed().ravel()
             self._offsets = dask.compute(*map(append, chunks), scheduler=pool)
         return file
-
-    def __dask_tokenize__(self) -> tuple:
-        return self._source.name, self._bands
 
     def __reduce__(self) -> tuple:
         # The file cannot follow to another process, as when a cluster is started afterwards.

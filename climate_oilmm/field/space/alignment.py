@@ -1,4 +1,4 @@
-"""Match the places of other data to a model's, by label and never by luck."""
+"""Match the places of other data to a model's, by label or by position."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -56,8 +56,8 @@ def refuse_doubled_rows(ds: xr.Dataset, dims: Sequence[str]) -> None:
     widest = max(np.diff(labels).max(initial=0) for labels in along.values())
     for dim, labels in along.items():
         rounding = max(_SAME_PLACE_DEGREES, 1e-6 * abs(labels).max())
-        if (twins := np.flatnonzero(np.diff(labels) < min(rounding, widest / 100))).size:
-            first, second = labels[twins[0] : twins[0] + 2]
+        if (doubled := np.flatnonzero(np.diff(labels) < min(rounding, widest / 100))).size:
+            first, second = labels[doubled[0] : doubled[0] + 2]
             raise InputError(
                 f"{dim!r} holds both {first} and {second}, as when files whose coordinates differ "
                 "by rounding are opened together, which leaves each row partly empty. Open them "
@@ -70,10 +70,10 @@ def flatten_map(places: Places, data: xr.DataArray, fill: float) -> np.ndarray:
     """Give a map's values as (..., n_places), with its other dimensions leading."""
     ds = data.to_dataset(name="the map")
     match = match_places(places, ds, "the map")
-    strangers = [dim for dim in ds.dims if dim not in match.dims and axes.is_named_as_space(dim)]
-    if strangers and not match.complete:
+    unmatched = [dim for dim in ds.dims if dim not in match.dims and axes.is_named_as_space(dim)]
+    if unmatched and not match.complete:
         raise InputError(
-            f"The map lies along {axes.listing(strangers)}, but the places lie along "
+            f"The map lies along {axes.listing(unmatched)}, but the places lie along "
             f"{axes.listing(places.dims)}. Rename its dimensions, or give it positions."
         )
     values = ds.variables["the map"].transpose(..., *match.dims).to_numpy().astype(np.float64)

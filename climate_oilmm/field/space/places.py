@@ -208,7 +208,7 @@ def gather_coords(ds: xr.Dataset, dims: Sequence[str], roles: Mapping[str, str])
         if set(variable.dims) <= set(dims)
         and (
             name in roles.values()
-            or (name in ds.coords and (variable.ndim or not _dates_the_input(variable)))
+            or (name in ds.coords and (variable.ndim or not _is_reference_time(variable)))
             or (variable.ndim == 1 and variable.dtype.kind in "OSU")
         )
     ]
@@ -324,7 +324,7 @@ def _metres_per_unit(axis: xr.Variable, satellite_height: float | None) -> float
     return in_metres(units)
 
 
-def _dates_the_input(variable: xr.Variable) -> bool:
+def _is_reference_time(variable: xr.Variable) -> bool:
     """Spot a scalar such as a reference time, which would be false of a result at other times."""
     return (
         variable.dtype.kind == "m"

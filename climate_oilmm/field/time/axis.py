@@ -308,6 +308,11 @@ class TimeAxis:
             return calendar.format(start + DAY / 2 - 1, 3)
         return calendar.format(self.time_step.stamps(steps)[0]).removesuffix(":00")
 
+    @property
+    def extent(self) -> str:
+        """Name the earliest and the latest time, as in "1991-01 to 2020-12"."""
+        return f"{self.label(int(self.steps.argmin()))} to {self.label(int(self.steps.argmax()))}"
+
     def label_without_bounds(self, i: int) -> str:
         """Name a time for a table. A running mean goes by its stamp, and not by its middle."""
         time_step = self.time_step
@@ -491,6 +496,11 @@ def time_of_result(data: xr.Dataset, dim: str) -> TimeAxis:
         ends = np.array(stamps.attrs[AVERAGED].split(" to "), int) + np.arange(2)
         bounds = (stamps.to_numpy().astype("M8[M]")[:, None] + ends).astype(stamps.dtype)
     return TimeAxis.from_coordinate(stamps, bounds)
+
+
+def period_name(time: TimeAxis) -> str:
+    """Name what some times cover together, as a season if they are one."""
+    return season_name(time) or (time.extent if np.ptp(time.steps) else time.label(0))
 
 
 def season_name(time: TimeAxis) -> str | None:

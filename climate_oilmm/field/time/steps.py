@@ -112,14 +112,16 @@ TimeStep = FixedStep | MonthStep
 def infer_time_step(stamps: np.ndarray, bounds: Any, calendar: Calendar | None) -> TimeStep:
     """Find the time step of sorted, distinct instants and any (n, 2) bounds."""
     # Float32 days since 1900 come in multiples of 5.6 minutes, so they miss whole hours.
-    grain = np.gcd.reduce(np.round(np.diff(stamps) * 128).astype(np.int64)) / 128 if calendar else 0
+    gaps = np.round(np.diff(stamps) * 128).astype(np.int64) if calendar else 0
+    quantum = np.gcd.reduce(gaps) / 128
     for unit in (3600, 1800, 900, 600, 300):
-        meant = np.round(stamps / unit) * unit
-        if 0 < abs(stamps - meant).max() < 0.99 * grain < unit / 2.5 and np.diff(meant).all():
+        rounded = np.round(stamps / unit) * unit
+        error = abs(stamps - rounded).max()
+        if 0 < error < 0.99 * quantum < unit / 2.5 and np.diff(rounded).all():
             edges = None if bounds is None else np.round(bounds / unit) * unit
-            time_step = _infer_from_exact_stamps(meant, edges, calendar)
+            time_step = _infer_from_exact_stamps(rounded, edges, calendar)
             if isinstance(time_step, FixedStep) and time_step.regular:
-                return replace(time_step, tolerance=max(STAMP_TOLERANCE, grain / time_step.step))
+                return replace(time_step, tolerance=max(STAMP_TOLERANCE, quantum / time_step.step))
     return _infer_from_exact_stamps(stamps, bounds, calendar)
 
 
@@ -146,9 +148,9 @@ def _infer_from_exact_stamps(
         # Daily values whose hour of observation moves.
         step = DAY
         regular = True
-    wholes = (max(round(step / unit), 1) * unit for unit in (3600.0, 60.0, 1.0))
+    candidates = (max(round(step / unit), 1) * unit for unit in (3600.0, 60.0, 1.0))
     reach = STAMP_TOLERANCE * step**2 / (np.ptp(stamps) + step)
-    step = next((whole for whole in wholes if abs(whole - step) <= reach), step)
+    step = next((whole for whole in candidates if abs(whole - step) <= reach), step)
     if regular and not span and step % DAY == 0:
         origin = round(origin / 60) * 60.0 if np.ptp(stamps % DAY) else origin
         return FixedStep(origin, step, before=origin % DAY, span=step)
@@ -210,14 +212,14 @@ def _month_step(
 
     steps = (months - months[0]) / step
     windows = [(int(np.median(calendar.month_of(stamps) - months)), 1), (0, span)]
-    misses = {}
+    errors = {}
     for window, fraction, whole_day in product(windows, (0.0, 1.0, 0.5), (False, True)):
         convention = MonthStep(calendar, int(months[0]), step, span, *window, fraction, whole_day)
         apart = stamps - convention.stamps(steps)
         # Where two conventions were joined, the later one is to be continued.
         offset = float(np.quantile(apart[-24:], 0.5, method="lower"))
         offset = round(offset / 60) * 60.0 if np.ptp(apart[-24:]) else offset
-        misses[replace(convention, offset=offset)] = abs(apart - offset)
-    best = max(misses, key=lambda convention: np.mean(misses[convention] < 600))
+        errors[replace(convention, offset=offset)] = abs(apart - offset)
+    best = max(errors, key=lambda convention: np.mean(errors[convention] < 600))
     consecutive = len(months) > 1 and np.diff(months).min() == np.median(np.diff(months)) == 1
-    return best if np.mean(misses[best] <= 2 * DAY) >= 0.5 or consecutive else None
+    return best if np.mean(errors[best] <= 2 * DAY) >= 0.5 or consecutive else None

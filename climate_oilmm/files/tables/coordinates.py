@@ -17,7 +17,7 @@ from climate_oilmm.errors import InputError, warn
 from climate_oilmm.field.cf.units import in_metres
 from climate_oilmm.field.time.axis import MONTHS
 from climate_oilmm.files.tables.cells import Column, Table
-from climate_oilmm.files.tables.headings import likeliest, settle_places
+from climate_oilmm.files.tables.headings import likeliest, resolve_places
 from climate_oilmm.files.tables.vocabulary import is_unit, month_number, name_and_units, plain
 
 _UTC_OFFSET = r"(?<=\d:\d\d)(\.\d+)?\s*(?:Z|UTC|[+-]\d\d(?::?\d\d)?)$"
@@ -89,10 +89,10 @@ def row_times(table: Table, part: str | None) -> tuple[np.ndarray, np.ndarray]:
         clock = _time_of_day(roles["hour"], roles.get("minute"))[:, None]
         times = times + (clock.astype(object) if "calendar" in roles else clock)
     codes, stamps = pd.factorize(times.ravel())
-    return codes.reshape(times.shape), as_stamps(stamps) if stamps.dtype.kind == "M" else stamps
+    return codes.reshape(times.shape), as_datetime64(stamps) if stamps.dtype.kind == "M" else stamps
 
 
-def as_stamps(dates: np.ndarray) -> np.ndarray:
+def as_datetime64(dates: np.ndarray) -> np.ndarray:
     """Dates in nanoseconds, where those reach."""
     fits = not ((dates < np.datetime64("1678")) | (dates >= np.datetime64("2262"))).any()
     return dates.astype("datetime64[ns]" if fits else "datetime64[us]")
@@ -156,8 +156,8 @@ def _dates(column: Column) -> pd.DatetimeIndex:
         text = text.str.replace(r"^(\d+)[.,]0+$", r"\1", regex=True)
     if re.search(r"[^\W\d]{3}", text[0]):
         text = text.str.replace(r"[^\W\d]{3,}(?:\.(?= ))?", _in_english, regex=True)
-    spellings = [date_format] if date_format else _likely_spellings(text[0])
-    candidates = {spelling: _parse_dates(text, spelling) for spelling in spellings}
+    patterns = [date_format] if date_format else _likely_formats(text[0])
+    candidates = {pattern: _parse_dates(text, pattern) for pattern in patterns}
     problem = (
         "is not a date, or is not spelt like the others. Remove any row of units or totals, and "
         "write dates as 1990-01-31 or give their spelling, as in date_format='%d/%m/%Y'."
@@ -169,14 +169,14 @@ def _dates(column: Column) -> pd.DatetimeIndex:
         problem += column.options.call(date_format="excel")
     column.refuse(column.each(min((d.isna() for d in candidates.values()), key=np.sum)), problem)
 
-    candidates = {spelling: dates for spelling, dates in candidates.items() if not dates.hasnans}
+    candidates = {pattern: dates for pattern, dates in candidates.items() if not dates.hasnans}
     if len(candidates) > 1:
         candidates = {k: d for k, d in candidates.items() if _is_monthly_record(d)} or candidates
-    (spelling, dates), *rivals = candidates.items()
-    for other, rival in rivals:
-        problem = f"may have the day or the month first. Pass date_format={spelling!r}"
-        column.refuse(column.each(rival != dates), f"{problem} or {other!r}.")
-    if "%y" in spelling:
+    (pattern, dates), *others = candidates.items()
+    for other, alternative in others:
+        problem = f"may have the day or the month first. Pass date_format={pattern!r}"
+        column.refuse(column.each(alternative != dates), f"{problem} or {other!r}.")
+    if "%y" in pattern:
         warn(
             f"{column.source}: two-digit years are read as {dates.min().year} to "
             f"{dates.max().year}. If that is wrong, write the years in full."
@@ -195,7 +195,7 @@ def _in_english(word: re.Match[str]) -> str:
     return MONTHS[number - 1] if number else word[0]
 
 
-def _likely_spellings(cell: str) -> list[str]:
+def _likely_formats(cell: str) -> list[str]:
     if cell.isdigit() and len(cell) in _FORMATS_BY_DIGITS:
         return [_FORMATS_BY_DIGITS[len(cell)]]
     if re.match(r"\d{4}", cell):
@@ -203,25 +203,25 @@ def _likely_spellings(cell: str) -> list[str]:
     return _DATE_FORMATS
 
 
-def _parse_dates(text: pd.Index, spelling: str) -> pd.DatetimeIndex:
-    if spelling == "excel":
+def _parse_dates(text: pd.Index, pattern: str) -> pd.DatetimeIndex:
+    if pattern == "excel":
         days = pd.to_numeric(text.str.replace(",", "."), errors="coerce").to_numpy(float)
         # Spreadsheets count a 29 February 1900, so they differ on the days before it.
         seconds = np.where((days >= 61) & (days <= 1e5), np.round(days * 86400), np.nan)
         return pd.to_datetime(seconds, unit="s", origin="1899-12-30")
-    if spelling == "ISO8601" and min(map(len, text.to_numpy())) < 10:
+    if pattern == "ISO8601" and min(map(len, text.to_numpy())) < 10:
         # pandas would read the decimal year 1990.5 as May, and the words "now" and "today".
         text = text.where(~text.str.fullmatch(r"\d+\.\d+|\D*"), "")
-    elif spelling in _FORMATS_BY_DIGITS.values():
-        text = text.where(text.str.len() == len(spelling) + 2, "")
+    elif pattern in _FORMATS_BY_DIGITS.values():
+        text = text.where(text.str.len() == len(pattern) + 2, "")
     try:
-        dates = pd.to_datetime(text, format=spelling.replace("%B", "%b"), errors="coerce", utc=True)
+        dates = pd.to_datetime(text, format=pattern.replace("%B", "%b"), errors="coerce", utc=True)
     except (ValueError, re.error) as error:
-        raise InputError(f"date_format={spelling!r} is not a strftime pattern: {error}") from error
-    if spelling == "ISO8601" and re.search(_UTC_OFFSET, text[0]):
+        raise InputError(f"date_format={pattern!r} is not a strftime pattern: {error}") from error
+    if pattern == "ISO8601" and re.search(_UTC_OFFSET, text[0]):
         # Local midnight on the 1st belongs to its own month, though in UTC it may not.
         local = text.str.replace(_UTC_OFFSET, "", regex=True)
-        clock = pd.to_datetime(local, format=spelling, errors="coerce", utc=True)
+        clock = pd.to_datetime(local, format=pattern, errors="coerce", utc=True)
         dates = clock if len(set(clock.dropna().time)) == 1 else dates
     return dates.tz_localize(None)
 
@@ -304,7 +304,7 @@ def describe_sites(ids: Column, columns: list[Column]) -> pd.DataFrame:
 
 def read_sites(table: Table, wanted: pd.Index | None) -> pd.DataFrame:
     """The stations that are `wanted`, or all, from a table of coordinates, in its order."""
-    settle_places(table)
+    resolve_places(table)
     if absent := [role for role in ("station", "lat", "lon") if role not in table.roles]:
         spare = [column.heading for column in table.having(None)] or ["HEADING"]
         raise table.error(

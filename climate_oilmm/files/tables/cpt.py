@@ -17,7 +17,7 @@ from climate_oilmm.errors import InputError, warn
 from climate_oilmm.field import Places, TimeAxis
 from climate_oilmm.field.time.axis import AVERAGED
 from climate_oilmm.field.time.steps import MonthStep
-from climate_oilmm.files.tables.coordinates import POSITION, as_stamps
+from climate_oilmm.files.tables.coordinates import POSITION, as_datetime64
 from climate_oilmm.files.tables.layouts import Contents
 from climate_oilmm.files.tables.vocabulary import FORMULA, Options, name_and_units, unprotect
 
@@ -218,7 +218,7 @@ def _with_dates(source: str, data: xr.Dataset) -> xr.Dataset:
     months = bounds.astype("datetime64[M]")
     lengths = set(np.diff(months).astype(int).flat) if (months == bounds).all() else set()
     one_month = lengths == {1} and len(months) > 1 and not np.ptp(months[:, 0].astype(int) % 12)
-    bounds = as_stamps(bounds)
+    bounds = as_datetime64(bounds)
     if not one_month and not any("/" in label for label in data.time.values):
         return data.assign_coords(time=bounds[:, 0])
     # A DataArray cannot hold the bounds, so its times name the months too.

@@ -30,19 +30,19 @@ def likeliest(columns: Iterable[Column]) -> list[Column]:
     return sorted(columns, key=lambda c: (not c.mapped, vocabulary.ranked_role(c.heading)[0]))
 
 
-def settle_roles(table: Table) -> None:
+def resolve_roles(table: Table) -> None:
     """Take away the roles that the cells or the other headings rule out."""
     _demote(column for column in table.columns if column.role and _holds_values(column, table))
-    _settle_times(table)
+    _resolve_times(table)
     for column in [table.columns[0], *table.having("station")]:
         column.role = "skipped" if _counts_rows(column, table) else column.role
-    settle_places(table)
+    resolve_places(table)
     if not table.having("station", "lat"):
         # With neither ids nor positions, Altura may be the town.
         _demote(table.having("elevation"))
 
 
-def settle_places(table: Table) -> None:
+def resolve_places(table: Table) -> None:
     if "station" not in table.roles:
         for column in likeliest(table.having("station_name"))[:1]:
             column.role = "station"
@@ -84,7 +84,7 @@ def _holds_values(column: Column, table: Table) -> bool:
     return any(map(re.compile(r"-?\d+[.,]\d*[1-9]\d*").fullmatch, column.distinct[:1000]))
 
 
-def _settle_times(table: Table) -> None:
+def _resolve_times(table: Table) -> None:
     english = {column.role for column in table.having(*TIME_ROLES) if _is_english(column)}
     if english & {"date", "time", "step"} or ("month" in english and "year" not in table.roles):
         # Beside a whole date in English, Hora and Tag are likelier places than parts of that date.
@@ -169,7 +169,7 @@ def is_label(column: Column, ids: Column) -> bool:
     return bool((ids.each(last) == column.codes).all())
 
 
-def settle_values(table: Table) -> str | None:
+def resolve_values(table: Table) -> str | None:
     """Mark the columns of values. Give "month" or "day" if that part of the date runs across."""
     ids = table.roles.get("station")
     rest = table.having(None, "label")
@@ -294,8 +294,8 @@ def check_ambiguous_ids(table: Table, ids: Column, times: np.ndarray) -> None:
     if ids.mapped or len(ids.distinct) == 1 or np.bincount(times + 1).max() > 1:
         return
     changes = np.count_nonzero(np.diff(ids.codes[np.argsort(times)]))
-    restless = changes > max(1, len(times) / 2) and ids.share_of_numbers == 1
-    if restless or (changes > 2 * len(ids.distinct) and ids.word in _AMBIGUOUS_IDS):
+    alternates = changes > max(1, len(times) / 2) and ids.share_of_numbers == 1
+    if alternates or (changes > 2 * len(ids.distinct) and ids.word in _AMBIGUOUS_IDS):
         problem = f"has one row a time, so {ids.heading!r} may not be the station"
         raise _maybe_station(table, ids, problem)
 

@@ -35,12 +35,12 @@ class Contents:
 
 def reshape(table: Table, stem: str) -> Contents:
     """Read a table in whichever layout it has. `stem` names a station that has no other id."""
-    headings.settle_roles(table)
+    headings.resolve_roles(table)
     # What runs across the table: "month", "day", "station" or, for None, the variables.
-    part = headings.settle_values(table)
+    part = headings.resolve_values(table)
     one_variable = bool(part) or len(table.having("value")) == 1
     if not one_variable:
-        _settle_shared_roles(table)
+        _resolve_shared_roles(table)
     table = _wanted_elements(table)
     times, stamps = coordinates.row_times(table, part)
     # A row that has failed gives way to another for its station and time.
@@ -110,7 +110,7 @@ def _wanted_values(table: Table) -> list[Column]:
     return [c for c in table.having("value", "label", None) if c.wanted] or table.having("value")
 
 
-def _settle_shared_roles(table: Table) -> None:
+def _resolve_shared_roles(table: Table) -> None:
     """Beside several variables, no column is of elements, and units can only be temperatures'."""
     values = _wanted_values(table)
     for column in table.having("element"):
@@ -142,10 +142,10 @@ def _refuse_repeats(table: Table, times: np.ndarray, passed: np.ndarray) -> None
     if np.diff(np.sort(keys[passed])).all():
         return
     repeated = passed & pd.Index(np.where(passed, keys, -np.inf)).duplicated()
-    twins = table.rows(passed & (keys == keys[repeated][0]))
-    when = " ".join(column.distinct[0] for column in twins.having(*TIME_ROLES))
-    problem = f"already has a row for {when}, on line {twins.lines[0]}. Keep one of them"
-    others = twins.having("value", "label", None)
+    duplicates = table.rows(passed & (keys == keys[repeated][0]))
+    when = " ".join(column.distinct[0] for column in duplicates.having(*TIME_ROLES))
+    problem = f"already has a row for {when}, on line {duplicates.lines[0]}. Keep one of them"
+    others = duplicates.having("value", "label", None)
     if differing := [column.heading for column in others if len(column.distinct) > 1]:
         candidates = (column for column in table.columns if column.heading in differing)
         best = min(candidates, key=lambda column: len(column.distinct))

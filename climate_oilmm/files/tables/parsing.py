@@ -24,7 +24,9 @@ _TITLE_LINES = 200
 _MANY_COLUMNS = 50
 _SEPARATORS = "\t;|,"
 # What a line may be, from the least to the most likely start of a table.
-_TITLE, _VALUES, _HEADINGS = range(3)
+_TITLE = 0
+_VALUES = 1
+_HEADINGS = 2
 # A comma before exactly three digits may separate thousands, so it proves nothing.
 _DECIMAL_COMMA = re.compile(r"[-+\u2212]?(?:\d+,(?:\d{1,2}|\d{4,})|0?,\d+)\s*")
 _STATED_GAP = re.compile(r"(?i)missing.*?(-99[9.]*(?<=9))(?![\d.,]*\d)")
@@ -94,16 +96,16 @@ def _read_table(source: str, text: str, options: Options, as_text: bool) -> Tabl
     if not used:
         raise InputError(f"{source} is empty. It needs a line of headings, then rows of values.")
     tried = range(len(used) if options.skip_rows is None else 1)
-    threes = {used[k]: [lines[n] for n in used[k : k + 3]] for k in tried}
-    first = max(threes, key=lambda n: _merit(threes[n], options))
-    separator = _separator(threes[first])
+    windows = {used[k]: [lines[n] for n in used[k : k + 3]] for k in tried}
+    first = max(windows, key=lambda n: _header_rank(windows[n], options))
+    separator = _separator(windows[first])
     stated = _STATED_GAP.findall("\n".join(lines[:first]))
     options = replace(options, missing=[*options.missing, *stated])
 
     # A heading in quotes may run over several lines.
     top = [lines[first].lstrip("# ").rstrip(" "), *lines[first + 1 :]]
     reader = csv.reader(top, delimiter=separator, skipinitialspace=True)
-    headed = _merit(threes[first], options)[0] != _VALUES
+    headed = _header_rank(windows[first], options)[0] != _VALUES
     names = [name if headed else "" for name in clean(next(reader))]
     start = first + reader.line_num if headed else first
     below = [n for n in used if n >= start][:SAMPLE_ROWS]
@@ -160,7 +162,7 @@ def _separator(lines: list[str]) -> str:
     return max(marks, key=lambda mark: mark in "".join(others))
 
 
-def _merit(lines: list[str], options: Options) -> tuple[Any, ...]:
+def _header_rank(lines: list[str], options: Options) -> tuple[Any, ...]:
     """What the first of three lines seems to be. The likeliest start of the table sorts last."""
     if _DATED_LINE.match(lines[0]):
         return (_VALUES,)
