@@ -62,7 +62,8 @@ class Region:
         west = min(box.west + box.turns_to(widest) for box in boxes)
         east = max(box.east + box.turns_to(widest) for box in boxes)
         if east - west > 360:
-            west, east = widest.middle - 180, widest.middle + 180
+            west = widest.middle - 180
+            east = widest.middle + 180
         return cls(west, east, min(box.south for box in boxes), max(box.north for box in boxes))
 
     def turns_to(self, other: Region) -> float:

@@ -54,7 +54,7 @@ class MapStyle(TypedDict, total=False):
 
 
 @dataclass(frozen=True)
-class Layer:
+class MapLayer:
     """What is drawn at some places, in their flat order: colours for `values`, and `dots`.
 
     `marks` are the stations behind another layer. They are small, and do not widen the map.
@@ -69,7 +69,7 @@ class Layer:
     def cells(self) -> Cells:
         return Cells.of(self.places)
 
-    def within(self, inside: np.ndarray) -> "Layer":
+    def within(self, inside: np.ndarray) -> "MapLayer":
         """The values at the places `inside`, on a grid with one more cell all round."""
         if not inside.any():
             raise InputError("mask selects no place. Check that it overlaps the data.")
@@ -80,10 +80,10 @@ class Layer:
         values = np.where(inside, self.values, np.nan).reshape(places.shape)[*crop]
         indexers = dict(zip(places.dims, crop, strict=True))
         coords = places.coords.isel(indexers, missing_dims="ignore")
-        return Layer(replace(places, shape=values.shape, coords=coords), values.ravel())
+        return MapLayer(replace(places, shape=values.shape, coords=coords), values.ravel())
 
 
-def lie_apart(layers: Sequence[Layer]) -> bool:
+def lie_apart(layers: Sequence[MapLayer]) -> bool:
     """Whether no layer would hide most of another, as land and sea do not."""
     points = [unit_vectors(*layer.places.positions)[layer.cells.index.ravel()] for layer in layers]
     known = [np.isfinite(layer.values[layer.cells.index.ravel()]) for layer in layers]
@@ -113,7 +113,7 @@ class Map:
         Draws lines over a grid: at these values, or for True at the colour bar's ticks.
     """
 
-    layers: Sequence[Layer]
+    layers: Sequence[MapLayer]
     title: str = ""
     label: str | None = ""
     centre: float | None = 0.0
@@ -264,7 +264,7 @@ class Map:
 
 
 def like_maps(
-    layers: Sequence[Sequence[Layer]], titles: Sequence[str], label: str, style: Mapping
+    layers: Sequence[Sequence[MapLayer]], titles: Sequence[str], label: str, style: Mapping
 ) -> list[Map]:
     """Maps of one quantity on both sides of zero, with a list of layers and a title for each."""
     if "title" in style:

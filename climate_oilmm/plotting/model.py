@@ -11,14 +11,15 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from scipy.special import ndtr
 
+from climate_oilmm.core.checks import whole
 from climate_oilmm.core.significance import discoveries, find_links
 from climate_oilmm.errors import InputError
 from climate_oilmm.field import Field, Places
 from climate_oilmm.plotting import modes as graphs
 from climate_oilmm.plotting import series
 from climate_oilmm.plotting.maps import (
-    Layer,
     Map,
+    MapLayer,
     MapStyle,
     colour_scale,
     draw_maps,
@@ -36,7 +37,7 @@ from climate_oilmm.plotting.panels import (
     units_of,
     with_units,
 )
-from climate_oilmm.plotting.selection import Modes, Variable, pick_modes, pick_place, pick_time
+from climate_oilmm.plotting.selection import Modes, ShownVariable, pick_modes, pick_place, pick_time
 
 
 @dataclass(repr=False, eq=False)
@@ -45,6 +46,7 @@ class ModelPlots:
 
     Every method returns the `matplotlib.figure.Figure`, and takes ``ax=``: one axes a panel, to
     draw on in place of a new figure. ``variable=`` chooses among several; the default is the first.
+    ``modes=`` takes one mode or several, counting from 1; the default is all.
     Maps also take ``cmap=``, ``limits=``, ``projection=`` and ``contours=``.
     """
 
@@ -70,8 +72,6 @@ class ModelPlots:
 
         Parameters
         ----------
-        modes
-            The modes to show, counting from 1. All by default.
         grid
             Any target of `Prediction.regrid`, such as a resolution in degrees. The patterns are
             regridded as anomalies are, and stations are marked in the colours of their own values.
@@ -121,8 +121,6 @@ class ModelPlots:
             The length of the forecast, or 0 for none.
         history
             How many of the last steps to show. All by default.
-        modes
-            The modes to show, counting from 1. All by default.
 
         Examples
         --------
@@ -136,7 +134,7 @@ class ModelPlots:
             raise InputError(f"history={history} shows nothing. Pass a number of steps, or None.")
         past = time.at(latents[time.dim])
         shown = np.argsort(past.steps)[-(history or len(past)) :]
-        if steps:
+        if whole("steps", steps or 0, 0):
             plumes = self._fitted.latent_draws(steps).quantile(series.PLUME_LEVELS, "member")
         panels = Panels(ax, (9, 1.1 if len(chosen) > 2 else 1.8), len(chosen), lettered=False)
         for (mode, title), panel in zip(chosen.items(), panels.axes, strict=True):
@@ -210,12 +208,10 @@ class ModelPlots:
     ) -> Figure:
         """Draw the links between modes that the data support: leads, and nonlinear terms.
 
-        The most significant come first, on as many axes as `ax` holds.
+        `modes` chooses the children. The most significant come first, on as many axes as `ax` has.
 
         Parameters
         ----------
-        modes
-            The modes whose parents to show, counting from 1. All by default.
         every_parent
             Draw instead GPAR's effect of each parent at the same step, supported or not.
 
@@ -266,7 +262,8 @@ class ModelPlots:
         """
         shown = self._variable(variable)
         trend = shown.values(self._model.trend)
-        layer = Layer(shown.places, trend, _significant(trend, shown.values(self._model.trend_std)))
+        error = shown.values(self._model.trend_std)
+        layer = MapLayer(shown.places, trend, _significant(trend, error))
         label = f"{units_of(shown.block)} per decade".strip()
         maps = like_maps([[layer]], [f"{shown.title}: trend"], label, shown.coloured(style))
         return draw_maps(maps, ax).figure
@@ -369,24 +366,24 @@ class ModelPlots:
         return graphs.draw_trust(trust, maps, ax)
 
     def _basis_layers(
-        self, shown: Variable, modes: Iterable[int], grid: Any, stipple: bool
-    ) -> list[list[Layer]]:
+        self, shown: ShownVariable, modes: Iterable[int], grid: Any, stipple: bool
+    ) -> list[list[MapLayer]]:
         """For each mode, one variable's pattern and then, if that is regridded, its own places."""
         rows = [mode - 1 for mode in modes]
         basis = shown.values(self._model.basis)[rows]
         dots: Any = [None] * len(rows)
         if stipple:
             dots = map(_significant, basis, shown.values(self._model.basis_std)[rows])
-        own = [Layer(shown.places, *each) for each in zip(basis, dots, strict=True)]
+        own = [MapLayer(shown.places, *each) for each in zip(basis, dots, strict=True)]
         if grid is None:
             return [[layer] for layer in own]
         places, moved = self._regridded_basis(self._fitted, shown.name, grid)
         hidden: dict = {} if shown.places.kind == "points" else {"values": None}
         pairs = zip(moved[rows], own, strict=True)
-        return [[Layer(places, v), replace(layer, marks=True, **hidden)] for v, layer in pairs]
+        return [[MapLayer(places, v), replace(layer, marks=True, **hidden)] for v, layer in pairs]
 
-    def _variable(self, name: str | None) -> Variable:
-        return Variable(self._fitted.layout, name, self._fitted.state)
+    def _variable(self, name: str | None) -> ShownVariable:
+        return ShownVariable(self._fitted.layout, name, self._fitted.state)
 
     def _mode_titles(self, modes: Modes) -> dict[int, str]:
         percent = 100 * self._model.explained_variance_ratio
@@ -408,5 +405,5 @@ def _draw_association(
     titles = [f"Mode {k} and {found.name}{graphs.lag_text(int(found['lag']))}" for k in chosen]
     places = Places.of(found.isel(mode=0))
     maps = found.sel(mode=chosen).transpose("mode", ..., *places.dims)
-    layers = [[Layer(places, np.ravel(each), np.ravel(each["significant"]))] for each in maps]
+    layers = [[MapLayer(places, np.ravel(each), np.ravel(each["significant"]))] for each in maps]
     return draw_maps(like_maps(layers, titles, label, style), ax).finish(name_of(found))

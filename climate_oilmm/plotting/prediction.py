@@ -12,7 +12,7 @@ from matplotlib.figure import Figure
 
 from climate_oilmm.errors import InputError
 from climate_oilmm.field import Field, TimeAxis
-from climate_oilmm.field.time.axis import season_name
+from climate_oilmm.field.time.axis import period_name
 from climate_oilmm.plotting.maps import SPREAD, Map, MapStyle, draw_maps, like_maps
 from climate_oilmm.plotting.panels import (
     AxesLike,
@@ -27,7 +27,7 @@ from climate_oilmm.plotting.panels import (
     units_of,
     with_units,
 )
-from climate_oilmm.plotting.selection import Variable, pick_place, pick_time
+from climate_oilmm.plotting.selection import ShownVariable, pick_place, pick_time
 from climate_oilmm.plotting.series import PLUME_LEVELS, draw_line, draw_plume, label_time
 from climate_oilmm.plotting.skill import skill_of_outlook
 from climate_oilmm.plotting.terciles import LEVELS, TercileMaps
@@ -38,6 +38,7 @@ class PredictionPlots:
 
     Every method returns the `matplotlib.figure.Figure`, and takes ``ax=``: one axes a panel, to
     draw on in place of a new figure. ``variable=`` chooses among several; the default is the first.
+    ``time=`` is one of the prediction's times, such as ``"2025-06"``; the default is the first.
     ``title=`` replaces the title, and ``words=`` maps any words or phrases to your own.
     """
 
@@ -60,8 +61,6 @@ class PredictionPlots:
 
         Parameters
         ----------
-        time
-            One of the prediction's times, such as ``"2025-06"``. The first by default.
         **style
             ``projection=``, and for the mean ``cmap=``, ``limits=`` and ``contours=``.
 
@@ -100,8 +99,6 @@ class PredictionPlots:
 
         Parameters
         ----------
-        time
-            One of the prediction's times. The first by default.
         mask
             The region to show: anything that `Prediction.spatial_mean` takes.
         skill
@@ -122,8 +119,8 @@ class PredictionPlots:
         step, period = self._pick(time)
         if title is None:
             title = f"{shown.title}\nMost likely tercile, {period}"
-        maps = TercileMaps(shown, 1, ax, mask, projection, colors, words)
-        self._draw_terciles(maps, shown, step, title, skill, names=names, levels=levels)
+        maps = TercileMaps(shown, 1, ax, words, mask, names, levels, colors, projection)
+        self._draw_terciles(maps, shown, step, title, skill)
         return maps.panels.figure
 
     def verification(
@@ -132,11 +129,9 @@ class PredictionPlots:
         *,
         time: Any = None,
         variable: str | None = None,
-        mask: Any = None,
+        skill: Any = None,
         title: str | None = None,
         words: Words = None,
-        colors: Mapping[str, Any] | None = None,
-        projection: Any = None,
         ax: AxesLike | None = None,
         **options: Any,
     ) -> Figure:
@@ -147,7 +142,7 @@ class PredictionPlots:
         observed
             What `Prediction.verify` takes.
         **options
-            ``skill=``, ``names=`` and ``levels=``. These and the others are those of `terciles`.
+            As for `terciles`: ``mask=``, ``names=``, ``levels=``, ``colors=`` and ``projection=``.
 
         Examples
         --------
@@ -156,10 +151,10 @@ class PredictionPlots:
         shown = self._variable(variable)
         step, period = self._pick(time)
         category = self._prediction[shown.name].verify(observed)["observed_category"]
-        maps = TercileMaps(shown, 2, ax, mask, projection, colors, words)
+        maps = TercileMaps(shown, 2, ax, words, **options)
         figure = maps.panels.finish(reworded(title or f"{shown.title}, {period}", words))
         maps.draw_observed(shown.values(category, step))
-        self._draw_terciles(maps, shown, step, "Forecast", **options)
+        self._draw_terciles(maps, shown, step, "Forecast", skill)
         return figure
 
     def series(
@@ -242,8 +237,6 @@ class PredictionPlots:
 
         Parameters
         ----------
-        time
-            One of the prediction's times. The first by default.
         **options
             A place, as for `series`. For maps, ``cmap=``, ``limits=``, ``projection=`` and
             ``contours=``.
@@ -277,10 +270,10 @@ class PredictionPlots:
         label_graph(panels.axes[0], title or f"{where}, {period}", x=with_units(name, parts))
         return panels.finish(words=words)
 
-    def _variable(self, name: str | None) -> Variable:
-        return Variable(self._predictive.layout, name, self._predictive.source.state)
+    def _variable(self, name: str | None) -> ShownVariable:
+        return ShownVariable(self._predictive.layout, name, self._predictive.source.state)
 
-    def _name(self, shown: Variable) -> str:
+    def _name(self, shown: ShownVariable) -> str:
         return f"{shown.title} anomaly" if self._predictive.maps.as_anomaly else shown.title
 
     def _averaged(self, step: int) -> TimeAxis:
@@ -292,28 +285,20 @@ class PredictionPlots:
     def _pick(self, time: Any) -> tuple[int, str]:
         """The position of a time, and the name of the period that it covers."""
         step = pick_time(self._predictive.time, time, default=0)
-        times = self._averaged(step)
-        plain = times.label(0) if len(times) == 1 else f"{times.label(0)} to {times.label(-1)}"
-        return step, season_name(times) or plain
+        return step, period_name(self._averaged(step))
 
     def _draw_terciles(
-        self,
-        maps: TercileMaps,
-        shown: Variable,
-        step: int,
-        title: str,
-        skill: Any = None,
-        **options: Any,
+        self, maps: TercileMaps, shown: ShownVariable, step: int, title: str, skill: Any
     ) -> None:
         probability = shown.values(self._prediction.terciles(), step)
         times = self._averaged(step)
         if skill is not None:
             lead = int(self._predictive.time.steps[step] - shown.state.time.steps[-1])
             skill = skill_of_outlook(skill, shown.alone, times, lead)
-        maps.draw_forecast(probability, title, times, skill, **options)
+        maps.draw_forecast(probability, title, times, skill)
 
     def _observed(
-        self, data: Any, shown: Variable, weights: np.ndarray, history: int | None
+        self, data: Any, shown: ShownVariable, weights: np.ndarray, history: int | None
     ) -> tuple[TimeAxis, np.ndarray]:
         """The weighted mean of the observations around the prediction, over its places."""
         time = self._predictive.time
@@ -323,9 +308,8 @@ class PredictionPlots:
         rows = np.flatnonzero((steps >= time.steps.min() - before) & (steps <= time.steps.max()))
         if rows.size == 0:
             raise InputError(
-                f"The data run from {field.time.label(0)} to {field.time.label(-1)}, but the "
-                f"prediction starts at {time.label(0)}. Pass data that reach it, or a longer "
-                "history=."
+                f"The data run from {field.time.extent}, but the prediction starts at "
+                f"{time.label(0)}. Pass data that reach it, or a longer history=."
             )
         level = shown.values(shown.of(self._prediction.mean).mean(time.dim))
         used = np.flatnonzero((weights > 0) & np.isfinite(level))

@@ -10,13 +10,13 @@ from climate_oilmm.errors import InputError
 from climate_oilmm.field import Layout, Places, TimeAxis
 from climate_oilmm.field.space.places import unit_vectors
 from climate_oilmm.plotting.geography import Cells, position
-from climate_oilmm.plotting.maps import WETNESS, Layer
+from climate_oilmm.plotting.maps import WETNESS, MapLayer
 from climate_oilmm.plotting.panels import name_of
 
 Modes = int | Iterable[int] | None
 
 
-class Variable:
+class ShownVariable:
     """One of a layout's variables or levels: the first, if none is named.
 
     It `is_amount` if the model's `state` gives it a gamma distribution, and is then drawn as rain.
@@ -52,8 +52,8 @@ class Variable:
         values = data.transpose(..., *space).to_numpy()
         return values.reshape(*values.shape[: values.ndim - len(space)], -1)
 
-    def layers(self, values: np.ndarray) -> list[Layer]:
-        return [Layer(self.places, values)]
+    def layers(self, values: np.ndarray) -> list[MapLayer]:
+        return [MapLayer(self.places, values)]
 
     def coloured(self, style: Mapping[str, Any]) -> dict[str, Any]:
         return {"cmap": WETNESS if self.is_amount else None, **style}
@@ -64,7 +64,7 @@ def pick_modes(available: xr.DataArray, modes: Modes) -> list[int]:
     chosen = known if modes is None else list(modes) if isinstance(modes, Iterable) else [modes]
     if not chosen or not set(chosen) <= set(known):
         raise InputError(f"modes={modes!r}, but the model has modes 1 to {len(known)}.")
-    return chosen
+    return [int(mode) for mode in chosen]
 
 
 def pick_time(axis: TimeAxis, time: Any, *, default: int) -> int:
@@ -76,8 +76,7 @@ def pick_time(axis: TimeAxis, time: Any, *, default: int) -> int:
         raise InputError(f"A map shows one time, but time= holds {len(wanted)}. Pass one.")
     matches = np.flatnonzero(np.isclose(axis.steps, wanted[0], rtol=0, atol=1e-6))
     if matches.size == 0:
-        first, last = (axis.label(int(i)) for i in (axis.steps.argmin(), axis.steps.argmax()))
-        raise InputError(f"There is no step at time={time!r}. Choose one from {first} to {last}.")
+        raise InputError(f"There is no step at time={time!r}. Choose one from {axis.extent}.")
     return int(matches[0])
 
 
@@ -94,7 +93,7 @@ def pick_place(places: Places, selectors: Mapping[str, Any]) -> tuple[int, str]:
                 "prediction.spatial_mean(mask).plot.series()."
             )
         if name in geographic:
-            degrees[geographic[name]] = float(wanted)
+            degrees[geographic[name]] = _number(name, wanted)
         else:
             matching &= _matches(_coordinate(places, name), name, wanted)
     if len(degrees) == 1:
@@ -127,8 +126,15 @@ def _coordinate(places: Places, name: str) -> np.ndarray:
     return known[name].set_dims(sizes).values.ravel()
 
 
+def _number(name: str, wanted: Any) -> float:
+    try:
+        return float(wanted)
+    except (TypeError, ValueError):
+        raise InputError(f"{name}={wanted!r} is not a number. Give one, such as -12.5.") from None
+
+
 def _matches(values: np.ndarray, name: str, wanted: Any) -> np.ndarray:
-    if values.dtype.kind == "f" and np.nanmin(values) <= float(wanted) <= np.nanmax(values):
+    if values.dtype.kind == "f" and np.nanmin(values) <= _number(name, wanted) <= np.nanmax(values):
         wanted = values[np.nanargmin(abs(values - float(wanted)))]
     matches = np.array([value == wanted for value in values.tolist()])
     if not matches.any():

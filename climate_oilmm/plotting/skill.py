@@ -13,7 +13,7 @@ from matplotlib.figure import Figure
 
 from climate_oilmm.errors import InputError, warn
 from climate_oilmm.field import Layout, TimeAxis
-from climate_oilmm.plotting.maps import Layer, Map, colour_scale, draw_maps
+from climate_oilmm.plotting.maps import Map, MapLayer, colour_scale, draw_maps
 from climate_oilmm.plotting.panels import add_legend, graph, legend_below, name_of, with_units
 from climate_oilmm.plotting.series import label_leads
 
@@ -28,9 +28,9 @@ _FORECASTERS: dict[str, tuple[str, dict[str, Any]]] = {
 }
 _CATEGORIES = {"Below normal": "#0072B2", "Near normal": "0.5", "Above normal": "#D55E00"}
 # A bin with a smaller share of the forecasts has a frequency that is mostly noise.
-_RAREST_BIN = 0.005
+_MIN_BIN_SHARE = 0.005
 # With fewer forecasts, the sign of a place's skill is mostly chance.
-LEAST_CASES = 10
+MIN_CASES = 10
 # A score's value where there is no skill, on which its colours are centred.
 _NO_SKILL = {"acc": 0, "crps_skill": 0, "rps_skill": 0, "brier_skill": 0, "roc_area": 0.5}
 _REFERENCE: dict[str, Any] = {"color": "black", "linewidth": 0.8, "linestyle": ":"}
@@ -121,7 +121,7 @@ class HindcastPlots:
             label += ", difference"
         centre = _NO_SKILL.get(score) if baseline is None else 0
         places = self._skill.layout.blocks[self._position(variable)].places
-        layer = Layer(places, np.ravel(field.transpose(..., *places.dims)))
+        layer = MapLayer(places, np.ravel(field.transpose(..., *places.dims)))
         return draw_maps([Map([layer], title, label, centre)], ax).figure
 
     def skill_by_start(
@@ -223,7 +223,7 @@ class HindcastPlots:
             sums = sums[:, -1:]
         figure, ax = _unit_square(ax, "Reliable", "Forecast probability", "Observed frequency")
         for (label, colour), bins in zip(events.items(), sums.swapaxes(0, 1), strict=True):
-            weight, probability, outcome = bins[:, bins[0] > _RAREST_BIN * bins[0].sum()]
+            weight, probability, outcome = bins[:, bins[0] > _MIN_BIN_SHARE * bins[0].sum()]
             points = probability / weight, outcome / weight
             ax.plot(*points, color=colour, label=label)
             ax.scatter(*points, s=4 + 300 * weight / weight.sum(), color=colour, clip_on=False)
@@ -286,19 +286,21 @@ def seasonal_skill(scores: xr.Dataset, times: TimeAxis, lead: int) -> xr.DataArr
             "lacks. Give it the same rolling_mean, and enough steps."
         )
     scores = scores.sel(forecaster="model").isel(lead=np.argmax(leads == lead))
-    skill, count = scores["rps_skill_by_place"], scores["count"]
+    skill = scores["rps_skill_by_place"]
+    count = scores["count"]
     if "season" in scores.dims and times.month is not None:
         scores = scores.isel(season=times.month[width // 2] % 12 // 3)
-        skill, count = scores["rps_skill_by_season_and_place"], scores["count_by_season_and_place"]
+        skill = scores["rps_skill_by_season_and_place"]
+        count = scores["count_by_season_and_place"]
     # Forecasts that overlap share their outcome.
     cases = count * min(1, settings["every"] / width)
-    if cases.max() < LEAST_CASES:
+    if cases.max() < MIN_CASES:
         warn(
             f"The hindcast has at most {cases.max().item():.0f} separate forecasts for this season "
-            f"and lead, and skill needs {LEAST_CASES}, so no place is shown. Give it an earlier "
+            f"and lead, and skill needs {MIN_CASES}, so no place is shown. Give it an earlier "
             "start, a smaller every=, or leave_out=."
         )
-    return skill.where(cases >= LEAST_CASES)
+    return skill.where(cases >= MIN_CASES)
 
 
 def _label(score: xr.DataArray, width: int = 44) -> str:

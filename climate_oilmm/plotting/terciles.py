@@ -15,7 +15,7 @@ from matplotlib.transforms import Bbox
 
 from climate_oilmm.errors import InputError
 from climate_oilmm.field import TimeAxis
-from climate_oilmm.plotting.maps import NO_DATA, Layer, Map, map_panels, part_of
+from climate_oilmm.plotting.maps import NO_DATA, Map, MapLayer, map_panels, part_of
 from climate_oilmm.plotting.panels import (
     AxesLike,
     Words,
@@ -25,7 +25,7 @@ from climate_oilmm.plotting.panels import (
     reworded,
     set_title,
 )
-from climate_oilmm.plotting.selection import Variable, place_names
+from climate_oilmm.plotting.selection import ShownVariable, place_names
 from climate_oilmm.regridding.regions import region_weights
 
 # Where the shades change, in percent. Below the first, no category is clearly the likeliest.
@@ -55,19 +55,26 @@ class TercileMaps:
 
     def __init__(
         self,
-        shown: Variable,
+        shown: ShownVariable,
         count: int,
         ax: AxesLike | None,
-        mask: Any,
-        projection: Any,
-        colors: Mapping[str, Any] | None,
         words: Words,
+        mask: Any = None,
+        names: bool | str = False,
+        levels: Sequence[float] = LEVELS,
+        colors: Mapping[str, Any] | None = None,
+        projection: Any = None,
     ) -> None:
+        edges = np.append(levels, 100)
+        if np.ndim(levels) != 1 or not 33 <= edges[0] < 100 or (np.diff(edges) <= 0).any():
+            raise InputError(f"levels are rising percentages from 33, as {LEVELS}, not {levels}.")
         if set(colors or {}) - set(_COLOURS):
             raise InputError(f"colors takes a colour map for any of {list(_COLOURS)}.")
         self._colours = {**(_WET_AND_DRY if shown.is_amount else _COLOURS), **(colors or {})}
         self._shown = shown
         self._words = words
+        self._names = names
+        self._levels = levels
         self._inside = None if mask is None else region_weights(shown.alone, mask) > 0
         blank = self._layer(np.zeros(shown.places.size))
         self._blank = Map([blank], label=None, projection=projection)
@@ -78,18 +85,10 @@ class TercileMaps:
             self.panels.figure.set_size_inches(width, height + KEY_HEIGHT)
 
     def draw_forecast(
-        self,
-        probability: np.ndarray,
-        title: str,
-        times: TimeAxis,
-        skill: np.ndarray | None,
-        names: bool | str = False,
-        levels: Sequence[float] = LEVELS,
+        self, probability: np.ndarray, title: str, times: TimeAxis, skill: np.ndarray | None
     ) -> None:
         """Colour each place by its likeliest category. It stays white below the first level."""
-        edges = [*levels, 100]
-        if len(edges) < 2 or edges[0] < 33 or (np.diff(edges) <= 0).any():
-            raise InputError(f"levels are rising percentages from 33, as {LEVELS}, not {levels}.")
+        levels = self._levels
         percent = 100 * probability.max(axis=0)
         shade = np.digitize(percent, levels)
         code = np.where(shade > 0, probability.argmax(axis=0) * len(levels) + shade, 0)
@@ -105,7 +104,7 @@ class TercileMaps:
         for i, (name, ramp) in enumerate(zip(_NAMES, ramps, strict=True)):
             box = (width * (0.35 * i - 0.5), -0.45, 0.3 * width, 0.12)
             inset = ax.inset_axes(box, transform=inches_under(ax))
-            key = ScalarMappable(BoundaryNorm(edges, len(levels)), ListedColormap(ramp))
+            key = ScalarMappable(BoundaryNorm([*levels, 100], len(levels)), ListedColormap(ramp))
             bar = ax.figure.colorbar(key, cax=inset, orientation="horizontal", ticks=levels)
             bar.minorticks_off()
             bar.set_label(reworded(f"{name} (%)", self._words), fontsize="small", parse_math=False)
@@ -121,8 +120,8 @@ class TercileMaps:
         # One pass of the layout leaves too little room under a map of fixed shape.
         if engine := self.panels.figure.get_layout_engine():
             engine.execute(self.panels.figure)
-        if names:
-            labels = place_names(layer.places, None if names is True else names)
+        if self._names:
+            labels = place_names(layer.places, None if self._names is True else self._names)
             index = layer.cells.index
             label_points(ax, drawn, labels[index[np.isfinite(layer.values[index])]])
 
@@ -134,8 +133,8 @@ class TercileMaps:
         _, width = self._draw(ax, self._layer(category), middles, "Observed", legend)
         self._add_legend(ax, legend, 0.3, width)
 
-    def _layer(self, values: np.ndarray) -> Layer:
-        layer = Layer(self._shown.places, values)
+    def _layer(self, values: np.ndarray) -> MapLayer:
+        layer = MapLayer(self._shown.places, values)
         return layer if self._inside is None else layer.within(self._inside)
 
     def _ramps(self, count: int) -> list[Any]:
@@ -143,7 +142,7 @@ class TercileMaps:
         return [part_of(self._colours[k], _PALEST[k], _DEEPEST, count).colors for k in _COLOURS]
 
     def _draw(
-        self, ax: Axes, layer: Layer, colours: Any, title: str, legend: list[Line2D]
+        self, ax: Axes, layer: MapLayer, colours: Any, title: str, legend: list[Line2D]
     ) -> tuple[Collection, float]:
         """Map positions among `colours`. Also gives the inches that the title and key may take."""
         cmap = ListedColormap(colours).with_extremes(under=NO_SKILL)
@@ -194,7 +193,7 @@ class TercileMaps:
 def _start_and_base(state: Any, times: TimeAxis) -> list[str]:
     record = state.time
     base = record.at_steps(np.minimum(state.climatology.base_steps, record.elapsed[-1]))
-    lines = [f"Base period: {base.label(0)} to {base.label(1)}"]
+    lines = [f"Base period: {base.extent}"]
     if times.steps[-1] > record.steps[-1]:
         lines.insert(0, f"Start: {record.following(1).label(0)}, from data to {record.label(-1)}")
     return lines

@@ -11,7 +11,7 @@ import xarray as xr
 
 import climate_oilmm as co
 from climate_oilmm.field import Places
-from climate_oilmm.plotting.maps import Layer, Map, draw_maps
+from climate_oilmm.plotting.maps import Map, MapLayer, draw_maps
 from climate_oilmm.plotting.terciles import label_points
 
 QUICK = {"n_modes": 1, "learn_basis": False, "latent": co.GPAR(markov=0)}
@@ -260,7 +260,7 @@ def test_the_observed_category_is_mapped_beside_the_forecast(model):
 
 def test_a_letter_and_a_long_title_stay_apart_on_narrow_maps():
     chile = xr.Dataset(coords={"lat": np.arange(-55.5, -17), "lon": np.arange(-75.5, -66)})
-    layer = Layer(Places.of(chile), np.arange(390))
+    layer = MapLayer(Places.of(chile), np.arange(390))
     panels = draw_maps([Map([layer], "Standard deviation", None)] * 2, None)
     figure, axes = panels.figure, panels.axes
     titles = [text for text in figure.findobj(plt.Text) if "Standard" in text.get_text()]

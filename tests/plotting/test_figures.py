@@ -48,6 +48,11 @@ def test_the_basis_has_a_panel_a_mode_with_its_share(model):
         assert f"{share:.1f} %" in ax.get_title("left")
 
 
+def test_a_mode_may_be_numbered_by_a_float(model):
+    (ax,) = model.plot.basis(modes=2.0).axes
+    np.testing.assert_allclose(mapped(ax), model.basis.sel(mode=2))
+
+
 def test_a_figure_for_a_journal_has_one_scale_letters_and_no_image(model):
     figure = model.plot.basis(limits="shared", cmap="PuOr", projection=ccrs.Mercator(180))
     first, second = (ax.collections[0] for ax in figure.axes)
@@ -122,6 +127,9 @@ def test_the_tercile_map_has_a_key_for_each_category(forecast):
         (lambda _, forecast: forecast.plot.series(lat=50, lon=0), "outside the data"),
         (lambda _, forecast: forecast.plot.series(lat=5), "latitude and longitude"),
         (lambda _, forecast: forecast.plot.series(town="Apia"), "no coordinate 'town'"),
+        (lambda _, forecast: forecast.plot.series(lat="5N", lon=180), "lat='5N' is not a number"),
+        (lambda _, forecast: forecast.plot.terciles(levels=40), "rising percentages"),
+        (lambda model, _: model.plot.latents(steps=-1), "steps must be a whole number"),
     ],
 )
 def test_a_choice_that_does_not_exist_gets_the_remedy(model, forecast, draw, message):

@@ -5,7 +5,7 @@ from matplotlib.collections import PathCollection, QuadMesh
 
 import climate_oilmm as co
 from climate_oilmm.field import Places
-from climate_oilmm.plotting.maps import Layer, Map, map_panels
+from climate_oilmm.plotting.maps import Map, MapLayer, map_panels
 from tests.model.fields import months
 from tests.model.known_fields import quick_fit
 
@@ -73,5 +73,5 @@ def test_fields_share_a_map_if_they_lie_apart_in_the_same_units(other, panels):
 
 def test_eight_maps_make_two_rows_of_four():
     box = Places.of(grid(np.arange(-14.5, 0), np.arange(-89.5, -70)))
-    axes = map_panels([Map([Layer(box, None)])] * 8, None).axes
+    axes = map_panels([Map([MapLayer(box, None)])] * 8, None).axes
     assert axes[0].get_gridspec().get_geometry() == (2, 4)

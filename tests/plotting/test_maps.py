@@ -10,12 +10,14 @@ from matplotlib.colors import BoundaryNorm
 
 from climate_oilmm.errors import InputError
 from climate_oilmm.field import Places
-from climate_oilmm.plotting.maps import NO_DATA, Layer, Map, colour_scale, map_panels
+from climate_oilmm.plotting.maps import NO_DATA, Map, MapLayer, colour_scale, map_panels
 from climate_oilmm.plotting.panels import name_of, with_units
 
 
 def map_of(field, stipple=None, centre=None, **options):
-    layer = Layer(Places.of(field), np.ravel(field), None if stipple is None else np.ravel(stipple))
+    layer = MapLayer(
+        Places.of(field), np.ravel(field), None if stipple is None else np.ravel(stipple)
+    )
     return Map([layer], label=with_units(name_of(field), field), centre=centre, **options)
 
 
