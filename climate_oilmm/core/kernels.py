@@ -23,8 +23,8 @@ from climate_oilmm.errors import InputError
 __all__ = ["Kernel", "Linear", "Matern", "Periodic", "RationalQuadratic", "SquaredExponential"]
 
 # The standard deviations of the log-normal priors: weak, so that the data decide.
-VARIANCE_WIDTH = 2.0
-SCALE_WIDTH = 1.5
+LOG_VARIANCE_STD = 2.0
+LOG_SCALE_STD = 1.5
 # The linear solver truncates the Fourier series of a periodic kernel here.
 PERIODIC_HARMONICS = 12
 
@@ -82,8 +82,8 @@ class Radial(Kernel):
         # Midway, in logarithms, between the finest and the coarsest scale that the data can show.
         scale = self.scale or float(np.sqrt(extent.spacing * extent.span))
         return [
-            Prior("variance", self.variance, VARIANCE_WIDTH),
-            Prior("scale", scale, SCALE_WIDTH),
+            Prior("variance", self.variance, LOG_VARIANCE_STD),
+            Prior("scale", scale, LOG_SCALE_STD),
         ]
 
     def _profile(self, r: Array) -> tuple[Array, Array]:
@@ -154,7 +154,7 @@ class Periodic(Kernel):
 
     def priors(self, extent: Extent) -> list[Prior]:
         return [
-            Prior("variance", self.variance, VARIANCE_WIDTH),
+            Prior("variance", self.variance, LOG_VARIANCE_STD),
             Prior("smoothness", self.smoothness, 0.5),
         ]
 
@@ -184,7 +184,7 @@ class Linear(Kernel):
     variance: float = 0.1
 
     def priors(self, extent: Extent) -> list[Prior]:
-        return [Prior("variance", 12 * self.variance / extent.span**2, VARIANCE_WIDTH)]
+        return [Prior("variance", 12 * self.variance / extent.span**2, LOG_VARIANCE_STD)]
 
     def evaluate(self, theta: Array, distance: Array, dot: Array) -> tuple[Array, list[Array]]:
         value = np.exp(theta[0]) * dot

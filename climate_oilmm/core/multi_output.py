@@ -133,19 +133,19 @@ class MultiOutput:
         rng = np.random.default_rng(self._rng)
         best = None
         for start in range(self._n_starts):
-            turn = np.eye(len(patterns))
+            rotation = np.eye(len(patterns))
             if start:
-                turn[:m, :m] = np.linalg.qr(rng.standard_normal((m, m)))[0]
+                rotation[:m, :m] = np.linalg.qr(rng.standard_normal((m, m)))[0]
             mixing = learn_mixing(
                 self._template,
                 inputs[order],
-                evidence.mapped(turn)[order],
+                evidence.mapped(rotation)[order],
                 m,
                 complement=complement,
                 learn_basis=self._learn_basis,
                 orthogonal=self._orthogonal,
             )
-            mix = turn @ mixing.matrix
+            mix = rotation @ mixing.matrix
             self.latent = mixing.process.latent
             self.basis = (np.linalg.inv(mix)[:m] @ patterns).T
             self._prior = mixing.evidence.prior
@@ -277,9 +277,8 @@ class MultiOutput:
     def _project(self, matrix: Matrix) -> tuple[Information, Solved]:
         m = self._fitted_basis().shape[1]
         information = self._noise.information(matrix, self.basis)
-        return information, information.solved(
-            self._prior, m, orthogonal_noise=self._orthogonal_noise
-        )
+        solved = information.solved(self._prior, m, orthogonal_noise=self._orthogonal_noise)
+        return information, solved
 
     def _checked(self, x: ArrayLike, y: Any) -> tuple[Array, Matrix, ColumnStatistics]:
         inputs = as_inputs(x)
@@ -323,11 +322,8 @@ class MultiOutput:
             self.noise_variance = (outside + np.sum(scores[:, m:] ** 2)) / complement.values
             if self._orthogonal_noise:
                 return patterns, Evidence.exact(scores), complement
-            return (
-                patterns[:m],
-                Evidence.from_noise(scores[:, :m], np.array(self.noise_variance)),
-                None,
-            )
+            noisy = Evidence.from_noise(scores[:, :m], np.array(self.noise_variance))
+            return patterns[:m], noisy, None
 
         shape = np.where(active, noise.variances, 1.0)
         problem = Problem(

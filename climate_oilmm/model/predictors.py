@@ -26,12 +26,12 @@ from climate_oilmm.model.quality.gross_errors import GrossErrors, gross_errors_i
 from climate_oilmm.model.quality.screen import screen
 from climate_oilmm.model.state import RECENT_STEPS, State
 
-LEAST_OVERLAP = 0.5
+MIN_OVERLAP = 0.5
 FIELD_MODES = 4
 # Anomalies below this share of a series' size are only rounding.
-FLAT = 1e-9
-# Over n steps, chance alone earns a weight of up to this over the root of n.
-CHANCE = 2.0
+ROUNDING = 1e-9
+# Over n steps, chance alone gives a weight of up to this over the root of n.
+CRITICAL_Z = 2.0
 
 
 @dataclass(frozen=True)
@@ -63,19 +63,19 @@ class Predictors:
         design = terms.design(axis) if used.any() else np.empty((0, 0))
         for name, series in zip(names, values.T, strict=True):
             seen = np.isfinite(series)
-            if seen.sum() < max(LEAST_OVERLAP * len(time), 12):
+            if seen.sum() < max(MIN_OVERLAP * len(time), 12):
                 raise InputError(
-                    f"The predictor {name!r} has {seen.sum()} values from {time.label(0)} to "
-                    f"{time.label(-1)}. It must cover half of those {len(time)} steps "
-                    "and at least 12. Cut the data to its period, or use a longer series."
+                    f"The predictor {name!r} has {seen.sum()} values from {time.extent}. It must "
+                    f"cover half of those {len(time)} steps and at least 12. Cut the data to its "
+                    "period, or use a longer series."
                 )
         values = _without(gross_errors_in(values, design), values, names, axis)
         coefficients = masked_regression(design, values).coefficients
         anomalies = values - design @ coefficients
         scale = np.nanstd(anomalies, axis=0)
-        if (flat := scale <= FLAT * np.nanmax(np.abs(values), axis=0)).any():
+        if (constant := scale <= ROUNDING * np.nanmax(np.abs(values), axis=0)).any():
             raise InputError(
-                f"The predictor {names[flat.argmax()]!r} must vary by more than a cycle and a "
+                f"The predictor {names[constant.argmax()]!r} must vary by more than a cycle and a "
                 "trend, which the climatology already holds. Leave it out."
             )
         values = anomalies / scale
@@ -142,8 +142,8 @@ def _modes_of(given: Any, state: State, time: TimeAxis, after: float, until: flo
     steps = steps_on(time, field.time)
     if not (wanted := (steps > after) & (steps <= until)).any():
         raise InputError(
-            f"predictors runs from {field.time.label(0)} to {field.time.label(-1)}, so it has no "
-            "step that the model can use. Give the field's latest steps."
+            f"predictors runs from {field.time.extent}, so it has no step that the model can use. "
+            "Give the field's latest steps."
         )
     field, statistics, _ = screen(state, field.at_rows(wanted))
     record = project(state, Observations.of(field, statistics.count)).record
@@ -154,7 +154,7 @@ def _modes_of(given: Any, state: State, time: TimeAxis, after: float, until: flo
 
 
 @dataclass(frozen=True)
-class _Held(Predictors):
+class _Constant(Predictors):
     """With all later values at one `level`."""
 
     level: Array
@@ -168,19 +168,16 @@ def warn_of_idle_predictors(process: Process, time: TimeAxis) -> None:
     predictors = process.drivers
     # The first step that a later value drives.
     x = time.steps[-1:, None] + predictors.lag + 1
-    calm, *pushed = (
-        process.driven_by(_Held(**vars(predictors), level=level)).draws(
-            x, np.random.default_rng(0), 64
-        )
-        for level in np.eye(len(predictors.names) + 1)[:, 1:]
-    )
-    effects = np.linalg.norm(np.mean(np.array(pushed) - calm, axis=(1, 2)), axis=1)
-    effects /= np.linalg.norm(calm.std(axis=0))
+    levels = np.eye(len(predictors.names) + 1)[:, 1:]
+    driven = (process.driven_by(_Constant(**vars(predictors), level=level)) for level in levels)
+    baseline, *perturbed = (each.draws(x, np.random.default_rng(0), 64) for each in driven)
+    effects = np.linalg.norm(np.mean(np.array(perturbed) - baseline, axis=(1, 2)), axis=1)
+    effects /= np.linalg.norm(baseline.std(axis=0))
     if predictors.state is not None:
         # A field's modes are given together, so one that counts is enough.
         effects = effects.max(keepdims=True)
     for name, effect in zip(predictors.names, effects, strict=False):
-        if effect < CHANCE / np.sqrt(len(time)):
+        if effect < CRITICAL_Z / np.sqrt(len(time)):
             warn(
                 f"The predictor {name!r} earned no more weight than chance would: a standard "
                 f"deviation of it moves the modes by {effect:.0%} of their spread, so its scenario "

@@ -3,8 +3,6 @@
 The stored names below are kept for ever. The attributes that they are read from may be renamed.
 """
 
-from __future__ import annotations
-
 import json
 import zlib
 from collections.abc import Iterator, Mapping
@@ -38,8 +36,8 @@ VERSION_ATTRIBUTE = "climate_oilmm_format_version"
 CHECKSUM = "checksum"
 
 # By stored name: the attribute that holds it, and its dimensions, or None if it goes in the JSON.
-Table: TypeAlias = dict[str, tuple[str, str | None]]
-STATE: Table = {
+Schema: TypeAlias = dict[str, tuple[str, str | None]]
+STATE: Schema = {
     "climatology": ("climatology.coefficients", "term output"),
     "climatology_covariance": ("climatology.covariance", "term_pair output"),
     "seen_steps": ("climatology.seen.steps", "seen_step"),
@@ -80,7 +78,7 @@ STATE: Table = {
     "projected_by_weights": ("factors.by_weights", None),
     "white_residual": ("remainder.white", None),
 }
-FIT: Table = {
+FIT: Schema = {
     "mode_unit": ("report.unit", "mode other_mode"),
     "value_count": ("report.count", "output"),
     "explained_variance_ratio": ("report.explained", "mode"),
@@ -93,18 +91,18 @@ FIT: Table = {
     "lazy": ("lazy", None),
     "settings": ("settings", None),
 }
-MARGINALS: Table = {
+MARGINALS: Schema = {
     "parameters": ("table", "parameter season output"),
     "trace": ("trace", "output"),
 }
-BREAKS: Table = {
+BREAKS: Schema = {
     "output": ("outputs", "break"),
     "step": ("steps", "break"),
     "size": ("sizes", "break"),
     "variance": ("variances", "part break"),
     "searched": ("searched", None),
 }
-BUDDIES: Table = {
+BUDDIES: Schema = {
     "output": ("outputs", "station"),
     "neighbour": ("near", "station candidate"),
     "mismatch": ("mismatch", "station candidate"),
@@ -112,7 +110,7 @@ BUDDIES: Table = {
     "scale": ("scale", "station"),
     "alone": ("alone", "station"),
 }
-PREDICTORS: Table = {
+PREDICTORS: Schema = {
     "climatology": ("coefficients", "term predictor"),
     "scale": ("scale", "predictor"),
     "steps": ("steps", "step"),
@@ -120,7 +118,7 @@ PREDICTORS: Table = {
     "names": ("names", None),
     "lag": ("lag", None),
 }
-GUIDE: Table = {
+GUIDE: Schema = {
     "climatology": ("coefficients", "term place"),
     "scale": ("scale", "place"),
     "projection": ("projection", "place factor"),
@@ -315,13 +313,13 @@ def _predictors_of(groups: dict[str, xr.Dataset], version: int) -> Predictors:
     return Predictors(**own, own_model=latent.condition(own["steps"], own["values"]), state=state)
 
 
-def _attributes(stored: dict[str, Any], table: Table) -> dict[str, Any]:
+def _attributes(stored: dict[str, Any], schema: Schema) -> dict[str, Any]:
     """By the attributes' dotted names, and with tuples again where JSON has lists."""
 
     def frozen(value: Any) -> Any:
         return tuple(map(frozen, value)) if isinstance(value, list) else value
 
-    return {where: frozen(stored[name]) for name, (where, _) in table.items()}
+    return {where: frozen(stored[name]) for name, (where, _) in schema.items()}
 
 
 def _built(kind: Any, attributes: dict[str, Any]) -> Any:
@@ -336,11 +334,11 @@ def _built(kind: Any, attributes: dict[str, Any]) -> Any:
     return kind(**whole, **{name: _built(kinds[name], own) for name, own in parts.items()})
 
 
-def _described(*parts: tuple[object, Table]) -> xr.Dataset:
+def _described(*parts: tuple[object, Schema]) -> xr.Dataset:
     found = [
         (name, dims, attrgetter(where)(owner))
-        for owner, table in parts
-        for name, (where, dims) in table.items()
+        for owner, schema in parts
+        for name, (where, dims) in schema.items()
     ]
     arrays = {name: (dims, value) for name, dims, value in found if dims}
     return _group(arrays, {name: value for name, dims, value in found if not dims})

@@ -1,7 +1,5 @@
 """A model in words and as a table by mode."""
 
-from __future__ import annotations
-
 from html import escape
 from typing import Any
 
@@ -79,7 +77,7 @@ def _facts(fitted: Fitted) -> dict[str, str]:
     facts = {
         "variable": ", ".join(layout.names),
         "distribution": "; ".join(f"{kinds.get(v, 'normal')} for {v}" for v in layout.variables),
-        "times": f"{len(set(time.elapsed))} {time.frequency}, {time.label(0)} to {time.label(-1)}",
+        "times": f"{len(set(time.elapsed))} {time.frequency}, {time.extent}",
         "members": members and f"{len(members.labels)}; forecasts continue {members.labels[-1]!r}",
         "fitted on": settings.get("spans"),
         "places": f"{layout.extent()}; {left_out} left out for lack of data, {constant} constant",

@@ -8,7 +8,7 @@ import climate_oilmm as co
 from climate_oilmm.model.marginals.fitting import KINDS
 from climate_oilmm.model.marginals.gamma import SHAPES, Gamma, shape_of
 from climate_oilmm.model.marginals.scores import truncated_normal
-from climate_oilmm.model.marginals.transforms import Estimate, Marginal
+from climate_oilmm.model.marginals.transforms import Marginal, MarginalFit
 
 CASES = [(1e-4, SHAPES[70]), (0.3, SHAPES[35]), (0.9, SHAPES[22])]
 
@@ -62,7 +62,7 @@ class Halved(Marginal):
 
     @classmethod
     def fit(cls, sample):
-        return Estimate(np.full((1, len(sample.in_season), sample.values.shape[1]), 2.0))
+        return MarginalFit(np.full((1, len(sample.in_season), sample.values.shape[1]), 2.0))
 
     def to_scores(self, values):
         return values / self.parameters[0]

@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose
 
 import climate_oilmm as co
 from climate_oilmm.model.marginals.fitting import KINDS
-from climate_oilmm.model.marginals.transforms import Estimate, Marginal
+from climate_oilmm.model.marginals.transforms import Marginal, MarginalFit
 from climate_oilmm.model.prediction.evaluation import Statistic, evaluate, members
 from climate_oilmm.model.prediction.loadings import Loadings
 from tests.model.rain import GAMMA, QUICK, rain_and_scores
@@ -24,7 +24,7 @@ class Bent(Marginal):
 
     @classmethod
     def fit(cls, sample):
-        return Estimate(np.full((1, len(sample.in_season), sample.values.shape[1]), 0.25))
+        return MarginalFit(np.full((1, len(sample.in_season), sample.values.shape[1]), 0.25))
 
     def to_scores(self, values):
         return np.log(np.maximum(values, 1e-9)) / self.parameters[0]

@@ -25,7 +25,7 @@ def oscillations_of(fitted: Fitted) -> Any:
     peaks = state.factors.record.evidence.mean @ state.geometry[0][:m, :m] @ shapes.real.T
     t = state.time.steps[state.seen]
     checked = [
-        _test(series, t, own, LEVEL / len(period))
+        _test_oscillation(series, t, own, LEVEL / len(period))
         for series, own in zip(peaks[state.seen].T, period, strict=True)
     ]
     damping, significant = np.reshape(checked, (-1, 2)).T
@@ -80,7 +80,7 @@ def _eigenmodes(fitted: Fitted) -> tuple[Array, Array, Array]:
     return 2 * np.pi / rates.imag[found], shapes * np.exp(-1j * phase)[:, None], shares[found]
 
 
-def _test(series: Array, t: Array, period: float, level: float) -> tuple[float, bool]:
+def _test_oscillation(series: Array, t: Array, period: float, level: float) -> tuple[float, bool]:
     """The damping time, and whether the sign turns in half a period, as no red noise's does.
 
     The dynamics' own root decays too slowly, as the time kernel holds part of the persistence.

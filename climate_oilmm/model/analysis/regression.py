@@ -58,11 +58,8 @@ def associate(
     leading = {"mode": fitted.mode_numbers, "lag": lags}
     label = partial(field.layout.wrap, leading=leading, quantity=quantity)
     result = label(found[quantity])
-    for name in (
-        "p_value",
-        "significant",
-        *(["standard_error"] if quantity == "regression" else []),
-    ):
+    errors = ["standard_error"] if quantity == "regression" else []
+    for name in ("p_value", "significant", *errors):
         result.coords[name] = result.dims, label(found[name]).data
     return result if isinstance(lag, Iterable) else result.squeeze("lag")
 
@@ -73,9 +70,8 @@ def _at_lag(fitted: Fitted, field: Field, time: TimeAxis, lag: int) -> _Associat
     rows = np.flatnonzero(earlier >= 0)
     if len(rows) <= MIN_DEGREES_OF_FREEDOM + 1:
         raise InputError(
-            f"At lag {lag} the data, {time.label(0)} to {time.label(-1)}, share {len(rows)} steps "
-            f"with the model, {fitted.time.label(0)} to {fitted.time.label(-1)}. "
-            f"Pass data that share at least {MIN_DEGREES_OF_FREEDOM + 2}."
+            f"At lag {lag} the data, {time.extent}, share {len(rows)} steps with the model, "
+            f"{fitted.time.extent}. Pass data that share at least {MIN_DEGREES_OF_FREEDOM + 2}."
         )
     time = time[rows]
     modes = fitted.modes[seen[earlier[rows]]] @ fitted.report.unit

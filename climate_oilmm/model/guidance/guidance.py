@@ -1,7 +1,5 @@
 """A fitted model's guides together: the forecasts that are theirs, and the trust that they earn."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 

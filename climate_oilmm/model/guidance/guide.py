@@ -23,9 +23,9 @@ from climate_oilmm.model.quality.gross_errors import GrossErrors, gross_errors_i
 from climate_oilmm.model.state import State
 
 # With fewer, the error of the guidance's own climatology outweighs most of its skill.
-LEAST_STEPS = 10
-# The median size of standard normal values.
-MEDIAN_SIZE = 0.6745
+MIN_STEPS = 10
+# The median absolute deviation of standard normal values.
+NORMAL_MAD = 0.6745
 
 
 @dataclass(frozen=True)
@@ -85,23 +85,23 @@ class Guide:
             present &= ~self.terms.unknown(time.at_steps(self.steps), time)
         time = time[present]
         standard = standard[present]
-        # Buddies confirm each other, so each forecast is first judged as a whole.
+        # Neighbours confirm each other, so each forecast is first judged as a whole.
         sizes = np.nanmedian(np.abs(standard), axis=1, keepdims=True)
-        far = gross_errors_in(sizes, spread=MEDIAN_SIZE if standard.shape[1] > 1 else 1.0)
+        far = gross_errors_in(sizes, spread=NORMAL_MAD if standard.shape[1] > 1 else 1.0)
         if len(far):
             warn(
                 f"The guidance {self.name!r} for {time.label(far.steps[0])} is "
                 f"{far.size[0]:.0f} standard deviations from its own climate, and is left out. "
                 "Check its units, and that it is the model and lead that were fitted."
             )
-        sound = ~np.isin(np.arange(len(time)), far.steps)
-        time = time[sound]
-        standard = standard[sound]
+        passed = ~np.isin(np.arange(len(time)), far.steps)
+        time = time[passed]
+        standard = standard[passed]
         spread = LONG_TAIL if state.amounts else 1.0
         errors = gross_errors_in(standard, spread=spread, points=self.layout.points)
         # What the other places imply is a better guess than the normal.
         standard = errors.blanked(standard, impute=True)
-        _warn_of(errors, values[present][sound], self.name, self.layout, time)
+        _warn_of(errors, values[present][passed], self.name, self.layout, time)
         return time.steps, np.nan_to_num(standard) @ self.projection
 
     def including(self, forecasts: AtLead, state: State) -> Guide:
@@ -135,8 +135,8 @@ def fit_guides(given: Any, region: Any, state: State) -> tuple[Guide, ...]:
     for name, count in too_few.items():
         cause = (
             f"The guidance {name!r} has {count} times in common with the data at any one lead, and "
-            f"needs {LEAST_STEPS}, over two years if there are seasons. The data run from "
-            f"{state.time.label(0)} to {state.time.label(-1)}"
+            f"needs {MIN_STEPS}, over two years if there are seasons. The data run from "
+            f"{state.time.extent}"
         )
         if not guides:
             raise InputError(f"{cause}: give its past forecasts for those years.")
@@ -146,7 +146,7 @@ def fit_guides(given: Any, region: Any, state: State) -> tuple[Guide, ...]:
 
 def _is_enough(time: TimeAxis, state: State) -> bool:
     """Under two years the guidance's own annual cycle would pass for an anomaly."""
-    if len(time) < LEAST_STEPS:
+    if len(time) < MIN_STEPS:
         return False
     seasonal = state.climatology.terms.annual or state.cycles.terms.annual
     return not seasonal or spans_two_years(time)

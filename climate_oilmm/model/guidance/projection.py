@@ -1,7 +1,5 @@
 """From a dynamical model's places, or its index, to the factors."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 
@@ -15,7 +13,7 @@ from climate_oilmm.model.state import State
 from climate_oilmm.regridding import planning
 
 # A pattern with this share of the variance is taken at half of what the guidance gives it.
-FAINT = 1e-3
+RIDGE = 1e-3
 
 
 class Projector:
@@ -66,7 +64,7 @@ class Projector:
         sizes = state.anomaly_spread**2
         variance = sizes @ patterns**2 + np.nan_to_num(state.remainder.variance[at])
         weighted = patterns * weights
-        precision = weighted @ patterns.T + np.diag(FAINT * (weights @ variance) / sizes)
+        precision = weighted @ patterns.T + np.diag(RIDGE * (weights @ variance) / sizes)
         return plan.anomaly_map.T @ np.linalg.solve(precision, weighted * np.sqrt(variance)).T
 
     def _regional_mean(self, region: Any) -> Array:

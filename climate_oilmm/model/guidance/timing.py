@@ -1,7 +1,5 @@
 """Which step of the data each forecast is for, and at what lead."""
 
-from __future__ import annotations
-
 import numpy as np
 import pandas as pd
 import xarray as xr
@@ -10,7 +8,7 @@ from climate_oilmm.core.arrays import Array
 from climate_oilmm.errors import InputError
 from climate_oilmm.field import TimeAxis
 from climate_oilmm.field.cf import axes, grib
-from climate_oilmm.field.time.axis import time_of_result
+from climate_oilmm.field.time.axis import AVERAGED, time_of_result
 from climate_oilmm.field.time.calendars import DAY, Calendar
 from climate_oilmm.field.time.notation import Notation, as_stamps
 from climate_oilmm.field.time.steps import MonthStep
@@ -74,7 +72,7 @@ def schedule(entries: xr.Dataset, labels: Labels, attrs: dict, time: TimeAxis) -
         covered = table[useful].groupby(["lead", "step", "issue"])["valid"].transform("nunique")
         span = np.minimum(ends - begins, apart)
         useful &= span - length * covered.reindex(table.index) <= np.minimum(span / 4, 7 * DAY)
-    _refuse_useless(table[useful], labels.start, time)
+    _check_schedule(table[useful], labels.start, time)
     return table[useful]
 
 
@@ -192,7 +190,7 @@ def _month_from(start: Array, calendar: Calendar) -> Array:
 
 def _with_seasons(time: TimeAxis) -> TimeAxis:
     """A DataArray has no bounds, but its time may say which months it is a mean of."""
-    if time.bounded or "months_averaged" not in time.attrs:
+    if time.bounded or AVERAGED not in time.attrs:
         return time
     stamps = time.at_steps(np.arange(3)).coordinate()
     return time_of_result(xr.Dataset(coords={time.dim: stamps}), time.dim)
@@ -208,7 +206,7 @@ def _refuse_unknown_season(spacing: float, time: TimeAxis) -> None:
         )
 
 
-def _refuse_useless(table: pd.DataFrame, start: str, time: TimeAxis) -> None:
+def _check_schedule(table: pd.DataFrame, start: str, time: TimeAxis) -> None:
     if table.empty:
         raise InputError(
             f"No forecast in the guidance covers a whole step of the data, such as {time.label(-1)}"

@@ -7,8 +7,6 @@ own years plus persistence, and the innovation is what the models' mean says bey
 that varies from place to place mixes the leading patterns, so it is as smooth as they are.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -27,8 +25,8 @@ from climate_oilmm.model.state import State
 MIXED_PATTERNS = 6
 MIXING_PATTERNS = 12
 # Even the best guidance leaves some of the variance, and its errors change from lead to lead.
-MOST_EXPLAINED = 0.95
-MOST_PERSISTENT = 0.9
+MAX_EXPLAINED = 0.95
+MAX_PERSISTENCE = 0.9
 
 
 class _Cases(NamedTuple):
@@ -118,15 +116,15 @@ class Trust:
         [shift], shifts = np.split(self._shift(self._groups(ahead, time, every)), [1])
         # Few cases say little of their correlations.
         mixed = np.arange(len(shift)) < MIXED_PATTERNS
-        believed = np.outer(mixed, mixed) * len(shifts) / (len(shifts) + MIXING_PATTERNS)
-        covariance = shifts.T @ shifts / len(shifts) * np.maximum(np.eye(len(shift)), believed)
+        shrinkage = np.outer(mixed, mixed) * len(shifts) / (len(shifts) + MIXING_PATTERNS)
+        covariance = shifts.T @ shifts / len(shifts) * np.maximum(np.eye(len(shift)), shrinkage)
         # Few cases give the size of the target about its baseline, and the record its shape.
         shape = (state.anomaly_spread**2 * (1 - own.memory**2).clip(1e-3)) @ to_target**2
         unseen = np.mean(state.factors.record.variance[state.seen].mean(axis=0) @ to_target**2)
         spread = np.sqrt(shape * (1 + unseen / own.sizes[0] ** 2) / shape.mean())
 
         explained, axes = np.linalg.eigh(covariance / np.outer(spread, spread))
-        explained = explained.clip(1e-9, MOST_EXPLAINED)
+        explained = explained.clip(1e-9, MAX_EXPLAINED)
         to_axes = axes / (own.sizes[0] * spread[:, None])
         values = baseline @ to_axes + own.sizes[0] * shift @ to_axes / explained
         # The climatologies of the guidance and the target are as wrong as a mean of their errors.
@@ -194,7 +192,7 @@ class Trust:
             anomalies = guide.anomalies(time[rows], guide.record)
             series[1 + self._names.index(guide.name), rows] = anomalies @ self._to_target
         squares = np.sum(~np.isnan(series) * past**2, axis=(1, 2))
-        # The share of persistence has a prior width of one.
+        # The share of persistence has a prior standard deviation of one.
         prior = np.nansum(series**2, axis=(1, 2)) / np.isfinite(series[:, :, 0]).sum(axis=1).clip(1)
         carried = np.nansum(series * past, axis=(1, 2)) / (squares + prior + 1e-300)
         series -= carried[:, None, None] * past
@@ -252,7 +250,7 @@ class Trust:
             if (later := ahead + (len(cases) > 1)) in cases:
                 rows = rows_at(cases[later].time.steps, own.time.steps + 1)
                 products.append(np.vecdot(errors[ahead], errors[later][rows])[rows >= 0])
-        return float(np.concatenate(products).mean().clip(0, MOST_PERSISTENT))
+        return float(np.concatenate(products).mean().clip(0, MAX_PERSISTENCE))
 
 
 def _smooth_terms(leads: Array) -> Array:

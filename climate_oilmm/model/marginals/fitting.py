@@ -1,7 +1,5 @@
 """Choose and fit each variable's marginal transform, and turn the record into normal scores."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping
 from typing import Any
 

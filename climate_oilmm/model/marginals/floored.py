@@ -1,13 +1,11 @@
 """A Gaussian that is cut off at a floor, as the temperature of sea water is where it freezes."""
 
-from __future__ import annotations
-
 import numpy as np
 from scipy.special import ndtr
 
 from climate_oilmm.core.arrays import Array
 from climate_oilmm.core.distributions import normal_density
-from climate_oilmm.model.marginals.transforms import Estimate, Marginal, Sample
+from climate_oilmm.model.marginals.transforms import Marginal, MarginalFit, Sample
 from climate_oilmm.model.quality.baseline import MIN_AT_FLOOR
 
 
@@ -24,12 +22,12 @@ class Floored(Marginal):
         return len(np.unique(sample.checksum[lowest])) >= MIN_AT_FLOOR
 
     @classmethod
-    def fit(cls, sample: Sample) -> Estimate:
+    def fit(cls, sample: Sample) -> MarginalFit:
         floor = np.min(sample.low[sample.active], initial=np.inf)
         # A place that stays further above the floor than its whole range is simply Gaussian.
         in_reach = sample.active & (sample.low - floor < sample.high - sample.low)
         floors = np.where(in_reach, floor, -np.inf)
-        return Estimate(np.tile(floors, (1, sample.terms.n_seasons, 1)))
+        return MarginalFit(np.tile(floors, (1, sample.terms.n_seasons, 1)))
 
     @property
     def floor(self) -> Array:

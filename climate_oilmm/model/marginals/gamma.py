@@ -1,7 +1,5 @@
 """A gamma distribution with a mass at zero, for amounts such as precipitation."""
 
-from __future__ import annotations
-
 import re
 from functools import cache, partial
 from typing import Any
@@ -12,7 +10,7 @@ from scipy.special import gammaincc, gammainccinv, gammaln, ndtr, ndtri
 from climate_oilmm.core.arrays import LOG_2PI, Array
 from climate_oilmm.core.residual.neighbours import Neighbourhood
 from climate_oilmm.core.residual.remainder import season_window
-from climate_oilmm.model.marginals.transforms import Estimate, Marginal, Sample
+from climate_oilmm.model.marginals.transforms import Marginal, MarginalFit, Sample
 
 # The inverse is read from a table, which is twenty times faster. So shapes are rounded to its rows,
 # by far less than a record can tell apart.
@@ -25,18 +23,18 @@ DRY_PRIOR_COUNT = 4
 MEAN_PRIOR_COUNT = 12
 SHAPE_PRIOR_COUNT = 40
 # No place is certain to be wet, or dry, as the other outcome would have an infinite score.
-LEAST_CHANCE = 1e-4
+MIN_PROBABILITY = 1e-4
 AMOUNT_NAMES = re.compile(r"pr|tp|ppt|rr|pre|prate|.*(prec|prcp|(?<![a-z])rain|snowfall|runoff).*")
 AMOUNT_UNITS = re.compile(r"(mm|kg ?m-2|kg/m2)[ /]+(s|h|hr|d|day|month|year)(-1)?")
 # Values that are symmetric and never negative stay under twice their mean.
-SKEWED_RECORD = 2.5
-# Amid dry steps a real storm looks like a gross error. Up to so many times the others' record, it
-# counts toward the distribution.
-STORM_REACH = 4.0
+SKEWED_MAX_OVER_MEAN = 2.5
+# Amid dry steps a real storm looks like a gross error. Up to so many times the others' maximum,
+# it counts toward the distribution.
+MAX_STORM_RATIO = 4.0
 
 
 class Gamma(Marginal):
-    """The parameters are the chance of zero, and the shape and the mean of the other values."""
+    """The parameters are the probability of zero, and the shape and mean of the other values."""
 
     name = "gamma"
     is_amount = True
@@ -58,15 +56,15 @@ class Gamma(Marginal):
         if capped or np.mean(high > 10 * low) < 0.5:
             return False
         mean = sample.values.map(lambda y, _: np.nansum(y, axis=0)) / sample.count.clip(1)
-        return bool(np.mean(high > SKEWED_RECORD * mean[sample.active]) > 0.5)
+        return bool(np.mean(high > SKEWED_MAX_OVER_MEAN * mean[sample.active]) > 0.5)
 
     @classmethod
-    def fit(cls, sample: Sample) -> Estimate:
-        limit = STORM_REACH * sample.high
+    def fit(cls, sample: Sample) -> MarginalFit:
+        limit = MAX_STORM_RATIO * sample.high
         sums = sample.values.map(partial(_seasonal_sums, sample.in_season, sample.trace, limit))
         parameters = _pooled(sums, Neighbourhood(sample.points, sample.kept))
-        parameters[0][:, np.isinf(sample.trace)] = 1 - LEAST_CHANCE
-        return Estimate(parameters, 1 - sums[1].sum() / sums[0].sum())
+        parameters[0][:, np.isinf(sample.trace)] = 1 - MIN_PROBABILITY
+        return MarginalFit(parameters, 1 - sums[1].sum() / sums[0].sum())
 
     @property
     def mean(self) -> Array:
@@ -163,6 +161,6 @@ def _pooled(sums: Array, places: Neighbourhood) -> Array:
     # The rarer of the two kinds has the more telling ratio.
     dry = by_month(count - wet, count, DRY_PRIOR_COUNT)
     rainy = by_month(wet, count, DRY_PRIOR_COUNT)
-    chance = (dry / (dry + rainy)).clip(LEAST_CHANCE, 1 - LEAST_CHANCE)
+    probability = (dry / (dry + rainy)).clip(MIN_PROBABILITY, 1 - MIN_PROBABILITY)
     shape = shape_of(ratio(log_gaps, degrees, wide(log_gaps, degrees), SHAPE_PRIOR_COUNT))
-    return np.stack([chance, shape, by_month(total, wet, MEAN_PRIOR_COUNT)])
+    return np.stack([probability, shape, by_month(total, wet, MEAN_PRIOR_COUNT)])

@@ -25,7 +25,7 @@ from climate_oilmm.model.state import State
 # Each is a pass over the data. The factors rest on many places, so the chain settles in a few.
 GIBBS_SWEEPS = 6
 # Gross errors are found later, from the scores. Until then they must not move the factors far.
-LARGEST_SCORE = 6.0
+MAX_SCORE = 6.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -116,7 +116,7 @@ class NormalScores:
 
     def _information(self, state: State, tile: Array, at: slice) -> InformationSums:
         columns = np.arange(at.start, at.stop)
-        largest = np.where(np.isnan(self.marginals.trace[at]), np.inf, LARGEST_SCORE)
+        largest = np.where(np.isnan(self.marginals.trace[at]), np.inf, MAX_SCORE)
         normal, noise, scale = self._standardised(state, columns)
         anomalies = scale * self(tile, columns).clip(-largest, largest) - normal
         weights = np.nan_to_num(state.outputs.duplicate_weights[at] / noise**2)

@@ -4,8 +4,6 @@ Each season has a skew and a weight of the tails. The places share them, since a
 says little about its tails.
 """
 
-from __future__ import annotations
-
 import re
 from functools import partial
 from typing import NamedTuple
@@ -18,9 +16,10 @@ from climate_oilmm.core.passes import Summed
 from climate_oilmm.core.regression import masked_regression
 from climate_oilmm.core.residual.remainder import season_window
 from climate_oilmm.field.cf.units import temperature_unit
-from climate_oilmm.model.marginals.transforms import Estimate, Marginal, Sample
+from climate_oilmm.model.marginals.transforms import Marginal, MarginalFit, Sample
 
-TEMPERATURE_NAMES = re.compile(r"t(as|2m)?_?(max|min|mean|avg)?|t[xng]|.*temp.*", re.I)
+# Of temperatures whose units are not given.
+NAMES = re.compile(r"t(as|2m)?_?(max|min|mean|avg)?|t[xng]|.*temp.*", re.I)
 # The bins of the standardised anomalies. What lies beyond may be an error, and does not count.
 BINS = np.linspace(-6, 6, 241)
 # Location, log scale, skew and log tail weight of the standard normal, and bounds on them.
@@ -53,26 +52,26 @@ class Skewed(Marginal):
     @classmethod
     def suits(cls, sample: Sample) -> bool:
         block = sample.block
-        known = temperature_unit(block.attrs.get("units")) or TEMPERATURE_NAMES.fullmatch(
-            block.name
-        )
+        known = temperature_unit(block.attrs.get("units")) or NAMES.fullmatch(block.name)
         daily = 300 < (sample.time.steps_per_year or 0) < 400
         return bool(known and daily and sample.terms.n_seasons > 1)
 
     @classmethod
-    def fit(cls, sample: Sample) -> Estimate:
+    def fit(cls, sample: Sample) -> MarginalFit:
         describe = partial(_anomalies, sample.low, sample.high, sample.design, sample.in_season)
         mean, spread, usable, histogram = sample.values.map(describe)
         # By maximum likelihood, over each season and those beside it.
         pooled = season_window(np.arange(len(histogram)), len(histogram)) @ histogram
         shares = pooled / pooled.sum(axis=1, keepdims=True).clip(1)
-        shapes = [minimize(_misfit, NORMAL, (each,), jac=True, bounds=BOUNDS).x for each in shares]
+        shapes = [minimize(_loss, NORMAL, (each,), jac=True, bounds=BOUNDS).x for each in shares]
         gain = sum(
-            _misfit(NORMAL, counts)[0] - _misfit(shape, counts)[0]
+            _loss(NORMAL, counts)[0] - _loss(shape, counts)[0]
             for shape, counts in zip(shapes, histogram, strict=True)
         )
         parameters = np.stack([mean, spread, *np.transpose(shapes)[:, :, None] * usable])
-        return Estimate(parameters, worthwhile=gain * len(sample.time) > MIN_GAIN * histogram.sum())
+        return MarginalFit(
+            parameters, worthwhile=gain * len(sample.time) > MIN_GAIN * histogram.sum()
+        )
 
     def to_scores(self, values: Array) -> Array:
         mean, spread, *shape = self.parameters[:6]
@@ -105,7 +104,7 @@ def _log_slope(anomaly: Array, *shape: Array) -> Array:
     return shape[3] - shape[1] + np.log(np.cosh(angle) / np.hypot(1, scaled))
 
 
-def _misfit(shape: Array, counts: Array) -> tuple[float, Array]:
+def _loss(shape: Array, counts: Array) -> tuple[float, Array]:
     """The negative log likelihood of a histogram, but for a constant, and its gradient."""
     _, log_scale, skew, log_tail = shape
     angle, scaled = _angle(BINS, *shape)

@@ -18,7 +18,7 @@ from climate_oilmm.field import Field, Layout, TimeAxis
 from climate_oilmm.field.layout import Block
 from climate_oilmm.field.time.terms import Terms
 
-# Packing and a model's numerics leave zero a hair off: up to this share of a usual place's record.
+# Packing and a model's numerics perturb zeros by up to this share of a typical place's maximum.
 TRACE_SHARE = 5e-5
 # Gauss-Legendre nodes and weights, enough for the moments of the most skewed gamma distribution.
 QUADRATURE = np.polynomial.legendre.leggauss(20)
@@ -69,7 +69,7 @@ class Sample:
         return np.where((self.count >= two_years) & (self.high <= trace), np.inf, trace)
 
 
-class Estimate(NamedTuple):
+class MarginalFit(NamedTuple):
     """(parameter, season, place), the share of censored values, and whether a Gaussian is worse."""
 
     parameters: Array
@@ -101,7 +101,7 @@ class Marginal(ABC):
 
     @classmethod
     @abstractmethod
-    def fit(cls, sample: Sample) -> Estimate: ...
+    def fit(cls, sample: Sample) -> MarginalFit: ...
 
     @abstractmethod
     def to_scores(self, values: Array) -> Array: ...
@@ -162,7 +162,7 @@ class Marginal(ABC):
         return np.maximum(median + shift, self.floor), np.sqrt(variance), slope / std
 
 
-class Variable(NamedTuple):
+class _Transformed(NamedTuple):
     kind: type[Marginal]
     outputs: slice
 
@@ -176,7 +176,7 @@ class Marginals:
     Both are NaN at the outputs to which they do not apply.
     """
 
-    variables: Mapping[str, Variable] = field(default_factory=dict)
+    variables: Mapping[str, _Transformed] = field(default_factory=dict)
     table: Array = field(default_factory=lambda: np.empty((0, 1, 0)))
     trace: Array = field(default_factory=lambda: np.empty(0))
 
@@ -185,7 +185,7 @@ class Marginals:
         cls, layout: Layout, kinds: Mapping[str, type[Marginal]], table: Array, trace: Array
     ) -> Marginals:
         names = [name for name in layout.variables if name in kinds]
-        return cls({n: Variable(kinds[n], layout.columns(n)) for n in names}, table, trace)
+        return cls({n: _Transformed(kinds[n], layout.columns(n)) for n in names}, table, trace)
 
     def __bool__(self) -> bool:
         return bool(self.variables)
@@ -212,7 +212,7 @@ class Marginals:
         if name not in self.variables:
             return Marginals()
         kind, at = self.variables[name]
-        alone = Variable(kind, slice(0, at.stop - at.start))
+        alone = _Transformed(kind, slice(0, at.stop - at.start))
         return Marginals({name: alone}, self.table[..., at], self.trace[at])
 
     def parameters(self, time: TimeAxis, columns: Array) -> Array:
