@@ -57,12 +57,8 @@ class AddedError:
     ) -> AddedError:
         """An error at the places of `layout`, which the `earlier` maps lead to."""
         # The weights are left out, or a change in their last bit would give other samples.
-        identity = (
-            layout.names,
-            to_outputs.shape,
-            systematic,
-            [error.key for error in earlier.errors],
-        )
+        before = [error.key for error in earlier.errors]
+        identity = layout.names, to_outputs.shape, systematic, before
         places = np.rint(1e7 * np.nan_to_num(layout.points)).astype(np.int64)
         key = zlib.crc32(repr(identity).encode() + places.tobytes())
         share = np.full(to_outputs.shape[1], float(systematic))
