@@ -99,7 +99,7 @@ class Schedule:
             )
         span = 0.0 if leave_out is None else _steps_left_out(time, leave_out, refit_every)
         steps = min(steps, math.ceil(span)) if span else steps
-        record = f"The data run from {time.label(0)} to {time.label(-1)}"
+        record = f"The data run from {time.extent}"
         first = -1 if start is None else np.count_nonzero(~time.within((start, None))) - 1
         if first < 0 and not span:
             raise InputError(

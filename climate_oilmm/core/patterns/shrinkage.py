@@ -50,7 +50,7 @@ class Shrinkage:
     @cached_property
     def root(self) -> Array:
         """Takes coefficients to those of orthonormal terms."""
-        return np.linalg.qr(self.design, mode="r")
+        return np.asarray(np.linalg.qr(self.design, mode="r"))
 
     @cached_property
     def inverse_root(self) -> Array:

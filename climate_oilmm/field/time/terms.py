@@ -117,7 +117,7 @@ class Terms:
         design = np.ones((len(time), self.n_cycles + self.trend))
         if self.waves:
             yearly, daily, sine = np.transpose(self.waves)
-            turns = np.outer(time.year_phase, yearly) + np.outer(time.day_phase, daily)
+            turns = np.array([time.year_phase, time.day_phase]).T @ [yearly, daily]
             design[:, 1 : self.n_cycles] = np.cos(2 * np.pi * (turns - sine / 4))
         if self.trend:
             line = 2 * (time.elapsed - self.centre) / self.span

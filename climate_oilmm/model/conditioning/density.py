@@ -30,7 +30,7 @@ from climate_oilmm.model.state import State
 NEWTON_PASSES = 6
 
 
-class _Sums(NamedTuple):
+class _DensitySums(NamedTuple):
     information: InformationSums
     # By step: the logarithms of the Jacobian, and of the censored values' constant factors.
     constant: Summed
@@ -88,7 +88,9 @@ def _under_reference(
     return density, Evidence(modes, covariance, common)
 
 
-def _pass(noise: NoiseModel, design: Array, last: Solved | None, y: Array, at: slice) -> _Sums:
+def _pass(
+    noise: NoiseModel, design: Array, last: Solved | None, y: Array, at: slice
+) -> _DensitySums:
     """Given the factors of the `last` pass, each of which owes nothing to later steps."""
     state = noise.state
     outputs = np.arange(at.start, at.stop)
@@ -121,4 +123,4 @@ def _pass(noise: NoiseModel, design: Array, last: Solved | None, y: Array, at: s
     y[censored] = fitted[censored] - std / reach
     log_jacobian[censored] = log_ndtr(limits) + (ratio / reach + LOG_2PI) / 2 + np.log(std)
     information = InformationSums.of(y, patterns, weights, state.layout.n_outputs, share)
-    return _Sums(information, np.nansum(log_jacobian, axis=1))
+    return _DensitySums(information, np.nansum(log_jacobian, axis=1))

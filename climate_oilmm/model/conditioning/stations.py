@@ -230,7 +230,7 @@ def _report_unknown(unknown: Array, known: Array, error: Any, field: Field, stat
         return
     cause = (
         f"{unknown.sum()} of the stations, such as {field.layout.describe(int(unknown.argmax()))}, "
-        f"have under {LEAST_OVERLAP} values from {state.time.label(0)} to {state.time.label(-1)}, "
+        f"have under {LEAST_OVERLAP} values from {state.time.extent}, "
         "the model's record, from which to learn their offsets"
     )
     if error is not None:

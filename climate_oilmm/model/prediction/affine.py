@@ -274,7 +274,7 @@ def monthly_means(time: TimeAxis, period: Any) -> tuple[sparse.csr_array, Array]
     if time.month is None or not time.regular or (time.steps_per_year or 0) < 12:
         raise InputError(f"Monthly normals need monthly or finer data, not {time.frequency} ones.")
     inside = np.ones(len(time), bool) if period is None else time.within(period)
-    record = f"The prediction runs from {time.label(0)} to {time.label(-1)}"
+    record = f"The prediction runs from {time.extent}"
     if not inside.any():
         raise InputError(f"{record}, outside period={period!r}. Fill the data of that period.")
     months = np.unique(time.month[inside])

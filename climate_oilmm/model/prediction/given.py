@@ -138,7 +138,7 @@ def _table(name: str, given: Any, layout: Layout, time: TimeAxis, quantity: str)
     if (outside := ~found.any(axis=1) & ~np.isnan(flat).all(axis=1)).any():
         raise InputError(
             f"{name} has {placed.label(int(outside.argmax()))}, but the view runs from "
-            f"{time.label(0)} to {time.label(-1)}. Give only its times, or predict that one too."
+            f"{time.extent}. Give only its times, or predict that one too."
         )
     table[found.any(axis=0)] = flat[found.argmax(axis=0)[found.any(axis=0)]]
     return table

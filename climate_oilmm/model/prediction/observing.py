@@ -272,7 +272,7 @@ def _read(ds: xr.Dataset, layout: Layout, time: TimeAxis, needed: Array) -> Arra
         more = f" and {len(absent) - LISTED_TIMES} more" if len(absent) > LISTED_TIMES else ""
         raise InputError(
             f"The observations of {name!r} have no value for {', '.join(absent[:LISTED_TIMES])}"
-            f"{more}; they run from {field.time.label(0)} to {field.time.label(-1)}. Give every "
+            f"{more}; they run from {field.time.extent}. Give every "
             "step that the forecast is made of, or verify only the times that have passed."
         )
     return values

@@ -322,7 +322,7 @@ class Prediction:
         return self._timeless(
             self._layout.wrap(slope, quantity="trend"),
             self._layout.wrap(error, quantity="trend_std", suffix="_std"),
-            f"trend from {time.label(0)} to {time.label(-1)}",
+            f"trend from {time.extent}",
         )
 
     def regrid(
@@ -492,7 +492,7 @@ class Prediction:
         return {
             "variable": ", ".join(layout.names),
             "is": ", ".join(self._predictive.history),
-            "times": f"{len(time)}, {time.label(0)} to {time.label(-1)}",
+            "times": f"{len(time)}, {time.extent}",
             "places": layout.extent(),
         }
 

@@ -57,7 +57,7 @@ def _weights(time: TimeAxis) -> tuple[Array, Array]:
     if n - q < FEWEST_WAVES or not spans_two_years(time):
         raise InputError(
             f"A trend needs at least two years and {q + FEWEST_WAVES} times, and the prediction "
-            f"has {n}, from {time.label(0)} to {time.label(-1)}. Fill or predict a longer period."
+            f"has {n}, from {time.extent}. Fill or predict a longer period."
         )
     phase = (np.argsort(np.argsort(time.steps)) + 0.5) / n
     cosines = np.cos(np.pi * np.outer(phase, 2 + np.arange(min(MOST_WAVES, n - q))))
