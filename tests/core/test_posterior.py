@@ -196,3 +196,18 @@ def test_a_few_iterated_draws_have_the_spread_of_a_long_empty_run(monkeypatch):
     draws = latent.sample(t[150:270], 128)
     exact = latent.predict(t[150:270])[1].mean(axis=0)
     np.testing.assert_allclose(draws.var(axis=0).mean(axis=0), np.diag(exact), rtol=0.3)
+
+
+def test_a_forecast_from_a_long_record_has_the_spread_that_its_last_gap_causes():
+    rng = np.random.default_rng(0)
+    t = np.arange(903.0)
+    z = np.sin(t[:, None] / [23, 9]) + 0.1 * rng.normal(size=(903, 2))
+    z[100:300:4] = z[870:, 0] = z[900:] = np.nan
+    latent = GPAR(markov=0).fit(t[:900], z[:900])
+    draws = latent.sample(t[900:], 2000)
+    for mode in range(2):
+        joint = references.mode_covariance(latent, mode, t)
+        mean, covariance = references.conditional(joint, z[:, mode])
+        std = np.sqrt(np.diag(covariance)[900:])
+        np.testing.assert_allclose(draws[..., mode].mean(axis=0), mean[900:], atol=0.05 * std[0])
+        np.testing.assert_allclose(draws[..., mode].std(axis=0), std, rtol=0.15)

@@ -30,6 +30,9 @@ MOMENT_DRAWS = 2000
 POSTERIOR_DRAWS = 512
 # The draws of an uncertain record that a forecast goes on from.
 PAST_DRAWS = 64
+# Of a long record they cover only so many steps beyond the longest lag, as older gaps add next to
+# nothing to a forecast's spread.
+DRAWN_STEPS = 400
 # The absent steps that are simulated before a new input, for its lagged parents to spin up.
 SPIN_UP_STEPS = 12
 
@@ -80,8 +83,20 @@ class Conditioned:
         end = len(self.x) - int(np.argmin(self.evidence.empty[::-1]))
         if end == len(self.x) or self.x.shape[1] > 1:
             return None
+        return self._part(slice(end))
+
+    def _recent(self) -> Conditioned:
+        """The steps that a forecast draws, with the functions that the whole record gives."""
+        length = DRAWN_STEPS + self.chain.window_weights.shape[1]
+        if self.chain.dense or len(self.x) <= 2 * length or not self.smoother.unknowns:
+            return self
+        recent = self._part(slice(-length, None))
+        vars(recent)["functions"] = self.functions
+        return recent
+
+    def _part(self, rows: slice) -> Conditioned:
         return replace(
-            self, x=self.x[:end], evidence=self.evidence[:end], covariates=self.covariates[:end]
+            self, x=self.x[rows], evidence=self.evidence[rows], covariates=self.covariates[rows]
         )
 
     def exact_objective(self, z: Array) -> Objective:
@@ -179,11 +194,13 @@ class Conditioned:
         future = replace(self, x=ahead).rows_of(x) if len(ahead) else np.full(len(x), -1)
         record = self.including(self._with_spin_up(np.unique(x[future < 0], axis=0)))
         smoother = record.smoother
-        distinct = min(count, record.distinct_draws) if smoother.unknowns else 1
-        if np.all(future >= 0) and not smoother.sweeps(distinct):
+        only_ahead = np.all(future >= 0)
+        drawn = record._recent() if only_ahead else record
+        distinct = min(count, drawn.distinct_draws) if drawn.smoother.unknowns else 1
+        if only_ahead and not drawn.smoother.sweeps(distinct):
             # Without sweeps the pasts come in antithetic pairs, so a few leave the mean steady.
             distinct = min(distinct, PAST_DRAWS)
-        past = smoother.deviations(rng, distinct)
+        past = drawn.smoother.deviations(rng, distinct)
         rows = record.rows_of(x)
         draws = np.empty((len(x), self.chain.n_modes, count))
         for part in stretches(len(x), draws[0].size):
@@ -192,8 +209,10 @@ class Conditioned:
         if len(ahead):
             if covariates is None:
                 covariates = np.zeros((count, len(ahead), self.chain.n_covariates))
-            centre = smoother.mean if withheld is None else smoother.mean - withheld[: len(past)]
-            later = Simulation(smoother, centre, past, ahead).draws(rng, covariates)
+            centre = smoother.mean
+            if withheld is not None:
+                centre = centre - withheld[: len(centre)]
+            later = Simulation(smoother, centre, drawn.smoother, past, ahead).draws(rng, covariates)
             draws[future >= 0] = later[future[future >= 0]].mT
         return draws.transpose(2, 0, 1)
 

@@ -30,11 +30,13 @@ OWN_WEIGHT_STEPS = 12
 class Simulation:
     """At inputs `x`, after the smoother's steps, where the modes are `centre` plus `deviations`.
 
-    Those are (n, m, k), and draw s goes on from number s modulo k. With lags, `x` is sorted and
-    later.
+    Those are (step, mode, k), from the smoother of the last steps, `drawn`. Draw s goes on from
+    number s modulo k. With lags, `x` is sorted and later.
     """
 
-    def __init__(self, smoother: Smoother, centre: Array, deviations: Array, x: Array) -> None:
+    def __init__(
+        self, smoother: Smoother, centre: Array, drawn: Smoother, deviations: Array, x: Array
+    ) -> None:
         self.chain = chain = smoother.chain
         self.functions = smoother.functions
         self.processes: list[Any] = smoother.processes
@@ -42,13 +44,13 @@ class Simulation:
         record = smoother.steps
         reach = chain.window_weights.shape[1] * chain.extent.spacing
         recent = (record.t > record.t[-1] - reach) & (chain.lags > 0)
-        self.past = (centre[recent, :, None] + deviations[recent]).mT
+        self.past = (centre[recent, :, None] + deviations[recent[-len(deviations) :]]).mT
         both = Steps(np.vstack([record.x[recent], x]), chain, x[:, :0])
         self.earlier = both.earlier[len(self.past) :]
         self.no_predecessor = both.no_predecessor[len(self.past) :]
-        self.past_errors = smoother.errors_in(record.table(centre))[:, :, None]
-        if smoother.unknowns:
-            self.past_errors = self.past_errors + smoother.error_shifts(deviations)
+        self.carried = _carried(smoother, smoother.errors_in(record.table(centre))[:, :, None], x)
+        if drawn.unknowns:
+            self.carried = self.carried + _carried(drawn, drawn.error_shifts(deviations), x)
 
     def draws(self, rng: np.random.Generator, covariates: Array) -> Array:
         """(step, draw, mode), given draws of the covariates, (draw, step, c).
@@ -124,7 +126,6 @@ class Simulation:
         normals = np.moveaxis(balanced_normals(rng, count, *shape, exact=SHORT_VALUES), 0, -1)
         errors = np.empty((len(x), count, m), np.float32)
         for mode, (f, process) in enumerate(zip(self.functions, self.processes, strict=True)):
-            means = process.mean_at(x, process.filter(self.past_errors[:, mode])[1][-1])
             noise = f.layer.noise(f.theta, self.steps) + self.no_predecessor
             own = normals[:, mode]
             if short:
@@ -132,7 +133,8 @@ class Simulation:
             else:
                 deviations = process.deviations_at(x, own[:, 1:])
                 deviations += np.sqrt(noise[:, None]) * own[1:, 0]
-            errors[..., mode] = deviations + means[:, np.arange(count) % means.shape[1]]
+            errors[..., mode] = deviations
+        errors += self.carried.astype(np.float32)[:, np.arange(count) % self.carried.shape[1]]
         return errors
 
     def _drawn_functions(
@@ -162,3 +164,12 @@ class Simulation:
                 # Where a draw's function explains more of the past, its part in time explains less.
                 in_time[..., f.layer.mode] = own - extended[steps] @ change.T
             yield steps, weights, in_time
+
+
+def _carried(smoother: Smoother, errors: Array, x: Array) -> Array:
+    """(step, k, mode): the layers' parts in time at `x`, from their past errors, (n, m, k)."""
+    means = [
+        process.mean_at(x, process.filter(errors[:, mode])[1][-1])
+        for mode, process in enumerate(smoother.processes)
+    ]
+    return np.stack(means, axis=2)
