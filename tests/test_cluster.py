@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 import xarray as xr
 
-import climate_oilmm  # noqa: F401
+from climate_oilmm.core.passes import map_bands
 from tests.model import fields
 
 distributed = pytest.importorskip("distributed")
@@ -115,6 +115,16 @@ def test_a_fit_survives_a_worker_that_dies_in_its_second_pass(client, data, loca
     model = data.copy(data=lazy.map_blocks(dying, meta=lazy._meta)).oilmm.fit(**OPTIONS)
     assert before - set(client.nthreads())
     xr.testing.assert_allclose(model.basis, local.basis, atol=1e-6)
+
+
+@pytest.mark.slow
+def test_a_pass_goes_on_when_all_copies_of_what_it_sent_are_lost(client):
+    def bands():
+        yield (1,)
+        client.restart_workers(list(client.nthreads()))
+        yield (2,)
+
+    assert list(map_bands(partial(pow, 3), bands(), lazy=True, batch=1)) == [3, 9]
 
 
 @pytest.mark.slow

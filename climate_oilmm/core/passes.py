@@ -9,7 +9,7 @@ from __future__ import annotations
 import sys
 import uuid
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import CancelledError, ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cache, partial
 from importlib import import_module
@@ -52,9 +52,15 @@ def map_bands(
         client = cluster_client()
         batch = max(sum(client.nthreads().values()), 1) if client else CPU_COUNT
     task = as_task(function)
-    tasks = (task(*band) for band in bands)
-    while some := list(islice(tasks, batch)):
-        yield from dask.compute(*some)
+    bands = iter(bands)
+    while some := list(islice(bands, batch)):
+        try:
+            results = dask.compute(*(task(*band) for band in some))
+        except CancelledError:
+            # A cluster cannot remake what it was sent, if the worker with the last copy dies.
+            task = as_task(function)
+            results = dask.compute(*(task(*band) for band in some))
+        yield from results
 
 
 def lazy_bands(
@@ -125,7 +131,6 @@ def _ship(content: Any, to_all: bool = True) -> Any:
     client = cluster_client()
     if client is None:
         return dask.delayed(_Parcel(content), name=f"parcel-{uuid.uuid4().hex}", traverse=False)
-    # With a copy on every worker, losing one loses nothing.
     return client.scatter(_Parcel(content), broadcast=to_all, hash=False)
 
 
