@@ -101,6 +101,7 @@ def test_a_field_with_gaps_is_fitted_as_it_is_in_memory(client):
     xr.testing.assert_allclose(remote.basis, here.basis, atol=1e-4)
 
 
+@pytest.mark.slow
 def test_a_fit_survives_a_worker_that_dies_in_its_second_pass(client, data, local, tmp_path):
     def dying(block, block_id):
         """The process that reads the third band for the second time ends on the spot."""

@@ -80,6 +80,7 @@ def test_every_public_function_and_method_has_an_example():
     assert [f.__qualname__ for f in functions if ">>>" not in (f.__doc__ or "")] == []
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("module", WITH_EXAMPLES)
 def test_the_examples_in_docstrings_give_what_they_show(module, shared, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)

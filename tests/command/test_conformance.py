@@ -69,6 +69,7 @@ def output_of(*command):
     return subprocess.run(command, capture_output=True, text=True, check=True).stdout
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")
 @pytest.mark.parametrize(
     "name", [*COMMANDS, "spatial_mean", "catalog", pytest.param("scores", marks=pytest.mark.slow)]

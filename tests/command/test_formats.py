@@ -78,6 +78,7 @@ def cycles(model):
     return [name for name in ("annual", "daily") if f", {name} cycle" in text]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("start", CASES)
 def test_a_file_fits_as_it_is_and_its_time_continues(sample, result, start):
     case, path = CASES[start], sample(start)
@@ -98,6 +99,7 @@ def test_a_file_fits_as_it_is_and_its_time_continues(sample, result, start):
     assert_allclose(written.transpose(*mean.dims), mean, rtol=1e-4, atol=1e-4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("start", "variable", "in_python", "in_the_command"),
     [
@@ -117,6 +119,7 @@ def test_a_file_that_needs_more_says_what(
     assert in_the_command in refusal("fit -o model.nc", path, f"-v {variable}" if variable else "")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("start", "options", "remedy"),
     [
@@ -172,6 +175,7 @@ def test_hourly_grib_has_a_daily_cycle_and_no_annual_one(run, real_file):
     assert_allclose(co.load("model.nc").basis, model.basis, atol=1e-4)
 
 
+@pytest.mark.slow
 def test_a_curvilinear_grid_is_mapped_where_it_lies(sample, run):
     path = sample("pop_curvilinear")
     assert run("forecast --n-modes 1 --period /1977 -o f.nc --figures .", path).status == 0
@@ -183,6 +187,7 @@ def test_a_curvilinear_grid_is_mapped_where_it_lies(sample, run):
     pyplot.close(figure)
 
 
+@pytest.mark.slow
 def test_three_stations_allow_two_modes(sample, result, refusal):
     path, options = sample("ahccd"), "-v tasmax --period 1960-01/1960-03"
     with xr.open_dataset(path) as ds:
@@ -204,6 +209,7 @@ def world(tmp_path_factory):
     return model, path
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("start", ["wrf", "cordex", "mpiom", "camse"])
 def test_a_models_own_grid_serves_as_a_target(sample, result, world, start):
     (model, saved), path = world, sample(start)

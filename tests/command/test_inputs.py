@@ -22,6 +22,7 @@ def test_several_files_a_glob_and_zarr_are_one_record(result, grid, reference):
         assert_allclose(result(FORECAST, files).tas, reference.mean, atol=1e-4)
 
 
+@pytest.mark.slow
 def test_data_too_large_to_load_give_the_same_results(run, result, grid, monkeypatch):
     with_gaps(grid).to_netcdf("in.nc")
     loaded = result("fill in.nc --n-modes 1")
@@ -50,6 +51,7 @@ SAME_RECORD = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("change", SAME_RECORD)
 def test_storage_and_labels_do_not_change_the_forecast(result, grid, reference, change):
     SAME_RECORD[change](grid).to_netcdf("in.nc")

@@ -28,6 +28,7 @@ def desk(tmp_path_factory):
     return data, path
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("maps", "name"), [("", "o.zarr"), ("--grid 2 --region Peru", "o.nc")])
 def test_the_file_alone_scores_as_python_does(run, result, refusal, desk, maps, name):
     data, model = desk
@@ -77,6 +78,7 @@ def test_a_regional_anomaly_as_a_table(run, desk):
     assert f"{mean.verify(data).crps.item():.3f}" in printed
 
 
+@pytest.mark.slow
 def test_several_fields(run, refusal, result, desk):
     data, _ = desk
     other = (2 * data[:, :4]).rename("other").assign_attrs(units="m")
@@ -93,6 +95,7 @@ def test_several_fields(run, refusal, result, desk):
     np.testing.assert_allclose(result("forecast b.nc --steps 1 -v t").t, expected)
 
 
+@pytest.mark.slow
 def test_the_map_takes_a_region_a_title_words_and_skill(run, refusal, desk, monkeypatch):
     data, model = desk
     figures = {}

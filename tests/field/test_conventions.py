@@ -48,6 +48,7 @@ def written(request, tmp_path_factory):
     return path
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")
 def test_results_pass_the_cf_checker_for_the_version_they_claim(written):
     suite = pytest.importorskip("compliance_checker.suite").CheckSuite()

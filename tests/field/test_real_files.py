@@ -36,6 +36,7 @@ FIELDS = [
 ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("start", "variable", "kind", "frequency", "first"), FIELDS)
 def test_real_fields_are_read_and_come_back(real_file, start, variable, kind, frequency, first):
     with xr.open_dataset(real_file(start, ".nc"), decode_times="histalp" not in start) as ds:
@@ -51,6 +52,7 @@ def test_real_fields_are_read_and_come_back(real_file, start, variable, kind, fr
         assert_array_equal(result[time.dim], source[time.dim])
 
 
+@pytest.mark.slow
 def test_grib_is_hourly(real_file):
     pytest.importorskip("cfgrib")
     with xr.open_dataset(real_file("formats/era5_t2m_uk", ".grib"), indexpath="") as ds:

@@ -26,6 +26,7 @@ def daily(anomalies):
     return xr.DataArray(cycle[:, None] + 3 * anomalies, coords, ("time", "station"), "tmin")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("data", "kind"),
     [
@@ -42,6 +43,7 @@ def test_the_choice_follows_labels_and_values(data, kind):
     assert chosen(data) == kind
 
 
+@pytest.mark.slow
 def test_skewed_days_get_their_own_tails(tmp_path):
     truth = stats.skewnorm(-5)
     data = daily(truth.rvs((1461, 6), random_state=0))
@@ -67,6 +69,7 @@ def test_moments_above_a_floor_are_those_of_a_sample(mean, std):
     assert_allclose(np.ravel(found), [values.mean(), values.std(), np.mean(scores > -1)], atol=1e-3)
 
 
+@pytest.mark.slow
 def test_mostly_dry_rain_keeps_its_total_in_any_order_of_places():
     rain = rain_and_scores(years=20, side=4, dry=0.7)[0]
     forward, backward = (co.fit(data, **QUICK).forecast(12) for data in (rain, rain[:, ::-1]))

@@ -35,12 +35,14 @@ def test_land_and_places_with_one_value_are_nan_in_every_result_and_counted(smal
     assert not model.fill(small).to_dataset()["t2m_filled"][:, 0, :2].any()
 
 
+@pytest.mark.slow
 def test_ten_cloudy_days_keep_their_places():
     data = fields.with_gaps(fields.grid(10, (12, 12)), 0.45)
     data["time"] = xr.date_range("2017-05-14", periods=11).delete(4)
     assert_array_equal(data.oilmm.fill().mean.notnull().all("time"), data.count("time") >= 2)
 
 
+@pytest.mark.slow
 def test_constant_cells_stay_constant_and_do_not_capture_the_fit(small):
     usual = small.oilmm.fit(n_modes=3).forecast(1)
     winter = small["time"].dt.month.isin([1, 2, 3])
@@ -120,6 +122,7 @@ def test_calling_twice_gives_the_same_and_changes_no_input(small):
     assert small.values.flags.writeable
 
 
+@pytest.mark.slow
 def test_data_scaled_by_a_billion_either_way_give_the_same_fit_scaled(small):
     usual = small.oilmm.fit(n_modes=2)
     for scale in (1e-9, 1e9):

@@ -38,6 +38,7 @@ def test_a_typing_error_is_a_gap_in_every_view(model):
     assert model.outliers(wrong)["value"][0] == 202
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("step", [-2, -1])
 def test_a_hindcast_is_not_scored_against_a_typing_error(step):
     def skill(value):
@@ -78,6 +79,7 @@ def test_a_bad_value_in_guidance_is_left_out():
     assert_allclose(found.mean, guided.forecast(1, guidance=system).mean, atol=0.25)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("run", "factor", "offset"),
     [(slice(-36, None), 1.8, 32), (slice(90), 1.8, 32), (slice(40, 70), 1, 273.15)],

@@ -167,6 +167,7 @@ def test_an_update_judges_each_variable_among_its_own(clean):
     assert table[["variable", "station"]].to_numpy().tolist() == [["small", "s07"]]
 
 
+@pytest.mark.slow
 def test_a_real_move_is_dated_to_the_season(real_file):
     peru = xr.load_dataset(real_file("stations_peru", ".nc")).tmean
     table = peru.oilmm.fit(**QUICK).breaks

@@ -68,6 +68,7 @@ def images():
     return like.copy(data=values)
 
 
+@pytest.mark.slow
 def test_a_pattern_that_rests_on_one_image_is_unknown_under_its_clouds(images, monkeypatch):
     cloud = smooth(4, images.shape, 4) > 0.3
     shown = images.where(~cloud)

@@ -84,6 +84,7 @@ def test_trends_are_drawn_to_the_regions_unless_they_plainly_differ(contrast):
     assert rms(found - found.mean() - (slopes - slopes.mean())) < 0.15 + 0.1 * contrast
 
 
+@pytest.mark.slow
 def test_a_long_mean_of_filled_values_allows_for_stations_that_drift():
     rng, truth = np.random.default_rng(0), fields.stations(360, 45)
     truth += 0.4 * np.transpose([fields.red_noise(rng, 360, 0.98) for _ in range(45)])

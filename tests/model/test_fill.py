@@ -118,6 +118,7 @@ def test_a_long_mean_of_a_short_record_keeps_the_error_of_its_climatology():
     assert_allclose(rms(decades.sample(300)[:, 0, :30].std("member") / std), 1, atol=0.07)
 
 
+@pytest.mark.slow
 def test_a_smooth_field_under_large_clouds_gets_honest_intervals():
     rng, shape = np.random.default_rng(0), (80, 24, 24)
 

@@ -91,6 +91,7 @@ class Once(Damped):
         x[:], z[:] = 0, 0
 
 
+@pytest.mark.slow
 def test_fit_and_predict_are_enough_for_gaps_updates_and_a_hindcast(gappy):
     data = gappy.copy()
     data[[50, 51, 119, 130]] = np.nan

@@ -179,6 +179,7 @@ def test_plain_numbers_of_any_size_give_the_same_fit(small):
     assert timed["time"] == seconds[-1]
 
 
+@pytest.mark.slow
 def test_irregular_times_are_forecast_and_filled(small):
     times = np.cumsum(np.random.default_rng(0).uniform(0.2, 2, N))
     data = fields.with_gaps(small).assign_coords(time=times)

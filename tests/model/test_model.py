@@ -208,6 +208,7 @@ def test_a_model_never_changes(fitted):
         xr.testing.assert_identical(old, new)
 
 
+@pytest.mark.slow
 def test_changing_the_input_afterwards_changes_no_result(gappy):
     data = gappy[:48].copy(deep=True)
     model = data.oilmm.fit(n_modes=2)

@@ -83,6 +83,7 @@ def test_white_noise_seldom_passes_the_largest_eigenvalue_by_chance(n, p):
     assert largest_by_chance(n, p) == pytest.approx(np.quantile(largest, 0.95), rel=0.03)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("second", [0.0, 0.35])
 def test_drifting_stations_with_gaps_neither_hide_a_weak_mode_nor_make_one(second):
     data = known.uneven_field(2, second, gaps=True, drift=1.5)

@@ -124,6 +124,7 @@ def test_mapped_samples_are_the_samples_mapped(drawn):
     assert_allclose(mapped, rolled(area_mean(prediction.sample(4))), atol=1e-6)
 
 
+@pytest.mark.slow
 def test_regridding_maps_the_samples_and_adds_its_own_error(drawn):
     prediction, samples = drawn
     moved, interpolated = prediction.regrid(FINER), samples.interp(FINER.coords)

@@ -73,6 +73,7 @@ def test_results_do_not_depend_on_chunks_order_or_units(seed):
                 np.testing.assert_allclose(values, old[name], atol=0.02, err_msg=change.__name__)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(10))
 def test_any_mask_gives_finite_results_that_survive_saving(seed, tmp_path):
     rng = np.random.default_rng(seed)

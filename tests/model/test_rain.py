@@ -48,6 +48,7 @@ def test_a_far_forecast_has_the_true_distribution(model):
     assert_allclose(far.climatology.mean(["lat", "lon"]), months, rtol=0.05, atol=1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", MAPS)
 def test_statistics_are_those_of_samples_of_the_rain_itself(outlook, members, name):
     view, normal = MAPS[name](outlook), outlook.climatology

@@ -138,6 +138,7 @@ def test_an_extreme_resolution_is_refused(coast, degrees, message):
         coast.regrid(degrees)
 
 
+@pytest.mark.slow
 def test_samples_share_the_errors_that_a_regional_spread_counts(new_places):
     filled, _ = new_places
     region = filled.rolling_mean(96).regrid(target(np.arange(44, 46, 0.2), np.arange(8, 11, 0.3)))

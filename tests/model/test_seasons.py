@@ -84,6 +84,7 @@ def test_a_drift_does_not_blow_up_the_spread_of_a_borrowed_winter():
     assert 0.5 < rms(filled.std.where(hidden)) / rms((filled.mean - data).where(hidden)) < 2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("gaps", [0, 0.1])
 @pytest.mark.parametrize(("step", "years"), [("D", 3), ("MS", 30)])
 def test_a_record_of_winters_forecasts_an_ordinary_winter(step, years, gaps):
@@ -111,6 +112,7 @@ def test_a_shorter_record_warns_only_of_times_in_another_season():
         model.predict(["2013-07-15"])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(8))
 def test_missing_seasons_and_hours_are_covered_or_nan_with_a_warning(seed):
     rng = np.random.default_rng(seed)

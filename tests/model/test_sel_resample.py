@@ -96,6 +96,7 @@ def test_only_whole_periods_are_averaged(days, frequency, fewest):
     np.testing.assert_array_equal(lengths, sizes[sizes >= fewest])
 
 
+@pytest.mark.slow
 def test_a_reduction_is_averaged_member_by_member(days, monkeypatch):
     days = days.sel(time=days.mean.time[:30])
     people = days.mean[0].drop_vars("time").copy(data=[5.0, 0, 1, 1, 9, 2])

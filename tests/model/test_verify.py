@@ -56,6 +56,7 @@ def test_scores_match_their_definitions(outlook, data):
     np.testing.assert_allclose(found.rps, rps)
 
 
+@pytest.mark.slow
 def test_the_forecasts_own_mean_has_no_error_after_any_maps(outlook, wet):
     grid = outlook.regrid(0.5)
     views = grid, grid.rolling_mean(2), grid.rolling_mean(3).anomaly(), grid.spatial_mean()

@@ -34,6 +34,7 @@ def century(request):
     return fields.with_gaps(weather + warming, request.param), normal + warming, warming
 
 
+@pytest.mark.slow
 def test_a_forecast_follows_the_curve_after_a_fit_an_update_and_a_save(century, tmp_path):
     data, expected, warming = century
     fitted = co.fit(data[:1200], **QUICK)

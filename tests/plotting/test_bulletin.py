@@ -124,6 +124,7 @@ def test_the_labels_of_close_stations_do_not_cover_each_other():
     plt.close(figure)
 
 
+@pytest.mark.slow
 def test_a_hindcast_masks_only_a_map_of_the_same_season_length(outlook, stations):
     past = co.hindcast(stations, start="2015", steps=3, every=4, **QUICK)
     with pytest.raises(co.InputError, match="same rolling_mean"):

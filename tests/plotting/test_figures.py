@@ -53,6 +53,7 @@ def test_a_mode_may_be_numbered_by_a_float(model):
     np.testing.assert_allclose(mapped(ax), model.basis.sel(mode=2))
 
 
+@pytest.mark.slow
 def test_a_figure_for_a_journal_has_one_scale_letters_and_no_image(model):
     figure = model.plot.basis(limits="shared", cmap="PuOr", projection=ccrs.Mercator(180))
     first, second = (ax.collections[0] for ax in figure.axes)

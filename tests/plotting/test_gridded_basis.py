@@ -59,6 +59,7 @@ def test_the_map_between_the_stations_is_the_true_pattern():
         model.plot.basis(grid="fine")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("other", "panels"),
     [(SEA, 1), (SEA.assign_attrs(units="hPa"), 2), (observed(pattern(SITES.lat, SITES.lon)), 2)],

@@ -79,6 +79,7 @@ PACIFIC = [(-10, 150), (0, 180), (14, 230)]
 SCATTERED = [(0, 4), (40, 352), (-60, 180), (60, 100)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("field", "places"),
     [

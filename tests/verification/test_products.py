@@ -24,6 +24,7 @@ def first(grid):
     return co.fit(grid[:108], **QUICK).forecast(3)
 
 
+@pytest.mark.slow
 def test_a_reduction_is_issued_and_observed_like_a_forecast(grid, past, first):
     reduced = past.reduce(degree_days, steps=2)
     issued = first.reduce(degree_days, steps=2)
@@ -42,6 +43,7 @@ def test_a_reduction_is_issued_and_observed_like_a_forecast(grid, past, first):
     assert region.summary()["crps"].notnull().all()
 
 
+@pytest.mark.slow
 def test_a_reduction_of_anomalies_may_have_other_units(past):
     region = past.anomaly().spatial_mean()
     totals = region.observations.rolling(time=3).sum()

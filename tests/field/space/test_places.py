@@ -49,6 +49,7 @@ def test_a_false_origin_in_kilometres_is_the_projections_origin(mapping, units):
     assert_allclose(places.latitude[2], 52 + 100 / 111.27, atol=1e-3)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("units", "scale"), [("rad", 1), ("microradian", 1e6), ("m", 35786023)])
 def test_scanning_angles_are_placed_as_the_satellites_geometry_says(units, scale):
     places = projected(GOES_EAST, np.array([0.1, 0.2]) * scale, [0.0, 0.01 * scale], units)
