@@ -79,7 +79,7 @@ class PrincipalComponents:
 
         rows = np.where(np.isfinite(record).any(axis=1), np.arange(len(record)), -len(record))
         last = np.maximum.accumulate(rows)[fold.inits]
-        anomalies = (record[last.clip(0)] - regression.trained.mean(last[None])[0]) * root
+        anomalies = (record[last.clip(0)] - regression.trained_mean(last)) * root
         seen = np.isfinite(anomalies) & (last >= 0)[:, None]
         states = regress((patterns * root).T, anomalies.T, seen.T, noise)
         return cls(series, propagator, states.T, fold.inits - last)

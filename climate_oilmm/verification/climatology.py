@@ -73,9 +73,11 @@ class HarmonicRegression:
         self._count = self.seen.sum(axis=0)
         self._n_summed = n_training
 
-        self.trained = self.at(rows[-1:])
-        self.variance = self.trained.variance[0, 0]
-        self.anomalies -= design @ self.trained.coefficients[0]
+        # Not kept, as a cycle of references would hold the large arrays until it is collected.
+        trained = self.at(rows[-1:])
+        self.variance = trained.variance[0, 0]
+        self._coefficients = trained.coefficients[0]
+        self.anomalies -= design @ self._coefficients
         if not self.seen.all():
             self.anomalies *= self.seen
 
@@ -115,6 +117,10 @@ class HarmonicRegression:
         freedom = count - n_terms
         variance = residual_squares / np.maximum(freedom, 1)
         return Normals(self, coefficients, inverse, variance[:, None], freedom[:, None])
+
+    def trained_mean(self, rows: Array) -> Array:
+        """(row, place), as the training rows alone give it."""
+        return self.origin + self.design(rows) @ self._coefficients
 
     def design(self, rows: Array) -> Array:
         """(..., term), for rows of any shape."""

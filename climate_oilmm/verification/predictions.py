@@ -212,7 +212,7 @@ class Predictions:
         values = Predictions(self.forecasts, by_place, self.progress).reduced
         assert values is not None
         regression = HarmonicRegression(values, len(values), self.schedule.periods, trend=False)
-        normals = regression.trained.mean(np.arange(len(values))[None])[0]
+        normals = regression.trained_mean(np.arange(len(values)))
         mean = partial(
             mapped_with_gaps, pooling.weights, layout=pooling.layout, least=LEAST_OBSERVED
         )

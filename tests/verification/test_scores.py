@@ -24,7 +24,9 @@ def by_hand(grid, past):
     ds = past.to_dataset()
     record = grid.values.reshape(144, 12)
     normals = [
-        HarmonicRegression(record, n, (12,), trend=False).trained.forecast(n + np.arange(3)[None])
+        HarmonicRegression(record, n, (12,), trend=False)
+        .at(np.array([n - 1]))
+        .forecast(n + np.arange(3)[None])
         for n in range(108, 142, 2)
     ]
     normal = np.reshape([each.mean for each in normals], ds["tas"].shape)
