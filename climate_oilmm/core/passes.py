@@ -155,13 +155,9 @@ def _columns(array: Any, index: Any) -> Any:
 
 @dataclass(frozen=True)
 class Matrix:
-    """(n, p) numpy values, or dask values with all steps in one chunk.
-
-    `less` is a pair, (n, q) and (q, p), whose product is subtracted in every pass.
-    """
+    """(n, p) numpy values, or dask values with all steps in one chunk."""
 
     values: Any
-    less: tuple[Array, Array] | None = None
 
     @classmethod
     def of(cls, values: Any) -> Matrix:
@@ -178,22 +174,17 @@ class Matrix:
         return self.shape[0] * self.shape[1]
 
     @one_blas_thread()
-    def map(self, function: Callable[[Array, slice], Result], *, costly: bool = False) -> Result:
+    def map(self, function: Callable[[Array, slice], Result]) -> Result:
         """One pass. `function` takes a float64 tile, which it may overwrite, and its columns.
 
         It returns an array by output, or a NamedTuple of such arrays, of `Summed` ones, of None
         and of further NamedTuples. The result has the same type, for the whole matrix.
-        A `costly` one, as with a matrix for each output, is worth threads even on few values.
         """
         n, p = self.shape
-        tile_width = _tile_width(n, p)
-        small = self.size <= CACHE_VALUES
-        if costly and p > MIN_TILE_WIDTH:
-            tile_width = min(tile_width, -(-p // 4))
-            small = False
-        over_band = partial(_map_tiles, function, self.less, tile_width)
         lazy = not isinstance(self.values, np.ndarray)
-        if small and not lazy:
+        tile_width = _tile_width(n, p)
+        over_band = partial(_map_tiles, function, tile_width)
+        if p <= tile_width and not lazy:
             return over_band(self.values, 0)
         if lazy:
             starts = [0, *accumulate(self.values.chunks[1][:-1])]
@@ -228,25 +219,19 @@ def outputs_at_once(n: int, p: int) -> int:
 
 
 def _tile_width(n: int, p: int) -> int:
-    # A long record of few outputs is still cut in four, to share it among the cores.
-    narrowest = np.clip(-(-p // 4), 8, MIN_TILE_WIDTH)
-    return int(np.clip(CACHE_VALUES // n, narrowest, MAX_TILE_WIDTH))
+    width = int(np.clip(CACHE_VALUES // n, MIN_TILE_WIDTH, MAX_TILE_WIDTH))
+    # All but the smallest matrices are cut in four at least, to share them among the cores.
+    return width if n * p <= CACHE_VALUES // 4 else min(width, max(-(-p // 4), 8))
 
 
 def _map_tiles(
-    function: Callable[[Array, slice], Any],
-    less: tuple[Array, Array] | None,
-    tile_width: int,
-    band: Array,
-    start: int,
+    function: Callable[[Array, slice], Any], tile_width: int, band: Array, start: int
 ) -> Any:
     total = None
     for first in range(0, band.shape[1], tile_width):
         # float32 sums of temperatures in kelvin lose whole degrees.
         tile = np.array(band[:, first : first + tile_width], np.float64, order="C")
         columns = slice(start + first, start + first + tile.shape[1])
-        if less is not None:
-            tile -= less[0] @ less[1][:, columns]
         total = _merge(total, function(tile, columns), first, band.shape[1])
     return total
 

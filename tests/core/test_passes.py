@@ -46,12 +46,10 @@ def test_a_pass_adds_sums_and_joins_the_rest(values):
 
 
 @in_memory_or_not
-def test_a_pass_subtracts_the_product_and_leaves_the_data_alone(values):
+def test_a_pass_leaves_the_data_alone(values):
     before = VALUES.copy()
-    left = np.vander(np.arange(30.0), 2)
-    right = np.random.default_rng(1).normal(size=(2, VALUES.shape[1]))
-    found = Matrix(values, (left, right)).map(lambda tile, _: np.negative(tile, out=tile))
-    assert_allclose(found, left @ right - before, atol=1e-10)
+    found = Matrix(values).map(lambda tile, _: np.negative(tile, out=tile))
+    assert_array_equal(found, -before)
     assert_array_equal(VALUES, before)
 
 

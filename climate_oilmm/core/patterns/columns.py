@@ -136,12 +136,17 @@ def tile_statistics(y: Array, seasons: Array | None = None) -> ColumnStatistics:
     if has_gaps or np.isinf(code).any():
         y = np.where(np.isfinite(y), y, 0.0)
     # Unlike BLAS, einsum rounds every column alike, wherever it lies in the tile.
-    checksum = np.einsum("t,tj->j", np.cos(np.arange(n_steps) ** 1.5), y)
+    checksum = np.einsum("t,tj->j", checksum_weights(np.arange(n_steps)), y)
     varies = low != high
     by_step = np.sum(~missing & varies, axis=1) if has_gaps else np.full(n_steps, varies.sum())
     return ColumnStatistics(
         by_step, count, low, high, seasonal_constant, checksum, code, code_step, code_count
     )
+
+
+def checksum_weights(positions: Array) -> Array:
+    """No two sets of positions have the same sum of these."""
+    return 2 + np.cos(positions**1.5)
 
 
 def _is_code(values: Array) -> Array:

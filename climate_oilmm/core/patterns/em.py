@@ -12,20 +12,20 @@ from collections import deque
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 from scipy.sparse import csr_array
 
 from climate_oilmm.core.arrays import Array, evenly_spaced, pack, times_vector, unpack
 from climate_oilmm.core.memory import HELD_VALUES
-from climate_oilmm.core.passes import Matrix
+from climate_oilmm.core.passes import Matrix, Summed
 from climate_oilmm.core.patterns import priors
 from climate_oilmm.core.patterns.eofs import OVERSAMPLING, randomised_spectrum, signs_in_time
 from climate_oilmm.core.patterns.factor_model import (
     Estimate,
     Groups,
     Problem,
-    Start,
     Update,
     start_tile,
     update_tile,
@@ -35,7 +35,7 @@ from climate_oilmm.core.stacks import invert
 from climate_oilmm.core.threads import map_threads, stretches
 
 # EM has converged when two passes change the missing values by less than this: see `_moved`.
-TOLERANCE = 0.014
+TOLERANCE = 0.028
 # The same for one pass and the noise's level, which the likeliest patterns approach more slowly.
 LIKELIHOOD_TOLERANCE = 1e-4
 # Before so many passes the remainder still holds factors, whose persistence is not its own.
@@ -130,7 +130,7 @@ def _fit(
     tolerance = TOLERANCE
     if matrix.size * len(estimate.coefficients) ** 2 <= CHEAP_WORK:
         most = 3 * MAX_PASSES
-        tolerance /= 4
+        tolerance /= 8
     history: deque[Estimate] = deque(maxlen=3)
     for done in range(most):
         persistent = problem.persistent and done >= WHITE_PASSES
@@ -195,14 +195,22 @@ def _start(matrix: Matrix, problem: Problem, n_factors: int, neighbours: csr_arr
     n, q = problem.design.shape
     n_outputs = problem.active.sum()
     ranks = [0, n_factors // 8, n_factors // 4, n_factors // 2]
-    passes: list[Start] = []
-    weights = np.ones(n)
+    rough = matrix.map(partial(start_tile, problem))
+    missing = rough.n_gaps / n_outputs
+    # A step with a hole starts with little weight, and its EOFs are too poor to fill it from.
+    weights = ((1 - missing) / np.quantile(1 - missing[problem.has_data], 0.9)).clip(0.1, 1) ** 4
+    passes: list[_Gram] = []
+
+    def tile(basis: Array, rank: int, y: Array, columns: slice) -> _Gram:
+        gaps = np.isnan(y)
+        y -= problem.design @ rough.coefficients[:, columns]
+        y[gaps] = 0.0
+        y *= np.sqrt(problem.weights[columns] * problem.duplicate_weights[columns])
+        y += gaps * (weights[:, None] * basis[:, :rank] @ (basis[:, :rank].T @ y))
+        return _Gram(y @ (y.T @ basis), np.einsum("tj,tj->", y, y))
 
     def multiply(basis: Array) -> Array:
-        passes[:] = [matrix.map(partial(start_tile, problem, basis, ranks.pop(0), weights))]
-        # A step with a hole starts with little weight, and its EOFs are too poor to fill it from.
-        seen = 1 - passes[0].n_gaps / n_outputs
-        weights[:] = (seen / np.quantile(seen[problem.has_data], 0.9)).clip(0.1, 1) ** 4
+        passes[:] = [matrix.map(partial(tile, basis, ranks.pop(0)))]
         return passes[0].image
 
     # Past the matrix's rank the basis would be rounding error, which the next fill would pick up.
@@ -210,15 +218,13 @@ def _start(matrix: Matrix, problem: Problem, n_factors: int, neighbours: csr_arr
     scores = randomised_spectrum(multiply, n, width, len(ranks), n).scores[:, :n_factors]
     factors = scores / np.sqrt(np.mean(scores**2, axis=0))
     n_factors = factors.shape[1]
-    rough = passes[0]
     variance = priors.anomaly_variance(rough.squares, neighbours, problem)
     sizes = priors.usual_size(rough.coefficients, variance, problem.active)
     prior_variance = np.append(sizes, 1 / np.arange(1, n_factors + 1))
     prior_variance[: min(q, 1)] = FLAT_PRIOR
     # What the fill has left of the gaps is noise too.
-    missing = rough.n_gaps / n_outputs
     unfilled = missing * (1 - weights * (1 - missing))
-    noise_share = 1 - np.sum(scores**2) / rough.trace + unfilled[problem.has_data].mean()
+    noise_share = 1 - np.sum(scores**2) / passes[0].trace + unfilled[problem.has_data].mean()
     steps = Groups.of(rough.checksums)
     return Estimate(
         coefficients=np.vstack([rough.coefficients, np.zeros((n_factors, len(variance)))]),
@@ -234,6 +240,13 @@ def _start(matrix: Matrix, problem: Problem, n_factors: int, neighbours: csr_arr
     )
 
 
+class _Gram(NamedTuple):
+    """The anomalies' Gram matrix times a basis, and its trace."""
+
+    image: Summed
+    trace: Summed
+
+
 def _step(
     matrix: Matrix,
     problem: Problem,
@@ -245,7 +258,7 @@ def _step(
     q = problem.design.shape[1]
     centres = priors.prior_centres(estimate, neighbours, problem)
     lagged = lagged_rows(problem.t) if persistent else None
-    update = matrix.map(partial(update_tile, problem, estimate, centres, lagged), costly=True)
+    update = matrix.map(partial(update_tile, problem, estimate, centres, lagged))
     weights = estimate.step_weights / estimate.step_weights.sum()
     estimate = _update_factors(update, problem, estimate)
 
@@ -321,12 +334,11 @@ def _update_factors(update: Update, problem: Problem, estimate: Estimate) -> Est
         covariance = invert(own + identity)[0]
         hidden = np.einsum("gab,gab->g", covariance, whole - own).clip(0) * problem.variational
         weight = weights[groups] = 1 / (1 + hidden / problem.duplicate_weights.sum())
-        again = weight < TEMPERED_BELOW
-        tempered = np.where(again, weight, 1.0)[:, None, None]
-        covariance[again] = invert(own[again] * tempered[again] + identity)[0]
+        if np.any(again := weight < TEMPERED_BELOW):
+            covariance[again] = invert(own[again] * weight[again, None, None] + identity)[0]
         covariances[groups] = pack(covariance)
         rows = np.flatnonzero((steps.index >= groups.start) & (steps.index < groups.stop))
-        covariance *= tempered
+        covariance[again] *= weight[again, None, None]
         for part in stretches(len(rows), identity.size):
             at = rows[part]
             factors[at] = times_vector(covariance[steps.index[at] - groups.start], factors[at])

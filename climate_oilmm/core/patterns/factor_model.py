@@ -17,7 +17,7 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
-from scipy.sparse import csr_array
+from scipy.sparse import csc_array
 
 from climate_oilmm.core.arrays import (
     Array,
@@ -29,6 +29,7 @@ from climate_oilmm.core.arrays import (
     unpack,
 )
 from climate_oilmm.core.passes import Summed
+from climate_oilmm.core.patterns.columns import checksum_weights
 from climate_oilmm.core.regression import masked_grams, masked_regression
 from climate_oilmm.core.residual.persistence import LaggedRows, Persistence, autocorrelations
 from climate_oilmm.core.stacks import StackSums, invert
@@ -36,6 +37,8 @@ from climate_oilmm.core.threads import stretches
 
 # The prior's scale is rounded to this step in its logarithm, so that outputs can share it.
 PRIOR_STEP = 0.25
+# While all outputs' variance over noise sums to less, float32 rounds J by far less than the prior.
+SINGLE_PRECISION_SIGNAL = 2e5
 
 
 @dataclass(frozen=True)
@@ -107,13 +110,8 @@ class Groups(NamedTuple):
 
     def sums(self, values: Array) -> Array:
         """By group, along the first axis."""
-        members = csr_array((np.ones(len(self.index)), (self.index, np.arange(len(self.index)))))
-        return members @ values
-
-
-def checksum_weights(positions: Array) -> Array:
-    """No two sets of positions have the same sum of these."""
-    return 2 + np.cos(positions**1.5)
+        n = len(self.index)
+        return csc_array((np.ones(n), self.index, np.arange(n + 1))) @ values
 
 
 class Errors(NamedTuple):
@@ -168,8 +166,9 @@ class Estimate:
 
     def summed_covariance(self, weights: Array) -> Array:
         """The sums of Cov[f_t], for (..., group of steps) weights."""
-        sums = weights.astype(self.covariances.dtype) @ self.covariances
-        return self.axes @ unpack(sums.astype(float), self.axes.shape[1]) @ self.axes.T
+        axes = self.axes.astype(self.covariances.dtype)
+        sums = unpack(weights.astype(axes.dtype) @ self.covariances, axes.shape[1])
+        return (axes @ sums @ axes.T).astype(float)
 
     def factor_moments(self) -> tuple[Array, Array]:
         """E[f f'] averaged over the steps, (K, K), and each factor's variance by step, (n, K)."""
@@ -181,42 +180,28 @@ class Estimate:
 
 
 class Start(NamedTuple):
-    """A rough climatology, its anomalies' sum of squares, and their Gram matrix times a basis.
-
-    `trace` is that matrix's. `n_gaps` and `checksums` describe each step's gaps.
-    """
+    """A rough climatology and its anomalies' sum of squares, and each step's gaps."""
 
     coefficients: Array
     squares: Array
     coverage: Array
-    image: Summed
-    trace: Summed
     n_gaps: Summed
     checksums: Summed
 
 
-def start_tile(
-    problem: Problem, basis: Array, rank: int, step_weights: Array, y: Array, columns: slice
-) -> Start:
-    """The gaps are filled by their steps' weights, from the orthonormal `basis` up to `rank`."""
-    problem = problem.at(columns)
+def start_tile(problem: Problem, y: Array, columns: slice) -> Start:
     design = problem.design
-    y[:, ~problem.active] = np.nan
+    active = problem.active[columns]
+    y[:, ~active] = np.nan
     missing = np.isnan(y)
     # A trend or a cycle through a short record is held back; the constant is not.
     ridge = np.where(np.arange(design.shape[1]) == 0, 1e-9, 0.5)
     coefficients = masked_regression(design, y, ridge).coefficients
-    anomalies = np.where(missing, 0.0, y - design @ coefficients)
-    weights = problem.weights * problem.duplicate_weights
-    squares = np.einsum("tj,tj->j", anomalies, anomalies)
-    gaps = 1.0 * (missing & problem.active)
-    anomalies += gaps * (step_weights[:, None] * basis[:, :rank] @ (basis[:, :rank].T @ anomalies))
+    gaps = missing & active
     return Start(
         coefficients,
-        squares,
+        squares=np.nansum((y - design @ coefficients) ** 2, axis=0),
         coverage=_coverage(masked_grams(design, ~missing), problem.harmonics),
-        image=anomalies @ (weights[:, None] * (anomalies.T @ basis)),
-        trace=np.einsum("tj,tj,j->", anomalies, anomalies, weights),
         n_gaps=gaps.sum(axis=1),
         checksums=gaps @ checksum_weights(np.arange(columns.start, columns.stop)),
     )
@@ -261,6 +246,8 @@ def update_tile(
     The mean is found as a step from the last one, so that sums of squares in kelvin do not cancel.
     """
     n_outputs = len(problem.count)
+    signal = problem.duplicate_weights @ (estimate.variance / estimate.noise)
+    dtype = np.float32 if signal < SINGLE_PRECISION_SIGNAL else np.float64
     problem = problem.at(columns)
     n, q = problem.design.shape
     regressors = np.hstack([problem.design, estimate.factors])
@@ -278,6 +265,7 @@ def update_tile(
     # Each output's weights are scaled to add up to its effective number of steps (Kish, 1965).
     scaling = step_weights @ seen / (step_weights**2 @ seen + 1e-300)
     grams, uncertainty = _grams(estimate, regressors, seen, scaling)
+    uncertainty = uncertainty[index]
 
     # In units of each output's noise, from here on.
     ridge = np.outer(share[firsts], 1 / estimate.prior_variance)
@@ -297,7 +285,7 @@ def update_tile(
     residuals[missing] = 0.0
     gradient = (residuals.T * step_weights) @ regressors * scaling[index, None]
     gradient -= ridge[index] * (coefficients - centres[:, columns].T)
-    gradient[:, q:] -= times_vector(uncertainty[index], coefficients[:, q:])
+    gradient[:, q:] -= times_vector(uncertainty, coefficients[:, q:])
     step = times_vector(covariance[index], gradient)
     coefficients += step
     loadings = coefficients[:, q:]
@@ -308,7 +296,7 @@ def update_tile(
 
     total_weight = step_weights @ observed + 1e-300
     at_means = step_weights @ residuals**2 / total_weight
-    from_errors = np.vecdot(loadings, times_vector(uncertainty[index], loadings)).clip(0)
+    from_errors = np.vecdot(loadings, times_vector(uncertainty, loadings)).clip(0)
     from_errors += noise * np.einsum("gab,gab->g", covariance, grams)[index]
     from_errors /= scaling[index] * total_weight + 1e-300
     remainder = (residuals + persistent) * observed
@@ -335,6 +323,7 @@ def update_tile(
     outer *= problem.duplicate_weights[:, None]
     shift = (residuals + observed * (estimate.factors @ loadings.T)) @ weighted
     cross = covariance[:, :q, q:] * groups.sums(problem.duplicate_weights)[:, None, None]
+    cross = cross.astype(np.float32)
     for rows in stretches(n, cross[0].size):
         shift[rows] -= times_vector(np.tensordot(seen[rows], cross, 1).mT, problem.design[rows])
 
@@ -347,7 +336,7 @@ def update_tile(
         (at_means + from_errors) * problem.count,
         _coverage(grams, problem.harmonics)[index],
         Errors((mean_square - at_means).clip(0), in_loadings, error),
-        StackSums.of(observed[estimate.steps.firsts], outer, n_outputs),
+        StackSums.of(observed[estimate.steps.firsts].astype(dtype), outer.astype(dtype), n_outputs),
         shift,
         outer.sum(axis=0),
         total_covariance,
