@@ -79,7 +79,7 @@ class Neighbourhoods:
         """
         size, n_sets = self.places.shape
         members = self.places[:-1]
-        joint = np.empty((size, size, n_sets))
+        joint = np.empty((size, size, n_sets), self.distances.dtype)
         joint[np.diag_indices(size)] = 1.0
         joint[np.tril_indices(size, -1)] = correlation(self.distances)
         joint[-1, :-1][members == self.places[-1]] = 1.0

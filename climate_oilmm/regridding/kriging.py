@@ -62,8 +62,8 @@ class Covariance:
         np.fill_diagonal(matrix, self.variance(z))
         return matrix
 
-    def gradients(self, distance: np.ndarray, z: np.ndarray) -> np.ndarray:
-        """Give the derivatives (7, n, n) of ``among`` in the logarithms of the parameters."""
+    def with_gradients(self, distance: np.ndarray, z: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Give ``among``, and its derivatives (7, n, n) in the logarithms of the parameters."""
         regional, local, lapse = self._parts(distance, z[:, None], z)
         far = distance / self.regional_length
         across = (distance / self.local_length) ** 2
@@ -72,7 +72,9 @@ class Covariance:
         of_regional = [regional, regional * far**2 / (1 + far)]
         of_lapse = [lapse, lapse * distance / self.lapse_length]
         of_nugget = self.nugget * np.eye(len(z))
-        return np.stack([*of_regional, decay * across, decay * up, *of_lapse, of_nugget])
+        matrix = regional + local + lapse
+        np.fill_diagonal(matrix, self.variance(z))
+        return matrix, np.stack([*of_regional, decay * across, decay * up, *of_lapse, of_nugget])
 
     def _parts(
         self, distance: np.ndarray, z: np.ndarray, other_z: np.ndarray
@@ -142,12 +144,13 @@ def restricted_deviance(
     log_determinant = misfit = 0.0
     determinant_gradient, misfit_gradient = np.zeros((2, len(logs)))
     for distance, z, scatter in blocks:
-        root = np.linalg.cholesky(covariance.among(distance, z))
+        matrix, gradients = covariance.with_gradients(distance, z)
+        root = np.linalg.cholesky(matrix)
         inverse_root = dtrtri(root, lower=True)[0]
         inverse = inverse_root.T @ inverse_root
         total = inverse.sum(axis=1)
         precision = inverse - np.outer(total, total) / total.sum()  # of the contrasts
-        gradients = covariance.gradients(distance, z).reshape(len(logs), -1)
+        gradients = gradients.reshape(len(logs), -1)
         log_determinant += 2 * np.log(root.diagonal()).sum() + np.log(total.sum())
         misfit += float(np.vdot(precision, scatter))
         determinant_gradient += gradients @ precision.ravel()
@@ -195,7 +198,6 @@ def krige(
     if len(sources) <= 2 * neighbours:
         neighbours = len(sources)  # few sources lie far apart, and dropping one would show
     distance, index = sources.nearest(targets, neighbours)
-    weights, variance = solve_neighbourhoods(covariance, sources, targets, index, noise)
     scale = np.zeros(len(targets))
     if covariance.scale > 0:
         # One covariance serves mountains and plains alike, but their errors differ. So each source
@@ -212,6 +214,9 @@ def krige(
         freedom = max((len(sources) - 1) * independent, 2)
         scale *= (stdtrit(freedom, 0.95) / ndtri(0.95)) ** 2
     own = covariance.nugget
+    # Sorted, equal sets of neighbours are equal rows.
+    index.sort()
+    weights, variance = solve_neighbourhoods(covariance, sources, targets, index, noise)
 
     def joint(new: Sites, known: Sites) -> np.ndarray:
         position = np.vstack([new.position, known.position])
@@ -229,14 +234,15 @@ def solve_neighbourhoods(
     weights = np.empty(index.shape)
     variance = np.empty(len(index))
 
+    def used_by(rows: np.ndarray) -> np.ndarray:
+        return np.bincount(index[rows].ravel(), minlength=len(sources)) > 0
+
     def is_small(rows: np.ndarray) -> bool:
-        return len(rows) <= BATCH_TARGETS and len(np.unique(index[rows])) <= BATCH_SOURCES
+        return len(rows) <= BATCH_TARGETS and used_by(rows).sum() <= BATCH_SOURCES
 
     def solve(rows: np.ndarray) -> None:
-        order = np.argsort(index[rows], axis=1)
-        members = np.take_along_axis(index[rows], order, axis=1)
-        used = np.unique(members)
-        members = np.searchsorted(used, members)
+        used = used_by(rows)
+        members = (used.cumsum() - 1)[index[rows]]
         near = sources[used]
         table = covariance.among(cdist(near.position, near.position), near.height)
         table += np.diag(noise[used])
@@ -244,14 +250,14 @@ def solve_neighbourhoods(
         keys = members.view(f"V{members[0].nbytes}").ravel()
         _, first, group = np.unique(keys, return_index=True, return_inverse=True)
         distinct = np.ascontiguousarray(members[first].T)
-        among = table.take(distinct[:, None] * len(used) + distinct)
+        among = table.take(distinct[:, None] * len(near) + distinct)
 
         batch = targets[rows]
         distance = np.take_along_axis(cdist(batch.position, near.position), members, axis=1)
         cross = covariance.between(distance, near.height[members], batch.height[:, None])
         prior_variance = covariance.variance(batch.height)
         found, variance[rows] = ordinary_kriging(among, cross.T.copy(), prior_variance, group)
-        weights[rows[:, None], order] = found.T
+        weights[rows] = found.T
 
     map_threads(solve, _halved(targets.position, np.arange(len(targets)), is_small))
     return weights, np.maximum(variance, covariance.nugget)

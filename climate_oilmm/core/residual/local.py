@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 
 import numpy as np
@@ -39,7 +39,9 @@ class LocalCorrelation:
     later: tuple[tuple[float, ...], ...] = ()
 
     def __call__(self, distance: Array) -> Array:
-        return self.share * np.exp(-((distance / self.reach) ** self.exponent))
+        # A power takes several times as long as a logarithm and an exponential.
+        with np.errstate(divide="ignore"):
+            return self.share * np.exp(-np.exp(self.exponent * np.log(distance / self.reach)))
 
     @property
     def width(self) -> float:
@@ -74,7 +76,9 @@ class LocalCorrelation:
         truth = values[:, targets].T[wanted.T]
         positions = places.positions[needed]
         seen = np.isfinite(values)
-        sets = list(Neighbourhoods.in_batches(seen, positions, targets, near, wanted, NEIGHBOURS))
+        batches = Neighbourhoods.in_batches(seen, positions, targets, near, wanted, NEIGHBOURS)
+        # The search is coarse, and the nugget keeps the systems regular in float32.
+        sets = [replace(batch, distances=batch.distances.astype(np.float32)) for batch in batches]
 
         def at(point: Array) -> LocalCorrelation:
             share, smoothness = expit(point[[0, 2]]).tolist()
