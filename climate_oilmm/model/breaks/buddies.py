@@ -13,6 +13,7 @@ from scipy import sparse
 
 from climate_oilmm.core.arrays import Array
 from climate_oilmm.core.residual.neighbours import Neighbourhood
+from climate_oilmm.core.threads import map_threads
 
 # Enough to leave a few in the early years of a network.
 CANDIDATES = 48
@@ -55,14 +56,17 @@ class Buddies:
         mismatch = np.full(near.shape, np.inf)
         slopes = np.zeros(near.shape)
         changes = np.diff(anomalies)
-        present = 1.0 * ~np.isnan(changes)
+        present = ~np.isnan(changes)
         changes = np.nan_to_num(changes)
         count = present.sum(axis=1).clip(1)
         variance = (np.vecdot(changes, changes) / count).clip(1e-100)
-        for station, others in enumerate(near):
-            both = present[others] * present[station]
-            differences = (changes[others] - changes[station]) * both
-            shared = both @ present[station]
+
+        def compare(station: int) -> None:
+            own = present[station]
+            span = slice(own.argmax(), len(own) - own[::-1].argmax())
+            both = present[near[station], span] & own[span]
+            differences = (changes[near[station], span] - changes[station, span]) * both
+            shared = np.count_nonzero(both, axis=1)
             squares = np.vecdot(differences, differences) / shared.clip(1)
             relative = squares / variance[station]
             # A copy of the station has its breaks too.
@@ -70,17 +74,20 @@ class Buddies:
             if len(at := np.flatnonzero(useful)) >= MIN_BUDDIES:
                 mismatch[station, at] = squares[at]
                 slopes[station, at] = _slopes(
-                    differences[at], both[at], squares[at], count[station]
+                    differences[at], 1.0 * both[at], squares[at], count[station]
                 )
+
+        map_threads(compare, range(len(near)))
         return cls(outputs, near, mismatch, slopes, *np.ones((2, len(near))))
 
     def sums(self, weights: Array, values: Array, stations: Array | slice = slice(None)) -> Array:
         """Of the (station, month) values around these, with (any, station, candidate) weights."""
-        weights = weights[:, stations]
+        weights = weights[:, stations].astype(values.dtype)
         near = np.broadcast_to(self.near[stations], weights.shape)
         pointers = np.arange(0, near.size + 1, near.shape[2])
         shape = len(pointers) - 1, len(values)
-        matrix = sparse.csr_array((weights.ravel(), near.ravel(), pointers), shape)
+        matrix = sparse.csr_array((weights.ravel(), near.flatten(), pointers), shape)
+        matrix.eliminate_zeros()
         return (matrix @ values).reshape(*near.shape[:2], -1)
 
 
@@ -96,7 +103,7 @@ class Comparison:
         useful = weights > 0
         distances = weights * np.where(useful, buddies.mismatch, 0.0)
         terms = np.stack([weights, buddies.slopes, weights**2, distances, useful])
-        total, taken, squares, distance, count = buddies.sums(terms, present)
+        total, taken, squares, distance, count = buddies.sums(terms, 1.0 * present)
         self.judged = present & (count >= fewest)
         total[~self.judged] = 1.0
         # As for stations with independent errors: its own, and that of the mean.

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 from scipy.ndimage import median_filter
 
 from climate_oilmm.core.arrays import Array
+from climate_oilmm.core.threads import map_threads, stretches
 from climate_oilmm.model.breaks.buddies import MIN_BUDDIES, Buddies, Comparison
 from climate_oilmm.model.breaks.segments import MIN_LENGTH, Levels, Series
 
@@ -48,7 +48,8 @@ def search_record(
         # An update judges means of about two years, which need no allowance for longer ones.
         growth = network.learn(a_year, search)
         scale = network.scale / growth
-        own = _packed(np.where(network.present, network.adjusted, np.nan)[enough])
+        present = network.present[enough]
+        own = _packed(network.adjusted[enough][present], present.sum(axis=1))
         alone[enough] = np.nanmean(_contrasts(own, LONG_MEAN) ** 2, axis=1)
     return network, replace(buddies, scale=scale, alone=alone)
 
@@ -101,9 +102,10 @@ class Network:
         self._raw = np.nan_to_num(anomalies)
         self._white = scale.copy()
         self._slope_prior = 0.0
-        self._levels: Sequence[Levels] = ()
+        self._levels: list[tuple[Array, Levels]] = []
         self.present = ~np.isnan(anomalies)
-        self.adjusted = self._raw.copy()
+        # The references are most of the work, and float32 is ample for them.
+        self.adjusted = self._raw.astype(np.float32)
         self.scale = scale.copy()
 
         stations, months = moves
@@ -119,7 +121,6 @@ class Network:
 
     def learn(self, a_year: int, search: bool) -> float:
         """With the noise, the cycles and the slopes. Returns the last result of `_pool`."""
-        in_season = np.eye(a_year)[np.arange(self._raw.shape[1]) % a_year]
         n_months = np.isfinite(self._comparison.variance).sum()
         # Each station's mean is of its own years, so the first sweeps only bring those into line.
         self._slope_prior = float(np.var(self._raw))
@@ -128,9 +129,7 @@ class Network:
             # Twice the log odds against a break in any one month, so less where breaks are common.
             odds = n_months / max(before[:, 1:].sum(), 1e-9)
             threshold = factor * min(THRESHOLD, 2 * np.log(odds)) if search else np.inf
-            visits = (self._visit(group, threshold, in_season) for group in self._groups)
-            self._levels, noise = zip(*visits, strict=True)
-            growth = self._pool(np.vstack(noise))
+            growth = self._pool(self._sweep(threshold, a_year))
             if factor == 1 and np.array_equal(self._edges, before):
                 break
         return growth
@@ -139,72 +138,82 @@ class Network:
         """For a few suspects, of which those in one group hardly bear on each other."""
         for _ in range(2 * len(self._groups) - 1):
             before = self._edges.copy()
-            self._levels = [self._visit(group, threshold)[0] for group in self._groups]
+            self._sweep(threshold)
             if np.array_equal(self._edges, before):
                 break
 
     def found(self) -> Array:
         """(6, break): the station, the month, the size, and the variances as in `Breaks`."""
         found = [np.zeros((6, 0))]
-        for stations, levels in zip(self._groups, self._levels, strict=True):
+        for stations, levels in self._levels:
             series, month = np.divmod(levels.edges, self._raw.shape[1])
             variances = levels.size_variance, np.roll(levels.variance, 1), levels.variance
             found.append(np.array([stations[series], month, levels.size, *variances])[:, month > 0])
         return np.hstack(found)
 
-    def _visit(
-        self, stations: Array, threshold: float, in_season: Array | None = None
-    ) -> tuple[Levels, Array]:
-        """Revise these stations' levels, and any seasons' too. Also returns their noise."""
+    def _sweep(self, threshold: float, a_year: int = 0) -> list[Array]:
+        """Revise each group in turn, with seasons if `a_year` counts any. Returns their noise."""
+        self._levels = []
+        noise = []
+        for group in self._groups:
+            parts = [group[at] for at in stretches(len(group), 4 * self._raw.shape[1])]
+            found = map_threads(lambda part: self._revise(part, threshold, a_year), parts)
+            for stations, (levels, own) in zip(parts, found, strict=True):
+                self._levels.append((stations, levels))
+                noise.append(own)
+                edges = np.zeros((len(stations), self._raw.shape[1]), bool)
+                edges.flat[levels.edges] = True
+                self._edges[stations] = edges
+                level = levels.mean[edges.cumsum() - 1].reshape(edges.shape)
+                level -= 0.0 if a_year else level[:, :1]
+                self.adjusted[stations] = (self._raw[stations] - level) * self.present[stations]
+        return noise
+
+    def _revise(self, stations: Array, threshold: float, a_year: int) -> tuple[Levels, Array]:
+        """The levels, whose edges index these stations' months taken flat, and the noise."""
         variance = self._comparison.variance[stations]
         judged = np.isfinite(variance)
-        residual = self._raw[stations] - self._comparison.reference(self.adjusted, stations)
-        values = residual[judged]
-        running = _running_median(values, judged.sum(axis=1))
-        reach = OUTLYING * np.sqrt((self._white[stations, None] * variance)[judged])
-        residual[judged] = running + (values - running).clip(-reach, reach)
+        variance = variance[judged]
+        count = judged.sum(axis=1)
+        cells = np.flatnonzero(judged)
+        series = np.repeat(np.arange(len(stations)), count)
+        values = (self._raw[stations] - self._comparison.reference(self.adjusted, stations))[judged]
+        running = _running_median(values, count)
+        reach = OUTLYING * np.sqrt(self._white[stations][series] * variance)
+        values = running + (values - running).clip(-reach, reach)
 
-        months = np.arange(judged.shape[1], dtype=float)
-        times = months - (judged @ months / judged.sum(axis=1))[:, None]
-        precision = 1 / (self.scale[stations, None] * variance)
-        series = Series(times, residual, precision, self._fixed[stations], self._slope_prior)
-        levels = series.revised(np.flatnonzero(self._edges[stations]), threshold)
-        edges = np.zeros(judged.shape, bool)
-        edges.flat[levels.edges] = True
-        self._edges[stations] = edges
-        level = np.repeat(levels.mean, np.diff(levels.edges, append=edges.size)).reshape(
-            edges.shape
-        )
-        noise = (residual - level - levels.slope[:, None] * times) * judged
-        if in_season is None:
-            level = level - level[:, :1]
-        else:
-            cycle = noise @ in_season / (judged @ in_season).clip(1) @ in_season.T
-            self._raw[stations] -= cycle
-            noise -= cycle
-        self.adjusted[stations] = (self._raw[stations] - level) * self.present[stations]
-        return levels, np.where(judged, noise / np.sqrt(variance), np.nan)
+        times = cells - (np.bincount(series, cells) / count)[series]
+        precision = 1 / (self.scale[stations][series] * variance)
+        # A station's first level holds from the first month, whether or not that is judged.
+        cells[np.cumsum(count) - count] = np.arange(0, judged.size, judged.shape[1])
+        fixed = self._fixed[stations].take(cells)
+        laid_out = Series(series, times, values, precision, fixed, self._slope_prior)
+        levels = laid_out.revised(np.flatnonzero(self._edges[stations].take(cells)), threshold)
+        values -= np.repeat(levels.mean, np.diff(levels.edges, append=len(cells)))
+        values -= levels.slope[series] * times
+        if a_year:
+            season = np.arange(judged.shape[1]) % a_year + a_year * np.arange(len(judged))[:, None]
+            own = season[judged]
+            total, n = (np.bincount(own, each, len(judged) * a_year) for each in (values, None))
+            cycle = total / n.clip(1)
+            self._raw[stations] -= cycle[season]
+            values -= cycle[own]
+        return levels._replace(edges=cells[levels.edges]), _packed(values / variance**0.5, count)
 
-    def _pool(self, noise: Array) -> float:
+    def _pool(self, noise: list[Array]) -> float:
         """Measure the noise of long means, and how far the stations' own slopes differ.
 
         Returns the factor by which that noise is taken to exceed the one of `LONG_MEAN` months.
         """
         stations = np.concatenate(self._groups)
-        count = np.isfinite(noise).sum(axis=1)
-        noise = _packed(noise)
-        white = np.nansum(np.diff(noise) ** 2, axis=1) / (2 * count - 2) + 1e-300
-        short, long = (
-            np.log((_mean_variance(noise, count, length) / white).clip(0.1))
-            for length in (SHORT_MEAN, LONG_MEAN)
-        )
+        count, white, short, long = np.hstack(map_threads(_noise_levels, noise))
         usual = np.average(long, weights=count)
         # Noise that still grows from short means to long ones goes on growing.
         growth = max(usual - np.average(short, weights=count), 0)
         own = count / (count + POOLED_MONTHS) * (long - usual)
         self._white[stations] = white
         self.scale[stations] = white * np.exp((usual + own.clip(0)).clip(0) + growth)
-        score, information = np.hstack([(each.score, each.information) for each in self._levels])
+        score, information = np.hstack([(each.score, each.information) for _, each in self._levels])
         slopes = (score**2 / MEDIAN_SQUARE - information) / information**2
         self._slope_prior = max(float(np.median(slopes)), 0.0)
         return np.exp(growth)
@@ -221,18 +230,25 @@ def _running_median(values: Array, count: Array) -> Array:
     return np.delete(running, at + np.arange(len(at)))
 
 
-def _packed(values: Array) -> Array:
-    """Each row's values, and then its gaps."""
-    present = ~np.isnan(values)
-    packed = np.full(values.shape, np.nan)
-    packed[np.arange(values.shape[1]) < present.sum(axis=1, keepdims=True)] = values[present]
+def _packed(values: Array, count: Array) -> Array:
+    """Series of these lengths, from end to end to a row each, which is padded with NaN."""
+    packed = np.full((len(count), count.max()), np.nan)
+    packed[np.arange(count.max()) < count[:, None]] = values
     return packed
 
 
-def _mean_variance(noise: Array, count: Array, length: int) -> Array:
-    """Of a mean of `length` values, times that length. The median ignores steps yet to be found."""
-    squares = np.sort(_contrasts(noise, length) ** 2)
-    return squares[np.arange(len(noise)), count // 2 - length] / MEDIAN_SQUARE
+def _noise_levels(noise: Array) -> Array:
+    """By row: the count, the white variance, and the logarithm of short and long means' over it.
+
+    A mean's variance is taken times its length. The median ignores steps yet to be found.
+    """
+    count = np.isfinite(noise).sum(axis=1)
+    white = np.nansum(np.diff(noise) ** 2, axis=1) / (2 * count - 2) + 1e-300
+    medians = [
+        np.sort(_contrasts(noise, length) ** 2)[np.arange(len(noise)), count // 2 - length]
+        for length in (SHORT_MEAN, LONG_MEAN)
+    ]
+    return np.vstack([count, white, np.log((medians / (MEDIAN_SQUARE * white)).clip(0.1))])
 
 
 def _contrasts(values: Array, length: int) -> Array:
