@@ -45,9 +45,6 @@ class Stack:
         packed = self.weights[rows] if self.outer is None else self.weights[rows] @ self.outer
         return unpack(packed, int(np.sqrt(2 * packed.shape[1])))
 
-    def divided(self, rows: Array, by: Array) -> Stack:
-        return Stack(self.weights[rows] / by[rows, None], self.outer)
-
 
 def invert(matrices: Array) -> tuple[Array, Array]:
     """The inverses of positive definite matrices, and their log determinants."""

@@ -234,14 +234,12 @@ def solve_neighbourhoods(
     weights = np.empty(index.shape)
     variance = np.empty(len(index))
 
-    def used_by(rows: np.ndarray) -> np.ndarray:
-        return np.bincount(index[rows].ravel(), minlength=len(sources)) > 0
-
     def is_small(rows: np.ndarray) -> bool:
-        return len(rows) <= BATCH_TARGETS and used_by(rows).sum() <= BATCH_SOURCES
+        n_sources = np.count_nonzero(np.bincount(index[rows].ravel()))
+        return len(rows) <= BATCH_TARGETS and bool(n_sources <= BATCH_SOURCES)
 
     def solve(rows: np.ndarray) -> None:
-        used = used_by(rows)
+        used = np.bincount(index[rows].ravel(), minlength=len(sources)) > 0
         members = (used.cumsum() - 1)[index[rows]]
         near = sources[used]
         table = covariance.among(cdist(near.position, near.position), near.height)

@@ -52,12 +52,13 @@ class Information:
 
     def discounted(self, rows: Array, redundancy: Array) -> Information:
         """At these steps, as if the noise were so many times larger. It is for ordinary noise."""
+        by = redundancy[rows, None]
         return replace(
             self,
-            precision=self.precision.divided(rows, redundancy),
+            precision=Stack(self.precision.weights[rows] / by, self.precision.outer),
             missing=None,
             misfit=self.misfit[rows] * np.nan,
-            shift=self.shift[rows] / redundancy[rows, None],
+            shift=self.shift[rows] / by,
             count=self.count[rows],
             unseen=self.unseen[rows],
         )

@@ -12,16 +12,15 @@ from collections import deque
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from typing import NamedTuple
 
 import numpy as np
 from scipy.sparse import csr_array
 
 from climate_oilmm.core.arrays import Array, evenly_spaced, pack, times_vector, unpack
 from climate_oilmm.core.memory import HELD_VALUES
-from climate_oilmm.core.passes import Matrix, Summed
+from climate_oilmm.core.passes import Matrix
 from climate_oilmm.core.patterns import priors
-from climate_oilmm.core.patterns.eofs import OVERSAMPLING, randomised_spectrum, signs_in_time
+from climate_oilmm.core.patterns.eofs import OVERSAMPLING, Gram, randomised_spectrum, signs_in_time
 from climate_oilmm.core.patterns.factor_model import (
     Estimate,
     Groups,
@@ -199,15 +198,15 @@ def _start(matrix: Matrix, problem: Problem, n_factors: int, neighbours: csr_arr
     missing = rough.n_gaps / n_outputs
     # A step with a hole starts with little weight, and its EOFs are too poor to fill it from.
     weights = ((1 - missing) / np.quantile(1 - missing[problem.has_data], 0.9)).clip(0.1, 1) ** 4
-    passes: list[_Gram] = []
+    passes: list[Gram] = []
 
-    def tile(basis: Array, rank: int, y: Array, columns: slice) -> _Gram:
+    def tile(basis: Array, rank: int, y: Array, columns: slice) -> Gram:
         gaps = np.isnan(y)
         y -= problem.design @ rough.coefficients[:, columns]
         y[gaps] = 0.0
         y *= np.sqrt(problem.weights[columns] * problem.duplicate_weights[columns])
         y += gaps * (weights[:, None] * basis[:, :rank] @ (basis[:, :rank].T @ y))
-        return _Gram(y @ (y.T @ basis), np.einsum("tj,tj->", y, y))
+        return Gram(y @ (y.T @ basis), np.einsum("tj,tj->", y, y))
 
     def multiply(basis: Array) -> Array:
         passes[:] = [matrix.map(partial(tile, basis, ranks.pop(0)))]
@@ -238,13 +237,6 @@ def _start(matrix: Matrix, problem: Problem, n_factors: int, neighbours: csr_arr
         step_weights=weights,
         coverage=rough.coverage,
     )
-
-
-class _Gram(NamedTuple):
-    """The anomalies' Gram matrix times a basis, and its trace."""
-
-    image: Summed
-    trace: Summed
 
 
 def _step(

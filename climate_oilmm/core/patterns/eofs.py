@@ -80,16 +80,15 @@ def find_spectrum(
     n = matrix.shape[0]
     dtype = gram_dtype(matrix)
 
-    def gram_tile(basis: Array | None, y: Array, columns: slice) -> _Sum:
-        """The tile's part of the Gram matrix, or of that times a `basis`."""
+    def gram_tile(basis: Array | None, y: Array, columns: slice) -> Gram:
         y[:, ~active[columns]] = 0.0
         y -= design @ (design.T @ y)
         if basis is None:
-            return _Sum(gram_of(y, weights[columns], dtype))
-        return _Sum(y @ (weights[columns, None] * (y.T @ basis)))
+            return Gram(gram_of(y, weights[columns], dtype))
+        return Gram(y @ (weights[columns, None] * (y.T @ basis)))
 
     def multiply(basis: Array | None) -> Array:
-        return matrix.map(partial(gram_tile, basis)).total
+        return matrix.map(partial(gram_tile, basis)).image
 
     if n <= GRAM_STEPS:
         return spectrum_of_gram(multiply(None))
@@ -97,8 +96,11 @@ def find_spectrum(
     return randomised_spectrum(multiply, n, min(n, count + OVERSAMPLING), POWER_PASSES, most)
 
 
-class _Sum(NamedTuple):
-    total: Summed
+class Gram(NamedTuple):
+    """The anomalies' Gram matrix, or that times a basis, and the matrix's trace if it is wanted."""
+
+    image: Summed
+    trace: Summed | float = 0.0
 
 
 def _spectrum(values: Array, vectors: Array, images: Array, most: int | None) -> Spectrum:

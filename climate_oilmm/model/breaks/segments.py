@@ -33,7 +33,7 @@ class Levels(NamedTuple):
 
 
 class Series:
-    """`series` is by value too. `fixed` marks edges that are never moved or dropped."""
+    """The arrays are by value. The edges that `fixed` marks are never moved or dropped."""
 
     def __init__(
         self,
@@ -45,9 +45,8 @@ class Series:
         slope_prior: float,
     ) -> None:
         timed = precision * times
-        self._terms = np.array(
-            [precision, precision * values, timed, timed * values, timed * times]
-        )
+        weighted = precision * values
+        self._terms = np.array([precision, weighted, timed, timed * values, timed * times])
         self._series = series
         self._fixed = fixed
         self._slope_prior = slope_prior
