@@ -34,7 +34,7 @@ from climate_oilmm.core.stacks import invert
 from climate_oilmm.core.threads import map_threads, stretches
 
 # EM has converged when two passes change the missing values by less than this: see `_moved`.
-TOLERANCE = 0.021
+TOLERANCE = 0.014
 # The same for one pass and the noise's level, which the likeliest patterns approach more slowly.
 LIKELIHOOD_TOLERANCE = 1e-4
 # Before so many passes the remainder still holds factors, whose persistence is not its own.
@@ -129,7 +129,7 @@ def _fit(
     tolerance = TOLERANCE
     if matrix.size * len(estimate.coefficients) ** 2 <= CHEAP_WORK:
         most = 3 * MAX_PASSES
-        tolerance /= 6
+        tolerance /= 4
     history: deque[Estimate] = deque(maxlen=3)
     for done in range(most):
         persistent = problem.persistent and done >= WHITE_PASSES
