@@ -33,7 +33,7 @@ HERE = Path(__file__).parent
 DOCS = HERE.parent / "docs"
 GRIDS = [(90, 180), (180, 360), synthetic.HALF_DEGREE, synthetic.QUARTER_DEGREE]
 DAYS = [1600, 16_000]
-PACIFIC_STARTS = 96
+PACIFIC_STARTS = 85
 FILE_STARTS = 12
 CLUSTER_GRID = GRIDS[0]
 # For the floors: the passes of EM, the terms of a climatology, and the most patterns.

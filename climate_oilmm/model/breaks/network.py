@@ -10,7 +10,7 @@ from scipy.ndimage import median_filter
 from climate_oilmm.core.arrays import Array
 from climate_oilmm.core.threads import map_threads, stretches
 from climate_oilmm.model.breaks.buddies import MIN_BUDDIES, Buddies, Comparison
-from climate_oilmm.model.breaks.segments import MIN_LENGTH, Levels, Series
+from climate_oilmm.model.breaks.segments import MIN_LENGTH, JoinedSeries, Levels
 
 # The chi-square that a break must be worth. Chance gives it at about one station in a thousand.
 THRESHOLD = 20.0
@@ -187,7 +187,7 @@ class Network:
         # A station's first level holds from the first month, whether or not that is judged.
         cells[np.cumsum(count) - count] = np.arange(0, judged.size, judged.shape[1])
         fixed = self._fixed[stations].take(cells)
-        laid_out = Series(series, times, values, precision, fixed, self._slope_prior)
+        laid_out = JoinedSeries(series, times, values, precision, fixed, self._slope_prior)
         levels = laid_out.revised(np.flatnonzero(self._edges[stations].take(cells)), threshold)
         values -= np.repeat(levels.mean, np.diff(levels.edges, append=len(cells)))
         values -= levels.slope[series] * times

@@ -32,7 +32,7 @@ class Levels(NamedTuple):
     information: Array
 
 
-class Series:
+class JoinedSeries:
     """The arrays are by value. The edges that `fixed` marks are never moved or dropped."""
 
     def __init__(
