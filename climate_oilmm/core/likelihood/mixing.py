@@ -126,9 +126,8 @@ class JointObjective:
         self.scores = scores
         self.m = m
         self.term = term
-        # Under a narrow prior the objective is close to a round bowl, and the last gains are small.
+        # Under a narrow prior the objective is close to a round bowl, and holds no surprises.
         self.patience = PATIENCE if angle_width > 0.05 else 2
-        self.tolerance = TOLERANCE if angle_width > 0.05 else 5 * TOLERANCE
         self.complement = complement or Complement(1.0, 0)
         self.gram = scores.T @ scores
         self.floor = self.complement.squares + NOISE_FLOOR * np.trace(self.gram)
@@ -157,7 +156,7 @@ class JointObjective:
     def maximise(self, others: int, tick: Callable[[], object]) -> tuple[Array, Array, bool]:
         """The matrix for `Mixing`, the latent's parameters, and whether the search converged."""
         history: list[float] = []
-        enough = self.tolerance * self.m * max(1, len(self.scores) / TOLERANCE_STEPS)
+        enough = TOLERANCE * self.m * max(1, len(self.scores) / TOLERANCE_STEPS)
 
         def cost(point: Array) -> tuple[float, Array]:
             value, gradient = self(point)
