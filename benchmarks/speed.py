@@ -52,7 +52,7 @@ CLIMATE_OILMM_DATA=folder uv run --group benchmarks python -m benchmarks.speed
 ```
 
 Each job runs once, with default options, in a process of its own. Memory is that process's peak,
-about 0.2 GB of libraries included. Imports are not timed. Times vary by about a fifth between runs.
+about 0.2 GB of libraries included. Imports are not timed. Times vary by up to a third between runs.
 The machine: {machine}. [scale.md](scale.md) explains the
 costs and limits, and [benchmarks.md](benchmarks.md) credits the real data.
 
