@@ -34,6 +34,7 @@ def test_no_arguments_list_the_commands(run):
     assert run("--version").out.strip() == co.__version__
 
 
+@pytest.mark.slow
 def test_fit_prints_a_summary_and_draws_on_request(run, grid_file):
     done = run("fit", grid_file, "--n-modes 2 --no-climatology -o model.nc --figures new/figures")
     assert "Fitting tas: 40 monthly steps, 2000-01 to 2003-04" in done.err
@@ -112,6 +113,7 @@ def test_several_variables_share_one_model(result, grid):
     assert_allclose(forecast.tmax_above, forecast.tas_above, atol=0.01)
 
 
+@pytest.mark.slow
 def test_a_hindcast_prints_its_skill_and_writes_forecasts_and_scores(run, grid_file, grid):
     options = "--start 2002-07 --steps 2 --every 4 --n-modes 1 -o past.nc --scores scores.zarr"
     done = run("hindcast", grid_file, options, "--figures .")
@@ -137,6 +139,7 @@ def test_a_result_records_its_input_and_settings(result, grid_file):
     assert json.loads(forecast.oilmm_settings)["base_period"] == "2001-01 to 2003-04"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("command", ["fit", "forecast", "fill", "hindcast --start 2003 --steps 1"])
 def test_a_terminal_shows_progress_and_a_pipe_does_not(run, grid_file, monkeypatch, command):
     arguments = (command, grid_file, "--n-modes 1 -o out.nc")

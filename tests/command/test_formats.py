@@ -163,6 +163,7 @@ def test_the_zip_from_the_copernicus_store_is_called_a_zip(refusal, real_file):
     assert "Unpack it" in refusal("fit -o model.nc", real_file("formats/era5_zip"))
 
 
+@pytest.mark.slow
 def test_hourly_grib_has_a_daily_cycle_and_no_annual_one(run, real_file):
     pytest.importorskip("cfgrib")
     # Three days of messages, since cfgrib indexes the whole of a file.

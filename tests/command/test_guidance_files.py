@@ -34,6 +34,7 @@ def table(given):
     return [np.r_[at.lead, at.time.steps, at.values[:, 0]].tolist() for at in found.leads]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("starts", "n_leads", "expected"),
     [

@@ -14,6 +14,7 @@ FORECAST = "forecast --n-modes 1"
 PACKED = {"dtype": "int16", "scale_factor": 0.001, "add_offset": 280.0, "_FillValue": -32768}
 
 
+@pytest.mark.slow
 def test_several_files_a_glob_and_zarr_are_one_record(result, grid, reference):
     for year, part in grid.groupby("time.year"):
         part.to_netcdf(f"tas_{year}.nc")
@@ -78,6 +79,7 @@ def test_a_box_across_the_dateline_and_a_period_are_cut_before_the_fit(result):
     assert_allclose(forecast.tas, cut.oilmm.fit(n_modes=1).forecast(12).mean, atol=1e-4)
 
 
+@pytest.mark.slow
 def test_gaps_land_and_constant_cells_each_keep_their_nature(result, grid):
     data = with_gaps(grid)
     data.tas[5], data.tas[:, 0, 0], data.tas[:, 1, 1] = np.nan, np.nan, 271.35
@@ -122,6 +124,7 @@ def test_under_two_years_the_summary_has_no_annual_cycle(run, grid_file):
     assert "no annual cycle" in line
 
 
+@pytest.mark.slow
 def test_new_data_are_aligned_by_label_and_converted(result, refusal, grid, model_file):
     gappy = with_gaps(grid)
     gappy.to_netcdf("same.nc")
@@ -152,6 +155,7 @@ def test_one_season_a_year_is_forecast_in_season(result):
     assert list(forecast.time.dt.strftime("%Y-%m")) == ["2010-06", "2010-07", "2010-08", "2011-06"]
 
 
+@pytest.mark.slow
 def test_a_wide_european_table_equals_the_clean_long_one(result, refusal):
     data = with_gaps(network())
     write_tables(data)

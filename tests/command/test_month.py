@@ -20,6 +20,7 @@ def stations(run, grid):
     return data
 
 
+@pytest.mark.slow
 def test_a_month_from_new_reports_to_the_table(run, stations):
     reports = stations[-4:].copy()
     reports[-1, 2] += 25
@@ -40,6 +41,7 @@ def test_a_month_from_new_reports_to_the_table(run, stations):
     assert len(pd.read_csv("o.csv")) == 2 * (stations.sizes["station"] - 1)
 
 
+@pytest.mark.slow
 def test_predictors_and_guidance_reach_the_model(run, refusal, result, stations):
     noise = np.random.default_rng(0).standard_normal(len(stations))
     pd.DataFrame({"time": stations["time"], "nino": noise}).to_csv("index.csv", index=False)

@@ -8,6 +8,7 @@ import climate_oilmm as co
 from tests.command.records import network
 
 
+@pytest.mark.slow
 def test_files_with_their_own_headings_are_read_by_the_options_that_errors_show(run, refusal):
     data = network()
     for k in range(data.sizes["station"]):

@@ -22,6 +22,7 @@ def rewrapped(data, *args, **options):
     return field.layout.wrap(field.values, time=field.time)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(12))
 def test_wrap_undoes_flattening_for_any_order_of_dimensions(seed):
     rng = np.random.default_rng(seed)
@@ -110,6 +111,7 @@ def test_a_rotated_grid_is_placed_by_its_grid_mapping():
         assert_allclose(places.longitude[4], 18)
 
 
+@pytest.mark.slow
 def test_a_projected_grid_may_be_in_kilometres():
     crs = {
         "grid_mapping_name": "azimuthal_equidistant",

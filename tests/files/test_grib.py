@@ -64,6 +64,7 @@ def era5(months, names=("tp",), early=6, hours=12):
     ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("edition", [1, 2])
 @pytest.mark.parametrize("kind", ["avg", "accum"])
 @pytest.mark.parametrize("starts", [1, 2, 4], ids=["steps", "times by steps", "times"])

@@ -23,6 +23,7 @@ def every_result(model, data):
     return [*results, forecast.exceedance(280), forecast.terciles(), forecast.anomaly().mean]
 
 
+@pytest.mark.slow
 def test_land_and_places_with_one_value_are_nan_in_every_result_and_counted(small):
     small[:, 0, :2] = np.nan
     small[3, 0, 1] = 280.0
@@ -62,6 +63,7 @@ def test_constant_cells_stay_constant_and_do_not_capture_the_fit(small):
     assert rms((forecast.mean - usual.mean)[:, 1:]) < 0.3 * rms(usual.std)
 
 
+@pytest.mark.slow
 def test_a_duplicated_station_does_not_capture_the_fit(network, gappy, gappy_model):
     data = xr.concat([gappy, gappy[:, [0]].assign_coords(station=["copy"])], "station")
     filled, usual = data.oilmm.fill(n_modes=3), gappy_model.fill(gappy)
@@ -102,6 +104,7 @@ def test_a_curvilinear_grid_is_weighted_by_its_cells_or_by_the_areas_supplied():
     assert_allclose(data.oilmm.fit(n_modes=2).weights, areas / areas.sum())
 
 
+@pytest.mark.slow
 def test_places_of_zero_weight_shape_no_mode_but_are_still_forecast(small):
     weights = (small.lat > 40) * (1 + small.lon)
     model = small.oilmm.fit(n_modes=3, weights=weights)
@@ -112,6 +115,7 @@ def test_places_of_zero_weight_shape_no_mode_but_are_still_forecast(small):
     assert_allclose(forecast.std, usual.std, rtol=0.3)
 
 
+@pytest.mark.slow
 def test_calling_twice_gives_the_same_and_changes_no_input(small):
     weights = np.cos(np.radians(small.lat))
     copies = small.copy(deep=True), weights.copy(deep=True)

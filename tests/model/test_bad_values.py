@@ -50,6 +50,7 @@ def test_a_hindcast_is_not_scored_against_a_typing_error(step):
     xr.testing.assert_allclose(found, skill(np.nan), atol=1e-6)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("value", [28.3, -9.99])
 def test_a_bad_last_value_of_a_predictor_is_a_gap_in_a_fit(value):
     data = (CELSIUS + 2 * INDEX.shift(time=1, fill_value=0)).rename("t2m")
@@ -126,6 +127,7 @@ def test_rain_in_metres_is_warned_of_where_dry_months_are_common():
         model.update(data[-3:].copy(data=data.values[-3:] / 1000))
 
 
+@pytest.mark.slow
 def test_land_stored_as_zero_is_left_out_but_ice_and_deserts_stay():
     sea = (fields.grid(48) - 262).assign_attrs(units="degC")
     land = slice(None), 0, slice(3)

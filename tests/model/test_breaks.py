@@ -47,6 +47,7 @@ def test_the_table_has_each_move_within_its_error(model, raw):
     assert model.summary().attrs["breaks"] == "3 found at 2 stations"
 
 
+@pytest.mark.slow
 def test_the_adjusted_record_trends_and_forecasts_are_free_of_the_steps(model, raw, clean):
     adjusted = model.homogenise(raw)
     assert rms((adjusted - clean)[:, [3, 11]]) < 0.3
@@ -103,6 +104,7 @@ def test_red_noise_and_local_trends_are_no_breaks(clean):
     assert (clean + noise + trends).oilmm.fit(**QUICK).breaks.empty
 
 
+@pytest.mark.slow
 def test_known_moves_are_sized_once_the_record_reaches_them(raw):
     times = raw.time.values[[100, 170]]
     known = pd.DataFrame({"station": ["s11", "s05"], "time": times})

@@ -81,6 +81,7 @@ def test_a_pattern_that_rests_on_one_image_is_unknown_under_its_clouds(images, m
     assert counted > coverage(model.fill(shown), images, cloud) + 0.1
 
 
+@pytest.mark.slow
 def test_a_mask_fills_places_that_were_never_seen(images):
     shown = fields.with_gaps(images, 0.1)
     shown[:, 10:16, 10:16] = shown[:, :3] = np.nan

@@ -46,11 +46,13 @@ def small_bands(monkeypatch):
     monkeypatch.setattr("climate_oilmm.field.field.BAND_VALUES", 1000)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("chunks", [{}, {"lat": 2, "lon": 4}, {"time": 1}])
 def test_any_chunking_gives_the_model_of_data_in_memory(grid, grid_model, chunks, small_bands):
     assert_same_model(grid.chunk(chunks).oilmm.fit(n_modes=3), grid_model)
 
 
+@pytest.mark.slow
 def test_so_it_does_with_gaps(gappy, gappy_model, small_bands):
     data = gappy.chunk(time=50, station=7)
     model = data.oilmm.fit(n_modes=3)

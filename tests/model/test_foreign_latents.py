@@ -104,6 +104,7 @@ def test_fit_and_predict_are_enough_for_gaps_updates_and_a_hindcast(gappy):
     assert not vars(latent)
 
 
+@pytest.mark.slow
 def test_a_fuller_latent_fills_updates_and_is_saved(network, gappy, tmp_path):
     data = gappy.copy()
     data[50] = np.nan

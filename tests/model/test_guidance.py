@@ -49,6 +49,7 @@ def scores(model, guidance):
     return error / fields.rms(OBSERVED[TRAIN:] - 280), error / fields.rms(forecast.std)
 
 
+@pytest.mark.slow
 def test_it_finds_the_known_skill_and_downscales_to_stations(model):
     error, ratio = scores(model, SYSTEM)
     assert error == pytest.approx(0.6, abs=0.07)
@@ -100,6 +101,7 @@ def test_members_of_a_guided_forecast_have_its_spread(model):
     xr.testing.assert_allclose(outlook.sample(200).std("member"), outlook.std, rtol=0.01)
 
 
+@pytest.mark.slow
 def test_a_scenario_that_uses_up_a_guided_forecasts_draws_warns(model):
     outlook = model.forecast(41, guidance=SYSTEM)
     with pytest.warns(co.DataWarning, match="too many for the 1000 draws"):

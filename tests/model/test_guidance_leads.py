@@ -95,6 +95,7 @@ def test_errors_that_last_through_a_forecast_widen_its_mean():
     assert rms(season.std) / rms(OBSERVED[:TRAIN] - 280) == pytest.approx(best, rel=0.12)
 
 
+@pytest.mark.slow
 def test_trust_follows_the_place():
     north = on_grid(TRUTH).lat > 45
     guidance = xr.where(north, on_grid(TRUTH), on_grid(weather(5))).transpose("time", ...)

@@ -23,6 +23,7 @@ def usual(small):
     return co.fit(small, n_modes=2)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "arranged",
     [

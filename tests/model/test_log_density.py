@@ -89,6 +89,7 @@ def test_the_residuals_filter_matches_a_dense_gaussian():
     np.testing.assert_allclose([mean[-1, 0], variance[-1, 0]], [expected[-1], rest[-1, -1]])
 
 
+@pytest.mark.slow
 def test_the_whole_model_comes_close_to_the_true_density():
     data = field(2, n=480)
     found = co.fit(data[:360], **LINEAR).log_density(data[360:]).mean()
@@ -108,6 +109,7 @@ def test_the_whole_model_comes_close_to_the_true_density():
     assert 0 < np.mean(truth[20:]) - found < 1.5
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["complete", "gappy", "rain"])
 def test_a_later_step_never_changes_an_earlier_score(kind):
     data = rain_and_scores(years=12, dry=0.3)[0] if kind == "rain" else field(3, n=144)
@@ -146,6 +148,7 @@ def test_rain_has_its_jacobian_and_the_chance_of_its_dry_places():
     np.testing.assert_allclose(model.log_density(later), expected, atol=0.2)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("distribution", ["skewed", "floored"])
 def test_one_places_density_and_its_floor_add_up_to_one(distribution):
     data = field(4, n=240)[:, ::5]
@@ -188,6 +191,7 @@ def test_steps_of_the_record_and_missing_predictors_are_refused():
     assert right > model.log_density(data[60:], predictors=-index).sum()
 
 
+@pytest.mark.slow
 def test_a_free_basis_unmixes_what_the_eofs_cannot(tmp_path):
     rng = np.random.default_rng(7)
     sources = np.hstack([red(rng, 360, 1, 0.95), red(rng, 360, 1, 0.0)])

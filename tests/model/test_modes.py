@@ -42,6 +42,7 @@ def test_varimax_is_that_of_xeofs(grid_model):
     assert_allclose(abs(xr.corr(rotator.scores(), ours.latents, "time")), 1, atol=1e-4)
 
 
+@pytest.mark.slow
 def test_a_rotation_is_saved_and_outlives_an_update(grid_model, grid, tmp_path):
     turned = grid_model.rotate("varimax")
     turned.save(tmp_path / "model.nc")

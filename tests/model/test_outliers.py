@@ -41,6 +41,7 @@ def test_one_new_step_can_be_checked(network, gappy_model):
     assert list(gappy_model.outliers(data)["station"]) == ["s04"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("lazy", [False, True])
 def test_gross_errors_are_warned_of_and_listed_without_framing_others(network, gappy, lazy):
     data, planted = gappy - 273.15, [(7, 2), (7, 9), (55, 2), (90, 17), (127, 20)]

@@ -108,6 +108,7 @@ def test_dry_values_keep_the_correlation_that_ties_or_noise_would_lose():
     assert_allclose(together, true.mean(["lat", "lon"]).std() / true.std("time").mean(), atol=0.05)
 
 
+@pytest.mark.slow
 def test_a_fill_keeps_the_data_and_is_calibrated_and_the_same_on_dask():
     hidden = np.random.default_rng(0).random(RAIN[-96:].shape) < 0.3
     gappy = RAIN[-96:].where(~hidden)

@@ -168,6 +168,7 @@ def test_real_records_keep_their_extremes(real_file, prefix, name, errors):
     assert len(FitSetup.of(field, FitOptions()).errors) == errors
 
 
+@pytest.mark.slow
 def test_a_step_in_other_units_at_every_place_is_set_aside(celsius, model):
     others = celsius.time != celsius.time[-2]
     wrong = celsius.where(others, celsius * 1.8 + 16)

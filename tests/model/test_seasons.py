@@ -53,6 +53,7 @@ def test_an_update_in_an_unseen_season_warns_and_spoils_nothing():
     assert rms(after.mean - before.mean) < 0.1 * rms(before.std)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("located", [True, False])
 def test_stations_that_close_for_the_winter_borrow_it_from_the_others(located):
     data = weather(fields.months(120), count=16)
@@ -64,6 +65,7 @@ def test_stations_that_close_for_the_winter_borrow_it_from_the_others(located):
     assert (abs(errors) < 1.645 * filled.std).sum() > 0.8 * hidden.sum()
 
 
+@pytest.mark.slow
 def test_the_spread_covers_a_winter_of_its_own_that_a_whole_region_lacks():
     data = weather(fields.months(120), count=40)
     region = data.lon > data.lon.median()

@@ -21,6 +21,7 @@ def red_field(correlation, n, seed):
     return xr.DataArray(values.reshape(n, 6, 8), coords, name="t")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("correlation", [0.0, 0.8])
 def test_two_years_give_intervals_that_cover(correlation):
     inside = []

@@ -46,6 +46,7 @@ def test_a_base_period_beyond_the_data_is_warned_of(grid):
         grid.oilmm.fit(n_modes=1, base_period=("1961", "1995"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "mapped",
     [lambda p: p, lambda p: p.rolling_mean(3), lambda p: p.spatial_mean().rolling_mean(3)],
@@ -66,6 +67,7 @@ def test_a_warming_climate_is_forecast_above_normal(model):
     assert shares.sel(category="below").mean() < 0.15
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("lazy", [False, True])
 def test_reference_edges_are_the_datas_own_by_place_and_season(warming, model, lazy):
     outlook = model.forecast(4).rolling_mean(3)
@@ -88,6 +90,7 @@ def test_model_edges_are_close_to_empirical_ones_after_any_map(warming, model):
         assert rms(difference) < 0.08
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("lazy", [False, True])
 def test_gaps_that_leave_a_reference_too_few_cases_are_reported(warming, model, lazy):
     gappy = warming.copy()
@@ -103,6 +106,7 @@ def test_gaps_that_leave_a_reference_too_few_cases_are_reported(warming, model, 
     assert forecast.spatial_mean().terciles(reference=model.fill(gappy).mean).notnull().all()
 
 
+@pytest.mark.slow
 def test_the_edges_follow_a_skewed_base_period():
     data = fields.grid(240, (3, 4))
     data += 3 * np.random.default_rng(0).exponential(size=(240, 1, 1))

@@ -90,6 +90,7 @@ def test_formulas_for_a_skewed_variable_agree_with_members(outlooks, view):
         assert_allclose(seen.exceedance(edge), 1 - level, atol=1e-3)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["rain", "bent"])
 @pytest.mark.parametrize("view", [lambda p: p.spatial_mean(), lambda p: p.rolling_mean(2)])
 def test_a_scenario_is_the_members_that_agree_with_it(outlooks, kind, view):

@@ -36,6 +36,7 @@ def test_the_slope_is_that_of_a_line_with_a_level_for_each_month(model, data):
     assert filled.trend().t.units == filled.trend().t_std.units == "K/(10 year)"
 
 
+@pytest.mark.slow
 def test_yearly_means_and_extremes_have_slopes_per_decade(model, data):
     years = data.values[:60, :2].reshape(5, 12, 2)
     filled = model.fill(data[:60]).sel(station=[0, 1])
@@ -66,6 +67,7 @@ def test_a_short_prediction_has_no_trend(model):
         model.forecast(12).trend()
 
 
+@pytest.mark.slow
 def test_both_errors_cover_the_truth_and_a_few_gaps_hardly_widen_them():
     rng = np.random.default_rng(0)
     weather = known.red(rng, 360, known.PLACES, 0.8)

@@ -19,6 +19,7 @@ def assert_same_forecast(model, other, atol):
     assert_allclose(model.forecast(3).mean, other.forecast(3).mean, atol=atol)
 
 
+@pytest.mark.slow
 def test_an_updated_model_forecasts_like_one_fitted_to_everything(earlier):
     model, data = earlier
     updated, refitted = model.update(data[132:]), co.fit(data, n_modes=3)

@@ -76,6 +76,7 @@ def test_only_independent_observations_meet_the_error_of_regridding(outlook, dat
     assert (moved.verify(outlook.mean).crps < moved.verify(moved.mean).crps).all()
 
 
+@pytest.mark.slow
 def test_observations_are_reduced_and_put_in_percent(outlook, data, wet, rain):
     highest = outlook.reduce(np.max).verify(data).observed
     np.testing.assert_allclose(highest[0], data[120:].max("time"))

@@ -99,6 +99,7 @@ def test_each_place_shows_its_own_value(field, places):
     np.testing.assert_allclose(shown, known(*np.transpose(places)), atol=0.08)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("projection", [None, ccrs.PlateCarree(), ccrs.Mercator(180)])
 def test_the_callers_axes_are_drawn_on(projection):
     ax = plt.figure().add_subplot(projection=projection)

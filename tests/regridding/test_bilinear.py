@@ -110,6 +110,7 @@ def test_a_cells_centre_is_uncertain_but_the_cell_is_not():
     assert not planned(source, grid([2.0, 3.0], [1.0, 2.0])).anomaly_variance.any()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "name", ["wrf_allvars_cropped", "cordex_eur11_rotated", "mpiom_bipolar_tos", "camse_unstruct"]
 )

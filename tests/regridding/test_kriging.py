@@ -69,6 +69,7 @@ def test_a_constant_stays_constant(count):
         np.testing.assert_allclose(moved(regridding, constant), 5, atol=1e-6)
 
 
+@pytest.mark.slow
 def test_three_stations_do_not_pin_down_the_lapse_rate():
     rng, inside = np.random.default_rng(0), []
     for _ in range(20):

@@ -40,6 +40,7 @@ def name(option, source, target=PLAIN, **attrs):
     return terrain and terrain.name
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("heights", "most"), [(True, 0.25), (False, 0.6)])
 def test_cells_lie_at_the_terrains_height(heights, most):
     case = *network(slice(0, None, 4), heights), PLAIN, climate(PLAIN, CELLS)

@@ -28,6 +28,7 @@ def test_quantiles_give_the_scores_of_their_distribution():
     assert stats.kstest(dry[0], "uniform").statistic < 0.03
 
 
+@pytest.mark.slow
 def test_the_real_distribution_is_scored_against_the_other_years(past):
     rain, rows = RAIN.to_numpy().reshape(360, -1), range(336, 360, 2)
     usual = [
@@ -52,6 +53,7 @@ def test_maps_of_a_hindcast_are_those_of_the_rain(past):
     assert_allclose(*crps, rtol=1e-6)
 
 
+@pytest.mark.slow
 def test_guidance_adds_skill_and_fields_keep_their_own_distributions():
     rain, scores = RAIN[::12], SCORES[::12]
     noise = np.random.default_rng(0).standard_normal(scores.shape)

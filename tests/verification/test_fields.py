@@ -12,6 +12,7 @@ QUICK = {"n_modes": 3, "latent": co.GPAR(markov=0), "learn_basis": False, "progr
 SEA, LAND = fields.grid(72), fields.stations(72)
 
 
+@pytest.mark.slow
 def test_each_field_is_hindcast_as_by_hand():
     land = LAND[:5:-1].rename(time="date").chunk()
     options = {**QUICK, "weights": {"land": "thiessen"}}

@@ -26,6 +26,7 @@ def test_forecasts_are_those_of_fitting_and_updating_by_hand(grid, past):
     assert "1998-12 to 2001-08 (17 starts)" in repr(past)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("refit_every", [None, 4])
 def test_changing_the_data_after_a_start_changes_nothing_in_its_forecast(grid, refit_every):
     grid = grid[:116]
@@ -57,6 +58,7 @@ def test_dask_unsorted_times_and_the_order_of_dimensions_change_nothing(grid, pa
     xr.testing.assert_equal(other.observations, past.observations[:113])
 
 
+@pytest.mark.slow
 def test_gappy_stations_with_two_variables_and_absent_steps(grid):
     rng = np.random.default_rng(0)
     values = grid.values.reshape(144, 12)[:, 1:]

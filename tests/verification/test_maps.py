@@ -21,6 +21,7 @@ def first(grid):
     return co.fit(grid[:108], **QUICK).forecast(3)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", MAPS)
 def test_a_start_is_what_would_have_been_issued(past, first, name):
     mapped, issued = MAPS[name](past), MAPS[name](first)

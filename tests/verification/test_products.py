@@ -117,6 +117,7 @@ def test_years_left_out_do_not_put_the_base_period_beyond_the_data(make_grid):
         co.hindcast(years, leave_out=4, steps=2, every=4, base_period=("1982", "1997"), **PLAIN)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("distribution", ["skewed", "floored"])
 def test_a_variable_that_is_not_normal_is_scored_in_its_own_shape(distribution):
     rng = np.random.default_rng(0)

@@ -243,6 +243,7 @@ def test_a_copied_field_can_go_to_another_process(files):
     assert_is_field(pickle.loads(pickle.dumps(matrix)))
 
 
+@pytest.mark.slow
 def test_a_cluster_needs_no_copy_on_the_client(files, monkeypatch, tmp_path):
     distributed = pytest.importorskip("distributed")
     monkeypatch.delattr(bands, "_DiskCopy")
